@@ -1,0 +1,1 @@
+//! Exact x86 kernels for qlower.

@@ -1,0 +1,1 @@
+//! Readers and writers for the model and array files that qlower uses.

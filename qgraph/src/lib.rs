@@ -1,0 +1,1 @@
+//! The qlower graph, its shape inference and its passes.

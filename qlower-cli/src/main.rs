@@ -1,0 +1,3 @@
+//! The qlower command.
+
+fn main() {}

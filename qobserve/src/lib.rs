@@ -1,0 +1,1 @@
+//! Streaming, mergeable statistics and the choice of quantization parameters.

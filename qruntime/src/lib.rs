@@ -1,0 +1,1 @@
+//! Plans and runs qlower graphs.

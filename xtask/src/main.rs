@@ -1,0 +1,3 @@
+//! Development tasks of the qlower workspace.
+
+fn main() {}
