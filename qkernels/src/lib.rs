@@ -1,1 +1,42 @@
 //! Exact int8 kernels that give the same bits on every CPU.
+//!
+//! ```
+//! use qkernels::{dequantize_per_tensor, quantize_per_tensor};
+//!
+//! let (mut codes, mut values) = ([0u8; 3], [0.0; 3]);
+//! quantize_per_tensor(&[-1.0, 0.3, 100.0], 0.25, 128, 0..=255, &mut codes)?;
+//! assert_eq!(codes, [124, 129, 255]);
+//! dequantize_per_tensor(&codes, 0.25, 128, &mut values)?;
+//! assert_eq!(values, [-1.0, 0.25, 31.75]);
+//! # Ok::<(), qkernels::Error>(())
+//! ```
+//!
+//! [`Quantizer`], [`Dequantizer`], [`Grid`] and [`rescale`] state the arithmetic. [`Reference`] defines
+//! each operator of a [`Backend`] with them, and every other backend gives its bits.
+
+mod backend;
+mod contract;
+mod conv;
+mod error;
+
+mod geometry;
+mod reference;
+mod slices;
+mod workers;
+
+pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
+pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
+pub use conv::{ConvShape, Epilogue, FloatConv, IntConv, Output};
+pub use error::Error;
+pub use geometry::{Image, Pooling, Span, Window};
+pub use reference::Reference;
+pub use slices::{
+    PerChannel, Scale, dequantize_per_channel, dequantize_per_tensor, quantize_per_channel,
+    quantize_per_tensor,
+};
+pub use workers::{Scratch, Serial, Workers};
+
+/// The backend for any CPU.
+pub fn portable() -> std::sync::Arc<dyn Backend> {
+    std::sync::Arc::new(Reference)
+}

@@ -1,0 +1,126 @@
+//! The operators that a backend supplies.
+
+use crate::{
+    Dequantizer, Error, FloatConv, Grid, Image, IntConv, Output, Pooling, Quantizer, Table, Workers,
+};
+
+/// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
+///
+/// Images are channels-last, and 8-bit values are bytes (see [`Code`](crate::Code)). A kernel panics
+/// if a slice does not have the length that the sizes call for. Which NaN a float kernel gives is
+/// not specified.
+pub trait Backend: Send + Sync {
+    /// The name that selects this backend, such as `avx2`.
+    fn name(&self) -> &'static str;
+
+    /// Measures the integer multiply-adds a second of the fastest direct inner loop, on one core
+    /// and in its first cache. Winograd layers can pass it, as they multiply less.
+    fn measure_ceiling(&self) -> f64;
+
+    /// Chooses an algorithm for an integer convolution, and packs its weights.
+    fn int_conv(&self, conv: &IntConv<'_>) -> Result<Box<dyn IntConvKernel>, Error>;
+
+    /// Packs the weights of a float convolution.
+    fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error>;
+
+    /// Quantizes each value.
+    fn quantize(
+        &self,
+        quantizer: &Quantizer,
+        input: &[f32],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    );
+
+    /// Quantizes channels-first images into channels-last ones.
+    fn quantize_planes(
+        &self,
+        quantizer: &Quantizer,
+        image: Image,
+        input: &[f32],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    );
+
+    /// Dequantizes each byte.
+    fn dequantize(
+        &self,
+        dequantizer: &Dequantizer,
+        input: &[u8],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    );
+
+    /// Dequantizes two tensors of one size, adds them and quantizes the sum.
+    fn add(&self, add: &Addition, inputs: [&[u8]; 2], output: &mut [u8], workers: &mut dyn Workers);
+
+    /// Replaces each byte by its entry in `table`.
+    fn lookup(&self, table: &Table, input: &[u8], output: &mut [u8], workers: &mut dyn Workers);
+
+    /// The largest byte in each window; 0 where a window holds only padding.
+    fn max_pool(
+        &self,
+        pooling: &Pooling,
+        image: Image,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    );
+
+    /// The average of each window.
+    fn average_pool(
+        &self,
+        average: &Average,
+        image: Image,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    );
+}
+
+/// An integer convolution with packed weights.
+pub trait IntConvKernel: Send + Sync {
+    /// The algorithm, for profiles.
+    fn name(&self) -> &'static str;
+
+    /// Convolves `input`, which has the sizes `image`.
+    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers);
+}
+
+/// A float convolution with packed weights.
+pub trait FloatConvKernel: Send + Sync {
+    /// The algorithm, for profiles.
+    fn name(&self) -> &'static str;
+
+    /// Convolves `input`, which has the sizes `image`.
+    fn run(&self, image: Image, input: &[f32], output: &mut [f32], workers: &mut dyn Workers);
+}
+
+/// The meaning of the operands and the result of an 8-bit addition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addition {
+    /// The two operands.
+    pub inputs: [Dequantizer; 2],
+    /// The result.
+    pub sum: Quantizer,
+}
+
+/// An 8-bit average pooling: the exact sum of centred bytes, times one multiplier, rounded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Average {
+    /// The windows.
+    pub pooling: Pooling,
+    /// The input byte that means zero.
+    pub input_zero_point: u8,
+    /// The input's scale over the output's.
+    pub scale_ratio: f64,
+    /// The output's grid.
+    pub grid: Grid,
+}
+
+impl Average {
+    /// What a window's sum is multiplied by.
+    pub(crate) fn multiplier(&self, divisor: usize) -> f32 {
+        (self.scale_ratio / divisor as f64) as f32
+    }
+}
