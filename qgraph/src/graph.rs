@@ -1,0 +1,280 @@
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result, ensure};
+use crate::infer::{check_shape, infer};
+use crate::{DType, Dim, Op, Tensor};
+
+/// Names a value within one [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ValueId(usize);
+
+impl ValueId {
+    /// The position in [`Graph::values`], for tables kept beside a graph.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// An input, a constant or a node's result.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Value {
+    /// Unique within its graph.
+    pub name: String,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Vec<Dim>,
+    /// The elements, if this is a constant.
+    pub constant: Option<Tensor>,
+    /// The position in [`Graph::nodes`] of the node that computes it.
+    pub producer: Option<usize>,
+}
+
+impl Value {
+    /// The shape, if it holds no symbol.
+    pub fn sizes(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(Dim::size).collect()
+    }
+}
+
+/// One application of an operator.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    /// The path of the source model's module, such as `layer1.0.conv1`; may be empty.
+    pub module: String,
+    /// What it computes.
+    pub op: Op,
+    /// Its operands.
+    pub inputs: Vec<ValueId>,
+    /// Its results; never empty.
+    pub outputs: Vec<ValueId>,
+}
+
+impl Node {
+    /// The first result.
+    pub fn output(&self) -> ValueId {
+        self.outputs[0]
+    }
+}
+
+/// A result of the whole graph. Any value can be one, also twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output {
+    /// Unique among the outputs.
+    pub name: String,
+    /// What it gives.
+    pub value: ValueId,
+}
+
+/// A model: typed values, and nodes in an order in which they can run.
+///
+/// A node is checked as it is added, so a graph is always valid. A [`ValueId`] means something only
+/// in the graph that gave it; reading with another graph's may panic.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    values: Vec<Value>,
+    nodes: Vec<Node>,
+    inputs: Vec<ValueId>,
+    outputs: Vec<Output>,
+    ids: BTreeMap<String, ValueId>,
+    output_ids: BTreeMap<String, ValueId>,
+    /// The last suffix given to each name that was asked for twice.
+    suffixes: BTreeMap<String, usize>,
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.values, &self.nodes, &self.inputs, &self.outputs)
+            == (&other.values, &other.nodes, &other.inputs, &other.outputs)
+    }
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input. It keeps its name, which no other input may have.
+    pub fn add_input(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: impl Into<Vec<Dim>>,
+    ) -> Result<ValueId> {
+        let shape = shape.into();
+        check_shape(&shape).map_err(|e| Error::Input {
+            name: name.into(),
+            reason: e.to_string(),
+        })?;
+        if let Some(other) = self.find(name) {
+            ensure!(
+                self.inputs.binary_search(&other).is_err(),
+                "two inputs are named {name:?}"
+            );
+            let renamed = self.unused_name(name);
+            self.ids.remove(name);
+            self.ids.insert(renamed.clone(), other);
+            self.values[other.0].name = renamed;
+        }
+        let id = self.add_value(name, dtype, shape);
+        self.inputs.push(id);
+        Ok(id)
+    }
+
+    /// Adds a constant. A name that is taken gets a suffix.
+    pub fn add_constant(&mut self, name: &str, tensor: Tensor) -> ValueId {
+        let id = self.add_value(name, tensor.dtype(), Dim::shape(tensor.shape()));
+        self.values[id.0].constant = Some(tensor);
+        id
+    }
+
+    /// Adds a node and gives its result, called `name` (with a suffix if that is taken).
+    /// An operator that does not fit its inputs is refused, and the graph stays as it was.
+    pub fn add_node(
+        &mut self,
+        name: &str,
+        module: &str,
+        op: Op,
+        inputs: &[ValueId],
+    ) -> Result<ValueId> {
+        let (dtype, shape) = self
+            .result_type(&op, inputs)
+            .map_err(|reason| Error::Node {
+                layer: if module.is_empty() { name } else { module }.into(),
+                op: op.name(),
+                reason: reason.to_string(),
+            })?;
+        let id = self.add_value(name, dtype, shape);
+        self.values[id.0].producer = Some(self.nodes.len());
+        self.nodes.push(Node {
+            module: module.into(),
+            op,
+            inputs: inputs.to_vec(),
+            outputs: vec![id],
+        });
+        Ok(id)
+    }
+
+    /// Makes `value` an output, under a name that no other output may have.
+    pub fn add_output(&mut self, name: &str, value: ValueId) -> Result<()> {
+        ensure!(
+            value.0 < self.values.len(),
+            "the output {name:?} belongs to another graph"
+        );
+        ensure!(
+            !self.output_ids.contains_key(name),
+            "two outputs are named {name:?}"
+        );
+        self.output_ids.insert(name.into(), value);
+        self.outputs.push(Output {
+            name: name.into(),
+            value,
+        });
+        Ok(())
+    }
+
+    /// All values, each after those that it is computed from.
+    pub fn values(&self) -> &[Value] {
+        &self.values
+    }
+
+    /// The ids of [`Graph::values`].
+    pub fn value_ids(&self) -> impl DoubleEndedIterator<Item = ValueId> + use<> {
+        (0..self.values.len()).map(ValueId)
+    }
+
+    /// All nodes, each after those that feed it.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The inputs, in the order in which a caller gives them.
+    pub fn inputs(&self) -> &[ValueId] {
+        &self.inputs
+    }
+
+    /// The outputs, in the order in which a caller gets them.
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// One value.
+    pub fn value(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+
+    /// The value with this name.
+    pub fn find(&self, name: &str) -> Option<ValueId> {
+        self.ids.get(name).copied()
+    }
+
+    /// A value's elements, if it is a constant.
+    pub fn constant(&self, id: ValueId) -> Option<&Tensor> {
+        self.value(id).constant.as_ref()
+    }
+
+    /// The node that computes a value.
+    pub fn producer(&self, id: ValueId) -> Option<&Node> {
+        self.value(id).producer.map(|index| &self.nodes[index])
+    }
+
+    /// What to call a node in a report: its module path, or else its result's name.
+    pub fn label<'a>(&'a self, node: &'a Node) -> &'a str {
+        if node.module.is_empty() {
+            &self.value(node.output()).name
+        } else {
+            &node.module
+        }
+    }
+
+    /// For each value, by [`ValueId::index`], the positions of the nodes that read it, once for
+    /// each operand. The graph's outputs are not among them.
+    pub fn consumers(&self) -> Vec<Vec<usize>> {
+        let mut consumers = vec![Vec::new(); self.values.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            node.inputs
+                .iter()
+                .for_each(|input| consumers[input.0].push(index));
+        }
+        consumers
+    }
+
+    /// The type and shape that `op` would give on `inputs`.
+    pub(crate) fn result_type(&self, op: &Op, inputs: &[ValueId]) -> Result<(DType, Vec<Dim>)> {
+        ensure!(
+            inputs.iter().all(|id| id.0 < self.values.len()),
+            "an input belongs to another graph"
+        );
+        infer(
+            op,
+            &inputs.iter().map(|&id| self.value(id)).collect::<Vec<_>>(),
+        )
+    }
+
+    fn add_value(&mut self, name: &str, dtype: DType, shape: Vec<Dim>) -> ValueId {
+        let (id, name) = (ValueId(self.values.len()), self.unused_name(name));
+        self.ids.insert(name.clone(), id);
+        self.values.push(Value {
+            name,
+            dtype,
+            shape,
+            constant: None,
+            producer: None,
+        });
+        id
+    }
+
+    fn unused_name(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while self.ids.contains_key(&name) {
+            let suffix = self.suffixes.entry(wanted.into()).or_default();
+            *suffix += 1;
+            name = format!("{wanted}_{suffix}");
+        }
+        name
+    }
+}

@@ -1,0 +1,258 @@
+//! The type and shape of each operator's result, and what it demands of its inputs.
+
+pub(crate) mod integer;
+mod window;
+
+use crate::error::{Result, ensure, invalid};
+use crate::tensor::element_count;
+use crate::{Clamp, DType, Dim, Op, Unary, Value};
+
+const MAX_RANK: usize = 32;
+
+pub(crate) fn infer(op: &Op, inputs: &[&Value]) -> Result<(DType, Vec<Dim>)> {
+    let shapes: Vec<&[Dim]> = inputs.iter().map(|value| value.shape.as_slice()).collect();
+    let dtypes: Vec<DType> = inputs.iter().map(|value| value.dtype).collect();
+    let shape = result_shape(op, &shapes)?;
+    check_shape(&shape)?;
+    let dtype = result_dtype(op, &dtypes)?;
+    if let Op::Integer(integer) = op {
+        integer::check(integer, inputs, &shape)?;
+    }
+    Ok((dtype, shape))
+}
+
+pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
+    ensure!(
+        shape.len() <= MAX_RANK,
+        "a tensor has {} axes, and {MAX_RANK} is the limit",
+        shape.len()
+    );
+    ensure!(
+        !shape.iter().any(is_negative),
+        "the shape {shape:?} has a negative size"
+    );
+    element_count(shape.iter().filter_map(Dim::size))
+        .map(drop)
+        .map_err(|_| invalid!("the shape {shape:?} is too large"))
+}
+
+fn is_negative(dim: &Dim) -> bool {
+    dim.as_number().is_some_and(|number| number < 0)
+}
+
+fn result_dtype(op: &Op, inputs: &[DType]) -> Result<DType> {
+    let all = |wanted: DType| match inputs.iter().find(|&&dtype| dtype != wanted) {
+        Some(other) => Err(invalid!("it takes {wanted}, but an input is {other}")),
+        None => Ok(wanted),
+    };
+    match op {
+        Op::Conv(_)
+        | Op::Linear
+        | Op::MatMul
+        | Op::BatchNorm { .. }
+        | Op::Binary(_)
+        | Op::Clamp(_)
+        | Op::Unary(_)
+        | Op::Softmax { .. }
+        | Op::MaxPool(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool { .. }
+        | Op::Mean { .. } => all(DType::F32),
+        Op::Concat { .. }
+        | Op::Reshape { .. }
+        | Op::Permute { .. }
+        | Op::Slice { .. }
+        | Op::Expand { .. }
+        | Op::Pad { .. }
+        | Op::Identity => all(inputs[0]),
+        Op::Cast { to } => Ok(*to),
+        Op::Quantize(grid) => all(DType::F32).map(|_| grid.dtype),
+        Op::Dequantize(grid) => all(grid.dtype).map(|_| DType::F32),
+        Op::Integer(integer) => Ok(integer
+            .output
+            .as_ref()
+            .map_or(DType::F32, |grid| grid.dtype)),
+    }
+}
+
+fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
+    let only = || exactly(inputs).map(|[x]| x);
+    match op {
+        Op::Conv(conv) => weighted(inputs).and_then(|[x, weight]| window::conv(conv, x, weight)),
+        Op::Linear => match weighted(inputs)? {
+            [[rows @ .., depth], [outputs, weight_depth]] if depth == weight_depth => {
+                Ok(rows.iter().chain([outputs]).cloned().collect())
+            }
+            [x, weight] => Err(invalid!(
+                "the input {x:?} does not fit the weight {weight:?}"
+            )),
+        },
+        Op::MatMul => match exactly(inputs)? {
+            [[a @ .., rows, depth], [b @ .., b_depth, columns]] if depth == b_depth => {
+                Ok([broadcast(a, b)?, vec![rows.clone(), columns.clone()]].concat())
+            }
+            [a, b] => Err(invalid!(
+                "{a:?} and {b:?} are not matrices that can be multiplied"
+            )),
+        },
+        Op::BatchNorm { epsilon } => {
+            let [x, statistics @ ..] = exactly::<5>(inputs)?;
+            ensure!(
+                epsilon.is_finite() && *epsilon >= 0.0,
+                "epsilon is {epsilon}"
+            );
+            ensure!(
+                statistics.iter().all(|&shape| x.get(1..2) == Some(shape)),
+                "the parameters {statistics:?} do not match the channels of {x:?}"
+            );
+            Ok(x.to_vec())
+        }
+        Op::Binary(_) => exactly(inputs).and_then(|[a, b]| broadcast(a, b)),
+        Op::Clamp(clamp) => check_clamp(clamp).and(only().map(Vec::from)),
+        Op::Unary(Unary::LeakyRelu(slope)) if !slope.is_finite() => {
+            Err(invalid!("the slope is {slope}"))
+        }
+        Op::Unary(_) | Op::Cast { .. } | Op::Identity => only().map(Vec::from),
+        Op::Softmax { axis, .. } => length(only()?, *axis).and(only().map(Vec::from)),
+        Op::MaxPool(pool) | Op::AvgPool { pool, .. } => window::pool(pool, only()?),
+        Op::AdaptiveAvgPool { size } => window::adaptive(size, only()?),
+        Op::Mean { axes, keep_dims } => mean(only()?, axes, *keep_dims),
+        Op::Concat { axis } => concat(inputs, *axis),
+        Op::Reshape { shape } => {
+            let x = only()?;
+            check_shape(shape)?;
+            let difference = Dim::product(x)?.sub(&Dim::product(shape)?)?;
+            // With symbols it may hold for some sizes only; binding them checks again.
+            ensure!(
+                difference.as_number().is_none_or(|n| n == 0),
+                "{x:?} cannot be reshaped to {shape:?}"
+            );
+            Ok(shape.clone())
+        }
+        Op::Permute { axes } => {
+            let x = only()?;
+            ensure!(
+                axes.len() == x.len() && (0..x.len()).all(|axis| axes.contains(&axis)),
+                "{axes:?} is not an order for the axes of {x:?}"
+            );
+            Ok(axes.iter().map(|&axis| x[axis].clone()).collect())
+        }
+        Op::Slice {
+            axis,
+            start,
+            end,
+            step,
+        } => slice(only()?, *axis, start, end, *step),
+        Op::Expand { shape } => {
+            let x = only()?;
+            ensure!(
+                broadcast(x, shape)? == *shape,
+                "{x:?} cannot be expanded to {shape:?}"
+            );
+            Ok(shape.clone())
+        }
+        Op::Pad { before, after, .. } => {
+            let x = only()?;
+            ensure!(
+                before.len() == x.len() && after.len() == x.len(),
+                "the padding {before:?}, {after:?} does not cover each axis of {x:?}"
+            );
+            (0..x.len())
+                .map(|i| x[i].add(&before[i].into())?.add(&after[i].into()))
+                .collect()
+        }
+        Op::Quantize(grid) | Op::Dequantize(grid) => grid.check(only()?).and(only().map(Vec::from)),
+        Op::Integer(integer) => result_shape(&integer.op, inputs),
+    }
+}
+
+fn exactly<'a, const N: usize>(inputs: &[&'a [Dim]]) -> Result<[&'a [Dim]; N]> {
+    inputs
+        .try_into()
+        .map_err(|_| invalid!("it has {} inputs instead of {N}", inputs.len()))
+}
+
+/// The input and the weight, after checking the bias if there is one.
+fn weighted<'a>(inputs: &[&'a [Dim]]) -> Result<[&'a [Dim]; 2]> {
+    let &[x, weight, bias] = inputs else {
+        return exactly(inputs);
+    };
+    ensure!(
+        weight.get(..1) == Some(bias),
+        "the bias {bias:?} does not fit the weight {weight:?}"
+    );
+    Ok([x, weight])
+}
+
+fn length(shape: &[Dim], axis: usize) -> Result<&Dim> {
+    shape
+        .get(axis)
+        .ok_or_else(|| invalid!("the shape {shape:?} has no axis {axis}"))
+}
+
+fn check_clamp(Clamp { min, max }: &Clamp) -> Result<()> {
+    ensure!(min <= max, "the limits {min} and {max} are not a range");
+    Ok(())
+}
+
+fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = long.to_vec();
+    for (dim, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if dim.size() == Some(1) {
+            dim.clone_from(other);
+        }
+        ensure!(
+            dim == other || other.size() == Some(1),
+            "the shapes {a:?} and {b:?} do not broadcast"
+        );
+    }
+    Ok(shape)
+}
+
+fn mean(x: &[Dim], axes: &[usize], keep_dims: bool) -> Result<Vec<Dim>> {
+    ensure!(
+        axes.is_sorted_by(|a, b| a < b) && axes.last().is_some_and(|&last| last < x.len()),
+        "{axes:?} are not axes of {x:?} in rising order"
+    );
+    let result = |(axis, dim): (usize, &Dim)| {
+        if axes.contains(&axis) {
+            keep_dims.then(|| Dim::number(1))
+        } else {
+            Some(dim.clone())
+        }
+    };
+    Ok(x.iter().enumerate().filter_map(result).collect())
+}
+
+fn concat(inputs: &[&[Dim]], axis: usize) -> Result<Vec<Dim>> {
+    let (first, rest) = inputs
+        .split_first()
+        .ok_or_else(|| invalid!("it has no inputs"))?;
+    let mut total = length(first, axis)?.clone();
+    for other in rest {
+        ensure!(
+            other.len() == first.len()
+                && (0..first.len()).all(|i| i == axis || other[i] == first[i]),
+            "{first:?} and {other:?} cannot be joined along axis {axis}"
+        );
+        total = total.add(&other[axis])?;
+    }
+    let mut shape = first.to_vec();
+    shape[axis] = total;
+    Ok(shape)
+}
+
+fn slice(x: &[Dim], axis: usize, start: &Dim, end: &Dim, step: usize) -> Result<Vec<Dim>> {
+    let (span, beyond) = (end.sub(start)?, length(x, axis)?.sub(end)?);
+    ensure!(
+        ![start, &span, &beyond].into_iter().any(is_negative),
+        "{start}..{end} is outside axis {axis} of {x:?}"
+    );
+    let mut shape = x.to_vec();
+    shape[axis] = span
+        .plus(-1)?
+        .floor_div(step.try_into().unwrap_or(i64::MAX))?
+        .plus(1)?;
+    Ok(shape)
+}

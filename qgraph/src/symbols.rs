@@ -1,0 +1,103 @@
+//! From a graph with symbolic sizes to one for given inputs.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result, ensure};
+use crate::{Dim, Graph, Op, ValueId};
+
+/// A size for each symbol.
+pub type Bindings = BTreeMap<String, usize>;
+
+impl Graph {
+    /// The sizes that the symbols take when the inputs have these shapes, in order.
+    pub fn bindings(&self, shapes: &[&[usize]]) -> Result<Bindings> {
+        let inputs: Vec<_> = self.inputs().iter().map(|&id| self.value(id)).collect();
+        ensure!(
+            shapes.len() == inputs.len(),
+            "the model takes the inputs {:?}, but {} were given",
+            inputs.iter().map(|input| &input.name).collect::<Vec<_>>(),
+            shapes.len()
+        );
+        let mut bindings = Bindings::new();
+        for (input, shape) in inputs.iter().zip(shapes) {
+            for (dim, &size) in input.shape.iter().zip(*shape) {
+                if let Some((scale, symbol, offset)) = dim.as_affine()
+                    && let Ok(solved) =
+                        ((size as i128 - i128::from(offset)) / i128::from(scale)).try_into()
+                {
+                    bindings.entry(symbol.into()).or_insert(solved);
+                }
+            }
+        }
+        for (input, shape) in inputs.iter().zip(shapes) {
+            let bound = input
+                .shape
+                .iter()
+                .map(|dim| bind(dim, &bindings))
+                .collect::<Result<Vec<_>>>()?;
+            if bound != Dim::shape(shape) {
+                let mut reason = format!(
+                    "its shape is {shape:?}, but the model takes {:?}",
+                    input.shape
+                );
+                if bound != input.shape && bound.len() == shape.len() {
+                    reason += &format!(", which here is {bound:?}");
+                }
+                return Err(Error::Input {
+                    name: input.name.clone(),
+                    reason,
+                });
+            }
+        }
+        Ok(bindings)
+    }
+
+    /// This graph with sizes in place of symbols. Values and nodes keep their positions, and
+    /// constants are shared. Refused if some operator does not fit those sizes.
+    pub fn bind(&self, bindings: &Bindings) -> Result<Self> {
+        self.resize(
+            |id| {
+                self.value(id)
+                    .shape
+                    .iter()
+                    .map(|dim| bind(dim, bindings))
+                    .collect()
+            },
+            |_, op, _| {
+                op.dims_mut().into_iter().try_for_each(|dim| {
+                    *dim = bind(dim, bindings)?;
+                    Ok(())
+                })
+            },
+        )
+    }
+
+    /// Rebuilds the graph value for value, with new shapes for its inputs. `adjust` gets the graph
+    /// so far, and each operator with the id of its result.
+    pub(crate) fn resize(
+        &self,
+        input_shape: impl Fn(ValueId) -> Result<Vec<Dim>>,
+        adjust: impl Fn(&Self, &mut Op, ValueId) -> Result<()>,
+    ) -> Result<Self> {
+        let mut graph = Self::new();
+        for (id, value) in self.value_ids().zip(self.values()) {
+            if let Some(node) = self.producer(id) {
+                let mut op = node.op.clone();
+                adjust(&graph, &mut op, id)?;
+                graph.add_node(&value.name, &node.module, op, &node.inputs)?;
+            } else if let Some(tensor) = &value.constant {
+                graph.add_constant(&value.name, tensor.clone());
+            } else {
+                graph.add_input(&value.name, value.dtype, input_shape(id)?)?;
+            }
+        }
+        for output in self.outputs() {
+            graph.add_output(&output.name, output.value)?;
+        }
+        Ok(graph)
+    }
+}
+
+fn bind(dim: &Dim, bindings: &Bindings) -> Result<Dim> {
+    dim.substitute(&|symbol| bindings.get(symbol).map(|&size| size.into()))
+}
