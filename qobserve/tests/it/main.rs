@@ -1,0 +1,38 @@
+//! Tests of the public interface.
+
+mod exact_sum;
+mod merging;
+mod params;
+mod ranges;
+
+/// Seeded values for the tests.
+struct Random(u64);
+
+impl Random {
+    fn bits(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (self.0 >> 32) as u32
+    }
+
+    fn uniform(&mut self) -> f32 {
+        ((self.bits() >> 9) as f32 + 0.5) / (1 << 23) as f32
+    }
+
+    /// Laplace-distributed values, whose tails are long like those of real activations.
+    fn long_tailed(&mut self, count: usize) -> Vec<f32> {
+        let mut value = || libm::logf(self.uniform() / self.uniform());
+        (0..count).map(|_| value()).collect()
+    }
+
+    fn shuffle<T>(&mut self, items: &mut [T]) {
+        for last in 1..items.len() {
+            items.swap(last, self.bits() as usize % (last + 1));
+        }
+    }
+}
+
+fn observed<O: qobserve::Observer>(values: &[f32]) -> O {
+    let mut observer = O::default();
+    observer.observe(values);
+    observer
+}
