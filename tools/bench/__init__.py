@@ -1,0 +1,1 @@
+"""The Python side of `cargo xtask bench-matrix --peers`."""
