@@ -1,3 +1,33 @@
-//! Development tasks of the qlower workspace.
+//! Development tasks of the qlower workspace, run as `cargo xtask TASK`.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod matrix;
+mod process;
+mod table;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development tasks of the qlower workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Time operators on each backend, then whole models, with or without the peers.
+    BenchMatrix(Box<matrix::Options>),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::BenchMatrix(options) => matrix::run(&options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,123 @@
+"""Load one model in one peer, and time it when asked. `qlower bench --paced` speaks the same protocol.
+
+Prints a line of JSON once loaded. Then each line read is a number of milliseconds: the model runs for that long,
+at least once, and a JSON line lists each run's milliseconds.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+Run = Callable[[np.ndarray], object]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A framework that has been imported. Importing is not counted as loading."""
+
+    version: str
+    load: Callable[[Path, int], Run]
+
+
+def pytorch() -> Engine:
+    import torch
+    import torch.export
+
+    def load(path: Path, threads: int) -> Run:
+        torch.set_num_threads(threads)
+        module = torch.export.load(path).module().to(memory_format=torch.channels_last)
+
+        def run(batch: np.ndarray) -> object:
+            with torch.inference_mode():
+                return module(torch.from_numpy(batch).contiguous(memory_format=torch.channels_last))
+
+        return run
+
+    return Engine(torch.__version__, load)
+
+
+def onnx_runtime(*, exact: bool = False) -> Engine:
+    import onnxruntime
+
+    def load(path: Path, threads: int) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        if exact:
+            options.add_session_config_entry("session.x64quantprecision", "1")
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        name = session.get_inputs()[0].name
+        return lambda batch: session.run(None, {name: batch})
+
+    return Engine(onnxruntime.__version__, load)
+
+
+def open_vino() -> Engine:
+    import openvino
+
+    def load(path: Path, threads: int) -> Run:
+        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        if threads > 1:
+            # For latency it would otherwise leave a core's second hardware thread unused, and run fewer than asked.
+            settings["ENABLE_HYPER_THREADING"] = True
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda batch: request.infer(batch, share_inputs=True, share_outputs=True)
+
+    return Engine(openvino.__version__, load)
+
+
+ENGINES: dict[str, Callable[[], Engine]] = {
+    "torch-float": pytorch,
+    "ort-float": onnx_runtime,
+    "ort-int8": onnx_runtime,
+    "ort-exact": functools.partial(onnx_runtime, exact=True),
+    "openvino-int8": open_vino,
+}
+
+
+def resident_kib() -> int | None:
+    status = Path("/proc/self/status")
+    lines = status.read_text().splitlines() if status.exists() else []
+    return next((int(line.split()[1]) for line in lines if line.startswith("VmRSS:")), None)
+
+
+def time_runs(run: Callable[[], object], milliseconds: float) -> list[float]:
+    times = []
+    deadline = time.perf_counter() + milliseconds / 1000
+    while True:
+        start = time.perf_counter()
+        run()
+        end = time.perf_counter()
+        times.append((end - start) * 1000)
+        if end >= deadline:
+            return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=list(ENGINES))
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--input", type=Path, required=True)
+    parser.add_argument("--threads", type=int, required=True)
+    args = parser.parse_args()
+
+    interpreter_kib = resident_kib()
+    batches = itertools.cycle([sample[None] for sample in np.load(args.input)])
+    engine = ENGINES[args.engine]()
+    start = time.perf_counter()
+    run = engine.load(args.model, args.threads)
+    load_ms = (time.perf_counter() - start) * 1000
+    print(json.dumps({"load_ms": load_ms, "version": engine.version, "interpreter_kib": interpreter_kib}), flush=True)
+    for line in sys.stdin:
+        print(json.dumps(time_runs(lambda: run(next(batches)), float(line))), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+//! The engines that run whole models.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Engine {
+    /// PyTorch in float, channels last.
+    TorchFloat,
+    /// ONNX Runtime in float.
+    OrtFloat,
+    /// ONNX Runtime's fastest int8, which can saturate on AVX2.
+    OrtInt8,
+    /// The same file in ONNX Runtime's exact mode.
+    OrtExact,
+    /// OpenVINO, quantized by NNCF.
+    OpenvinoInt8,
+    /// qlower on the float model. For exported models it runs only when named.
+    QlowerFloat,
+    /// qlower on what `qlower quantize` makes with default options.
+    Qlower,
+    /// qlower on what `qlower lower` makes of the per-tensor PT2E model.
+    QlowerPt2e,
+}
+
+impl Engine {
+    /// The exported file that the engine starts from.
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::TorchFloat | Self::QlowerFloat | Self::Qlower => "float.pt2",
+            Self::QlowerPt2e => "pt2e.pt2",
+            Self::OrtFloat => "float.onnx",
+            Self::OrtInt8 | Self::OrtExact => "ort_int8.onnx",
+            Self::OpenvinoInt8 => "openvino_int8.xml",
+        }
+    }
+
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Self::QlowerFloat | Self::Qlower | Self::QlowerPt2e)
+    }
+
+    pub fn is_int8_peer(self) -> bool {
+        matches!(self, Self::OrtInt8 | Self::OrtExact | Self::OpenvinoInt8)
+    }
+
+    /// The bundled model comes in float only, and runs without Python.
+    pub fn runs_bundled(self) -> bool {
+        matches!(self, Self::QlowerFloat | Self::Qlower)
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

@@ -1,0 +1,157 @@
+//! `bench-matrix`: operators by shapes by backends, then whole models beside the peers.
+
+mod engine;
+mod machine;
+mod models;
+mod options;
+mod python;
+mod qlower;
+mod scaling;
+mod subject;
+mod worker;
+
+use std::cell::OnceCell;
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+pub use options::Options;
+use options::Part;
+use python::Python;
+use qlower::Qlower;
+use subject::Subject;
+use worker::Schedule;
+
+use crate::workspace;
+
+#[derive(Default, Serialize)]
+struct Report {
+    cpu: Option<String>,
+    models: Vec<models::Outcome>,
+    scaling: Vec<scaling::Row>,
+}
+
+/// What the parts of one run share.
+struct Bench<'a> {
+    options: &'a Options,
+    folder: PathBuf,
+    python: Option<Python>,
+    qlower: OnceCell<Qlower>,
+}
+
+impl<'a> Bench<'a> {
+    fn new(options: &'a Options) -> Result<Self> {
+        let folder = workspace::target().join("bench-matrix");
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        let python = match &options.python {
+            Some(interpreter) => Some(Python::existing(interpreter)),
+            None if options.peers => Some(Python::install(&folder.join("python"))?),
+            None => None,
+        };
+        Ok(Self {
+            options,
+            folder,
+            python,
+            qlower: OnceCell::new(),
+        })
+    }
+
+    /// Built on first use, as some selections never need it.
+    fn qlower(&self) -> Result<&Qlower> {
+        if let Some(qlower) = self.qlower.get() {
+            return Ok(qlower);
+        }
+        let binary = self
+            .options
+            .qlower
+            .clone()
+            .map_or_else(workspace::build_qlower, Ok)?;
+        let qlower = Qlower::new(
+            &binary,
+            self.options.backend.clone(),
+            self.folder.join("qmodels"),
+        )?;
+        Ok(self.qlower.get_or_init(|| qlower))
+    }
+
+    fn subjects(&self) -> Result<Vec<Subject>> {
+        if !self.options.runs(Part::Models) && !self.options.runs(Part::Scaling) {
+            return Ok(Vec::new());
+        }
+        let cache = self
+            .options
+            .cache
+            .clone()
+            .unwrap_or(self.folder.join("models"));
+        Subject::select(self.options, self.python.as_ref(), &cache)
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if let Some(name) = options.lacks_peers_for() {
+        bail!(
+            "`{name}` needs --peers; without it, only qlower runs, on the bundled model `{}`",
+            subject::BUNDLED
+        );
+    }
+    let bench = Bench::new(options)?;
+    let (mut contests, mut series) = (Vec::new(), Vec::new());
+    for subject in bench.subjects()? {
+        if options.runs(Part::Models) {
+            contests.extend(models::prepare(&bench, &subject)?);
+        }
+        if options.runs(Part::Scaling) {
+            series.extend(scaling::prepare(&bench, &subject)?);
+        }
+    }
+    if options.prepare_only {
+        return Ok(());
+    }
+
+    let schedule = Schedule {
+        rounds: options.rounds.get(),
+        round_ms: options.round_ms,
+    };
+    let mut report = Report {
+        cpu: machine::cpu(),
+        ..Report::default()
+    };
+    for contest in contests {
+        report.models.push(contest.run(schedule)?);
+    }
+    for series in series {
+        report.scaling.extend(series.run(schedule)?);
+    }
+
+    // Both are tried, so that neither a closed pipe nor a bad path loses the measurements.
+    let printed = report.print();
+    let path = options
+        .json
+        .clone()
+        .unwrap_or(bench.folder.join("results.json"));
+    fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("\nwrote {}", path.display());
+    Ok(printed?)
+}
+
+impl Report {
+    fn print(&self) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        writeln!(
+            out,
+            "CPU: {}",
+            self.cpu.as_deref().unwrap_or(std::env::consts::ARCH)
+        )?;
+        let tables = [
+            models::engine_table(&self.models),
+            scaling::table(&self.scaling),
+            models::ratio_table(&self.models),
+        ];
+        tables.iter().try_for_each(|table| write!(out, "{table}"))
+    }
+}

@@ -1,0 +1,99 @@
+//! The command line of `bench-matrix`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::engine::Engine;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Operators by shapes by backends.
+    Operators,
+    /// `quantize_per_tensor` and `dequantize_per_tensor`, against a plain copy.
+    Slices,
+    /// Whole models at batch 1.
+    Models,
+    /// qlower alone at batch 32 and at ten times the pixels (needs --peers, for the models).
+    Scaling,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Export the full-size models, and run PyTorch, ONNX Runtime and OpenVINO beside qlower.
+    #[arg(long)]
+    pub peers: bool,
+    /// Run only these parts.
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// Run only these models: fashion (the bundled one), or those in tools/bench/models.py.
+    #[arg(long, value_delimiter = ',')]
+    pub models: Vec<String>,
+    /// Run only these engines.
+    #[arg(long, value_delimiter = ',')]
+    pub engines: Vec<Engine>,
+    /// Thread counts for whole models.
+    #[arg(long, value_delimiter = ',', default_value = "1,2")]
+    pub threads: Vec<NonZeroUsize>,
+    /// The backend to run [default: the best one for models; all but the reference for operators].
+    #[arg(long)]
+    pub backend: Option<String>,
+    /// Run only the operators whose name or shape contains this text.
+    #[arg(long, value_name = "TEXT")]
+    pub operators: Option<String>,
+    /// How many turns each engine gets.
+    #[arg(long, default_value = "6")]
+    pub rounds: NonZeroUsize,
+    /// How long a turn lasts.
+    #[arg(long, default_value_t = 120, value_name = "MS")]
+    pub round_ms: u32,
+    /// Write the JSON here [default: target/bench-matrix/results.json].
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Use this `qlower` binary instead of building one.
+    #[arg(long, value_name = "FILE")]
+    pub qlower: Option<PathBuf>,
+    /// Build, export and quantize what the run needs, and time nothing.
+    #[arg(long)]
+    pub prepare_only: bool,
+
+    /// Use this interpreter, which has tools/bench/requirements.txt, instead of an environment under target/.
+    #[arg(long, requires = "peers", value_name = "FILE")]
+    pub python: Option<PathBuf>,
+    /// A folder with calib/ and eval/ photographs [default: synthetic images, good for speed only].
+    #[arg(long, requires = "peers", value_name = "FOLDER")]
+    pub images: Option<PathBuf>,
+    /// Keep the exported models here [default: target/bench-matrix/models].
+    #[arg(long, requires = "peers", value_name = "FOLDER")]
+    pub cache: Option<PathBuf>,
+    /// Height and width of the exported models' input.
+    #[arg(long, requires = "peers", default_value_t = 224)]
+    pub size: u32,
+    /// How many images calibrate each engine.
+    #[arg(long, requires = "peers", default_value_t = 16, value_name = "COUNT")]
+    pub calib_count: u32,
+}
+
+impl Options {
+    pub fn runs(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
+    }
+
+    /// What was asked for by name, but would be left out without `--peers`.
+    pub fn lacks_peers_for(&self) -> Option<String> {
+        if self.peers {
+            return None;
+        }
+        let scaling = self
+            .parts
+            .contains(&Part::Scaling)
+            .then(|| "scaling".to_owned());
+        let model = self
+            .models
+            .iter()
+            .find(|name| *name != super::subject::BUNDLED);
+        let engine = self.engines.iter().find(|engine| !engine.runs_bundled());
+        scaling.or(model.cloned()).or(engine.map(Engine::to_string))
+    }
+}

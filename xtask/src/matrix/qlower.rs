@@ -1,0 +1,97 @@
+//! The `qlower` binary under test, and the files that it makes.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use crate::process;
+
+pub struct Qlower {
+    binary: PathBuf,
+    backend: Option<String>,
+    cache: PathBuf,
+}
+
+impl Qlower {
+    pub fn new(binary: &Path, backend: Option<String>, cache: PathBuf) -> Result<Self> {
+        let binary = fs::canonicalize(binary)
+            .with_context(|| format!("no qlower at {}", binary.display()))?;
+        Ok(Self {
+            binary,
+            backend,
+            cache,
+        })
+    }
+
+    pub fn quantize(&self, model: &Path, calibration: &Path) -> Result<PathBuf> {
+        self.convert("quantize", model, Some(calibration))
+    }
+
+    pub fn lower(&self, model: &Path) -> Result<PathBuf> {
+        self.convert("lower", model, None)
+    }
+
+    /// A worker that runs `model` on batches of `input`.
+    pub fn bench(&self, model: &Path, input: &Path, batch: usize, threads: usize) -> Command {
+        let mut command = Command::new(&self.binary);
+        command
+            .args(["bench", "--paced"])
+            .arg(model)
+            .arg("--input")
+            .arg(input);
+        command.args([
+            "--batch",
+            &batch.to_string(),
+            "--threads",
+            &threads.to_string(),
+        ]);
+        if let Some(backend) = &self.backend {
+            command.args(["--backend", backend]);
+        }
+        command
+    }
+
+    /// Reuses the last result while the binary and the files that it read are unchanged.
+    fn convert(&self, verb: &str, model: &Path, calibration: Option<&Path>) -> Result<PathBuf> {
+        let sources: Vec<&Path> = [&self.binary, model]
+            .into_iter()
+            .chain(calibration)
+            .collect();
+        let output = self
+            .cache
+            .join(format!("{:016x}.qmodel", hash(&(verb, &sources))));
+        let stamp_file = output.with_extension("stamp");
+        let times: Vec<SystemTime> = sources
+            .iter()
+            .map(|source| modified(source))
+            .collect::<Result<_>>()?;
+        let stamp = hash(&times).to_le_bytes();
+        if !output.exists() || !fs::read(&stamp_file).is_ok_and(|found| found == stamp) {
+            eprintln!("qlower {verb} {}", model.display());
+            fs::create_dir_all(&self.cache)?;
+            let mut command = Command::new(&self.binary);
+            command.arg(verb).arg(model).arg("-o").arg(&output);
+            if let Some(calibration) = calibration {
+                command.arg("--calib").arg(calibration);
+            }
+            process::run_quietly(&mut command)?;
+            fs::write(stamp_file, stamp)?;
+        }
+        Ok(output)
+    }
+}
+
+fn modified(path: &Path) -> Result<SystemTime> {
+    let time = fs::metadata(path).and_then(|metadata| metadata.modified());
+    time.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
