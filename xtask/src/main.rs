@@ -17,11 +17,14 @@ use clap::Parser;
 enum Task {
     /// Time operators on each backend, then whole models, with or without the peers.
     BenchMatrix(Box<matrix::Options>),
+    #[command(hide = true)]
+    TimeKernels(Box<matrix::Options>),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::BenchMatrix(options) => matrix::run(&options),
+        Task::TimeKernels(options) => matrix::time_kernels(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

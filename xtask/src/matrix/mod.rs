@@ -1,6 +1,7 @@
 //! `bench-matrix`: operators by shapes by backends, then whole models beside the peers.
 
 mod engine;
+mod kernels;
 mod machine;
 mod models;
 mod options;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+pub use kernels::time_kernels;
 pub use options::Options;
 use options::Part;
 use python::Python;
@@ -30,6 +32,8 @@ use crate::workspace;
 #[derive(Default, Serialize)]
 struct Report {
     cpu: Option<String>,
+    #[serde(flatten)]
+    kernels: kernels::Times,
     models: Vec<models::Outcome>,
     scaling: Vec<scaling::Row>,
 }
@@ -118,6 +122,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut report = Report {
         cpu: machine::cpu(),
+        kernels: kernels::run(&bench)?,
         ..Report::default()
     };
     for contest in contests {
@@ -148,6 +153,8 @@ impl Report {
             self.cpu.as_deref().unwrap_or(std::env::consts::ARCH)
         )?;
         let tables = [
+            kernels::operators::table(&self.kernels.operators),
+            kernels::slices::table(&self.kernels.slices),
             models::engine_table(&self.models),
             scaling::table(&self.scaling),
             models::ratio_table(&self.models),

@@ -1,0 +1,349 @@
+//! The operators and shapes to time, and seeded data for them.
+
+use std::hint::black_box;
+
+use anyhow::Result;
+use fastrand::Rng;
+use qkernels::{
+    Addition, Average, Backend, Clamp, ConvShape, Dequantizer, Epilogue, FloatConv, Grid, Image,
+    IntConv, Output, Pooling, Quantizer, Rounding, Serial, Window,
+};
+
+const SCALE: f64 = 0.02;
+const ZERO_POINT: u8 = 120;
+
+#[derive(Clone, Copy)]
+enum Operator {
+    Conv(ConvShape),
+    FloatConv(ConvShape),
+    Add,
+    Lookup,
+    MaxPool,
+    AveragePool,
+    QuantizePlanes,
+}
+
+pub struct Case {
+    pub name: String,
+    operator: Operator,
+    input: Image,
+}
+
+/// A case with its data, packed for one backend.
+pub struct Prepared<'a> {
+    /// The algorithm that the backend chose, where it has a choice.
+    pub kernel: Option<&'static str>,
+    pub run: Box<dyn FnMut() + 'a>,
+}
+
+/// Layers of ResNet and MobileNet, and shapes that fit no tile.
+pub fn all() -> Vec<Case> {
+    vec![
+        conv(224, 3, 64, 7, 2),
+        conv(224, 3, 32, 3, 2),
+        conv(56, 64, 64, 3, 1),
+        conv(28, 128, 128, 3, 1),
+        conv(14, 256, 256, 3, 1),
+        conv(7, 512, 512, 3, 1),
+        conv(56, 64, 128, 3, 2),
+        conv(23, 37, 51, 3, 1),
+        conv(112, 16, 96, 1, 1),
+        conv(56, 144, 24, 1, 1),
+        conv(56, 64, 256, 1, 1),
+        conv(14, 1024, 256, 1, 1),
+        conv(7, 160, 960, 1, 1),
+        conv(19, 75, 101, 1, 1),
+        depthwise(112, 32, 3, 1),
+        depthwise(112, 96, 3, 2),
+        depthwise(14, 576, 3, 1),
+        depthwise(28, 240, 5, 1),
+        depthwise(56, 144, 5, 2),
+        depthwise(23, 75, 3, 1),
+        linear(1, 2048, 1000),
+        linear(128, 384, 1536),
+        conv(28, 128, 128, 3, 1).in_float(),
+        conv(56, 64, 256, 1, 1).in_float(),
+        depthwise(56, 144, 3, 1).in_float(),
+        linear(1, 2048, 1000).in_float(),
+        Case::new("add", Operator::Add, 56, 256),
+        Case::new("lookup", Operator::Lookup, 56, 144),
+        Case::new("max pool 3x3 s2", Operator::MaxPool, 112, 64),
+        Case::new("global average pool", Operator::AveragePool, 7, 2048),
+        Case::new(
+            "quantize to channels last",
+            Operator::QuantizePlanes,
+            224,
+            3,
+        ),
+    ]
+}
+
+fn conv(side: usize, inputs: usize, outputs: usize, size: usize, stride: usize) -> Case {
+    let shape = ConvShape {
+        inputs,
+        outputs,
+        groups: 1,
+        window: Window::square(size, stride, size / 2),
+    };
+    Case::new(
+        &format!("conv {size}x{size} s{stride}"),
+        Operator::Conv(shape),
+        side,
+        inputs,
+    )
+}
+
+fn depthwise(side: usize, channels: usize, size: usize, stride: usize) -> Case {
+    let window = Window::square(size, stride, size / 2);
+    let shape = ConvShape {
+        inputs: channels,
+        outputs: channels,
+        groups: channels,
+        window,
+    };
+    Case::new(
+        &format!("depthwise {size}x{size} s{stride}"),
+        Operator::Conv(shape),
+        side,
+        channels,
+    )
+}
+
+fn linear(rows: usize, inputs: usize, outputs: usize) -> Case {
+    Case {
+        name: "linear".to_owned(),
+        operator: Operator::Conv(ConvShape::linear(inputs, outputs)),
+        input: Image {
+            batch: 1,
+            height: rows,
+            width: 1,
+            channels: inputs,
+        },
+    }
+}
+
+impl Case {
+    fn new(name: &str, operator: Operator, side: usize, channels: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            operator,
+            input: Image {
+                batch: 1,
+                height: side,
+                width: side,
+                channels,
+            },
+        }
+    }
+
+    fn in_float(self) -> Self {
+        let shape = self
+            .conv_shape()
+            .expect("only convolutions have a float form");
+        Self {
+            name: format!("float {}", self.name),
+            operator: Operator::FloatConv(shape),
+            ..self
+        }
+    }
+
+    fn conv_shape(&self) -> Option<ConvShape> {
+        match self.operator {
+            Operator::Conv(shape) | Operator::FloatConv(shape) => Some(shape),
+            _ => None,
+        }
+    }
+
+    /// The input's height, width and channels, then the output's channels.
+    pub fn shape(&self) -> String {
+        let Image {
+            height,
+            width,
+            channels,
+            ..
+        } = self.input;
+        let outputs = self
+            .conv_shape()
+            .map(|shape| format!(" to {}", shape.outputs));
+        format!("{height}x{width}x{channels}{}", outputs.unwrap_or_default())
+    }
+
+    pub fn multiply_adds(&self) -> Option<usize> {
+        self.conv_shape()
+            .map(|shape| shape.output(self.input).elements() * shape.depth())
+    }
+
+    pub fn prepare<'a>(&self, backend: &'a dyn Backend) -> Result<Prepared<'a>> {
+        let image = self.input;
+        let length = image.elements();
+        let input = bytes(length, 0);
+        let quantizer = Quantizer::new(SCALE, ZERO_POINT, 0..=255, Rounding::PyTorch);
+        Ok(match self.operator {
+            Operator::Conv(shape) => int_conv(backend, shape, image, input)?,
+            Operator::FloatConv(shape) => float_conv(backend, shape, image)?,
+            Operator::Add => {
+                let add = Addition {
+                    inputs: [Dequantizer::new(SCALE, ZERO_POINT); 2],
+                    sum: quantizer,
+                };
+                let other = bytes(length, 1);
+                writing(None, length, move |output, workers| {
+                    backend.add(&add, [&input, &other], output, workers)
+                })
+            }
+            Operator::Lookup => {
+                let table = std::array::from_fn(|byte| (byte * byte / 256) as u8);
+                writing(None, length, move |output, workers| {
+                    backend.lookup(&table, &input, output, workers)
+                })
+            }
+            Operator::MaxPool => {
+                let window = Window::square(3, 2, 1);
+                let pooling = Pooling::Sliding {
+                    window,
+                    ceil_mode: false,
+                    count_padding: false,
+                };
+                writing(
+                    None,
+                    pooling.output(image).elements(),
+                    move |output, workers| {
+                        backend.max_pool(&pooling, image, &input, output, workers);
+                    },
+                )
+            }
+            Operator::AveragePool => {
+                let average = Average {
+                    pooling: Pooling::Adaptive([1, 1]),
+                    input_zero_point: ZERO_POINT,
+                    scale_ratio: 1.5,
+                    grid: quantizer.grid(),
+                };
+                writing(None, image.channels, move |output, workers| {
+                    backend.average_pool(&average, image, &input, output, workers);
+                })
+            }
+            Operator::QuantizePlanes => {
+                let input = floats(length);
+                writing(None, length, move |output, workers| {
+                    backend.quantize_planes(&quantizer, image, &input, output, workers);
+                })
+            }
+        })
+    }
+}
+
+/// Gives `run` an output of `length` elements, and one thread.
+fn writing<'a, T: Clone + Default + 'a>(
+    kernel: Option<&'static str>,
+    length: usize,
+    run: impl Fn(&mut [T], &mut Serial) + 'a,
+) -> Prepared<'a> {
+    let (mut output, mut workers) = (vec![T::default(); length], Serial::default());
+    Prepared {
+        kernel,
+        run: Box::new(move || run(black_box(&mut output), &mut workers)),
+    }
+}
+
+fn int_conv(
+    backend: &dyn Backend,
+    shape: ConvShape,
+    image: Image,
+    input: Vec<u8>,
+) -> Result<Prepared<'static>> {
+    let kernel = backend.int_conv(&IntConv {
+        shape,
+        weights: &quantized_weights(shape),
+        weight_zero_points: &vec![0; shape.outputs],
+        input_zero_point: ZERO_POINT,
+        bias: &vec![0; shape.outputs],
+        multipliers: &vec![0.02 / (shape.depth() as f32).sqrt(); shape.outputs],
+        offsets: &vec![0.25; shape.outputs],
+        epilogue: Epilogue::Bytes {
+            grid: Grid::new(ZERO_POINT, 0..=255),
+            table: None,
+        },
+        typical_input: image,
+        compact: false,
+    })?;
+    Ok(writing(
+        Some(kernel.name()),
+        shape.output(image).elements(),
+        move |output, workers| {
+            kernel.run(image, &input, Output::Bytes(output), workers);
+        },
+    ))
+}
+
+fn float_conv(backend: &dyn Backend, shape: ConvShape, image: Image) -> Result<Prepared<'static>> {
+    let kernel = backend.float_conv(&FloatConv {
+        shape,
+        weights: &floats(shape.outputs * shape.depth()),
+        bias: &floats(shape.outputs),
+        clamp: Clamp::NONE,
+    })?;
+    let input = floats(image.elements());
+    Ok(writing(
+        Some(kernel.name()),
+        shape.output(image).elements(),
+        move |output, workers| {
+            kernel.run(image, &input, output, workers);
+        },
+    ))
+}
+
+/// Scaled per channel as a quantizer would. The choice of kernel depends on how many weights are large.
+fn quantized_weights(shape: ConvShape) -> Vec<i8> {
+    let weights = floats(shape.outputs * shape.depth());
+    let quantized = weights.chunks(shape.depth()).flat_map(|channel| {
+        let largest = channel.iter().fold(f32::MIN_POSITIVE, |largest, weight| {
+            weight.abs().max(largest)
+        });
+        channel
+            .iter()
+            .map(move |weight| (weight / largest * 127.0).round() as i8)
+    });
+    quantized.collect()
+}
+
+/// Laplace-distributed: mostly small with a long tail, like trained weights.
+pub fn floats(length: usize) -> Vec<f32> {
+    let mut random = Rng::with_seed(0);
+    let mut exponential = move || -(1.0 - random.f32()).ln();
+    (0..length).map(|_| exponential() - exponential()).collect()
+}
+
+pub fn bytes(length: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multiply_adds_count_strides_and_groups() {
+        assert_eq!(
+            conv(224, 3, 64, 7, 2).multiply_adds(),
+            Some(112 * 112 * 64 * 147)
+        );
+        assert_eq!(
+            depthwise(112, 96, 3, 2).multiply_adds(),
+            Some(56 * 56 * 96 * 9)
+        );
+        assert_eq!(
+            linear(128, 384, 1536).multiply_adds(),
+            Some(128 * 384 * 1536)
+        );
+    }
+
+    #[test]
+    fn each_channel_of_weights_reaches_full_scale() {
+        for channel in quantized_weights(ConvShape::linear(64, 5)).chunks(64) {
+            assert_eq!(channel.iter().map(|weight| weight.abs()).max(), Some(127));
+        }
+    }
+}
