@@ -8,14 +8,13 @@ from pathlib import Path
 import nncf
 import numpy as np
 import openvino
-import timm
 import torch
 from onnxruntime import quantization as ort
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 
-from bench import images
+from bench import images, networks
 from bench.archives import export_any_batch, save_archive
 from bench.cache import cached
 from bench.models import ModelSpec
@@ -52,12 +51,7 @@ class Recipes:
 
     @functools.cached_property
     def model(self) -> torch.nn.Module:
-        """In eval mode, and the same one each time."""
-        torch.manual_seed(0)
-        model = timm.create_model(self.spec.timm_name, pretrained=self.spec.pretrained)
-        if not self.spec.pretrained:
-            fit_batch_norms(model, self.calib)
-        return model.eval()
+        return networks.build(self.spec, self.calib)
 
     def export(self, model: torch.nn.Module) -> ExportedProgram:
         return export_any_batch(model, torch.from_numpy(self.sample[:2]))
@@ -107,15 +101,6 @@ class Recipes:
     def large_input(self) -> torch.Tensor:
         side = images.large_size(self.sample.shape[-1])
         return torch.nn.functional.interpolate(torch.from_numpy(self.sample[:2]), (side, side), mode="bilinear")
-
-
-def fit_batch_norms(model: torch.nn.Module, batch: np.ndarray) -> None:
-    """With random weights and default statistics the activations vanish, and nothing is left to quantize."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = None
-    with torch.no_grad():
-        model.train()(torch.from_numpy(batch))
 
 
 class OneByOne:

@@ -73,12 +73,28 @@ def open_vino() -> Engine:
     return Engine(openvino.__version__, load)
 
 
+def xnnpack() -> Engine:
+    import importlib.metadata
+
+    import torch
+    from executorch.extension.pybindings import portable_lib
+    from executorch.runtime import Runtime
+
+    def load(path: Path, threads: int) -> Run:
+        portable_lib._unsafe_reset_threadpool(threads)
+        method = Runtime.get().load_program(path).load_method("forward")
+        return lambda batch: method.execute([torch.from_numpy(batch)])
+
+    return Engine(importlib.metadata.version("executorch"), load)
+
+
 ENGINES: dict[str, Callable[[], Engine]] = {
     "torch-float": pytorch,
     "ort-float": onnx_runtime,
     "ort-int8": onnx_runtime,
     "ort-exact": functools.partial(onnx_runtime, exact=True),
     "openvino-int8": open_vino,
+    "xnnpack-int8": xnnpack,
 }
 
 

@@ -18,6 +18,8 @@ pub enum Engine {
     OrtExact,
     /// OpenVINO, quantized by NNCF.
     OpenvinoInt8,
+    /// XNNPACK through ExecuTorch. It needs a second Python environment, so it runs only when named.
+    XnnpackInt8,
     /// qlower on the float model. For exported models it runs only when named.
     QlowerFloat,
     /// qlower on what `qlower quantize` makes with default options.
@@ -35,6 +37,7 @@ impl Engine {
             Self::OrtFloat => "float.onnx",
             Self::OrtInt8 | Self::OrtExact => "ort_int8.onnx",
             Self::OpenvinoInt8 => "openvino_int8.xml",
+            Self::XnnpackInt8 => "xnnpack_int8.pte",
         }
     }
 
@@ -43,7 +46,10 @@ impl Engine {
     }
 
     pub fn is_int8_peer(self) -> bool {
-        matches!(self, Self::OrtInt8 | Self::OrtExact | Self::OpenvinoInt8)
+        matches!(
+            self,
+            Self::OrtInt8 | Self::OrtExact | Self::OpenvinoInt8 | Self::XnnpackInt8
+        )
     }
 
     /// The bundled model comes in float only, and runs without Python.

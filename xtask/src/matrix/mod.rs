@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use engine::Engine;
 pub use kernels::time_kernels;
 pub use options::Options;
 use options::Part;
@@ -43,6 +44,7 @@ struct Bench<'a> {
     options: &'a Options,
     folder: PathBuf,
     python: Option<Python>,
+    xnnpack_python: Option<Python>,
     qlower: OnceCell<Qlower>,
 }
 
@@ -51,15 +53,26 @@ impl<'a> Bench<'a> {
         let folder = workspace::target().join("bench-matrix");
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        let python = match &options.python {
-            Some(interpreter) => Some(Python::existing(interpreter)),
-            None if options.peers => Some(Python::install(&folder.join("python"))?),
-            None => None,
-        };
+        let python = options
+            .peers
+            .then(|| Python::new(options.python.as_deref(), &folder, "requirements"))
+            .transpose()?;
+        let xnnpack_python = options
+            .engines
+            .contains(&Engine::XnnpackInt8)
+            .then(|| {
+                Python::new(
+                    options.xnnpack_python.as_deref(),
+                    &folder,
+                    "requirements-xnnpack",
+                )
+            })
+            .transpose()?;
         Ok(Self {
             options,
             folder,
             python,
+            xnnpack_python,
             qlower: OnceCell::new(),
         })
     }

@@ -8,8 +8,10 @@ use serde::Serialize;
 
 use super::Bench;
 use super::engine::Engine;
+use super::python::Python;
 use super::subject::Subject;
 use super::worker::{self, Measurement, Schedule};
+use crate::process;
 use crate::table::{Table, figure};
 
 /// The engines that take turns on one model at one thread count.
@@ -60,11 +62,7 @@ pub fn prepare(bench: &Bench, subject: &Subject) -> Result<Vec<Contest>> {
 fn worker(bench: &Bench, subject: &Subject, engine: Engine, threads: usize) -> Result<Command> {
     let source = subject.source(engine);
     if engine.is_peer() {
-        let mut command = bench
-            .python
-            .as_ref()
-            .context("the peers need --peers")?
-            .command("worker");
+        let mut command = peer_python(bench, subject, engine)?.command("worker");
         command
             .arg(engine.to_string())
             .arg(source)
@@ -83,6 +81,30 @@ fn worker(bench: &Bench, subject: &Subject, engine: Engine, threads: usize) -> R
         _ => source,
     };
     Ok(qlower.bench(&model, &subject.input(), 1, threads))
+}
+
+/// The environment that runs `engine`, once the engine's file is there.
+fn peer_python<'a>(bench: &'a Bench, subject: &Subject, engine: Engine) -> Result<&'a Python> {
+    let Some(python) = bench
+        .xnnpack_python
+        .as_ref()
+        .filter(|_| engine == Engine::XnnpackInt8)
+    else {
+        return bench.python.as_ref().context("the peers need --peers");
+    };
+    let file = subject.source(engine);
+    if !file.exists() {
+        let mut export = python.command("export_xnnpack");
+        process::run(
+            export
+                .arg(&subject.name)
+                .arg("--calib")
+                .arg(subject.calibration())
+                .arg("--output")
+                .arg(file),
+        )?;
+    }
+    Ok(python)
 }
 
 impl Contest {

@@ -61,6 +61,9 @@ pub struct Options {
     /// Use this interpreter, which has tools/bench/requirements.txt, instead of an environment under target/.
     #[arg(long, requires = "peers", value_name = "FILE")]
     pub python: Option<PathBuf>,
+    /// The same for xnnpack-int8, with tools/bench/requirements-xnnpack.txt.
+    #[arg(long, requires = "peers", value_name = "FILE")]
+    pub xnnpack_python: Option<PathBuf>,
     /// A folder with calib/ and eval/ photographs [default: synthetic images, good for speed only].
     #[arg(long, requires = "peers", value_name = "FOLDER")]
     pub images: Option<PathBuf>,

@@ -11,21 +11,28 @@ use crate::{process, workspace};
 pub struct Python(PathBuf);
 
 impl Python {
-    pub fn existing(interpreter: &Path) -> Self {
-        Self(interpreter.to_owned())
+    /// The `existing` interpreter, or an environment in `parent` that has tools/bench/`requirements`.txt.
+    pub fn new(existing: Option<&Path>, parent: &Path, requirements: &str) -> Result<Self> {
+        if let Some(interpreter) = existing {
+            return Ok(Self(interpreter.to_owned()));
+        }
+        let list = workspace::root().join(format!("tools/bench/{requirements}.txt"));
+        Self::install(
+            &parent.join(requirements.replace("requirements", "python")),
+            &list,
+        )
     }
 
-    /// The environment in `folder`, installed first unless it already has today's requirements.
-    pub fn install(folder: &Path) -> Result<Self> {
+    /// Does nothing where the environment already has today's requirements.
+    fn install(folder: &Path, requirements: &Path) -> Result<Self> {
         let (system, inside) = if cfg!(windows) {
             ("python", "Scripts/python.exe")
         } else {
             ("python3", "bin/python")
         };
         let interpreter = path::absolute(folder.join(inside))?;
-        let requirements = workspace::root().join("tools/bench/requirements.txt");
         let installed = folder.join("requirements.txt");
-        if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
+        if fs::read(&installed).ok() != Some(fs::read(requirements)?) {
             eprintln!(
                 "installing the peers into {}: some minutes, and several GB",
                 folder.display()
@@ -34,9 +41,9 @@ impl Python {
             process::run(
                 Command::new(&interpreter)
                     .args(["-m", "pip", "install", "-r"])
-                    .arg(&requirements),
+                    .arg(requirements),
             )?;
-            fs::copy(&requirements, &installed)?;
+            fs::copy(requirements, &installed)?;
         }
         Ok(Self(interpreter))
     }

@@ -62,7 +62,11 @@ impl Subject {
 
     /// Whether `engine` runs this model, given the engines that were asked for by name.
     pub fn runs_on(&self, engine: Engine, named: &[Engine]) -> bool {
-        let by_default = self.is_bundled() || engine != Engine::QlowerFloat;
+        let by_default = match engine {
+            Engine::QlowerFloat => self.is_bundled(),
+            Engine::XnnpackInt8 => false,
+            _ => true,
+        };
         let wanted = if named.is_empty() {
             by_default
         } else {
