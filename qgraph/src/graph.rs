@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
 use crate::infer::{check_shape, infer};
-use crate::{DType, Dim, Op, Tensor};
+use crate::{DType, Dim, Op, Quantization, Tensor};
 
 /// Names a value within one [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -243,8 +243,17 @@ impl Graph {
         consumers
     }
 
+    /// The codes and the grid behind a value, if a dequantize node computes it.
+    pub(crate) fn dequantized(&self, id: ValueId) -> Option<(ValueId, &Quantization)> {
+        let node = self.producer(id)?;
+        let Op::Dequantize(grid) = &node.op else {
+            return None;
+        };
+        Some((node.inputs[0], grid))
+    }
+
     /// The type and shape that `op` would give on `inputs`.
-    pub(crate) fn result_type(&self, op: &Op, inputs: &[ValueId]) -> Result<(DType, Vec<Dim>)> {
+    fn result_type(&self, op: &Op, inputs: &[ValueId]) -> Result<(DType, Vec<Dim>)> {
         ensure!(
             inputs.iter().all(|id| id.0 < self.values.len()),
             "an input belongs to another graph"

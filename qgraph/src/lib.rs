@@ -1,20 +1,63 @@
-//! The qlower graph, its shape inference and its passes.
+//! The qlower graph, its shape inference and its passes. No I/O, no execution.
+//!
+//! ```
+//! use qgraph::{DType, Dim, Graph, Op, Quantization, Tensor};
+//!
+//! // A linear layer between quantize/dequantize pairs, as PyTorch or ONNX tools leave it.
+//! let grid = |scale| Quantization::per_tensor(DType::I8, scale, 0);
+//! let mut graph = Graph::new();
+//! let x = graph.add_input("x", DType::F32, [Dim::symbol("n"), 2.into()])?;
+//! let w = graph.add_constant("w", Tensor::new([1, 2], vec![3i8, -4])?);
+//! let codes = graph.add_node("codes", "", Op::Quantize(grid(0.5)), &[x])?;
+//! let x = graph.add_node("real_x", "", Op::Dequantize(grid(0.5)), &[codes])?;
+//! let w = graph.add_node("real_w", "", Op::Dequantize(grid(0.25)), &[w])?;
+//! let y = graph.add_node("y", "head", Op::Linear, &[x, w])?;
+//! graph.add_output("logits", y)?;
+//!
+//! let lowered = qgraph::lower(&graph)?;
+//! assert_eq!(lowered.integer_mac_share(), 1.0);
+//! assert_eq!(
+//!     lowered.to_string(),
+//!     "input x: f32[n,2]\n\
+//!      codes: i8[n,2] = quantize(x) <0.5,0>\n\
+//!      const w: i8[1,2] = [3,-4]\n\
+//!      y: f32[n,1] = int linear(codes<0.5,0>, w<0.25,0>)  # head\n\
+//!      output logits = y\n"
+//! );
+//! # Ok::<(), qgraph::Error>(())
+//! ```
+//!
+//! A [`Graph`] is checked as it is built, so it is always valid. The passes each give a new graph
+//! with the same inputs and outputs: [`simplify`], [`lower`], [`raise`] and [`free_batch`].
+//!
+//! To add an operator, add a variant to [`Op`]; the compiler then points at each table that must
+//! know it.
 
 #![forbid(unsafe_code)]
 
+mod batch;
+mod codes;
+mod cost;
 mod dim;
 mod error;
+mod evaluate;
+mod float_layers;
 mod graph;
 mod infer;
 mod op;
+mod passes;
 mod quantization;
 mod symbols;
 mod tensor;
+mod text;
 
+pub use batch::free_batch;
 pub use dim::Dim;
 pub use error::{Error, Result};
+pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
 pub use op::{Binary, Clamp, Conv, Integer, Op, Pool, Unary};
+pub use passes::{lower, raise, simplify};
 pub use quantization::{Quantization, Rounding};
 pub use symbols::Bindings;
 pub use tensor::{DType, Data, Element, Tensor};

@@ -249,6 +249,22 @@ impl Clamp {
     };
     /// `min(max(x, 0), 6)`.
     pub const RELU6: Self = Self { min: 0.0, max: 6.0 };
+
+    pub(crate) fn for_kernels(self) -> qkernels::Clamp {
+        qkernels::Clamp {
+            min: self.min,
+            max: self.max,
+        }
+    }
+
+    /// The one clamp that does `first`, if there is one, and then `next`.
+    pub(crate) fn chain(first: Option<Self>, next: Self) -> Self {
+        let (first, next) = (first.unwrap_or(Self::NONE), next.for_kernels());
+        Self {
+            min: next.apply(first.min),
+            max: next.apply(first.max),
+        }
+    }
 }
 
 /// Dequantize the inputs, apply `op`, clamp, quantize.
@@ -272,6 +288,22 @@ pub struct Integer {
     /// The result's 8-bit, per-tensor grid; `None` leaves it in f32.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Quantization>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Sums of products with a weight: in integers once the input and the weight are quantized.
+    Weighted,
+    /// In integers between a dequantize and a quantize.
+    Arithmetic,
+    /// Has no integer kernel.
+    FloatOnly,
+    /// Copies elements of any type.
+    Movement,
+    /// Changes the type of elements.
+    Conversion,
+    /// Already in integers.
+    Integer,
 }
 
 impl From<Integer> for Op {
@@ -346,6 +378,30 @@ impl Op {
                 .flatten()
                 .collect(),
             _ => Vec::new(),
+        }
+    }
+
+    /// How the operator fares on quantized values.
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Conv(_) | Self::Linear => Kind::Weighted,
+            Self::Binary(_)
+            | Self::Clamp(_)
+            | Self::Unary(_)
+            | Self::MaxPool(_)
+            | Self::AvgPool { .. }
+            | Self::AdaptiveAvgPool { .. }
+            | Self::Mean { .. } => Kind::Arithmetic,
+            Self::MatMul | Self::BatchNorm { .. } | Self::Softmax { .. } => Kind::FloatOnly,
+            Self::Concat { .. }
+            | Self::Reshape { .. }
+            | Self::Permute { .. }
+            | Self::Slice { .. }
+            | Self::Expand { .. }
+            | Self::Pad { .. }
+            | Self::Identity => Kind::Movement,
+            Self::Cast { .. } | Self::Quantize(_) | Self::Dequantize(_) => Kind::Conversion,
+            Self::Integer(_) => Kind::Integer,
         }
     }
 

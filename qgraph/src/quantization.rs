@@ -78,6 +78,16 @@ impl Quantization {
         (self.scales[index], self.zero_points[index])
     }
 
+    /// Whether this is one 8-bit grid for a whole tensor, as kernels want for activations.
+    pub(crate) fn suits_activations(&self) -> bool {
+        self.axis.is_none() && self.dtype.size() == 1
+    }
+
+    /// Equal exactly for equal grids, which as floats have no hash or order.
+    pub(crate) fn key(&self) -> String {
+        format!("{self:?}")
+    }
+
     pub(crate) fn check(&self, shape: &[Dim]) -> Result<()> {
         let Self {
             qmin, qmax, dtype, ..

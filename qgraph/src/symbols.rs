@@ -63,7 +63,7 @@ impl Graph {
                     .map(|dim| bind(dim, bindings))
                     .collect()
             },
-            |_, op, _| {
+            |op, _| {
                 op.dims_mut().into_iter().try_for_each(|dim| {
                     *dim = bind(dim, bindings)?;
                     Ok(())
@@ -72,18 +72,18 @@ impl Graph {
         )
     }
 
-    /// Rebuilds the graph value for value, with new shapes for its inputs. `adjust` gets the graph
-    /// so far, and each operator with the id of its result.
+    /// Rebuilds the graph value for value, with new shapes for its inputs. `adjust` gets each
+    /// operator with the id of its result.
     pub(crate) fn resize(
         &self,
         input_shape: impl Fn(ValueId) -> Result<Vec<Dim>>,
-        adjust: impl Fn(&Self, &mut Op, ValueId) -> Result<()>,
+        adjust: impl Fn(&mut Op, ValueId) -> Result<()>,
     ) -> Result<Self> {
         let mut graph = Self::new();
         for (id, value) in self.value_ids().zip(self.values()) {
             if let Some(node) = self.producer(id) {
                 let mut op = node.op.clone();
-                adjust(&graph, &mut op, id)?;
+                adjust(&mut op, id)?;
                 graph.add_node(&value.name, &node.module, op, &node.inputs)?;
             } else if let Some(tensor) = &value.constant {
                 graph.add_constant(&value.name, tensor.clone());

@@ -51,6 +51,13 @@ macro_rules! element_types {
                 match self { $(Self::$variant(values) => bytemuck::cast_slice(values),)* }
             }
 
+            /// Appends `other`, if it is of the same type.
+            pub(crate) fn append(&mut self, other: &Self) {
+                match self {
+                    $(Self::$variant(values) => values.extend($type::slice(other).unwrap_or_default()),)*
+                }
+            }
+
             /// The elements at `indices`, which must be in range.
             pub(crate) fn gather(&self, indices: impl Iterator<Item = usize>) -> Self {
                 match self {

@@ -1,15 +1,18 @@
 //! What an integer operator demands beyond its float form.
 
 use super::check_clamp;
-use crate::error::{Result, ensure};
-use crate::{DType, Dim, Integer, Op, Value};
+use crate::codes::{codes, type_range};
+use crate::error::{Result, ensure, invalid};
+use crate::op::Kind;
+use crate::{DType, Dim, FloatReason, Integer, Quantization, Tensor, Value};
+
+/// A bias's scale is a product that its source rounded to f32, as it did the factors.
+const BIAS_SCALE_TOLERANCE: f64 = 1e-6;
 
 pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Result<()> {
+    let kind = integer.op.kind();
     ensure!(
-        !matches!(
-            integer.op,
-            Op::Integer(_) | Op::Quantize(_) | Op::Dequantize(_) | Op::Cast { .. }
-        ),
+        !matches!(kind, Kind::Conversion | Kind::Integer),
         "it has no integer form"
     );
     ensure!(
@@ -29,8 +32,115 @@ pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Res
         grid.iter().try_for_each(|grid| grid.check(&input.shape))?;
     }
     integer.clamp.iter().try_for_each(check_clamp)?;
-    integer
-        .output
-        .iter()
-        .try_for_each(|grid| grid.check(result))
+    if let Some(grid) = &integer.output {
+        grid.check(result)?;
+        ensure!(
+            grid.suits_activations(),
+            "its result must have one 8-bit grid"
+        );
+    }
+    if kind == Kind::Weighted {
+        return check_weighted(&integer.inputs, inputs);
+    }
+    ensure!(
+        integer
+            .inputs
+            .iter()
+            .flatten()
+            .all(Quantization::suits_activations),
+        "each quantized input must have one 8-bit grid"
+    );
+    Ok(())
+}
+
+fn check_weighted(grids: &[Option<Quantization>], inputs: &[&Value]) -> Result<()> {
+    let refusal = |reason: FloatReason| invalid!("{reason}");
+    let weight = inputs[1].constant.as_ref();
+    let product = Product::new(grids[0].as_ref(), grids[1].as_ref(), weight).map_err(refusal)?;
+    let (Some(bias), Some(grid)) = (inputs.get(2), grids.get(2)) else {
+        return Ok(());
+    };
+    let bias = bias
+        .constant
+        .as_ref()
+        .ok_or_else(|| refusal(FloatReason::BiasNotConstant))?;
+    ensure!(
+        grid.as_ref()
+            .is_none_or(|grid| product.takes_bias(bias, grid)),
+        "a quantized bias must be i32 on the grid of the products, and leave room for their sum"
+    );
+    Ok(())
+}
+
+/// A quantized input and weight whose products can be summed exactly in 32 bits.
+pub(crate) struct Product<'a> {
+    pub input: &'a Quantization,
+    pub weight: &'a Quantization,
+    codes: &'a Tensor,
+}
+
+impl<'a> Product<'a> {
+    pub fn new(
+        input: Option<&'a Quantization>,
+        weight: Option<&'a Quantization>,
+        codes: Option<&'a Tensor>,
+    ) -> Result<Self, FloatReason> {
+        let codes = codes.ok_or(FloatReason::WeightNotConstant)?;
+        let weight = weight.ok_or(FloatReason::WeightNotQuantized)?;
+        let input = input.ok_or(FloatReason::InputNotQuantized)?;
+        if !input.suits_activations() {
+            return Err(FloatReason::InputGrid);
+        }
+        if weight.dtype.size() != 1 || weight.axis.is_some_and(|axis| axis != 0) {
+            return Err(FloatReason::WeightGrid);
+        }
+        let product = Self {
+            input,
+            weight,
+            codes,
+        };
+        if codes.is_empty() || (0..codes.shape()[0]).all(|channel| product.fits(channel, 0)) {
+            Ok(product)
+        } else {
+            Err(FloatReason::Overflow {
+                depth: product.depth(),
+            })
+        }
+    }
+
+    /// Whether these codes can start the sum as they are.
+    pub fn takes_bias(&self, bias: &Tensor, grid: &Quantization) -> bool {
+        let takes = |(channel, &code): (usize, &i32)| {
+            let (scale, zero_point) = grid.channel(channel);
+            let wanted = self.input.scales[0] * self.weight.channel(channel).0;
+            zero_point == 0
+                && (scale / wanted - 1.0).abs() <= BIAS_SCALE_TOLERANCE
+                && self.fits(channel, code)
+        };
+        bias.as_slice()
+            .is_some_and(|bias| bias.iter().enumerate().all(takes))
+    }
+
+    fn depth(&self) -> usize {
+        self.codes.shape()[1..].iter().product()
+    }
+
+    /// Whether no input can take an output channel's sum beyond an i32.
+    fn fits(&self, channel: usize, bias: i32) -> bool {
+        let (range, zero) = (type_range(self.input.dtype), self.input.zero_points[0]);
+        let reach = u64::from(
+            zero.abs_diff(*range.start())
+                .max(zero.abs_diff(*range.end())),
+        );
+        let fits = |magnitude: u64| {
+            reach
+                .saturating_mul(magnitude)
+                .saturating_add(bias.unsigned_abs().into())
+                <= i32::MAX as u64
+        };
+        let (depth, zero) = (self.depth(), self.weight.channel(channel).1);
+        let row = || codes(self.codes, channel * depth..(channel + 1) * depth);
+        fits((depth as u64).saturating_mul(255))
+            || fits(row().map(|code| u64::from(code.abs_diff(zero))).sum())
+    }
 }

@@ -1,0 +1,227 @@
+//! Follows the samples of a batch through a graph.
+
+use crate::{Dim, Graph, Node, Op, Quantization, Result, ValueId};
+
+/// Where a value holds the samples.
+#[derive(Clone, Copy, PartialEq)]
+enum Samples {
+    /// Nowhere: all samples see the same value.
+    Shared,
+    /// Along this axis, each in an equal run of its own.
+    Along(usize),
+}
+
+use Samples::{Along, Shared};
+
+/// Makes a fixed batch size the symbol `batch`, if the [samples are
+/// independent](Graph::samples_are_independent). Any other graph comes back as it is.
+pub fn free_batch(graph: &Graph) -> Result<Graph> {
+    let (Some(size), Some(samples)) = (graph.fixed_batch(), trace(graph)) else {
+        return Ok(graph.clone());
+    };
+    let taken: Vec<&str> = graph
+        .values()
+        .iter()
+        .flat_map(|value| &value.shape)
+        .flat_map(Dim::symbols)
+        .collect();
+    let mut name = String::from("batch");
+    while taken.contains(&name.as_str()) {
+        name.push('_');
+    }
+    let freed = |id: ValueId| {
+        let mut shape = graph.value(id).shape.clone();
+        if let Along(axis) = samples[id.index()] {
+            shape[axis] = shape[axis]
+                .floor_div(size as i64)?
+                .mul(&Dim::symbol(&name))?;
+        }
+        Ok(shape)
+    };
+    graph.resize(freed, |op, result| {
+        let op = match op {
+            Op::Integer(integer) => &mut integer.op,
+            other => other,
+        };
+        match op {
+            Op::Reshape { shape } | Op::Expand { shape } => *shape = freed(result)?,
+            Op::Slice { axis, end, .. } if samples[result.index()] == Along(*axis) => {
+                *end = freed(result)?.swap_remove(*axis);
+            }
+            _ => {}
+        }
+        Ok(())
+    })
+}
+
+impl Graph {
+    /// The length of the first input's first axis, unless that is a symbol.
+    pub fn fixed_batch(&self) -> Option<usize> {
+        self.batch()?.size()
+    }
+
+    /// Whether every input and output has the batch as its first axis, and no sample's result depends
+    /// on another sample or on its own position. A batch can then be cut or joined freely.
+    pub fn samples_are_independent(&self) -> bool {
+        trace(self).is_some()
+    }
+
+    fn batch(&self) -> Option<&Dim> {
+        self.value(*self.inputs().first()?).shape.first()
+    }
+}
+
+/// Where each value holds the samples; `None` if that cannot be shown for all.
+fn trace(graph: &Graph) -> Option<Vec<Samples>> {
+    let batch = graph
+        .batch()
+        .filter(|dim| dim.as_symbol().is_some() || dim.size() > Some(0))?;
+    let mut tracer = Tracer {
+        graph,
+        batch,
+        samples: Vec::new(),
+    };
+    for (id, value) in graph.value_ids().zip(graph.values()) {
+        let samples = match graph.producer(id) {
+            Some(node) => tracer.through(node)?,
+            None if value.constant.is_some() => Shared,
+            None => (value.shape.first() == Some(batch)).then_some(Along(0))?,
+        };
+        for (axis, dim) in value.shape.iter().enumerate() {
+            let for_each_sample = if samples == Along(axis) {
+                &dim.exact_div(batch)?
+            } else {
+                dim
+            };
+            if tracer.depends_on_batch(for_each_sample) {
+                return None;
+            }
+        }
+        tracer.samples.push(samples);
+    }
+    let leads =
+        |id: ValueId| tracer.samples[id.index()] == Along(0) && graph.value(id).shape[0] == *batch;
+    graph
+        .outputs()
+        .iter()
+        .all(|output| leads(output.value))
+        .then_some(tracer.samples)
+}
+
+struct Tracer<'a> {
+    graph: &'a Graph,
+    batch: &'a Dim,
+    samples: Vec<Samples>,
+}
+
+impl Tracer<'_> {
+    fn depends_on_batch(&self, dim: &Dim) -> bool {
+        self.batch
+            .as_symbol()
+            .is_some_and(|symbol| dim.symbols().contains(&symbol))
+    }
+
+    fn through(&self, node: &Node) -> Option<Samples> {
+        let inputs: Vec<Samples> = node
+            .inputs
+            .iter()
+            .map(|id| self.samples[id.index()])
+            .collect();
+        let (x, result) = (
+            &self.graph.value(node.inputs[0]).shape,
+            &self.graph.value(node.output()).shape,
+        );
+        let op = node.op.inner();
+        if matches!(op, Op::Slice { start, .. } if self.depends_on_batch(start)) {
+            return None;
+        }
+        if inputs.iter().all(|&samples| samples == Shared) {
+            // A constant that is repeated for each sample, such as a class token.
+            let repeats = matches!(op, Op::Expand { .. })
+                && result.first() == Some(self.batch)
+                && (x.len() < result.len() || x[0].size() == Some(1));
+            return Some(if repeats { Along(0) } else { Shared });
+        }
+        // For an operator whose other inputs are parameters.
+        let first = match inputs[..] {
+            [Along(axis), ref rest @ ..] if rest.iter().all(|&samples| samples == Shared) => {
+                Some(axis)
+            }
+            _ => None,
+        };
+        let axis = match op {
+            Op::Binary(_) => self.broadcast(node, 0),
+            Op::MatMul => self.broadcast(node, 2).or_else(|| {
+                first
+                    .filter(|axis| axis + 2 == x.len())
+                    .map(|_| result.len() - 2)
+            }),
+            Op::Expand { .. } => self.broadcast(node, 0),
+            Op::Concat { axis: joined } => match inputs[0] {
+                Along(axis)
+                    if axis != *joined && inputs.iter().all(|&other| other == inputs[0]) =>
+                {
+                    Some(axis)
+                }
+                _ => None,
+            },
+            Op::Conv(_) | Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool { .. } => {
+                first.filter(|&axis| axis == 0)
+            }
+            Op::BatchNorm { .. } => first.filter(|&axis| axis != 1),
+            Op::Linear => first.filter(|axis| axis + 1 < x.len()),
+            Op::Clamp(_) | Op::Unary(_) | Op::Cast { .. } | Op::Identity => first,
+            Op::Quantize(Quantization { axis: channels, .. })
+            | Op::Dequantize(Quantization { axis: channels, .. }) => {
+                first.filter(|&axis| Some(axis) != *channels)
+            }
+            Op::Softmax { axis: summed, .. } => first.filter(|axis| axis != summed),
+            Op::Mean { axes, keep_dims } => first.filter(|axis| !axes.contains(axis)).map(|axis| {
+                axis - axes
+                    .iter()
+                    .filter(|&&gone| gone < axis && !keep_dims)
+                    .count()
+            }),
+            Op::Permute { axes } => axes.iter().position(|&axis| Some(axis) == first),
+            Op::Slice {
+                axis: cut, step, ..
+            } => first.filter(|axis| axis != cut || (x == result && *step == 1)),
+            Op::Pad { .. } => first.filter(|&axis| x[axis] == result[axis]),
+            Op::Reshape { .. } => {
+                // Samples stay apart on the axis that has as many elements outside it as before.
+                let outer = Dim::product(&x[..first?]).ok()?;
+                let whole = |shape: &[Dim]| Dim::product(shape).ok();
+                (0..result.len())
+                    .filter(|_| whole(x) == whole(result))
+                    .find(|&axis| {
+                        whole(&result[..axis]).as_ref() == Some(&outer)
+                            && result[axis].exact_div(self.batch).is_some()
+                    })
+            }
+            Op::Integer(_) => None,
+        };
+        axis.map(Along)
+    }
+
+    /// The result's axis of samples, where all but the last `inner` axes of the inputs broadcast.
+    fn broadcast(&self, node: &Node, inner: usize) -> Option<usize> {
+        let result = &self.graph.value(node.output()).shape;
+        let inputs = || {
+            node.inputs
+                .iter()
+                .map(|&id| (&self.graph.value(id).shape, self.samples[id.index()]))
+        };
+        let axis = inputs().find_map(|(shape, samples)| match samples {
+            Along(axis) => Some(axis + result.len() - shape.len()),
+            Shared => None,
+        })?;
+        let fits = |(shape, samples): (&Vec<Dim>, Samples)| match (axis + shape.len())
+            .checked_sub(result.len())
+        {
+            Some(own) if samples == Shared => shape[own].size() == Some(1),
+            Some(own) => samples == Along(own) && shape[own] == result[axis],
+            None => samples == Shared,
+        };
+        (axis + inner < result.len() && inputs().all(fits)).then_some(axis)
+    }
+}

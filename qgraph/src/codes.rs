@@ -1,0 +1,99 @@
+//! Quantized values as numbers, by the contract in `qkernels`.
+//!
+//! An 8-bit grid has so few codes that a pass proves a rewrite exact by trying them all.
+
+use std::ops::{Range, RangeInclusive};
+
+use qkernels::{Code, Quantizer};
+
+use crate::quantization::code_range;
+use crate::{DType, Data, Graph, Op, Quantization, Rounding, Tensor, ValueId};
+
+/// Every code of a type that holds codes.
+pub(crate) fn type_range(dtype: DType) -> RangeInclusive<i32> {
+    let (low, high) = code_range(dtype).unwrap_or_default();
+    low..=high
+}
+
+/// The codes at some positions; none if the tensor's type holds no codes.
+pub(crate) fn codes(tensor: &Tensor, range: Range<usize>) -> Box<dyn Iterator<Item = i32> + '_> {
+    match tensor.data() {
+        Data::I8(codes) => Box::new(codes[range].iter().map(|&code| code.into())),
+        Data::U8(codes) => Box::new(codes[range].iter().map(|&code| code.into())),
+        Data::I32(codes) => Box::new(codes[range].iter().copied()),
+        Data::F32(_) | Data::I64(_) | Data::Bool(_) => Box::new(std::iter::empty()),
+    }
+}
+
+/// Stores codes that are known to fit `dtype`.
+pub(crate) fn store(dtype: DType, codes: impl Iterator<Item = i32>) -> Data {
+    match dtype {
+        DType::I8 => Data::I8(codes.map(|code| code as i8).collect()),
+        DType::U8 => Data::U8(codes.map(|code| code as u8).collect()),
+        _ => Data::I32(codes.collect()),
+    }
+}
+
+impl Quantization {
+    /// The real value of a code.
+    pub(crate) fn real(&self, channel: usize, code: i32) -> f32 {
+        let (scale, zero_point) = self.channel(channel);
+        (code as f32 - zero_point as f32) * scale as f32
+    }
+
+    /// The code of a real value.
+    pub(crate) fn code(&self, channel: usize, value: f32) -> i32 {
+        let (scale, zero_point) = self.channel(channel);
+        let (low, high) = (self.qmin, self.qmax);
+        let rule = match self.rounding {
+            Rounding::PyTorch => qkernels::Rounding::PyTorch,
+            Rounding::Onnx => qkernels::Rounding::Onnx,
+        };
+        match self.dtype {
+            DType::I8 => {
+                let quantizer =
+                    Quantizer::new(scale, zero_point as i8, low as i8..=high as i8, rule);
+                i8::from_byte(quantizer.quantize(value)).into()
+            }
+            DType::U8 => Quantizer::new(scale, zero_point as u8, low as u8..=high as u8, rule)
+                .quantize(value)
+                .into(),
+            _ => {
+                let steps = match self.rounding {
+                    Rounding::PyTorch => value * (1.0 / scale) as f32,
+                    Rounding::Onnx => value / scale as f32,
+                };
+                let code = f64::from(steps.round_ties_even()) + f64::from(zero_point);
+                code.clamp(low.into(), high.into()) as i32
+            }
+        }
+    }
+
+    /// Whether `value` survives a trip through this per-tensor grid.
+    pub(crate) fn holds(&self, value: f32) -> bool {
+        self.real(0, self.code(0, value)) == value
+    }
+
+    /// Whether dequantizing with this grid and quantizing with `to` gives each of `codes` back.
+    pub(crate) fn keeps(&self, to: &Self, mut codes: RangeInclusive<i32>) -> bool {
+        self.suits_activations()
+            && to.suits_activations()
+            && self.dtype == to.dtype
+            && codes.all(|code| to.code(0, self.real(0, code)) == code)
+    }
+}
+
+impl Graph {
+    /// The codes that a quantized value can take.
+    pub(crate) fn possible_codes(&self, id: ValueId) -> RangeInclusive<i32> {
+        let grid = match self.producer(id).map(|node| &node.op) {
+            Some(Op::Quantize(grid)) => Some(grid),
+            Some(Op::Integer(integer)) => integer.output.as_ref(),
+            _ => None,
+        };
+        grid.map_or_else(
+            || type_range(self.value(id).dtype),
+            |grid| grid.qmin..=grid.qmax,
+        )
+    }
+}

@@ -1,0 +1,146 @@
+//! What runs in float, why, and what to do about it.
+
+use std::fmt;
+
+use crate::op::Kind;
+use crate::passes::operands::operands;
+use crate::{Graph, Node, Op};
+
+/// A node that does float arithmetic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FloatLayer {
+    /// Its position in [`Graph::nodes`].
+    pub node: usize,
+    /// Why it is not in integers.
+    pub reason: FloatReason,
+}
+
+/// Why a layer is not in integers. It prints as a clause about the layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FloatReason {
+    /// Nothing in the graph is quantized.
+    ModelNotQuantized,
+    /// The graph has quantize/dequantize pairs that [`lower`](crate::lower) would fuse.
+    NotLowered,
+    /// No dequantize node feeds the layer.
+    InputNotQuantized,
+    /// Something other than one 8-bit, per-tensor quantize node reads the result.
+    ResultNotQuantized,
+    /// The weight is a float constant.
+    WeightNotQuantized,
+    /// The weight is computed from the model's inputs, or by an operator that is not folded.
+    WeightNotConstant,
+    /// Likewise for the bias.
+    BiasNotConstant,
+    /// The input is quantized by channel, or to 32 bits.
+    InputGrid,
+    /// The weight is quantized along an axis other than the outputs, or to 32 bits.
+    WeightGrid,
+    /// Some input could take a sum beyond 32 bits.
+    Overflow {
+        /// The number of products in each sum.
+        depth: usize,
+    },
+    /// The operator has only a float kernel.
+    NoIntegerKernel,
+}
+
+impl fmt::Display for FloatReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ModelNotQuantized => "the model is not quantized",
+            Self::NotLowered => "the model is quantized but not lowered",
+            Self::InputNotQuantized => "its input is not quantized",
+            Self::ResultNotQuantized => "its result is needed in float",
+            Self::WeightNotQuantized => "its weight is not quantized",
+            Self::WeightNotConstant => "its weight is computed at run time",
+            Self::BiasNotConstant => "its bias is computed at run time",
+            Self::InputGrid => "its input does not have one 8-bit scale",
+            Self::WeightGrid => "its weight is not 8-bit with one scale, or one for each output",
+            Self::Overflow { depth } => {
+                return write!(f, "a sum of {depth} products could overflow 32 bits");
+            }
+            Self::NoIntegerKernel => "this operator has no integer kernel",
+        })
+    }
+}
+
+impl FloatReason {
+    /// What the user can do about it.
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::ModelNotQuantized => "run `qlower quantize` with calibration data",
+            Self::NotLowered => "run `qlower lower`",
+            Self::InputNotQuantized => {
+                "nothing, if it is cheap; otherwise have the quantizer annotate its input"
+            }
+            Self::ResultNotQuantized => {
+                "nothing, if it is cheap; otherwise have the quantizer annotate its result"
+            }
+            Self::WeightNotQuantized => {
+                "have the quantizer annotate this layer, or run `qlower quantize` on the float model"
+            }
+            Self::WeightNotConstant => {
+                "make the weight a plain parameter before exporting, for example by removing weight norm"
+            }
+            Self::BiasNotConstant => "make the bias a plain parameter, or add it after the layer",
+            Self::InputGrid => "quantize activations per tensor, to int8 or uint8",
+            Self::WeightGrid => {
+                "quantize weights to 8 bits, per tensor or along the output channels"
+            }
+            Self::Overflow { .. } => {
+                "split the layer along its inputs, or give its weights fewer bits"
+            }
+            Self::NoIntegerKernel => {
+                "nothing, if it is cheap: `qlower bench --profile` shows its time"
+            }
+        }
+    }
+}
+
+impl Graph {
+    /// Every node that does float arithmetic, in order. Nodes that only move or convert elements
+    /// are not among them.
+    pub fn float_layers(&self) -> Vec<FloatLayer> {
+        let has = |graph: &Self, wanted: fn(&Op) -> bool| {
+            graph.nodes().iter().any(|node| wanted(&node.op))
+        };
+        let integer = |op: &Op| matches!(op, Op::Integer(_));
+        let of_all = if has(self, integer) {
+            None
+        } else if !has(self, |op| matches!(op, Op::Dequantize(_))) {
+            Some(FloatReason::ModelNotQuantized)
+        } else {
+            crate::lower(self)
+                .is_ok_and(|lowered| has(&lowered, integer))
+                .then_some(FloatReason::NotLowered)
+        };
+        let computes = |node: &Node| {
+            matches!(
+                node.op.kind(),
+                Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly
+            )
+        };
+        let layers = self
+            .nodes()
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| computes(node));
+        layers
+            .map(|(index, node)| FloatLayer {
+                node: index,
+                reason: of_all.unwrap_or_else(|| self.reason(node)),
+            })
+            .collect()
+    }
+
+    fn reason(&self, node: &Node) -> FloatReason {
+        match operands(self, &node.op, &node.inputs) {
+            Err(reason) => reason,
+            Ok(_) if node.op.kind() == Kind::Weighted => FloatReason::NotLowered,
+            Ok(_) => FloatReason::ResultNotQuantized,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Passes: a few sweeps each, every sweep linear in the size of the graph.
+
+mod affine;
+mod constants;
+mod fuse;
+mod movement;
+pub(crate) mod operands;
+mod raise;
+mod rewrite;
+mod tidy;
+
+use crate::{Graph, Result};
+use rewrite::sweep;
+
+/// Computes what can be computed ahead of time, and drops what is not needed.
+///
+/// - Operators on constants become constants. A dequantized constant stays in its codes.
+/// - A product with a constant matrix becomes a linear layer, and zero padding joins the
+///   convolution after it.
+/// - Batch norm, and any other constant gain or shift for each channel, folds into the convolution
+///   or linear layer before it. Quantized weights take it in their scales, with no new rounding.
+/// - Duplicated quantize and dequantize nodes merge. Operators that change nothing go, as do values
+///   that no output needs.
+///
+/// Folding reorders float arithmetic, so results may change in their last bits.
+pub fn simplify(graph: &Graph) -> Result<Graph> {
+    let mut folder = constants::Folder::new(graph);
+    let mut merger = tidy::Merger::default();
+    let graph = sweep(
+        &rewrite::prune(graph)?,
+        &mut [
+            &mut tidy::drop_no_op,
+            &mut |rewrite, site| folder.fold(rewrite, site),
+            &mut constants::move_codes,
+            &mut tidy::join_pair,
+            &mut tidy::drop_round_trip,
+            &mut |rewrite, site| merger.merge(rewrite, site),
+        ],
+    )?;
+    sweep(
+        &graph,
+        &mut [
+            &mut constants::matmul_to_linear,
+            &mut tidy::pad_into_conv,
+            &mut affine::fold,
+        ],
+    )
+}
+
+/// Turns dequantize-operator-quantize groups into [integer operators](crate::Integer), after
+/// [`simplify`]. Every rounding that the graph states is kept.
+///
+/// [`Graph::float_layers`] names what is left in float, and why.
+pub fn lower(graph: &Graph) -> Result<Graph> {
+    let graph = simplify(graph)?;
+    let graph = sweep(&graph, &mut [&mut movement::hoist_quantize])?;
+    let mut merger = tidy::Merger::default();
+    let graph = sweep(
+        &graph,
+        &mut [
+            &mut movement::sink_dequantize,
+            &mut tidy::drop_round_trip,
+            &mut |rewrite, site| merger.merge(rewrite, site),
+        ],
+    )?;
+    let graph = sweep(
+        &graph,
+        &mut [&mut affine::fold, &mut affine::batch_norm_to_conv],
+    )?;
+    let graph = sweep(&graph, &mut [&mut fuse::quantized_result])?;
+    sweep(
+        &graph,
+        &mut [
+            &mut fuse::float_result,
+            &mut fuse::clamp_on_floats,
+            &mut fuse::clamp_on_codes,
+        ],
+    )
+}
+
+/// States each integer operator as dequantize, float operator, clamp and quantize.
+///
+/// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
+pub fn raise(graph: &Graph) -> Result<Graph> {
+    let mut raiser = raise::Raiser::new(graph);
+    sweep(
+        graph,
+        &mut [&mut |rewrite, site| raiser.expand(rewrite, site)],
+    )
+}

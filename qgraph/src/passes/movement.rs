@@ -1,0 +1,110 @@
+//! Moves quantize and dequantize nodes past operators that only choose among elements, so that those
+//! work on codes and no longer separate a layer from its grid.
+
+use super::rewrite::{Patch, Rewrite, Site};
+use crate::codes::type_range;
+use crate::op::Kind;
+use crate::{Clamp, Graph, Integer, Op, Quantization, ValueId};
+
+/// `op(dequantize(x))` becomes `dequantize(op(x))`, where that is exact.
+pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    let chooses = match site.op {
+        // Before a quantize it is fused with that instead.
+        Op::Clamp(_) => !matches!(site.sole_reader, Some(Op::Quantize(_))),
+        Op::MaxPool(_) => true,
+        op => op.kind() == Kind::Movement,
+    };
+    let Some((codes, grid)) = chooses
+        .then(|| common_grid(rewrite.graph(), &site.inputs))
+        .flatten()
+    else {
+        return Ok(None);
+    };
+    let exact = match site.op {
+        Op::Pad { value, .. } => grid.holds(*value),
+        Op::Clamp(clamp) => [grid.qmin, grid.qmax]
+            .iter()
+            .all(|&end| grid.holds(clamp.for_kernels().apply(grid.real(0, end)))),
+        _ => true,
+    };
+    if !exact {
+        return Ok(None);
+    }
+    let moved = rewrite.replace(site, on_codes(site.op, &grid, codes.len()), &codes)?;
+    rewrite
+        .node(
+            &format!("{}.real", site.result.name),
+            "",
+            Op::Dequantize(grid),
+            &[moved],
+        )
+        .map(Some)
+}
+
+/// The codes behind `values`, and one grid that gives back any of them.
+fn common_grid(graph: &Graph, values: &[ValueId]) -> Option<(Vec<ValueId>, Quantization)> {
+    let (_, grid) = graph.dequantized(values[0])?;
+    let behind = |&id: &ValueId| {
+        graph
+            .dequantized(id)
+            .filter(|(_, own)| *own == grid)
+            .map(|(codes, _)| codes)
+    };
+    let codes: Vec<ValueId> = values.iter().map(behind).collect::<Option<_>>()?;
+    let (low, high) = codes
+        .iter()
+        .map(|&id| graph.possible_codes(id).into_inner())
+        .fold((grid.qmin, grid.qmax), |(low, high), (min, max)| {
+            (low.min(min), high.max(max))
+        });
+    let grid = grid.clone().with_range(low, high);
+    grid.keeps(&grid, low..=high).then_some((codes, grid))
+}
+
+/// `quantize(reshape(x))` becomes `reshape(quantize(x))`, likewise for a permutation, and clamps
+/// on the way come along.
+pub(super) fn hoist_quantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    let Op::Quantize(grid) = site.op else {
+        return Ok(None);
+    };
+    let (mut source, mut moves, mut clamps) = (site.inputs[0], Vec::new(), Vec::new());
+    while let Some(node) = rewrite.absorbable(source) {
+        let input = node.inputs[0];
+        match node.op {
+            Op::Reshape { .. } | Op::Permute { .. } => moves.push(node),
+            Op::Clamp(clamp) => clamps.push((clamp, node)),
+            _ => break,
+        }
+        source = input;
+    }
+    let (low, high) = type_range(grid.dtype).into_inner();
+    let exact = || grid.keeps(&grid.clone().with_range(low, high), low..=high);
+    // Values that are quantized already are moved as the codes that they are.
+    let quantized = clamps.is_empty() && rewrite.graph().dequantized(source).is_some();
+    if moves.is_empty() || quantized || !exact() {
+        return Ok(None);
+    }
+    let clamp = clamps
+        .iter()
+        .rev()
+        .fold(None, |first, (next, _)| Some(Clamp::chain(first, *next)));
+    if let Some(clamp) = clamp {
+        source = rewrite.supersede(&clamps[0].1, Op::Clamp(clamp), &[source])?;
+    }
+    let mut codes = rewrite.replace(site, site.op.clone(), &[source])?;
+    for node in moves.iter().rev() {
+        codes = rewrite.supersede(node, on_codes(&node.op, grid, 1), &[codes])?;
+    }
+    Ok(Some(codes))
+}
+
+fn on_codes(op: &Op, grid: &Quantization, inputs: usize) -> Op {
+    let grid = Some(grid.clone());
+    Integer {
+        op: op.clone(),
+        inputs: vec![grid.clone(); inputs],
+        clamp: None,
+        output: grid,
+    }
+    .into()
+}
