@@ -63,16 +63,19 @@ impl Grid {
     }
 
     /// The byte that means zero.
+    #[inline]
     pub fn zero_point(self) -> u8 {
         self.zero_point
     }
 
     /// The lowest byte.
+    #[inline]
     pub fn min(self) -> u8 {
         self.min
     }
 
     /// The highest byte.
+    #[inline]
     pub fn max(self) -> u8 {
         self.max
     }
@@ -84,6 +87,7 @@ impl Grid {
     }
 
     /// The lowest and highest number of steps from zero.
+    #[inline]
     pub fn steps(self) -> [f32; 2] {
         [self.min, self.max].map(|byte| f32::from(byte) - f32::from(self.zero_point))
     }
@@ -155,6 +159,11 @@ impl Quantizer {
         self.grid
     }
 
+    /// Whether only NaN gives a number of steps that is NaN.
+    pub(crate) fn keeps_numbers(&self) -> bool {
+        self.factor.is_finite() && self.factor != 0.0
+    }
+
     /// The byte of one value.
     pub fn quantize(&self, value: f32) -> u8 {
         let steps = match self.rule {
@@ -183,6 +192,11 @@ impl Dequantizer {
             scale: scale as f32,
             zero_point: zero_point.to_byte(),
         }
+    }
+
+    /// Whether every byte has a finite value.
+    pub(crate) fn stays_finite(&self) -> bool {
+        (255.0 * self.scale).is_finite()
     }
 
     /// The value of one byte.

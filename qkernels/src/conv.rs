@@ -46,12 +46,39 @@ impl ConvShape {
         }
     }
 
+    #[inline]
     pub(crate) fn group_inputs(&self) -> usize {
         self.inputs / self.groups
     }
 
+    /// Whether each of several channels is filtered alone.
+    pub(crate) fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.inputs && self.groups == self.outputs
+    }
+
     pub(crate) fn group_outputs(&self) -> usize {
         self.outputs / self.groups
+    }
+
+    /// Reorders one output channel's weights by tap and then by input channel, as its inputs lie.
+    pub(crate) fn order_by_tap<T: Copy, U>(
+        &self,
+        weights: &[T],
+        ordered: &mut [U],
+        convert: impl Fn(T) -> U,
+    ) {
+        let taps = self.window.taps();
+        if taps == 1 {
+            return ordered
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(target, &weight)| *target = convert(weight));
+        }
+        for (tap, ordered) in ordered.chunks_exact_mut(self.group_inputs()).enumerate() {
+            for (target, filter) in ordered.iter_mut().zip(weights.chunks_exact(taps)) {
+                *target = convert(filter[tap]);
+            }
+        }
     }
 
     fn check(&self, weights: usize) -> Result<(), Error> {

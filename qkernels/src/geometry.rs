@@ -27,11 +27,13 @@ impl Image {
     }
 
     /// The index of a pixel's first value.
+    #[inline]
     pub(crate) fn offset(&self, image: usize, y: usize, x: usize) -> usize {
         ((image * self.height + y) * self.width + x) * self.channels
     }
 
     /// The image, row and column of the pixel at `index`.
+    #[inline]
     pub(crate) fn locate(&self, index: usize) -> [usize; 3] {
         let row = index / self.width;
         [row / self.height, row % self.height, index % self.width]
@@ -82,11 +84,13 @@ impl Window {
         steps.all(|n| (1..LIMIT).contains(&n)) && pads.all(|n| n < LIMIT)
     }
 
+    #[inline]
     pub(crate) fn taps(&self) -> usize {
         self.size[0].saturating_mul(self.size[1])
     }
 
     /// The distance that the window covers along `axis`.
+    #[inline]
     pub(crate) fn extent(&self, axis: usize) -> usize {
         (self.size[axis] - 1) * self.dilation[axis] + 1
     }

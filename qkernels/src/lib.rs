@@ -20,8 +20,11 @@ mod conv;
 mod error;
 
 mod geometry;
+mod portable;
 mod reference;
 mod slices;
+#[doc(hidden)]
+pub mod tiled;
 mod workers;
 
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
@@ -29,14 +32,10 @@ pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, r
 pub use conv::{ConvShape, Epilogue, FloatConv, IntConv, Output};
 pub use error::Error;
 pub use geometry::{Image, Pooling, Span, Window};
+pub use portable::portable;
 pub use reference::Reference;
 pub use slices::{
     PerChannel, Scale, dequantize_per_channel, dequantize_per_tensor, quantize_per_channel,
     quantize_per_tensor,
 };
 pub use workers::{Scratch, Serial, Workers};
-
-/// The backend for any CPU.
-pub fn portable() -> std::sync::Arc<dyn Backend> {
-    std::sync::Arc::new(Reference)
-}

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 
 use crate::error::{Error, check_length, require};
+use crate::portable::Portable;
+use crate::tiled::{dequantize_slice, quantize_slice};
 use crate::{Code, Dequantizer, Grid, Quantizer, Rounding};
 
 /// Quantizes with one scale, as `quantized_decomposed.quantize_per_tensor` does.
@@ -23,9 +25,13 @@ pub fn quantize_per_tensor<T: Code>(
     check_length("the output", output.len(), input.len())?;
     check_parameters(&[scale], &range)?;
     let quantizer = Quantizer::new(scale, zero_point, range, Rounding::PyTorch);
-    for (code, &value) in output.iter_mut().zip(input) {
-        *code = T::from_byte(quantizer.quantize(value));
-    }
+    quantize_slice(
+        Portable,
+        &quantizer,
+        input,
+        T::ZERO_BYTE,
+        bytemuck::cast_slice_mut(output),
+    );
     Ok(())
 }
 
@@ -38,9 +44,13 @@ pub fn dequantize_per_tensor<T: Code>(
 ) -> Result<(), Error> {
     check_length("the output", output.len(), input.len())?;
     let dequantizer = Dequantizer::new(scale, zero_point);
-    for (value, code) in output.iter_mut().zip(input) {
-        *value = dequantizer.dequantize(code.to_byte());
-    }
+    dequantize_slice(
+        Portable,
+        &dequantizer,
+        bytemuck::cast_slice(input),
+        T::ZERO_BYTE,
+        output,
+    );
     Ok(())
 }
 

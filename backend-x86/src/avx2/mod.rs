@@ -1,0 +1,40 @@
+//! AVX2.
+//!
+//! Its byte multiply, `vpmaddubsw`, is the fastest but saturates at 16 bits. Two multipliers use it all
+//! the same, each after moving whatever could saturate into a remainder.
+
+mod split_inputs;
+mod split_weights;
+mod vector;
+
+use pulp::x86::V3;
+use qkernels::tiled::{Candidate, InstructionSet, Matrix, Words};
+
+/// Proof that the CPU has AVX2.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(V3);
+
+impl Avx2 {
+    pub(crate) fn new() -> Option<Self> {
+        V3::try_new().map(Self)
+    }
+}
+
+impl InstructionSet for Avx2 {
+    const NAME: &'static str = "avx2";
+    type Dot = Words<Self>;
+
+    fn dot(self) -> Self::Dot {
+        Words(self)
+    }
+
+    fn candidates<'a>(self, weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+        if !weights.fits_bytes {
+            return Vec::new();
+        }
+        vec![
+            split_inputs::candidate(self, weights),
+            split_weights::candidate(self, weights),
+        ]
+    }
+}

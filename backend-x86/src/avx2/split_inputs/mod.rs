@@ -1,0 +1,202 @@
+//! `vpmaddubsw` where the inputs prove it safe.
+//!
+//! Whatever the 8-bit weights, products fit 16 bits while their inputs sum to at most 256. Real
+//! activations lie mostly near zero, so that holds for 4, 8 or even 16 inputs at a time, whose products
+//! are then added as words and widened only once. Each band of rows is scanned first, and the few
+//! inputs that break the bound move to a remainder. A band with too many is cut into two planes of
+//! four bits, which always keep it. So the inputs decide the time, within a factor of about two, and
+//! never the result.
+//!
+//! Inputs on both sides of their zero point take the signed operand instead, and the weights, plus 128,
+//! the unsigned one. The positive inputs must then sum to at most 127, and so must the negative ones.
+
+mod scan;
+mod tile;
+
+use std::ops::Range;
+
+use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd};
+
+use super::Avx2;
+use scan::{Remainder, Scan};
+
+/// Below this zero point, bytes are small enough as they are.
+const LOWEST_SIGNED_ZERO_POINT: u8 = 24;
+
+pub(super) fn candidate(simd: Avx2, weights: &Matrix) -> Candidate<'_, Avx2> {
+    // Longer blocks are faster, if the padding that they need is small.
+    let padded = [32, 16]
+        .map(|block| weights.depth.next_multiple_of(block))
+        .into_iter()
+        .find(|padded| 24 * (padded - weights.depth) < weights.depth);
+    let row_bytes = padded.unwrap_or(weights.depth.next_multiple_of(8));
+    // So few channels are a raw signal, which fills its range.
+    let macs_per_cycle = if weights.input_channels <= 4 {
+        19.0
+    } else {
+        36.0
+    };
+    let scan = row_bytes as f64 / 8.0;
+    Candidate {
+        cycles_per_row: scan
+            + (row_bytes * weights.outputs.next_multiple_of(8)) as f64 / macs_per_cycle,
+        build: Box::new(move || {
+            let (packed, outputs) = (weights.pack::<Avx2>(4, row_bytes / 4), weights.outputs);
+            match weights.input_zero_point {
+                ..LOWEST_SIGNED_ZERO_POINT => Box::new(SplitInputs::<false>::new(
+                    simd, packed, row_bytes, outputs, 0,
+                )),
+                centre => Box::new(SplitInputs::<true>::new(
+                    simd, packed, row_bytes, outputs, centre,
+                )),
+            }
+        }),
+    }
+}
+
+struct SplitInputs<const SIGNED: bool> {
+    scan: Scan<SIGNED>,
+    row_bytes: usize,
+    outputs: usize,
+    weights: Vec<Pair<Avx2>>,
+}
+
+impl<const SIGNED: bool> SplitInputs<SIGNED> {
+    fn new(
+        simd: Avx2,
+        mut weights: Vec<Pair<Avx2>>,
+        row_bytes: usize,
+        outputs: usize,
+        centre: u8,
+    ) -> Self {
+        if SIGNED {
+            bytemuck::cast_slice_mut::<_, u8>(&mut weights)
+                .iter_mut()
+                .for_each(|weight| *weight ^= 128);
+        }
+        Self {
+            scan: Scan { simd, centre },
+            row_bytes,
+            outputs,
+            weights,
+        }
+    }
+
+    /// The bytes of the sums, the split inputs, the rows' starts and the remainders; the first three for two planes.
+    fn buffers(&self, rows: usize) -> [usize; 4] {
+        let bytes = rows * self.row_bytes;
+        [
+            2 * rows * size_of::<Pair<Avx2>>(),
+            2 * bytes.next_multiple_of(32),
+            2 * rows * size_of::<i32>(),
+            (bytes / 16 + 1) * size_of::<Remainder>(),
+        ]
+    }
+}
+
+impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
+    fn name(&self) -> &'static str {
+        if SIGNED {
+            "split signed inputs"
+        } else {
+            "split inputs"
+        }
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.row_bytes
+    }
+
+    fn centre(&self) -> u8 {
+        self.scan.centre
+    }
+
+    fn workspace(&self, rows: usize) -> usize {
+        self.buffers(rows).iter().sum()
+    }
+
+    fn multiply(
+        &self,
+        band: Band<'_>,
+        panels: Range<usize>,
+        mut workspace: &mut [u8],
+        emit: &mut dyn FnMut(&[Pair<Avx2>]),
+    ) {
+        let (scan, simd, rows, stride) = (self.scan, self.scan.simd, band.rows, self.row_bytes);
+        let [sums, split, starts, remainders] = self.buffers(rows).map(|size| {
+            workspace
+                .split_off_mut(..size)
+                .expect("the workspace is large enough")
+        });
+        let (sums, starts): (&mut [Pair<Avx2>], &mut [i32]) = (
+            bytemuck::cast_slice_mut(sums),
+            bytemuck::cast_slice_mut(starts),
+        );
+        let inputs = &band.bytes[..rows * stride];
+
+        let longest = (1 << (stride / 4).trailing_zeros()).min(8);
+        let sparse = scan
+            .best_block(inputs, longest, panels.len())
+            .and_then(|block| {
+                Some((
+                    block,
+                    scan.split(
+                        inputs,
+                        stride,
+                        block,
+                        split,
+                        bytemuck::cast_slice_mut(remainders),
+                    )?,
+                ))
+            });
+        let (planes, block, remainders) = match sparse {
+            Some((block, remainders)) => (1, block, remainders),
+            None => (
+                2,
+                longest.min(scan.split_in_nibbles(inputs, split)),
+                &[][..],
+            ),
+        };
+        if SIGNED {
+            scan.row_starts(inputs, stride, &mut starts[..rows]);
+            starts[rows..planes * rows].fill(0);
+        }
+
+        let band = Band {
+            bytes: split,
+            stride,
+            rows: planes * rows,
+        };
+        for panel in panels {
+            let weights = &self.weights[panel * (stride / 4)..][..stride / 4];
+            let half = self.outputs - 16 * panel <= 8;
+            tile::multiply::<SIGNED>(simd, block, half, band, starts, weights, sums);
+            let (sums, high) = sums.split_at_mut(rows);
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    if planes == 2 {
+                        for (sum, &high) in
+                            sums.as_flattened_mut().iter_mut().zip(high.as_flattened())
+                        {
+                            *sum = simd.add(*sum, simd.shift_left(high, 4));
+                        }
+                    }
+                    for remainder in remainders {
+                        let inputs = simd.splat(remainder.inputs as i32);
+                        for (sum, weights) in sums[remainder.row as usize]
+                            .iter_mut()
+                            .zip(weights[remainder.step as usize])
+                        {
+                            *sum = simd.add_word_pairs(
+                                *sum,
+                                tile::products::<SIGNED>(simd, inputs, weights),
+                            );
+                        }
+                    }
+                },
+            );
+            emit(sums);
+        }
+    }
+}

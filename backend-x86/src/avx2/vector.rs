@@ -1,0 +1,112 @@
+//! AVX2's vector operations.
+
+use std::arch::x86_64::*;
+
+use bytemuck::pod_read_unaligned as read;
+use qkernels::tiled::{Pair, Simd};
+use qkernels::{Grid, Table};
+
+use super::Avx2;
+
+/// Declares inlined operations whose bodies may use the instructions that `self` proves.
+macro_rules! instructions {
+    ($($visibility:vis fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        $visibility fn $name($($parameters)*) -> $result {
+            // SAFETY: `self` exists only where the CPU has the instructions, and none of them reads memory.
+            unsafe { $body }
+        }
+    )*};
+}
+pub(crate) use instructions;
+
+impl Avx2 {
+    instructions! {
+        pub(super) fn multiply_bytes(self, unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
+        pub(super) fn add_word_pairs(self, sum: __m256i, words: __m256i) -> __m256i { self.dot_words(sum, words, _mm256_set1_epi16(1)) }
+    }
+}
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const TILE_ROWS: usize = 6;
+    const WORD_MACS_PER_CYCLE: f64 = 22.0;
+
+    type Ints = __m256i;
+    type Floats = __m256;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` exists only where the CPU has AVX2.
+        unsafe { enabled(body) }
+    }
+
+    instructions! {
+        fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+
+        fn splat(self, value: i32) -> __m256i { _mm256_set1_epi32(value) }
+        fn add(self, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
+        fn sub(self, a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi32(a, b) }
+        fn mul(self, a: __m256i, b: __m256i) -> __m256i { _mm256_mullo_epi32(a, b) }
+        fn shift_left(self, a: __m256i, bits: i32) -> __m256i { _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
+        fn shift_right(self, a: __m256i, bits: i32) -> __m256i { _mm256_sra_epi32(a, _mm_cvtsi32_si128(bits)) }
+
+        fn add_words(self, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
+        fn sub_words(self, a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi16(a, b) }
+        fn shift_words_left(self, a: __m256i, bits: i32) -> __m256i { _mm256_sll_epi16(a, _mm_cvtsi32_si128(bits)) }
+        fn dot_words(self, sum: __m256i, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)) }
+
+        fn max_bytes(self, a: __m256i, b: __m256i) -> __m256i { _mm256_max_epu8(a, b) }
+        fn widen_to_ints(self, bytes: &[u8]) -> __m256i { _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read(&bytes[..8]))) }
+        fn widen_to_words(self, bytes: &[u8]) -> __m256i { _mm256_cvtepu8_epi16(read(&bytes[..16])) }
+        fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
+            let (low, high) = (read(&low[..16]), read(&high[..16]));
+            [_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(low, high)), _mm256_cvtepu8_epi16(_mm_unpackhi_epi8(low, high))]
+        }
+        fn lookup(self, table: &Table, bytes: __m256i) -> __m256i {
+            // Shuffle each sixteenth of the table by the low four bits, and choose by the high ones.
+            let low = _mm256_and_si256(bytes, _mm256_set1_epi8(0x8f_u8 as i8));
+            let high = _mm256_xor_si256(low, _mm256_set1_epi8(i8::MIN));
+            let mut parts = [bytes; 8];
+            for (index, part) in parts.iter_mut().enumerate() {
+                let below = _mm256_broadcastsi128_si256(read(&table[16 * index..][..16]));
+                let above = _mm256_broadcastsi128_si256(read(&table[16 * index + 128..][..16]));
+                *part = _mm256_or_si256(_mm256_shuffle_epi8(below, low), _mm256_shuffle_epi8(above, high));
+            }
+            for (count, bit) in [(4, _mm256_slli_epi16::<1>(bytes)), (2, _mm256_slli_epi16::<2>(bytes)), (1, _mm256_slli_epi16::<3>(bytes))] {
+                for index in 0..count {
+                    parts[index] = _mm256_blendv_epi8(parts[index], parts[index + count], bit);
+                }
+            }
+            parts[0]
+        }
+
+        fn splat_float(self, value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn to_floats(self, a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
+        fn add_floats(self, a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn mul_floats(self, a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn div_floats(self, a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
+        fn greater(self, a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+        fn lesser(self, a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
+        fn any_nan(self, values: [__m256; 4]) -> bool {
+            let [a, b, c, d] = values;
+            _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(c, d))) != 0
+        }
+        fn round_to_bytes(self, steps: [__m256; 4], grid: Grid) -> __m256i {
+            // Only the upper bound must come first: NaN and huge negatives convert to the lowest integer.
+            let (high, zero) = (_mm256_set1_ps(grid.steps()[1]), _mm256_set1_epi16(grid.zero_point().into()));
+            let mut ints = [zero; 4];
+            for (int, steps) in ints.iter_mut().zip(steps) {
+                *int = _mm256_cvtps_epi32(_mm256_min_ps(high, steps));
+            }
+            let first = _mm256_add_epi16(_mm256_packs_epi32(ints[0], ints[1]), zero);
+            let second = _mm256_add_epi16(_mm256_packs_epi32(ints[2], ints[3]), zero);
+            let bytes = _mm256_max_epu8(_mm256_packus_epi16(first, second), _mm256_set1_epi8(grid.min() as i8));
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        }
+    }
+}

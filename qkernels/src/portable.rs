@@ -1,0 +1,93 @@
+//! The backend for any CPU, on the 128-bit vectors of `wide`.
+
+use std::sync::Arc;
+
+use bytemuck::cast;
+use wide::{f32x4, i16x8, i32x4, i32x8, u8x16};
+
+use crate::tiled::{InstructionSet, Pair, Simd, Tiled, Words};
+use crate::{Backend, Grid};
+
+/// The backend for any CPU.
+pub fn portable() -> Arc<dyn Backend> {
+    Arc::new(Tiled(Portable))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Portable;
+
+impl InstructionSet for Portable {
+    const NAME: &'static str = "portable";
+    type Dot = Words<Self>;
+
+    fn dot(self) -> Self::Dot {
+        Words(self)
+    }
+}
+
+#[inline(always)]
+fn words(vector: i32x4) -> i16x8 {
+    cast(vector)
+}
+
+#[inline(always)]
+fn widen<const N: usize>(bytes: &[u8]) -> i16x8 {
+    let mut padded = [0; 16];
+    padded[..N].copy_from_slice(&bytes[..N]);
+    i16x8::from_u8x16_low(u8x16::from_array(padded))
+}
+
+impl Simd for Portable {
+    const LANES: usize = 4;
+    const TILE_ROWS: usize = 4;
+    const WORD_MACS_PER_CYCLE: f64 = 9.0;
+
+    type Ints = i32x4;
+    type Floats = f32x4;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    crate::operations! {
+        fn splat(self, value: i32) -> i32x4 { i32x4::splat(value) }
+        fn add(self, a: i32x4, b: i32x4) -> i32x4 { a + b }
+        fn sub(self, a: i32x4, b: i32x4) -> i32x4 { a - b }
+        fn mul(self, a: i32x4, b: i32x4) -> i32x4 { a * b }
+        fn shift_left(self, a: i32x4, bits: i32) -> i32x4 { a << bits }
+        fn shift_right(self, a: i32x4, bits: i32) -> i32x4 { a >> bits }
+
+        fn add_words(self, a: i32x4, b: i32x4) -> i32x4 { cast(words(a) + words(b)) }
+        fn sub_words(self, a: i32x4, b: i32x4) -> i32x4 { cast(words(a) - words(b)) }
+        fn shift_words_left(self, a: i32x4, bits: i32) -> i32x4 { cast(words(a) << bits) }
+        fn dot_words(self, sum: i32x4, a: i32x4, b: i32x4) -> i32x4 { sum + words(a).dot(words(b)) }
+
+        fn max_bytes(self, a: i32x4, b: i32x4) -> i32x4 { cast(cast::<_, u8x16>(a).max(cast(b))) }
+        fn widen_to_ints(self, bytes: &[u8]) -> i32x4 { cast(widen::<4>(bytes).interleave_low(i16x8::splat(0))) }
+        fn widen_to_words(self, bytes: &[u8]) -> i32x4 { cast(widen::<8>(bytes)) }
+        fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
+            let (low, high) = (widen::<8>(low), widen::<8>(high));
+            cast([low.interleave_low(high), low.interleave_high(high)])
+        }
+
+        fn splat_float(self, value: f32) -> f32x4 { f32x4::splat(value) }
+        fn to_floats(self, a: i32x4) -> f32x4 { f32x4::from_i32x4(a) }
+        fn add_floats(self, a: f32x4, b: f32x4) -> f32x4 { a + b }
+        fn mul_floats(self, a: f32x4, b: f32x4) -> f32x4 { a * b }
+        fn div_floats(self, a: f32x4, b: f32x4) -> f32x4 { a / b }
+        fn greater(self, a: f32x4, b: f32x4) -> f32x4 { a.simd_gt(b).select(a, b) }
+        fn lesser(self, a: f32x4, b: f32x4) -> f32x4 { a.simd_lt(b).select(a, b) }
+        fn any_nan(self, values: [f32x4; 4]) -> bool {
+            (values[0].is_nan() | values[1].is_nan() | values[2].is_nan() | values[3].is_nan()).any()
+        }
+        fn round_to_bytes(self, steps: [f32x4; 4], grid: Grid) -> i32x4 {
+            let [low, high] = grid.steps().map(f32x4::splat);
+            // At this magnitude a float's last bit is worth 1, so the addition rounds, ties to even.
+            let rounder = f32x4::splat(12_582_912.0);
+            let round = |steps| cast::<_, i32x4>(self.lesser(self.greater(steps, low), high) + rounder) - cast::<_, i32x4>(rounder);
+            let narrow = |a, b| i16x8::from_i32x8_saturate(cast::<_, i32x8>([round(a), round(b)])) + i16x8::splat(grid.zero_point().into());
+            cast(u8x16::narrow_i16x8(narrow(steps[0], steps[1]), narrow(steps[2], steps[3])))
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Integer convolution as a matrix product, a band of output pixels at a time.
+
+use super::epilogue::Finisher;
+use super::gather::Patches;
+use super::tasks::{self, Partition};
+use super::{Band, Candidate, Multiplier, Simd};
+use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Workers};
+
+/// The rows of a band, for rows of `row_bytes` and weights of `weight_bytes`.
+///
+/// Weights that fit the second cache are read again for each band, which can then stay in the first.
+/// Larger ones should be read as seldom as the second cache allows.
+pub(super) fn band_rows(row_bytes: usize, weight_bytes: usize) -> usize {
+    if weight_bytes <= 200 << 10 {
+        ((12 << 10) / row_bytes).clamp(24, 96)
+    } else {
+        ((256 << 10) / row_bytes).clamp(24, 200)
+    }
+}
+
+pub(super) struct Direct<S: Simd> {
+    simd: S,
+    shape: ConvShape,
+    input_zero_point: u8,
+    groups: Vec<Box<dyn Multiplier<S>>>,
+    finisher: Finisher<S>,
+}
+
+impl<S: Simd> Direct<S> {
+    pub(super) fn new(simd: S, conv: &IntConv<'_>, plans: Vec<Candidate<'_, S>>) -> Self {
+        let groups: Vec<_> = plans.into_iter().map(|plan| (plan.build)()).collect();
+        let finisher = Finisher::new(simd, conv, conv.shape.group_outputs(), |group| {
+            groups[group].centre()
+        });
+        Self {
+            simd,
+            shape: conv.shape,
+            input_zero_point: conv.input_zero_point,
+            groups,
+            finisher,
+        }
+    }
+}
+
+impl<S: Simd> IntConvKernel for Direct<S> {
+    fn name(&self) -> &'static str {
+        self.groups[0].name()
+    }
+
+    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
+        let shape = &self.shape;
+        let result = shape.checked_output(image, input.len(), output.len());
+        let output = self.finisher.destination(output);
+        let panels = shape.group_outputs().div_ceil(2 * S::LANES);
+        let band_rows = band_rows(shape.depth(), shape.depth() * shape.group_outputs());
+        let tile = if S::TILE_ROWS == 6 { 4 } else { S::TILE_ROWS };
+        let partition = Partition::new(
+            result.pixels(),
+            band_rows,
+            tile,
+            panels,
+            workers.threads().div_ceil(shape.groups),
+        );
+        tasks::run(
+            workers,
+            partition.tasks() * shape.groups,
+            &|task, scratch| {
+                let (group, (pixels, mut range)) =
+                    (task % shape.groups, partition.task(task / shape.groups));
+                let multiplier = &self.groups[group];
+                let stride = multiplier.row_bytes();
+                let patches = Patches {
+                    shape,
+                    image,
+                    result,
+                    input,
+                    padding: self.input_zero_point,
+                    group,
+                    stride,
+                };
+                let rows = partition.most_rows();
+                let [buffer, workspace] =
+                    scratch.take([patches.buffer_bytes(rows), multiplier.workspace(rows)]);
+                let band = Band {
+                    bytes: patches.rows(self.simd, pixels.clone(), buffer),
+                    stride,
+                    rows: pixels.len(),
+                };
+                multiplier.multiply(band, range.clone(), workspace, &mut |sums| {
+                    let panel = group * panels + range.next().expect("one call for each panel");
+                    // SAFETY: no other task has both this panel and one of these pixels.
+                    unsafe {
+                        self.finisher
+                            .finish(panel, pixels.start, &sums[..pixels.len()], &output)
+                    };
+                });
+            },
+        );
+    }
+}

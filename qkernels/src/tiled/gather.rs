@@ -1,0 +1,144 @@
+//! Copies the inputs of a few output pixels side by side, so that a convolution is a matrix product.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::Simd;
+use crate::{ConvShape, Image};
+
+/// Short runs are copied as this many bytes; the next copy overwrites the excess.
+const BLOCK: usize = 32;
+
+/// The input of one group of a convolution, seen as one row for each output pixel.
+#[derive(Clone, Copy)]
+pub(super) struct Patches<'a, T> {
+    pub shape: &'a ConvShape,
+    pub image: Image,
+    pub result: Image,
+    pub input: &'a [T],
+    pub padding: T,
+    pub group: usize,
+    /// The distance between rows: the depth, or a little more.
+    pub stride: usize,
+}
+
+impl<'a, T: Pod> Patches<'a, T> {
+    /// Whether the input already is those rows.
+    fn in_place(&self) -> bool {
+        let window = &self.shape.window;
+        let unpadded = window.pad_before == [0; 2] && window.pad_after == [0; 2];
+        window.taps() == 1
+            && window.stride == [1; 2]
+            && unpadded
+            && self.shape.groups == 1
+            && self.stride == self.image.channels
+    }
+
+    /// The bytes of the buffer that `rows` rows need.
+    pub(super) fn buffer_bytes(&self, rows: usize) -> usize {
+        if self.in_place() {
+            0
+        } else {
+            rows * self.stride * size_of::<T>() + BLOCK
+        }
+    }
+
+    /// The rows of `pixels`, each ordered by tap and then by channel.
+    pub(super) fn rows<'b, S: Simd>(
+        &self,
+        simd: S,
+        pixels: Range<usize>,
+        buffer: &'b mut [u8],
+    ) -> &'b [T]
+    where
+        'a: 'b,
+    {
+        if self.in_place() {
+            return &self.input[pixels.start * self.stride..pixels.end * self.stride];
+        }
+        let buffer: &mut [T] = bytemuck::cast_slice_mut(buffer);
+        let mut done = 0;
+        while done < pixels.len() {
+            let [image, y, x] = self.result.locate(pixels.start + done);
+            let columns = x..self.result.width.min(x + pixels.len() - done);
+            let target = &mut buffer[done * self.stride..];
+            done += columns.len();
+            simd.vectorize(
+                #[inline(always)]
+                || self.gather_line(image, y, columns, target),
+            );
+        }
+        &buffer[..pixels.len() * self.stride]
+    }
+
+    #[inline(always)]
+    fn gather_line(self, image: usize, y: usize, columns: Range<usize>, target: &mut [T]) {
+        let (
+            window,
+            Image {
+                height,
+                width,
+                channels,
+                ..
+            },
+        ) = (self.shape.window, self.image);
+        let run = window.size[1] * channels;
+        let runs_are_whole =
+            self.shape.groups == 1 && (window.dilation[1] == 1 || window.size[1] == 1);
+        let top = window
+            .source(0, y, 0, height)
+            .filter(|top| runs_are_whole && top + window.extent(0) <= height);
+        let line = top.map(|top| self.image.offset(image, top, 0));
+        let (pitch, extent) = (window.dilation[0] * width * channels, window.extent(1));
+        for (row, x) in columns.enumerate() {
+            let target = &mut target[row * self.stride..];
+            match (line, window.source(1, x, 0, width)) {
+                (Some(line), Some(left)) if left + extent <= width => {
+                    for tap in 0..window.size[0] {
+                        copy_run(
+                            &self.input[line + left * channels + tap * pitch..],
+                            &mut target[tap * run..],
+                            run,
+                        );
+                    }
+                }
+                _ => self.gather_taps([image, y, x], target),
+            }
+        }
+    }
+
+    /// One row, tap by tap: for borders, groups and dilation.
+    #[inline(always)]
+    fn gather_taps(&self, [image, y, x]: [usize; 3], target: &mut [T]) {
+        let (window, run) = (&self.shape.window, self.shape.group_inputs());
+        for row in 0..window.size[0] {
+            let source_y = window.source(0, y, row, self.image.height);
+            for column in 0..window.size[1] {
+                let target = &mut target[(row * window.size[1] + column) * run..];
+                match source_y.zip(window.source(1, x, column, self.image.width)) {
+                    Some((y, x)) => copy_run(
+                        &self.input[self.image.offset(image, y, x) + self.group * run..],
+                        target,
+                        run,
+                    ),
+                    None if run * size_of::<T>() <= BLOCK => {
+                        target[..BLOCK / size_of::<T>()].fill(self.padding)
+                    }
+                    None => target[..run].fill(self.padding),
+                }
+            }
+        }
+    }
+}
+
+/// Copies `len` values, and perhaps up to a block more.
+#[inline(always)]
+fn copy_run<T: Copy>(source: &[T], target: &mut [T], len: usize) {
+    let block = BLOCK / size_of::<T>();
+    if len <= block && source.len() >= block {
+        target[..block].copy_from_slice(&source[..block]);
+    } else {
+        target[..len].copy_from_slice(&source[..len]);
+    }
+}

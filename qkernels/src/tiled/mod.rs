@@ -1,0 +1,190 @@
+//! Register-tiled drivers, generic over an instruction set.
+//!
+//! This module is the seam between `qkernels` and the backend crates, which are released together.
+//! It is not covered by the compatibility promise.
+//!
+//! An instruction set implements [`Simd`] and [`InstructionSet`], and [`Tiled`] makes a [`Backend`] of it.
+//! Every integer convolution has the same two stages: an algorithm leaves exact sums for one *panel* of
+//! output channels (two vectors wide) in the first cache, and one shared epilogue turns them into output.
+
+mod depthwise;
+mod direct;
+mod dot;
+mod elementwise;
+mod epilogue;
+mod float_conv;
+mod gather;
+mod multiplier;
+mod pool;
+mod simd;
+mod tasks;
+mod tile;
+mod winograd;
+
+pub use dot::{Dot, Words};
+pub(crate) use elementwise::{dequantize_slice, quantize_slice};
+pub use multiplier::{Band, Candidate, Matrix, Multiplier};
+pub use simd::{Pair, Simd};
+pub use tile::{Lookahead, for_each_tile, multiply_tiles, sum_taps};
+
+use crate::{
+    Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
+    IntConvKernel, Pooling, Quantizer, Reference, Table, Workers,
+};
+
+/// What an instruction set adds to its vector operations to become a backend.
+pub trait InstructionSet: Simd {
+    /// The backend's name.
+    const NAME: &'static str;
+
+    /// The fastest dot product that is exact for any bytes and any 8-bit weights.
+    type Dot: Dot<Self>;
+
+    /// That dot product.
+    fn dot(self) -> Self::Dot;
+
+    /// Further ways to multiply by `weights`, for the plan to weigh against the dot products.
+    fn candidates<'a>(self, _weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+        Vec::new()
+    }
+}
+
+/// The backend of an instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiled<S>(pub S);
+
+impl<S: InstructionSet> Backend for Tiled<S> {
+    fn name(&self) -> &'static str {
+        S::NAME
+    }
+
+    fn measure_ceiling(&self) -> f64 {
+        multiplier::measure_ceiling(self.0)
+    }
+
+    fn int_conv(&self, conv: &IntConv<'_>) -> Result<Box<dyn IntConvKernel>, Error> {
+        conv.check()?;
+        if conv.weights.is_empty() || epilogue::may_add_to_nan(conv) {
+            return Reference.int_conv(conv);
+        }
+        if conv.shape.is_depthwise() {
+            return Ok(depthwise::pack(self.0, conv));
+        }
+        let matrices = Matrix::of_groups(conv);
+        let plans: Vec<_> = matrices
+            .iter()
+            .map(|matrix| multiplier::cheapest(self.0, matrix))
+            .collect();
+        let direct_cycles = plans[0].cycles_per_row * matrices[0].typical_rows as f64;
+        if winograd::cycles::<S>(conv).is_some_and(|cycles| cycles < direct_cycles) {
+            return Ok(Box::new(winograd::Winograd::new(self.0, conv)));
+        }
+        Ok(Box::new(direct::Direct::new(self.0, conv, plans)))
+    }
+
+    fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error> {
+        conv.check()?;
+        if conv.weights.is_empty() {
+            return Reference.float_conv(conv);
+        }
+        Ok(float_conv::pack(self.0, conv))
+    }
+
+    fn quantize(
+        &self,
+        quantizer: &Quantizer,
+        input: &[f32],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        elementwise::in_chunks(output, workers, |range, output| {
+            quantize_slice(self.0, quantizer, &input[range], 0, output)
+        });
+    }
+
+    fn quantize_planes(
+        &self,
+        quantizer: &Quantizer,
+        image: Image,
+        input: &[f32],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        assert_eq!(
+            [input.len(), output.len()],
+            [image.elements(); 2],
+            "the lengths"
+        );
+        if image.channels == 1 || image.pixels() == image.batch || input.is_empty() {
+            return self.quantize(quantizer, input, output, workers);
+        }
+        elementwise::quantize_planes(self.0, quantizer, image, input, output, workers);
+    }
+
+    fn dequantize(
+        &self,
+        dequantizer: &Dequantizer,
+        input: &[u8],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        elementwise::in_chunks(output, workers, |range, output| {
+            dequantize_slice(self.0, dequantizer, &input[range], 0, output)
+        });
+    }
+
+    fn add(
+        &self,
+        add: &Addition,
+        inputs: [&[u8]; 2],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        assert_eq!(inputs.map(<[u8]>::len), [output.len(); 2], "the lengths");
+        if !(add.inputs.iter().all(Dequantizer::stays_finite) && add.sum.keeps_numbers()) {
+            return Reference.add(add, inputs, output, workers);
+        }
+        elementwise::in_chunks(output, workers, |range, output| {
+            elementwise::add(
+                self.0,
+                add,
+                inputs.map(|input| &input[range.clone()]),
+                output,
+            )
+        });
+    }
+
+    fn lookup(&self, table: &Table, input: &[u8], output: &mut [u8], workers: &mut dyn Workers) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        elementwise::in_chunks(output, workers, |range, output| {
+            elementwise::lookup(self.0, table, &input[range], output)
+        });
+    }
+
+    fn max_pool(
+        &self,
+        pooling: &Pooling,
+        image: Image,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        pool::max(self.0, pooling, image, input, output, workers);
+    }
+
+    fn average_pool(
+        &self,
+        average: &Average,
+        image: Image,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        if image.height.saturating_mul(image.width) > pool::MOST_PIXELS_IN_A_SUM {
+            return Reference.average_pool(average, image, input, output, workers);
+        }
+        pool::average(self.0, average, image, input, output, workers);
+    }
+}

@@ -1,0 +1,300 @@
+//! Ways to multiply rows of bytes by a matrix of weights, and the choice among them.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use bytemuck::Zeroable;
+
+use super::{Dot, InstructionSet, Pair, Simd, Words};
+use crate::{IntConv, Scratch};
+
+/// Rows of inputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Band<'a> {
+    /// The rows, one after the other.
+    pub bytes: &'a [u8],
+    /// The distance between rows.
+    pub stride: usize,
+    /// The number of rows.
+    pub rows: usize,
+}
+
+impl<'a> Band<'a> {
+    /// The first `steps` 4-byte groups of `HEIGHT` rows.
+    #[inline(always)]
+    pub fn tile<const HEIGHT: usize>(&self, first: usize, steps: usize) -> [&'a [[u8; 4]]; HEIGHT] {
+        let mut rows: [&[[u8; 4]]; HEIGHT] = [&[]; HEIGHT];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &self.bytes[(first + index) * self.stride..].as_chunks().0[..steps];
+        }
+        rows
+    }
+}
+
+/// The centred weights of one group, with what is known of its inputs.
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    /// One row for each output channel, ordered by tap and then by input channel.
+    values: Vec<i16>,
+    /// The weights in a row.
+    pub depth: usize,
+    /// The output channels.
+    pub outputs: usize,
+    /// Whether every weight fits a signed byte.
+    pub fits_bytes: bool,
+    /// The input channels of the whole layer.
+    pub input_channels: usize,
+    /// The input byte that means zero.
+    pub input_zero_point: u8,
+    /// The rows that a run is expected to have.
+    pub typical_rows: usize,
+}
+
+impl Matrix {
+    pub(super) fn of_groups(conv: &IntConv<'_>) -> Vec<Self> {
+        let shape = &conv.shape;
+        let (depth, outputs) = (shape.depth(), shape.group_outputs());
+        let group = |group: usize| {
+            let mut values = vec![0; outputs * depth];
+            for (channel, row) in (group * outputs..).zip(values.chunks_exact_mut(depth)) {
+                let zero = i16::from(conv.weight_zero_points[channel]);
+                shape.order_by_tap(&conv.weights[channel * depth..][..depth], row, |weight| {
+                    i16::from(weight) - zero
+                });
+            }
+            Self {
+                fits_bytes: values
+                    .iter()
+                    .fold(true, |fits, weight| fits & (-128..128).contains(weight)),
+                values,
+                depth,
+                outputs,
+                input_channels: shape.inputs,
+                input_zero_point: conv.input_zero_point,
+                typical_rows: shape.output(conv.typical_input).pixels(),
+            }
+        };
+        (0..shape.groups).map(group).collect()
+    }
+
+    /// The weights of an output channel.
+    pub fn row(&self, output: usize) -> &[i16] {
+        &self.values[output * self.depth..][..self.depth]
+    }
+
+    /// The number of panels.
+    pub fn panels<S: Simd>(&self) -> usize {
+        self.outputs.div_ceil(2 * S::LANES)
+    }
+
+    /// The panels, each of `steps` steps, with `lane_depth` (2 or 4) weights in a lane and zeros as padding.
+    pub fn pack<S: Simd>(&self, lane_depth: usize, steps: usize) -> Vec<Pair<S>> {
+        let mut packed = vec![Pair::<S>::zeroed(); self.panels::<S>() * steps];
+        let width = 2 * S::LANES;
+        for output in 0..self.outputs {
+            pack_channel::<S>(
+                self.row(output),
+                lane_depth,
+                output % width,
+                &mut packed[output / width * steps..][..steps],
+            );
+        }
+        packed
+    }
+}
+
+/// Writes `weights`, `lane_depth` at a time, into one lane of successive `steps`.
+pub(super) fn pack_channel<S: Simd>(
+    weights: &[i16],
+    lane_depth: usize,
+    lane: usize,
+    steps: &mut [Pair<S>],
+) {
+    let lanes = steps
+        .iter_mut()
+        .map(|step| &mut bytemuck::bytes_of_mut(step).as_chunks_mut().0[lane]);
+    fn fill<'a, const N: usize>(
+        weights: &[i16],
+        mut lanes: impl Iterator<Item = &'a mut [u8; 4]>,
+        encode: impl Fn([i16; N]) -> [u8; 4],
+    ) {
+        let (whole, rest) = weights.as_chunks();
+        whole
+            .iter()
+            .zip(&mut lanes)
+            .for_each(|(&group, lane)| *lane = encode(group));
+        if let Some(lane) = lanes.next() {
+            *lane = encode(std::array::from_fn(|index| {
+                rest.get(index).copied().unwrap_or(0)
+            }));
+        }
+    }
+    match lane_depth {
+        2 => fill::<2>(weights, lanes, bytemuck::cast),
+        _ => fill::<4>(weights, lanes, |group| group.map(|weight| weight as u8)),
+    }
+}
+
+/// Packed weights, and the way to multiply by them.
+pub trait Multiplier<S: Simd>: Send + Sync {
+    /// The kernel's name in profiles.
+    fn name(&self) -> &'static str;
+
+    /// The stride that a band must have: the depth, padded. Padding may hold any bytes.
+    fn row_bytes(&self) -> usize;
+
+    /// The byte that the sums take as zero.
+    fn centre(&self) -> u8 {
+        0
+    }
+
+    /// The bytes of working memory that a band of `rows` rows needs.
+    fn workspace(&self, rows: usize) -> usize;
+
+    /// Calls `emit` for each of `panels` in order, with the sums of every row, modulo 2^32.
+    fn multiply(
+        &self,
+        band: Band<'_>,
+        panels: Range<usize>,
+        workspace: &mut [u8],
+        emit: &mut dyn FnMut(&[Pair<S>]),
+    );
+}
+
+/// A multiplier that has not packed its weights yet.
+pub struct Candidate<'a, S> {
+    /// The cycles that it is expected to spend on one row.
+    pub cycles_per_row: f64,
+    /// Packs the weights.
+    pub build: Box<dyn FnOnce() -> Box<dyn Multiplier<S>> + 'a>,
+}
+
+fn candidates<S: InstructionSet>(simd: S, weights: &Matrix) -> Vec<Candidate<'_, S>> {
+    let mut all = simd.candidates(weights);
+    all.push(Plain::candidate(simd, Words(simd), weights));
+    if S::Dot::DEPTH > 2 && weights.fits_bytes {
+        all.push(Plain::candidate(simd, simd.dot(), weights));
+    }
+    all
+}
+
+pub(super) fn cheapest<S: InstructionSet>(simd: S, weights: &Matrix) -> Candidate<'_, S> {
+    let all = candidates(simd, weights).into_iter();
+    all.min_by(|a, b| a.cycles_per_row.total_cmp(&b.cycles_per_row))
+        .expect("words are always a candidate")
+}
+
+/// The multiply-adds a second of the best multiplier, on operands that fit the first cache and need no remainder.
+pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
+    let (rows, depth, outputs) = (24, 256, 64);
+    let weights = Matrix {
+        values: vec![1; outputs * depth],
+        depth,
+        outputs,
+        fits_bytes: true,
+        input_channels: depth,
+        input_zero_point: 0,
+        typical_rows: rows,
+    };
+    let (inputs, mut scratch) = (vec![1; rows * depth], Scratch::default());
+    let rate = |candidate: Candidate<'_, S>| {
+        let multiplier = (candidate.build)();
+        let [workspace] = scratch.take([multiplier.workspace(rows)]);
+        let band = Band {
+            bytes: &inputs,
+            stride: depth,
+            rows,
+        };
+        let once = |_| {
+            let start = Instant::now();
+            for _ in 0..8 {
+                multiplier.multiply(band, 0..weights.panels::<S>(), workspace, &mut |sums| {
+                    _ = std::hint::black_box(sums)
+                });
+            }
+            (8 * rows * depth * outputs) as f64 / start.elapsed().as_secs_f64().max(1e-9)
+        };
+        (0..50).map(once).fold(0.0, f64::max)
+    };
+    candidates(simd, &weights)
+        .into_iter()
+        .map(rate)
+        .fold(0.0, f64::max)
+}
+
+/// Multiplies with a dot product that needs no proof.
+struct Plain<S: Simd, D> {
+    simd: S,
+    dot: D,
+    steps: usize,
+    weights: Vec<Pair<S>>,
+}
+
+impl<S: Simd, D: Dot<S>> Plain<S, D> {
+    fn candidate(simd: S, dot: D, weights: &Matrix) -> Candidate<'_, S> {
+        let steps = weights.depth.div_ceil(D::DEPTH);
+        Candidate {
+            cycles_per_row: (steps * D::DEPTH * weights.panels::<S>() * 2 * S::LANES) as f64
+                / D::MACS_PER_CYCLE,
+            build: Box::new(move || {
+                Box::new(Self {
+                    simd,
+                    dot,
+                    steps,
+                    weights: weights.pack::<S>(D::DEPTH, steps),
+                })
+            }),
+        }
+    }
+}
+
+impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
+    fn name(&self) -> &'static str {
+        D::NAMES[0]
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.steps * D::DEPTH
+    }
+
+    fn workspace(&self, rows: usize) -> usize {
+        rows * (size_of::<Pair<S>>() + if D::DEPTH == 2 { 4 * self.steps } else { 0 })
+    }
+
+    fn multiply(
+        &self,
+        mut band: Band<'_>,
+        panels: Range<usize>,
+        workspace: &mut [u8],
+        emit: &mut dyn FnMut(&[Pair<S>]),
+    ) {
+        let (sums, widened) = workspace.split_at_mut(band.rows * size_of::<Pair<S>>());
+        let sums = bytemuck::cast_slice_mut(sums);
+        let mut rows = band;
+        if D::DEPTH == 2 {
+            band.bytes = &band.bytes[..band.rows * band.stride];
+            let words = widened.as_chunks_mut().0.iter_mut().zip(band.bytes);
+            self.simd.vectorize(
+                #[inline(always)]
+                || {
+                    for (word, &byte) in words {
+                        *word = u16::from(byte).to_ne_bytes()
+                    }
+                },
+            );
+            rows = Band {
+                bytes: widened,
+                stride: 2 * band.stride,
+                rows: band.rows,
+            };
+        }
+        for panel in panels {
+            self.dot.multiply(
+                rows,
+                &self.weights[panel * self.steps..][..self.steps],
+                sums,
+            );
+            emit(sums);
+        }
+    }
+}

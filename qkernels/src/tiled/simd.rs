@@ -1,0 +1,162 @@
+//! The vector operations that the drivers are written in.
+
+use bytemuck::Pod;
+
+use crate::{Grid, Table};
+
+/// Two vectors: the channels of one panel.
+pub type Pair<S> = [<S as Simd>::Ints; 2];
+
+/// Proof that the CPU has an instruction set, and that set's operations.
+///
+/// Every method must be `#[inline(always)]`. Integer arithmetic wraps. Methods that take a slice read
+/// its start, and panic if it is too short.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// The 32-bit lanes in a vector.
+    const LANES: usize;
+    /// The rows of a register tile, which has two accumulators for each.
+    const TILE_ROWS: usize;
+    /// The 16-bit multiply-adds that a typical core sustains in a cycle, for the cost model.
+    const WORD_MACS_PER_CYCLE: f64;
+
+    /// A vector of 32-bit integers, which some operations see as words or as bytes.
+    type Ints: Pod + Send + Sync;
+    /// A vector of floats.
+    type Floats: Pod + Send + Sync;
+
+    /// Runs `body`, an `#[inline(always)]` closure, with the instruction set enabled.
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
+
+    /// Hints that the cache line at `address`, which need not be valid, will be read.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    /// `value` in every lane.
+    fn splat(self, value: i32) -> Self::Ints;
+    /// `a + b`.
+    fn add(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `a - b`.
+    fn sub(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The low half of `a * b`.
+    fn mul(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `a << bits`, for a constant `bits`.
+    fn shift_left(self, a: Self::Ints, bits: i32) -> Self::Ints;
+    /// `a >> bits` keeping the sign, for a constant `bits`.
+    fn shift_right(self, a: Self::Ints, bits: i32) -> Self::Ints;
+
+    /// `a + b` on words.
+    fn add_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `a - b` on words.
+    fn sub_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `a << bits` on words, for a constant `bits`.
+    fn shift_words_left(self, a: Self::Ints, bits: i32) -> Self::Ints;
+    /// Adds to each lane of `sum` the two products of that lane's signed words.
+    fn dot_words(self, sum: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
+    /// The larger of each two unsigned bytes.
+    fn max_bytes(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `LANES` bytes, one in each lane.
+    fn widen_to_ints(self, bytes: &[u8]) -> Self::Ints;
+    /// `2 * LANES` bytes, one in each word.
+    fn widen_to_words(self, bytes: &[u8]) -> Self::Ints;
+    /// `2 * LANES` bytes of each: lane `i` of the pair gets `low[i]` and `high[i]` as its words.
+    fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self>;
+
+    /// Replaces each byte by its entry in `table`.
+    #[inline(always)]
+    fn lookup(self, table: &Table, mut bytes: Self::Ints) -> Self::Ints {
+        for byte in bytemuck::bytes_of_mut(&mut bytes) {
+            *byte = table[usize::from(*byte)];
+        }
+        bytes
+    }
+
+    /// `value` in every lane.
+    fn splat_float(self, value: f32) -> Self::Floats;
+    /// Each integer as the nearest float.
+    fn to_floats(self, a: Self::Ints) -> Self::Floats;
+    /// `a + b`.
+    fn add_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b`, never fused with an addition.
+    fn mul_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a / b`.
+    fn div_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `if a > b { a } else { b }`, so `b` where either is NaN.
+    fn greater(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `if a < b { a } else { b }`, so `b` where either is NaN.
+    fn lesser(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Whether any lane is NaN.
+    fn any_nan(self, values: [Self::Floats; 4]) -> bool;
+    /// [`Grid::round`] of every lane, in order, as one vector of bytes.
+    fn round_to_bytes(self, steps: [Self::Floats; 4], grid: Grid) -> Self::Ints;
+}
+
+/// The vector at the start of `values`, with zeros past their end.
+#[inline(always)]
+pub(super) fn load<V: Pod, T: Pod>(values: &[T]) -> V {
+    let bytes: &[u8] = bytemuck::cast_slice(values);
+    match bytes.get(..size_of::<V>()) {
+        Some(whole) => bytemuck::pod_read_unaligned(whole),
+        None => load_short(bytes),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn load_short<V: Pod>(bytes: &[u8]) -> V {
+    let mut vector = V::zeroed();
+    bytemuck::bytes_of_mut(&mut vector)[..bytes.len()].copy_from_slice(bytes);
+    vector
+}
+
+/// Writes as much of `vector` as fits at the start of `values`.
+#[inline(always)]
+pub(super) fn store<V: Pod, T: Pod>(vector: V, values: &mut [T]) {
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
+    match bytes.get_mut(..size_of::<V>()) {
+        Some(whole) => whole.copy_from_slice(bytemuck::bytes_of(&vector)),
+        None => {
+            let spilled = vector;
+            copy_short(bytemuck::bytes_of(&spilled), bytes);
+        }
+    }
+}
+
+/// Fills `target` from the start of `source`. Channel tails are too short to be worth a call.
+#[inline(always)]
+pub(super) fn copy_short(source: &[u8], target: &mut [u8]) {
+    let len = target.len();
+    let source = &source[..len];
+    let mut both_ends = |size: usize| {
+        target[..size].copy_from_slice(&source[..size]);
+        target[len - size..].copy_from_slice(&source[len - size..]);
+    };
+    match len {
+        0 => {}
+        1 => both_ends(1),
+        2..4 => both_ends(2),
+        4..8 => both_ends(4),
+        8..16 => both_ends(8),
+        16..=32 => both_ends(16),
+        _ => target.copy_from_slice(source),
+    }
+}
+
+/// `[f(0), f(1), ...]`. Unlike `array::from_fn`, it is certain to inline into the caller's instruction set.
+macro_rules! each {
+    (2, |$index:ident| $body:expr) => { each!([0, 1], |$index| $body) };
+    (4, |$index:ident| $body:expr) => { each!([0, 1, 2, 3], |$index| $body) };
+    (6, |$index:ident| $body:expr) => { each!([0, 1, 2, 3, 4, 5], |$index| $body) };
+    ([$($value:literal),*], |$index:ident| $body:expr) => { [$({ let $index: usize = $value; $body }),*] };
+}
+pub(super) use each;
+
+/// Declares each of its functions `#[inline(always)]`, as the operations of [`Simd`] must be.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! operations {
+    ($(fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $result $body
+    )*};
+}
