@@ -1,1 +1,75 @@
-//! Readers and writers for the model and array files that qlower uses.
+//! The files that qlower reads and writes: `.pt2` and `.qmodel` models, `.npy` and `.npz` arrays.
+//!
+//! Every byte from outside is checked here. Formats are told by content, a pickle is only ever read
+//! as data, readers stay within [`Limits`], and files are replaced whole or not at all.
+//!
+//! ```
+//! use qformats::{Limits, ModelFormat};
+//! use qgraph::{Clamp, DType, Dim, Graph, Op};
+//!
+//! let mut graph = Graph::new();
+//! let x = graph.add_input("x", DType::F32, [Dim::symbol("batch"), 8.into()])?;
+//! let y = graph.add_node("y", "activation", Op::Clamp(Clamp::RELU), &[x])?;
+//! graph.add_output("y", y)?;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("relu.qmodel");
+//! qformats::qmodel::save(&graph, &path)?;
+//! assert_eq!(qformats::load_model(&path, &Limits::default())?, (graph, ModelFormat::QModel));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod archive;
+pub mod array;
+mod atomic;
+mod detect;
+mod element;
+mod error;
+mod json;
+mod limits;
+mod pt2;
+pub mod qmodel;
+mod region;
+mod torch;
+
+use std::io::{Read, Seek};
+use std::path::Path;
+
+use qgraph::Graph;
+
+pub use array::{ArrayFile, ArrayInfo};
+pub use atomic::{AtomicFile, write_atomically};
+pub use error::{Error, ErrorKind, Result};
+pub use limits::Limits;
+use region::Region;
+
+/// The kinds of model file that can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelFormat {
+    /// What `torch.export.save` writes, from torch 2.5 on.
+    Pt2,
+    /// qlower's own format.
+    QModel,
+}
+
+/// Loads a model file, whatever its name.
+///
+/// The graph is as the file has it, less what no output needs; no pass has run. A checkpoint, a
+/// pickled module or TorchScript is refused with the lines of Python that export it.
+pub fn load_model(path: impl AsRef<Path>, limits: &Limits) -> Result<(Graph, ModelFormat)> {
+    let path = path.as_ref();
+    Region::open(path, limits)
+        .and_then(|file| detect::read_model(&file, Some(path), limits))
+        .map_err(|error| error.in_file(path))
+}
+
+/// As [`load_model`], from the whole of a reader.
+pub fn read_model(
+    reader: impl Read + Seek + Send,
+    limits: &Limits,
+) -> Result<(Graph, ModelFormat)> {
+    detect::read_model(&Region::whole(reader)?, None, limits)
+}

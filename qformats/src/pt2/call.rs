@@ -1,0 +1,348 @@
+//! One node as a translation sees it: its arguments by name, and a way to add to the graph.
+//!
+//! PyTorch leaves out arguments that have their default, so most getters give an `Option`.
+
+use std::collections::BTreeMap;
+
+use qgraph::{DType, Dim, Op, Tensor, ValueId};
+
+use super::memory::{Memory, Place, SlotId};
+use super::schema::{self, Argument, Node, SizeArgument, TensorMeta};
+use crate::element::Element;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(super) enum Binding {
+    Tensor(SlotId),
+    Size(Dim),
+}
+
+/// What the names in one of the file's graphs stand for.
+pub(super) struct Scope<'a> {
+    pub source: &'a schema::Graph,
+    bindings: BTreeMap<&'a str, Binding>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(source: &'a schema::Graph) -> Self {
+        Self {
+            source,
+            bindings: BTreeMap::new(),
+        }
+    }
+
+    pub fn bind(&mut self, name: &'a str, binding: Binding) {
+        self.bindings.insert(name, binding);
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Binding> {
+        self.bindings
+            .get(name)
+            .ok_or_else(|| Error::damaged(format!("`{name}` is used before it is defined")))
+    }
+
+    pub fn slot(&self, name: &str) -> Result<SlotId> {
+        match self.get(name)? {
+            Binding::Tensor(slot) => Ok(*slot),
+            Binding::Size(_) => Err(Error::damaged(format!("`{name}` is not a tensor"))),
+        }
+    }
+
+    fn size(&self, size: &SizeArgument) -> Result<Dim> {
+        match size {
+            SizeArgument::Int(number) => Ok(Dim::number(*number)),
+            SizeArgument::Name(name) => match self.get(name)? {
+                Binding::Size(size) => Ok(size.clone()),
+                Binding::Tensor(_) => Err(Error::damaged(format!("`{name}` is not a size"))),
+            },
+        }
+    }
+
+    pub fn meta(&self, name: &str) -> Result<&'a TensorMeta> {
+        self.source
+            .tensor_values
+            .get(name)
+            .ok_or_else(|| Error::damaged(format!("`{name}` has no recorded type")))
+    }
+}
+
+pub(super) struct Call<'c, 'a> {
+    pub node: &'a Node,
+    pub place: Place<'a>,
+    pub scope: &'c Scope<'a>,
+    pub memory: &'c mut Memory<'a>,
+}
+
+/// Turns an absent argument into an error.
+pub(super) trait Required<T> {
+    fn required(self) -> Result<T>;
+}
+
+impl<T> Required<T> for Result<Option<T>> {
+    fn required(self) -> Result<T> {
+        self?.ok_or_else(|| Error::damaged("an argument is missing"))
+    }
+}
+
+fn expected(name: &str, what: &str) -> Error {
+    Error::unsupported(format!("`{name}` must be {what}"))
+}
+
+/// An axis counted from the front. As in PyTorch, a scalar has axis 0.
+pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank.max(1) as i64;
+    if !(-count..count).contains(&axis) {
+        return Err(Error::damaged(format!(
+            "there is no axis {axis} among {rank}"
+        )));
+    }
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+impl<'a> Call<'_, 'a> {
+    pub fn argument(&self, name: &str) -> Option<&'a Argument> {
+        let found = self.node.inputs.iter().find(|input| input.name == name)?;
+        Some(&found.arg).filter(|argument| !matches!(argument, Argument::None(_)))
+    }
+
+    /// The first argument's name, which is `self` for some operators and `input` for others.
+    pub fn first(&self) -> &'a str {
+        self.node.inputs.first().map_or("self", |input| &input.name)
+    }
+
+    fn tensor_name(&self, name: &str) -> Result<&'a str> {
+        match self.argument(name) {
+            Some(Argument::Tensor(tensor)) => Ok(&tensor.name),
+            _ => Err(expected(name, "a tensor")),
+        }
+    }
+
+    pub fn input_slot(&self) -> Result<SlotId> {
+        self.scope.slot(self.tensor_name(self.first())?)
+    }
+
+    pub fn input(&mut self) -> Result<ValueId> {
+        self.tensor(self.first())
+    }
+
+    pub fn input_shape(&mut self) -> Result<Vec<Dim>> {
+        self.input().map(|input| self.shape(input))
+    }
+
+    /// What PyTorch recorded of the first argument and of the first result.
+    pub fn recorded(&self) -> Result<(&'a TensorMeta, &'a TensorMeta)> {
+        Ok((
+            self.scope.meta(self.tensor_name(self.first())?)?,
+            self.scope.meta(self.place.name)?,
+        ))
+    }
+
+    pub fn result_dtype(&self) -> Result<DType> {
+        Ok(self.scope.meta(self.place.name)?.dtype.element()?.dtype())
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<ValueId> {
+        self.memory
+            .read(self.place, self.scope.slot(self.tensor_name(name)?)?)
+    }
+
+    pub fn optional_tensor(&mut self, name: &str) -> Result<Option<ValueId>> {
+        self.argument(name).map(|_| self.tensor(name)).transpose()
+    }
+
+    pub fn tensors(&mut self, name: &str) -> Result<Vec<ValueId>> {
+        let Some(Argument::Tensors(tensors)) = self.argument(name) else {
+            return Err(expected(name, "a list of tensors"));
+        };
+        tensors
+            .iter()
+            .map(|tensor| self.memory.read(self.place, self.scope.slot(&tensor.name)?))
+            .collect()
+    }
+
+    /// A tensor or a number as f32, where PyTorch promotes it to a float.
+    pub fn operand(&mut self, name: &str) -> Result<ValueId> {
+        if self.result_dtype()? != DType::F32 {
+            return Err(Error::unsupported(
+                "arithmetic on integers is not supported",
+            ));
+        }
+        if let Some(Argument::Tensor(_)) = self.argument(name) {
+            let tensor = self.tensor(name)?;
+            return self.cast(tensor, DType::F32);
+        }
+        Ok(self.scalar(self.float(name).required()?))
+    }
+
+    /// The elements of a constant tensor, or one number.
+    pub fn numbers(&mut self, name: &str) -> Result<Option<Vec<f64>>> {
+        let Some(Argument::Tensor(tensor)) = self.argument(name) else {
+            return Ok(self.float(name)?.map(|number| vec![number]));
+        };
+        let numbers = self
+            .memory
+            .numbers(self.place, self.scope.slot(&tensor.name)?)?;
+        numbers.map(Some).ok_or_else(|| {
+            expected(
+                name,
+                "a constant, and here it is computed as the model runs",
+            )
+        })
+    }
+
+    pub fn float(&self, name: &str) -> Result<Option<f64>> {
+        match self.argument(name) {
+            Some(Argument::Float(number)) => number
+                .value()
+                .map(Some)
+                .ok_or_else(|| expected(name, "a number")),
+            Some(Argument::Bool(flag)) => Ok(Some(f64::from(*flag))),
+            _ => Ok(self.int(name)?.map(|number| number as f64)),
+        }
+    }
+
+    pub fn size_of(&self, argument: &Argument) -> Result<Dim> {
+        match argument {
+            Argument::Int(number) => Ok(Dim::number(*number)),
+            Argument::Size(size) => self.scope.size(size),
+            _ => Err(Error::unsupported(
+                "an argument is not a whole number or a size",
+            )),
+        }
+    }
+
+    pub fn size(&self, name: &str) -> Result<Option<Dim>> {
+        self.argument(name)
+            .map(|argument| self.size_of(argument))
+            .transpose()
+    }
+
+    /// A list of sizes, or one size as a list.
+    pub fn sizes(&self, name: &str) -> Result<Option<Vec<Dim>>> {
+        Ok(match self.argument(name) {
+            Some(Argument::Ints(numbers)) => {
+                Some(numbers.iter().copied().map(Dim::number).collect())
+            }
+            Some(Argument::Sizes(sizes)) => Some(
+                sizes
+                    .iter()
+                    .map(|size| self.scope.size(size))
+                    .collect::<Result<_>>()?,
+            ),
+            _ => self.size(name)?.map(|size| vec![size]),
+        })
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+        self.size(name)?.map(|size| fixed(&size, name)).transpose()
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
+        self.sizes(name)?
+            .map(|sizes| sizes.iter().map(|size| fixed(size, name)).collect())
+            .transpose()
+    }
+
+    pub fn count(&self, name: &str) -> Result<Option<usize>> {
+        self.int(name)?
+            .map(|number| count(number, name))
+            .transpose()
+    }
+
+    /// One count for each of `axes` axes; PyTorch repeats a single one, and takes none as absent.
+    pub fn per_axis(&self, name: &str, axes: usize) -> Result<Option<Vec<usize>>> {
+        match self.ints(name)?.as_deref() {
+            None | Some([]) => Ok(None),
+            Some(&[number]) => Ok(Some(vec![count(number, name)?; axes])),
+            Some(numbers) if numbers.len() == axes => numbers
+                .iter()
+                .map(|&number| count(number, name).map(Some))
+                .collect(),
+            Some(_) => Err(expected(name, "one number for each spatial axis")),
+        }
+    }
+
+    pub fn axis(&self, name: &str, rank: usize) -> Result<Option<usize>> {
+        self.int(name)?.map(|number| axis(number, rank)).transpose()
+    }
+
+    pub fn axes(&self, name: &str, rank: usize) -> Result<Option<Vec<usize>>> {
+        self.ints(name)?
+            .map(|numbers| {
+                numbers
+                    .into_iter()
+                    .map(|number| axis(number, rank))
+                    .collect()
+            })
+            .transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        Ok(self.float(name)?.map(|number| number != 0.0))
+    }
+
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        match self.argument(name)? {
+            Argument::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn element(&self, name: &str) -> Result<Element> {
+        match self.argument(name) {
+            Some(Argument::ScalarType(code)) => code.element(),
+            _ => Err(expected(name, "an element type")),
+        }
+    }
+
+    pub fn shape(&self, value: ValueId) -> Vec<Dim> {
+        self.memory.graph.value(value).shape.clone()
+    }
+
+    pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.memory.emit(self.place, op, inputs)
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.memory
+            .graph
+            .add_constant(&format!("{}.constant", self.place.name), tensor)
+    }
+
+    pub fn scalar(&mut self, number: f64) -> ValueId {
+        self.constant(Tensor::scalar(number as f32))
+    }
+
+    pub fn reshape(&mut self, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
+        if self.shape(value) == shape {
+            Ok(value)
+        } else {
+            self.emit(Op::Reshape { shape }, &[value])
+        }
+    }
+
+    pub fn expand(&mut self, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
+        if self.shape(value) == shape {
+            Ok(value)
+        } else {
+            self.emit(Op::Expand { shape }, &[value])
+        }
+    }
+
+    pub fn cast(&mut self, value: ValueId, to: DType) -> Result<ValueId> {
+        if self.memory.graph.value(value).dtype == to {
+            Ok(value)
+        } else {
+            self.emit(Op::Cast { to }, &[value])
+        }
+    }
+}
+
+fn fixed(size: &Dim, name: &str) -> Result<i64> {
+    size.as_number()
+        .ok_or_else(|| expected(name, "fixed, and here it depends on a dynamic size"))
+}
+
+fn count(number: i64, name: &str) -> Result<usize> {
+    usize::try_from(number).map_err(|_| expected(name, "zero or more"))
+}

@@ -1,0 +1,263 @@
+//! PyTorch's tensors can be changed in place, also through views; a graph's values cannot.
+//!
+//! Each tensor is a slot that holds its present value. A write through a view is carried up to the
+//! slot that owns the memory, and any other view of that memory is computed anew when next read.
+
+use std::collections::BTreeMap;
+
+use qgraph::{Dim, Graph, Op, Value, ValueId};
+
+use super::weights::{self, Weights};
+use crate::error::printable;
+use crate::{Error, Limits, Result};
+
+#[derive(Clone, Copy)]
+pub(super) struct SlotId(usize);
+
+#[derive(Clone, Copy)]
+enum Content<'a> {
+    /// A weight, by name, that need not have been read yet.
+    Weight(&'a str),
+    Value(ValueId),
+}
+
+struct Slot<'a> {
+    content: Content<'a>,
+    /// What it is a view of, and how.
+    view: Option<(SlotId, Op)>,
+    /// The slot that owns the memory, and the number of views between.
+    owner: SlotId,
+    depth: usize,
+    /// The number of writes to the owner that `content` reflects.
+    version: usize,
+    /// Whether it is a weight itself, which would outlast a call.
+    is_state: bool,
+}
+
+/// What to call the nodes that are added.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub name: &'a str,
+    pub module: &'a str,
+}
+
+/// The graph so far, and the tensors that stand for its values.
+pub(super) struct Memory<'a> {
+    pub graph: Graph,
+    pub limits: &'a Limits,
+    weights: Weights<'a>,
+    constants: BTreeMap<&'a str, ValueId>,
+    slots: Vec<Slot<'a>>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(weights: Weights<'a>, limits: &'a Limits) -> Self {
+        Self {
+            graph: Graph::new(),
+            limits,
+            weights,
+            constants: BTreeMap::new(),
+            slots: Vec::new(),
+        }
+    }
+
+    pub fn emit(&mut self, place: Place<'_>, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.limits.check_nodes(self.graph.nodes().len() + 1)?;
+        let value = self
+            .graph
+            .add_node(place.name, place.module, op, inputs)
+            .map_err(|error| match error {
+                // The message that this becomes part of names the node already.
+                qgraph::Error::Node { reason, .. } => Error::unsupported(printable(reason)),
+                error => error.into(),
+            })?;
+        self.limits
+            .check_rank(self.graph.value(value).shape.len())?;
+        Ok(value)
+    }
+
+    fn owning(&mut self, content: Content<'a>, is_state: bool) -> SlotId {
+        let owner = SlotId(self.slots.len());
+        self.slots.push(Slot {
+            content,
+            view: None,
+            owner,
+            depth: 0,
+            version: 0,
+            is_state,
+        });
+        owner
+    }
+
+    /// A tensor with memory of its own.
+    pub fn fresh(&mut self, value: ValueId) -> SlotId {
+        self.owning(Content::Value(value), false)
+    }
+
+    pub fn weight(&mut self, name: &'a str) -> SlotId {
+        self.owning(Content::Weight(name), true)
+    }
+
+    /// The same elements in other memory.
+    pub fn copy(&mut self, place: Place<'_>, of: SlotId) -> Result<SlotId> {
+        let content = self.content(place, of)?;
+        Ok(self.owning(content, false))
+    }
+
+    pub fn view(&mut self, place: Place<'_>, of: SlotId, op: Op) -> Result<SlotId> {
+        let base = self.read(place, of)?;
+        let content = Content::Value(self.emit(place, op.clone(), &[base])?);
+        let Slot {
+            owner,
+            depth,
+            version,
+            ..
+        } = self.slots[of.0];
+        self.slots.push(Slot {
+            content,
+            view: Some((of, op)),
+            owner,
+            depth: depth + 1,
+            version,
+            is_state: false,
+        });
+        Ok(SlotId(self.slots.len() - 1))
+    }
+
+    pub fn read(&mut self, place: Place<'_>, slot: SlotId) -> Result<ValueId> {
+        let content = self.content(place, slot)?;
+        self.load(content)
+    }
+
+    /// The value that a slot last held, for its type and shape; `None` for a weight.
+    pub fn last_value(&self, slot: SlotId) -> Option<&Value> {
+        match self.slots[slot.0].content {
+            Content::Value(value) => Some(self.graph.value(value)),
+            Content::Weight(_) => None,
+        }
+    }
+
+    /// The elements, if they are known before the model runs.
+    pub fn numbers(&mut self, place: Place<'_>, slot: SlotId) -> Result<Option<Vec<f64>>> {
+        match self.content(place, slot)? {
+            Content::Weight(name) => self.weights.numbers(name).map(Some),
+            Content::Value(value) => {
+                let reshape = self
+                    .graph
+                    .producer(value)
+                    .filter(|node| matches!(node.op, Op::Reshape { .. }));
+                Ok(self
+                    .graph
+                    .constant(reshape.map_or(value, |node| node.inputs[0]))
+                    .map(weights::numbers))
+            }
+        }
+    }
+
+    fn load(&mut self, content: Content<'a>) -> Result<ValueId> {
+        let name = match content {
+            Content::Value(value) => return Ok(value),
+            Content::Weight(name) => name,
+        };
+        if !self.constants.contains_key(name) {
+            let value = self.graph.add_constant(name, self.weights.tensor(name)?);
+            self.constants.insert(name, value);
+        }
+        Ok(self.constants[name])
+    }
+
+    /// What a slot holds now, after replaying the views that a write has left behind.
+    fn content(&mut self, place: Place<'_>, slot: SlotId) -> Result<Content<'a>> {
+        let version = self.slots[self.slots[slot.0].owner.0].version;
+        let (mut stale, mut current) = (Vec::new(), slot);
+        while let Slot {
+            view: Some((base, op)),
+            version: seen,
+            ..
+        } = &self.slots[current.0]
+            && *seen != version
+        {
+            stale.push((current, op.clone()));
+            current = *base;
+        }
+        let mut content = self.slots[current.0].content;
+        for (view, op) in stale.into_iter().rev() {
+            let base = self.load(content)?;
+            content = Content::Value(self.emit(place, op, &[base])?);
+            (self.slots[view.0].content, self.slots[view.0].version) = (content, version);
+        }
+        Ok(content)
+    }
+
+    pub fn write(&mut self, place: Place<'_>, slot: SlotId, mut value: ValueId) -> Result<()> {
+        let owner = &self.slots[self.slots[slot.0].owner.0];
+        if let (true, Content::Weight(name)) = (owner.is_state, owner.content) {
+            return Err(super::problems::changes_state(name));
+        }
+        let version = owner.version + 1;
+        self.limits.check_nesting(self.slots[slot.0].depth)?;
+        let mut changes = vec![(slot, value)];
+        let mut current = slot;
+        while let Some((base, op)) = self.slots[current.0].view.clone() {
+            let before = self.read(place, base)?;
+            value = self.scatter(place, before, &op, value)?;
+            changes.push((base, value));
+            current = base;
+        }
+        for (slot, value) in changes {
+            (self.slots[slot.0].content, self.slots[slot.0].version) =
+                (Content::Value(value), version);
+        }
+        Ok(())
+    }
+
+    /// `base`, with `part` in the place of the elements that `view` selects.
+    pub fn scatter(
+        &mut self,
+        place: Place<'_>,
+        base: ValueId,
+        view: &Op,
+        part: ValueId,
+    ) -> Result<ValueId> {
+        let shape = self.graph.value(base).shape.clone();
+        match view {
+            Op::Reshape { .. } => self.emit(place, Op::Reshape { shape }, &[part]),
+            Op::Permute { axes } => {
+                let mut inverse: Vec<usize> = (0..axes.len()).collect();
+                inverse.sort_by_key(|&axis| axes[axis]);
+                self.emit(place, Op::Permute { axes: inverse }, &[part])
+            }
+            &Op::Slice {
+                axis,
+                ref start,
+                ref end,
+                step: 1,
+            } => {
+                let mut kept = |start: &Dim, end: &Dim| {
+                    let slice = Op::Slice {
+                        axis,
+                        start: start.clone(),
+                        end: end.clone(),
+                        step: 1,
+                    };
+                    (start != end)
+                        .then(|| self.emit(place, slice, &[base]))
+                        .transpose()
+                };
+                let pieces = [
+                    kept(&Dim::number(0), start)?,
+                    Some(part),
+                    kept(end, &shape[axis])?,
+                ];
+                self.emit(
+                    place,
+                    Op::Concat { axis },
+                    &pieces.into_iter().flatten().collect::<Vec<_>>(),
+                )
+            }
+            _ => Err(Error::unsupported(
+                "it writes into a strided or expanded view; build the result with `torch.cat` or `torch.stack`",
+            )),
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The parts of PyTorch's export schema that qlower reads. Other fields are skipped.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::element::Element;
+use crate::{Error, Result};
+
+#[derive(Deserialize)]
+pub(super) struct Program {
+    pub graph_module: GraphModule,
+    pub schema_version: Version,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Version {
+    pub major: u32,
+    pub minor: u32,
+}
+
+#[derive(Deserialize)]
+pub(super) struct GraphModule {
+    pub graph: Graph,
+    pub signature: Signature,
+    #[serde(default)]
+    pub module_call_graph: Vec<ModuleCall>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Graph {
+    pub inputs: Vec<Argument>,
+    pub outputs: Vec<Argument>,
+    pub nodes: Vec<Node>,
+    pub tensor_values: BTreeMap<String, TensorMeta>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Node {
+    pub target: String,
+    pub inputs: Vec<NamedArgument>,
+    pub outputs: Vec<Argument>,
+    #[serde(default)]
+    pub metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Metadata {
+    /// `key,path,class` for each enclosing module, joined by `;`.
+    #[serde(default)]
+    nn_module_stack: String,
+}
+
+impl Node {
+    /// The target as PyTorch's users write it, such as `aten.relu.default`.
+    pub fn operator(&self) -> &str {
+        self.target
+            .strip_prefix("torch.ops.")
+            .unwrap_or(&self.target)
+    }
+
+    /// The path of the innermost module, such as `layer1.0.conv1`; empty in the model's own code.
+    pub fn module(&self) -> &str {
+        let innermost = self
+            .metadata
+            .nn_module_stack
+            .rsplit(';')
+            .next()
+            .unwrap_or_default();
+        // A slice of a Sequential puts commas into the path, within parentheses.
+        let mut depth = 0i64;
+        let mut fields = innermost.split(|character| {
+            depth += i64::from(character == '(') - i64::from(character == ')');
+            character == ',' && depth == 0
+        });
+        let path = fields
+            .nth(1)
+            .filter(|path| !path.starts_with("_empty_nn_module_stack"))
+            .unwrap_or_default();
+        path.strip_prefix("L['self']")
+            .map_or(path, |path| path.trim_start_matches('.'))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct NamedArgument {
+    pub name: String,
+    pub arg: Argument,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Named {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub(super) enum Argument {
+    #[serde(rename = "as_none")]
+    None(IgnoredAny),
+    #[serde(rename = "as_tensor")]
+    Tensor(Named),
+    #[serde(rename = "as_tensors")]
+    Tensors(Vec<Named>),
+    #[serde(rename = "as_optional_tensors")]
+    OptionalTensors(Vec<Argument>),
+    #[serde(rename = "as_int")]
+    Int(i64),
+    #[serde(rename = "as_ints")]
+    Ints(Vec<i64>),
+    #[serde(rename = "as_float")]
+    Float(Float),
+    #[serde(rename = "as_bool")]
+    Bool(bool),
+    #[serde(rename = "as_string")]
+    Text(String),
+    #[serde(rename = "as_sym_int")]
+    Size(SizeArgument),
+    #[serde(rename = "as_sym_ints")]
+    Sizes(Vec<SizeArgument>),
+    #[serde(rename = "as_sym_float", alias = "as_sym_bool")]
+    Symbolic(SizeArgument),
+    #[serde(rename = "as_scalar_type")]
+    ScalarType(ScalarType),
+    #[serde(rename = "as_graph")]
+    Graph { graph: Box<Graph> },
+    #[serde(untagged)]
+    Other(IgnoredAny),
+}
+
+impl Argument {
+    /// The names of the values that it refers to.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Tensor(tensor) => vec![&tensor.name],
+            Self::Tensors(tensors) => tensors.iter().map(|tensor| tensor.name.as_str()).collect(),
+            Self::OptionalTensors(items) => items.iter().flat_map(Self::names).collect(),
+            Self::Size(size) | Self::Symbolic(size) => size.name().into_iter().collect(),
+            Self::Sizes(sizes) => sizes.iter().filter_map(SizeArgument::name).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A number, or `Infinity`, `-Infinity` or `NaN` as text.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum Float {
+    Number(f64),
+    Text(String),
+}
+
+impl Float {
+    pub fn value(&self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Text(text) => text.parse().ok(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) enum SizeArgument {
+    #[serde(rename = "as_name")]
+    Name(String),
+    #[serde(rename = "as_int")]
+    Int(i64),
+}
+
+impl SizeArgument {
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::Name(name) => Some(name),
+            Self::Int(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub(super) struct ScalarType(u32);
+
+impl ScalarType {
+    pub fn element(self) -> Result<Element> {
+        Ok(match self.0 {
+            1 => Element::U8,
+            2 => Element::I8,
+            3 => Element::I16,
+            4 => Element::I32,
+            5 => Element::I64,
+            6 => Element::F16,
+            7 => Element::F32,
+            8 => Element::F64,
+            12 => Element::Bool,
+            13 => Element::BF16,
+            28 => Element::U16,
+            34 => Element::U32,
+            35 => Element::U64,
+            9..=11 => return Err(Error::unsupported("complex numbers are not supported")),
+            29..=33 => return Err(Error::unsupported("8-bit floats are not supported")),
+            code => {
+                return Err(Error::unsupported(format!(
+                    "PyTorch's element type {code} is not supported"
+                )));
+            }
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct TensorMeta {
+    pub dtype: ScalarType,
+    pub sizes: Vec<Size>,
+    pub strides: Vec<Size>,
+    pub storage_offset: Size,
+}
+
+#[derive(Deserialize)]
+pub(super) enum Size {
+    #[serde(rename = "as_int")]
+    Int(i64),
+    #[serde(rename = "as_expr")]
+    Expression {
+        expr_str: String,
+        hint: Option<Box<Size>>,
+    },
+}
+
+impl Size {
+    /// Its value for the example that the model was exported with.
+    pub fn example(&self) -> Option<usize> {
+        match self {
+            Self::Int(size) => usize::try_from(*size).ok(),
+            Self::Expression { hint, .. } => hint.as_ref()?.example(),
+        }
+    }
+}
+
+impl TensorMeta {
+    /// The shape and the strides, for the example that the model was exported with.
+    pub fn example(&self) -> Option<(Vec<usize>, Vec<usize>)> {
+        let examples = |sizes: &[Size]| sizes.iter().map(Size::example).collect::<Option<_>>();
+        examples(&self.sizes).zip(examples(&self.strides))
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Signature {
+    pub input_specs: Vec<InputSpec>,
+    pub output_specs: Vec<OutputSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum InputSpec {
+    UserInput {
+        arg: Argument,
+    },
+    #[serde(rename = "parameter", alias = "buffer", alias = "tensor_constant")]
+    Weight {
+        arg: Named,
+        #[serde(
+            rename = "parameter_name",
+            alias = "buffer_name",
+            alias = "tensor_constant_name"
+        )]
+        name: String,
+    },
+    /// Constants that were traced into the graph, tokens and custom objects.
+    #[serde(untagged)]
+    Other(IgnoredAny),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum OutputSpec {
+    UserOutput {
+        arg: Argument,
+    },
+    #[serde(rename = "buffer_mutation", alias = "parameter_mutation")]
+    StateMutation {
+        #[serde(rename = "buffer_name", alias = "parameter_name")]
+        name: String,
+    },
+    /// A changed input, which the caller does not get back, a token, or a gradient.
+    #[serde(untagged)]
+    Other(IgnoredAny),
+}
+
+#[derive(Deserialize)]
+pub(super) struct ModuleCall {
+    pub signature: Option<CallSignature>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct CallSignature {
+    /// How `forward` nests its results, as JSON.
+    pub out_spec: String,
+    pub forward_arg_names: Option<Vec<String>>,
+}
+
+/// The list of raw weights or constants.
+#[derive(Deserialize)]
+pub(super) struct PayloadConfig {
+    pub config: BTreeMap<String, Payload>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Payload {
+    pub path_name: String,
+    pub use_pickle: bool,
+    pub tensor_meta: Option<TensorMeta>,
+}

@@ -1,0 +1,83 @@
+//! The names of a model's inputs and outputs, as its `forward` has them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::schema::{CallSignature, GraphModule};
+
+fn forward(module: &GraphModule) -> Option<&CallSignature> {
+    module.module_call_graph.first()?.signature.as_ref()
+}
+
+/// Export writes argument names in lower case. This maps them back, where that is unambiguous.
+pub(super) fn argument_names(module: &GraphModule) -> BTreeMap<String, &str> {
+    let names = forward(module)
+        .and_then(|forward| forward.forward_arg_names.as_deref())
+        .unwrap_or_default();
+    let lowered: BTreeMap<_, _> = names
+        .iter()
+        .map(|name| (name.to_lowercase(), name.as_str()))
+        .collect();
+    if lowered.len() == names.len() {
+        lowered
+    } else {
+        BTreeMap::new()
+    }
+}
+
+/// `output` for a single result, `output_0` and so on for a tuple, and the keys for a dictionary.
+pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Some((_, tree)) = forward(module)
+        .and_then(|forward| serde_json::from_str::<(u32, Tree)>(&forward.out_spec).ok())
+    {
+        tree.name_leaves("", &mut names);
+    }
+    if names.len() == count && names.iter().collect::<BTreeSet<_>>().len() == count {
+        names
+    } else {
+        (0..count)
+            .map(|position| format!("output_{position}"))
+            .collect()
+    }
+}
+
+#[derive(Deserialize)]
+struct Tree {
+    #[serde(rename = "type")]
+    container: Option<String>,
+    /// For a dictionary, its keys as JSON.
+    context: serde_json::Value,
+    children_spec: Vec<Tree>,
+}
+
+impl Tree {
+    fn name_leaves(&self, path: &str, names: &mut Vec<String>) {
+        const LONGEST_NAME: usize = 256;
+        if path.len() > LONGEST_NAME {
+            return;
+        }
+        if self.container.is_none() {
+            return names.push(if path.is_empty() {
+                "output".into()
+            } else {
+                path.into()
+            });
+        }
+        let keys: Vec<String> = self
+            .context
+            .as_str()
+            .and_then(|keys| serde_json::from_str(keys).ok())
+            .unwrap_or_default();
+        for (position, child) in self.children_spec.iter().enumerate() {
+            let path = match (path, keys.get(position)) {
+                ("", Some(key)) => key.clone(),
+                ("", None) => format!("output_{position}"),
+                (path, Some(key)) => format!("{path}_{key}"),
+                (path, None) => format!("{path}_{position}"),
+            };
+            child.name_leaves(&path, names);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! An archive's parameters, buffers and constants. Each is read only if the graph uses it, so the
+//! dead float weights of a PT2E archive cost nothing.
+
+use std::collections::BTreeMap;
+
+use qgraph::{Data, Tensor};
+
+use super::Layout;
+use super::schema::{Payload, PayloadConfig};
+use crate::archive::Archive;
+use crate::element::Encoding;
+use crate::torch::saved;
+use crate::torch::stored::StoredTensor;
+use crate::{Error, Limits, Result, json};
+
+pub(super) struct Weights<'a> {
+    archive: &'a Archive<'a>,
+    limits: &'a Limits,
+    big_endian: bool,
+    pickled: saved::Tensors<'a>,
+    /// Each with its folder in the archive.
+    listed: BTreeMap<String, (String, Payload)>,
+    unpacked_bytes: u64,
+}
+
+impl<'a> Weights<'a> {
+    pub fn find(archive: &'a Archive<'a>, layout: &Layout, limits: &'a Limits) -> Result<Self> {
+        let mut weights = Self {
+            archive,
+            limits,
+            big_endian: false,
+            pickled: BTreeMap::new(),
+            listed: BTreeMap::new(),
+            unpacked_bytes: 0,
+        };
+        match layout {
+            Layout::Flat { folder } => {
+                weights.add_pickled(&format!("{folder}serialized_state_dict.pt"))?;
+                weights.add_pickled(&format!("{folder}serialized_constants.pt"))?;
+            }
+            Layout::Package { folder, model } => {
+                weights.big_endian = saved::is_big_endian(archive, folder, limits)?;
+                for part in ["weights", "constants"] {
+                    let folder = format!("{folder}data/{part}/");
+                    weights.add_pickled(&format!("{folder}{model}.pt"))?;
+                    if let Some(list) = archive.get(&format!("{folder}{model}_{part}_config.json"))
+                    {
+                        let list: PayloadConfig = json::parse(&list.header(limits)?, limits)?;
+                        weights.listed.extend(
+                            list.config
+                                .into_iter()
+                                .map(|(name, payload)| (name, (folder.clone(), payload))),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(weights)
+    }
+
+    fn add_pickled(&mut self, name: &str) -> Result<()> {
+        if let Some(member) = self.archive.get(name) {
+            self.pickled
+                .extend(saved::tensors(member, self.limits).map_err(|error| error.within(name))?);
+        }
+        Ok(())
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<Tensor> {
+        self.read(name, StoredTensor::read)
+    }
+
+    /// The elements as f64, which scales may be stored as.
+    pub fn numbers(&mut self, name: &str) -> Result<Vec<f64>> {
+        self.read(name, |stored, limits| {
+            match stored.read_doubles(limits)? {
+                Some(doubles) => Ok(doubles),
+                None => Ok(numbers(&stored.read(limits)?)),
+            }
+        })
+    }
+
+    fn read<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&StoredTensor<'a>, &Limits) -> Result<T>,
+    ) -> Result<T> {
+        let result = self.locate(name).and_then(|stored| {
+            self.unpacked_bytes = self.unpacked_bytes.saturating_add(stored.cost()?);
+            self.limits.check_unpacked(self.unpacked_bytes)?;
+            read(&stored, self.limits)
+        });
+        result.map_err(|error| error.within(format!("weight `{name}`")))
+    }
+
+    fn locate(&self, name: &str) -> Result<StoredTensor<'a>> {
+        if let Some(found) = self.pickled.get(name) {
+            return found.clone();
+        }
+        let (folder, payload) = self
+            .listed
+            .get(name)
+            .ok_or_else(|| Error::damaged("it is not in the archive"))?;
+        let member = self
+            .archive
+            .require(&format!("{folder}{}", payload.path_name))?;
+        let malformed = || Error::damaged("it is not described as a tensor");
+        if payload.use_pickle {
+            return saved::tensors(member, self.limits)?
+                .remove("")
+                .ok_or_else(malformed)?;
+        }
+        let meta = payload.tensor_meta.as_ref().ok_or_else(malformed)?;
+        let (shape, strides) = meta.example().ok_or_else(malformed)?;
+        if member.len == 0 && !shape.contains(&0) {
+            return Err(Error::wrong_format(
+                "it has no data, as on the meta device; load the model's weights before exporting it",
+            ));
+        }
+        Ok(StoredTensor {
+            storage: member.clone(),
+            encoding: Encoding {
+                element: meta.dtype.element()?,
+                big_endian: self.big_endian,
+            },
+            shape,
+            strides,
+            offset: meta.storage_offset.example().ok_or_else(malformed)?,
+        })
+    }
+}
+
+pub(super) fn numbers(tensor: &Tensor) -> Vec<f64> {
+    fn widen<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
+        values.iter().map(|&value| value.into()).collect()
+    }
+    match tensor.data() {
+        Data::F32(values) => widen(values),
+        Data::I8(values) => widen(values),
+        Data::U8(values) => widen(values),
+        Data::I32(values) => widen(values),
+        Data::Bool(values) => widen(values),
+        Data::I64(values) => values.iter().map(|&value| value as f64).collect(),
+    }
+}

@@ -1,0 +1,243 @@
+//! The graph as it is stored: its values in order, each referring to earlier ones by position.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use qgraph::{DType, Dim, Graph, Op, Quantization, ValueId};
+use serde::{Deserialize, Serialize};
+
+use super::tensors::{Kind, Loaded, Outgoing, OutgoingTensors};
+use crate::element::little_endian_bytes;
+use crate::{Error, ErrorKind, Limits, Result};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Description {
+    values: Vec<StoredValue>,
+    /// Names, with the positions of their values.
+    outputs: Vec<(String, usize)>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+enum StoredValue {
+    Input {
+        name: String,
+        dtype: DType,
+        shape: Vec<Dim>,
+    },
+    Constant {
+        name: String,
+        /// The tensor's key, if that is not the name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tensor: Option<String>,
+    },
+    Node {
+        name: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        module: String,
+        op: Op,
+        inputs: Vec<usize>,
+        /// For each of the operator's per-channel grids in turn; their lists in `op` are empty.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        channels: Vec<Channels>,
+    },
+}
+
+/// The keys of the tensors that hold a per-channel grid. As text it would take six times the room.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Channels {
+    scales: String,
+    /// Absent if they are all zero.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    zero_points: Option<String>,
+}
+
+fn per_channel_grids(op: &mut Op) -> impl Iterator<Item = &mut Quantization> {
+    op.quantizations_mut()
+        .into_iter()
+        .filter(|grid| grid.axis.is_some())
+}
+
+pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
+    let mut tensors = OutgoingTensors::default();
+    let mut values = Vec::new();
+    for (id, value) in graph.value_ids().zip(graph.values()) {
+        let name = value.name.clone();
+        values.push(if let Some(node) = graph.producer(id) {
+            let mut op = node.op.clone();
+            let channels = per_channel_grids(&mut op)
+                .map(|grid| move_out(grid, &name, &mut tensors))
+                .collect();
+            let inputs = node.inputs.iter().map(|input| input.index()).collect();
+            StoredValue::Node {
+                name,
+                module: node.module.clone(),
+                op,
+                inputs,
+                channels,
+            }
+        } else if let Some(tensor) = &value.constant {
+            let key = tensors.add(
+                &name,
+                Kind::of(tensor.dtype()),
+                tensor.shape(),
+                little_endian_bytes(tensor),
+            );
+            StoredValue::Constant {
+                tensor: (key != name).then_some(key),
+                name,
+            }
+        } else {
+            StoredValue::Input {
+                name,
+                dtype: value.dtype,
+                shape: value.shape.clone(),
+            }
+        });
+    }
+    let outputs = graph
+        .outputs()
+        .iter()
+        .map(|output| (output.name.clone(), output.value.index()))
+        .collect();
+    (Description { values, outputs }, tensors.tensors)
+}
+
+fn move_out(grid: &mut Quantization, node: &str, tensors: &mut OutgoingTensors<'_>) -> Channels {
+    let (scales, zero_points) = (take(&mut grid.scales), take(&mut grid.zero_points));
+    let shape = [scales.len()];
+    let (kind, bytes) = if scales.iter().all(|&scale| f64::from(scale as f32) == scale) {
+        (
+            Kind::F32,
+            scales
+                .iter()
+                .flat_map(|&scale| (scale as f32).to_le_bytes())
+                .collect(),
+        )
+    } else {
+        (
+            Kind::F64,
+            scales
+                .iter()
+                .flat_map(|scale| scale.to_le_bytes())
+                .collect(),
+        )
+    };
+    Channels {
+        scales: tensors.add(&format!("{node}.scales"), kind, &shape, bytes),
+        zero_points: zero_points.iter().any(|&point| point != 0).then(|| {
+            let bytes = zero_points
+                .iter()
+                .flat_map(|point| point.to_le_bytes())
+                .collect();
+            tensors.add(&format!("{node}.zero_points"), Kind::I32, &shape, bytes)
+        }),
+    }
+}
+
+/// Rebuilds the graph through its own checks, so that a file cannot make an invalid one.
+pub(super) fn build(
+    description: Description,
+    mut tensors: BTreeMap<String, Loaded>,
+    limits: &Limits,
+) -> Result<Graph> {
+    limits.check_nodes(
+        description
+            .values
+            .iter()
+            .filter(|value| matches!(value, StoredValue::Node { .. }))
+            .count(),
+    )?;
+    let mut graph = Graph::new();
+    let mut ids = Vec::new();
+    for value in description.values {
+        let id = add(&mut graph, value, &ids, &mut tensors).map_err(invalid_graph)?;
+        limits.check_rank(graph.value(id).shape.len())?;
+        ids.push(id);
+    }
+    for (name, position) in description.outputs {
+        graph
+            .add_output(&name, earlier(&ids, position)?)
+            .map_err(Error::damaged)?;
+    }
+    Ok(graph)
+}
+
+fn invalid_graph(error: Error) -> Error {
+    if error.kind() == ErrorKind::Unsupported {
+        Error::damaged(error)
+    } else {
+        error
+    }
+}
+
+fn add(
+    graph: &mut Graph,
+    value: StoredValue,
+    ids: &[ValueId],
+    tensors: &mut BTreeMap<String, Loaded>,
+) -> Result<ValueId> {
+    Ok(match value {
+        StoredValue::Input { name, dtype, shape } => graph.add_input(&name, dtype, shape)?,
+        StoredValue::Constant { name, tensor } => {
+            let key = tensor.as_ref().unwrap_or(&name);
+            let Some(Loaded::Tensor(tensor)) = tensors.remove(key) else {
+                return Err(missing(key));
+            };
+            graph.add_constant(&name, tensor)
+        }
+        StoredValue::Node {
+            name,
+            module,
+            mut op,
+            inputs,
+            channels,
+        } => {
+            for (grid, channels) in per_channel_grids(&mut op).zip(channels) {
+                move_in(grid, &channels, tensors)?;
+            }
+            let inputs = inputs
+                .into_iter()
+                .map(|position| earlier(ids, position))
+                .collect::<Result<Vec<_>>>()?;
+            graph.add_node(&name, &module, op, &inputs)?
+        }
+    })
+}
+
+fn move_in(
+    grid: &mut Quantization,
+    channels: &Channels,
+    tensors: &mut BTreeMap<String, Loaded>,
+) -> Result<()> {
+    let scales = match tensors.remove(&channels.scales) {
+        Some(Loaded::Doubles(scales)) => Some(scales),
+        Some(Loaded::Tensor(tensor)) => tensor
+            .as_slice::<f32>()
+            .map(|scales| scales.iter().map(|&scale| scale.into()).collect()),
+        None => None,
+    };
+    grid.scales = scales.ok_or_else(|| missing(&channels.scales))?;
+    grid.zero_points = match &channels.zero_points {
+        None => vec![0; grid.scales.len()],
+        Some(key) => match tensors.remove(key) {
+            Some(Loaded::Tensor(tensor)) => tensor.as_slice().ok_or_else(|| missing(key))?.to_vec(),
+            _ => return Err(missing(key)),
+        },
+    };
+    Ok(())
+}
+
+fn earlier(ids: &[ValueId], position: usize) -> Result<ValueId> {
+    ids.get(position)
+        .copied()
+        .ok_or_else(|| Error::damaged(format!("value {position} is used before it is defined")))
+}
+
+fn missing(key: &str) -> Error {
+    Error::damaged(format!(
+        "the tensor `{key}` is missing, used twice or of the wrong type"
+    ))
+}
