@@ -19,6 +19,7 @@ mod contract;
 mod conv;
 mod error;
 
+pub mod float;
 mod geometry;
 mod portable;
 mod reference;
