@@ -1,0 +1,58 @@
+use crate::pool::MAX_THREADS;
+
+/// Why a session cannot be made, or a run is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No backend of that name runs here.
+    #[error("this CPU has no backend named {name:?}; choose one of: {}", available.join(", "))]
+    Backend {
+        /// What was asked for.
+        name: String,
+        /// What there is, best first.
+        available: Vec<&'static str>,
+    },
+    /// The thread count is out of range.
+    #[error("cannot run on {0} threads; choose from 1 to {MAX_THREADS}")]
+    Threads(usize),
+    /// The inputs or the watched values do not fit the graph.
+    #[error(transparent)]
+    Graph(#[from] qgraph::Error),
+    /// A layer cannot run.
+    #[error("layer {layer:?}: {reason}")]
+    Layer {
+        /// Its module path, or the name of its result.
+        layer: String,
+        /// Why not.
+        reason: String,
+    },
+    /// The intermediate values need more than [`Options::max_arena_bytes`](crate::Options).
+    #[error(
+        "these inputs need {needed} bytes of working memory and the limit is {limit}; \
+         use smaller inputs or raise max_arena_bytes"
+    )]
+    ArenaLimit {
+        /// The size of the arena.
+        needed: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// The system refused an allocation.
+    #[error("the system cannot supply {bytes} bytes of memory; use smaller inputs")]
+    OutOfMemory {
+        /// The size that was asked for.
+        bytes: usize,
+    },
+}
+
+/// The result of anything in this crate that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn layer(layer: &str, reason: impl ToString) -> Self {
+        Self::Layer {
+            layer: layer.into(),
+            reason: reason.to_string(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+use std::sync::Arc;
+
+use qkernels::{Backend, Reference};
+
+use crate::pool::MAX_THREADS;
+use crate::{Error, Result, default_threads};
+
+/// How a [`Session`](crate::Session) runs. No option changes an output bit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// One of [`backends`]; the best of them if `None`.
+    pub backend: Option<String>,
+    /// The number of threads, the caller's included; [`default_threads`] if `None`.
+    pub threads: Option<usize>,
+    /// Saves memory at some cost in speed, by avoiding algorithms that enlarge the weights.
+    pub compact: bool,
+    /// The most memory for the intermediate values of one slice of a batch; 16 GiB by default.
+    pub max_arena_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            backend: None,
+            threads: None,
+            compact: false,
+            max_arena_bytes: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
+        }
+    }
+}
+
+impl Options {
+    /// The same options with this backend.
+    pub fn with_backend(mut self, name: impl Into<String>) -> Self {
+        self.backend = Some(name.into());
+        self
+    }
+
+    /// The same options with this many threads.
+    pub fn with_threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    pub(crate) fn thread_count(&self) -> Result<usize> {
+        match self.threads.unwrap_or_else(default_threads) {
+            threads @ 1..=MAX_THREADS => Ok(threads),
+            threads => Err(Error::Threads(threads)),
+        }
+    }
+}
+
+/// The names of the backends that this CPU can run, best first. The last is `reference`, which
+/// fuses nothing and is there to check the others.
+pub fn backends() -> Vec<&'static str> {
+    available().map(|backend| backend.name()).collect()
+}
+
+fn available() -> impl Iterator<Item = Arc<dyn Backend>> {
+    let everywhere = [qkernels::portable(), Arc::new(Reference)];
+    backend_x86::available().into_iter().chain(everywhere)
+}
+
+/// The options as the program and its plans need them.
+pub(crate) struct Target {
+    pub backend: Arc<dyn Backend>,
+    pub compact: bool,
+    pub max_arena_bytes: usize,
+}
+
+impl Target {
+    pub fn new(options: &Options) -> Result<Self> {
+        let name = options.backend.as_deref();
+        let backend = available()
+            .find(|backend| name.is_none_or(|name| name == backend.name()))
+            .ok_or_else(|| Error::Backend {
+                name: name.unwrap_or_default().into(),
+                available: backends(),
+            })?;
+        Ok(Self {
+            backend,
+            compact: options.compact,
+            max_arena_bytes: options.max_arena_bytes,
+        })
+    }
+
+    pub fn fuses(&self) -> bool {
+        self.backend.name() != Reference.name()
+    }
+}

@@ -1,0 +1,381 @@
+//! Walks the layers once, choosing each value's layout and noting how long its buffer lives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use qgraph::{DType, ValueId};
+use qkernels::{Backend, Workers};
+
+use super::{About, Action, Buffer, Export, MAX_OPERANDS, Place, Plan, Step};
+use crate::arena::{self, Lifetime};
+use crate::layout::{Layout, row_major};
+use crate::options::Target;
+use crate::program::{Kind, Layer, Program, Region, Slot, SlotId};
+use crate::sizes::Shapes;
+use crate::tensors::flip_signed;
+use crate::{Error, Result};
+
+/// A value as it lies in a buffer.
+#[derive(Clone)]
+pub(super) struct View {
+    buffer: usize,
+    /// The position of the first element.
+    pub offset: usize,
+    pub layout: Layout,
+    pub dtype: DType,
+}
+
+impl View {
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { layout, ..*self }
+    }
+
+    fn place(&self) -> Place {
+        let size = self.dtype.size();
+        Place {
+            buffer: self.buffer,
+            bytes: self.offset * size..(self.offset + self.layout.span()) * size,
+        }
+    }
+}
+
+pub(super) struct Builder<'a> {
+    pub target: &'a Target,
+    pub shapes: &'a Shapes<'a>,
+    slots: &'a [Slot],
+    /// The module path and the operator that new steps are listed under.
+    label: [&'a str; 2],
+    /// The slots that a convolution or a pooling will read, directly or after elementwise layers.
+    images: BTreeSet<SlotId>,
+    views: BTreeMap<SlotId, View>,
+    /// Copies in another layout, kept for the slot's other readers.
+    copies: BTreeMap<(SlotId, Vec<usize>), View>,
+    buffers: Vec<Buffer>,
+    /// For each buffer; only those in the arena have a size.
+    lifetimes: Vec<Lifetime>,
+    steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn new(program: &Program, shapes: &Shapes<'_>, target: &Target) -> Result<Self> {
+        let mut builder = Builder::new(&program.slots, shapes, target);
+        builder.images = images(&program.layers);
+        let mut input_bytes = Vec::new();
+        for (index, &slot) in program.inputs.iter().enumerate() {
+            input_bytes.push(builder.import(slot, Buffer::Input(index))?);
+        }
+        let mut watched: BTreeMap<_, _> =
+            program.watched.iter().map(|&id| (id.index(), id)).collect();
+        for layer in &program.layers {
+            builder.layer(layer)?;
+            if let Some(value) = watched.remove(&layer.output) {
+                builder.show(value)?;
+            }
+        }
+        // Inputs and constants, which no layer writes.
+        for value in watched.into_values() {
+            builder.show(value)?;
+        }
+        builder.finish(&program.outputs, input_bytes)
+    }
+
+    /// The plan of one layer whose operands are constants.
+    pub fn of_layer(
+        slots: &[Slot],
+        layer: &Layer,
+        shapes: &Shapes<'_>,
+        target: &Target,
+    ) -> Result<Self> {
+        let mut builder = Builder::new(slots, shapes, target);
+        builder.layer(layer)?;
+        builder.finish(&[layer.output], Vec::new())
+    }
+}
+
+fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
+    let mut images = BTreeSet::new();
+    for layer in layers.iter().rev() {
+        let reads_images = match &layer.kind {
+            Kind::Convolution(convolution) => !convolution.linear,
+            Kind::MaxPool(_) | Kind::ByteMaxPool { .. } | Kind::Average(Region::Windows(_), _) => {
+                true
+            }
+            Kind::Reshape | Kind::Permute(_) | Kind::MatMul | Kind::Average(..) => false,
+            _ => images.contains(&layer.output),
+        };
+        if reads_images {
+            images.extend(&layer.inputs);
+        }
+    }
+    images
+}
+
+impl<'a> Builder<'a> {
+    fn new(slots: &'a [Slot], shapes: &'a Shapes<'a>, target: &'a Target) -> Self {
+        Self {
+            target,
+            shapes,
+            slots,
+            label: ["", "input"],
+            images: BTreeSet::new(),
+            views: BTreeMap::new(),
+            copies: BTreeMap::new(),
+            buffers: Vec::new(),
+            lifetimes: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    fn layer(&mut self, layer: &'a Layer) -> Result<()> {
+        self.label = [&layer.path, &layer.operator];
+        let shape = self.shape(layer.output)?;
+        let result = if shape.contains(&0) {
+            self.result(layer, &row_major(shape.len()))?
+        } else {
+            self.steps_of(layer)?
+        };
+        let dtype = self.slots[layer.output].dtype;
+        self.views.insert(layer.output, View { dtype, ..result });
+        Ok(())
+    }
+
+    /// Adds the steps of a layer whose result is not empty.
+    fn steps_of(&mut self, layer: &Layer) -> Result<View> {
+        match &layer.kind {
+            Kind::Convolution(convolution) => self.convolution(layer, convolution),
+            Kind::MatMul => self.matmul(layer),
+
+            Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
+            Kind::Dequantize(affine) => self.dequantize(layer, *affine),
+            Kind::QuantizeAny(grid) => self.quantize_any(layer, grid.clone()),
+            Kind::DequantizeAny(grid) => self.dequantize_any(layer, grid.clone()),
+            Kind::Cast => self.cast(layer),
+
+            Kind::Unary(function) => self.unary(layer, *function),
+            Kind::Binary(op) => self.binary(layer, *op),
+            Kind::BatchNorm { epsilon } => self.batch_norm(layer, *epsilon),
+            Kind::Lookup(table) => self.lookup(layer, **table),
+            Kind::ByteAdd(inputs, sum) => self.byte_add(layer, *inputs, *sum),
+
+            Kind::Softmax { axis, log } => self.softmax(layer, *axis, *log),
+            Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
+            Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
+            Kind::Average(Region::Windows(pooling), exact) => {
+                self.average_pool(layer, *pooling, *exact)
+            }
+            Kind::Average(Region::Axes { axes, keep_dims }, exact) => {
+                self.mean(layer, axes, *keep_dims, *exact)
+            }
+
+            Kind::Identity => self.view(layer.inputs[0]),
+            Kind::Reshape => self.reshape(layer),
+            Kind::Expand => self.expand(layer),
+            Kind::Permute(axes) => self.permute(layer, axes),
+            Kind::Slice { axis, start, step } => self.slice(layer, *axis, start, *step),
+            Kind::Concat { axis } => self.concat(layer, *axis),
+            Kind::Pad { before, element } => self.pad(layer, before, element.clone()),
+        }
+    }
+
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        Arc::clone(&self.target.backend)
+    }
+
+    pub fn shape(&self, slot: SlotId) -> Result<Vec<usize>> {
+        self.shapes.of(self.slots[slot].shaped_like)
+    }
+
+    /// Whether the layer's result is best written channels-last.
+    pub fn feeds_image_layer(&self, layer: &Layer, rank: usize) -> bool {
+        matches!(rank, 3 | 4) && self.images.contains(&layer.output)
+    }
+
+    /// A slot in whatever layout it has.
+    pub fn view(&mut self, slot: SlotId) -> Result<View> {
+        if !self.views.contains_key(&slot)
+            && let Some(constant) = &self.slots[slot].constant
+        {
+            self.import(slot, Buffer::Constant(constant.clone()))?;
+        }
+        Ok(self.views[&slot].clone())
+    }
+
+    /// A slot without gaps and with its axes in this order, which may take a copy.
+    pub fn dense(&mut self, slot: SlotId, order: &[usize]) -> Result<View> {
+        let view = self.view(slot)?;
+        if view.layout.is_dense_in(order) {
+            return Ok(view.with_layout(Layout::dense(view.shape(), order)));
+        }
+        let key = (slot, order.to_vec());
+        if !self.copies.contains_key(&key) {
+            let copy = self.allocate(view.dtype, view.shape(), order);
+            self.copy(&view, &copy);
+            self.copies.insert(key.clone(), copy);
+        }
+        Ok(self.copies[&key].clone())
+    }
+
+    /// The first operand without gaps, and room for a result in the same order.
+    pub fn operand_and_result(&mut self, layer: &Layer) -> Result<[View; 2]> {
+        let order = self.view(layer.inputs[0])?.layout.order();
+        Ok([
+            self.dense(layer.inputs[0], &order)?,
+            self.result(layer, &order)?,
+        ])
+    }
+
+    /// Room for a layer's result. Ask for it after the operands, so that it lives no longer than it must.
+    pub fn result(&mut self, layer: &Layer, order: &[usize]) -> Result<View> {
+        let shape = self.shape(layer.output)?;
+        Ok(self.allocate(self.slots[layer.output].dtype, &shape, order))
+    }
+
+    fn allocate(&mut self, dtype: DType, shape: &[usize], order: &[usize]) -> View {
+        let layout = Layout::dense(shape, order);
+        let buffer = self.add_buffer(Buffer::Arena(0), layout.len() * dtype.size());
+        View {
+            buffer,
+            offset: 0,
+            layout,
+            dtype,
+        }
+    }
+
+    fn add_buffer(&mut self, buffer: Buffer, bytes: usize) -> usize {
+        let now = self.steps.len();
+        self.buffers.push(buffer);
+        self.lifetimes.push(Lifetime {
+            bytes,
+            first: now,
+            last: now,
+        });
+        self.buffers.len() - 1
+    }
+
+    /// Makes a row-major tensor from outside the arena the view of `slot`, and returns its length in bytes.
+    fn import(&mut self, slot: SlotId, buffer: Buffer) -> Result<usize> {
+        let (dtype, shape) = (self.slots[slot].dtype, self.shape(slot)?);
+        let order = row_major(shape.len());
+        let layout = Layout::dense(&shape, &order);
+        let mut view = View {
+            buffer: self.add_buffer(buffer, 0),
+            offset: 0,
+            layout,
+            dtype,
+        };
+        if dtype == DType::I8 {
+            let codes = view;
+            view = self.allocate(dtype, &shape, &order);
+            self.step("signed-to-bytes", [&codes], &view, |[codes], bytes, _| {
+                flip_signed(codes, bytes)
+            });
+        }
+        let bytes = view.place().bytes.len();
+        self.views.insert(slot, view);
+        Ok(bytes)
+    }
+
+    /// Adds a step that gets each operand, and its result, from the first element to the last.
+    pub fn step<const N: usize>(
+        &mut self,
+        kernel: &'static str,
+        operands: [&View; N],
+        result: &View,
+        compute: impl Fn([&[u8]; N], &mut [u8], &mut dyn Workers) + Send + Sync + 'static,
+    ) {
+        const { assert!(N <= MAX_OPERANDS) };
+        if result.layout.len() == 0 {
+            return;
+        }
+        let about = About {
+            path: self.label[0].into(),
+            operator: self.label[1].into(),
+            kernel,
+            integer: operands
+                .iter()
+                .chain([&result])
+                .any(|view| view.dtype != DType::F32),
+            macs: 0,
+        };
+        let action = Action::Compute {
+            about,
+            result: self.touch(result),
+            compute: Box::new(move |operands, result, workers| {
+                compute(
+                    std::array::from_fn(|index| operands[index]),
+                    result,
+                    workers,
+                );
+            }),
+        };
+        let operands = operands.iter().map(|view| self.touch(view)).collect();
+        self.steps.push(Step { operands, action });
+    }
+
+    /// Notes that each element of the last step's `result` took `depth` multiply-adds.
+    pub fn count_products(&mut self, result: &View, depth: usize) {
+        if let Some(Step {
+            action: Action::Compute { about, .. },
+            ..
+        }) = self.steps.last_mut()
+        {
+            about.macs = (result.layout.len() as u64).saturating_mul(depth as u64);
+        }
+    }
+
+    /// Keeps a view's buffer alive until the next step to be added.
+    fn touch(&mut self, view: &View) -> Place {
+        self.lifetimes[view.buffer].last = self.steps.len();
+        view.place()
+    }
+
+    fn show(&mut self, value: ValueId) -> Result<()> {
+        let order = self.view(value.index())?.layout.order();
+        let view = self.dense(value.index(), &order)?;
+        let operands = vec![self.touch(&view)];
+        let action = Action::Show {
+            value,
+            dtype: view.dtype,
+            shape: view.layout.shape,
+            order,
+        };
+        self.steps.push(Step { operands, action });
+        Ok(())
+    }
+
+    fn finish(mut self, outputs: &[SlotId], input_bytes: Vec<usize>) -> Result<Plan> {
+        self.label = ["", "output"];
+        let mut views = Vec::new();
+        for &slot in outputs {
+            views.push(self.dense(slot, &row_major(self.shape(slot)?.len()))?);
+        }
+        let export = |view: View| Export {
+            place: self.touch(&view),
+            dtype: view.dtype,
+            shape: view.layout.shape,
+        };
+        let exports = views.into_iter().map(export).collect();
+
+        let (offsets, needed) = arena::place(&self.lifetimes);
+        let limit = self.target.max_arena_bytes.min(isize::MAX as usize);
+        if needed > limit {
+            return Err(Error::ArenaLimit { needed, limit });
+        }
+        for (buffer, placed) in self.buffers.iter_mut().zip(offsets) {
+            if let Buffer::Arena(offset) = buffer {
+                *offset = placed;
+            }
+        }
+        Ok(Plan {
+            steps: self.steps,
+            exports,
+            input_bytes,
+            arena_bytes: needed,
+            buffers: self.buffers,
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! A program at fixed sizes: a list of kernel calls, each with the places of its operands.
+//!
+//! [`builder`] keeps track of layouts and buffers. The other modules each turn one family of layers
+//! into steps.
+
+mod builder;
+mod conversion;
+mod elementwise;
+mod movement;
+mod product;
+mod reduction;
+
+use std::ops::Range;
+
+use qgraph::{DType, Tensor, ValueId};
+use qkernels::Workers;
+
+pub(crate) use conversion::element_bytes;
+
+use crate::Observation;
+use crate::arena::Arena;
+use crate::batch::Slice;
+use crate::tensors::export;
+
+/// The most operands that a step has.
+const MAX_OPERANDS: usize = 5;
+
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    pub exports: Vec<Export>,
+    /// The length of each input.
+    pub input_bytes: Vec<usize>,
+    pub arena_bytes: usize,
+    buffers: Vec<Buffer>,
+}
+
+/// Memory that holds one or more values.
+enum Buffer {
+    Input(usize),
+    Constant(Tensor),
+    /// At this offset in the arena.
+    Arena(usize),
+}
+
+/// Some of the bytes of one of [`Plan::buffers`].
+#[derive(Clone)]
+struct Place {
+    buffer: usize,
+    bytes: Range<usize>,
+}
+
+pub(crate) struct Step {
+    operands: Vec<Place>,
+    action: Action,
+}
+
+type Compute = dyn Fn(&[&[u8]], &mut [u8], &mut dyn Workers) + Send + Sync;
+
+enum Action {
+    Compute {
+        about: About,
+        result: Place,
+        compute: Box<Compute>,
+    },
+    Show {
+        value: ValueId,
+        dtype: DType,
+        shape: Vec<usize>,
+        order: Vec<usize>,
+    },
+}
+
+/// What a profile says of a step.
+pub(crate) struct About {
+    pub path: String,
+    pub operator: String,
+    pub kernel: &'static str,
+    pub integer: bool,
+    pub macs: u64,
+}
+
+/// An output, row-major.
+pub(crate) struct Export {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    place: Place,
+}
+
+impl Export {
+    pub fn bytes(&self) -> usize {
+        self.place.bytes.len()
+    }
+}
+
+impl Step {
+    pub fn about(&self) -> Option<&About> {
+        match &self.action {
+            Action::Compute { about, .. } => Some(about),
+            Action::Show { .. } => None,
+        }
+    }
+}
+
+/// All that a step may read: the inputs, and the arena on both sides of the step's result.
+struct Readable<'a> {
+    buffers: &'a [Buffer],
+    inputs: &'a [&'a [u8]],
+    below: &'a [u8],
+    above: &'a [u8],
+    above_start: usize,
+}
+
+impl<'a> Readable<'a> {
+    fn get(&self, place: &Place) -> &'a [u8] {
+        let buffer = match self.buffers[place.buffer] {
+            _ if place.bytes.is_empty() => return &[],
+            Buffer::Input(index) => self.inputs[index],
+            Buffer::Constant(ref tensor) => tensor.bytes(),
+            Buffer::Arena(offset) if offset < self.above_start => &self.below[offset..],
+            Buffer::Arena(offset) => &self.above[offset - self.above_start..],
+        };
+        &buffer[place.bytes.clone()]
+    }
+}
+
+impl Plan {
+    /// `arena` must have room for [`Plan::arena_bytes`].
+    pub fn run(
+        &self,
+        slice: Slice<'_>,
+        arena: &mut Arena,
+        workers: &mut dyn Workers,
+        observe: &mut dyn FnMut(Observation<'_>),
+    ) {
+        let arena = arena.bytes();
+        for step in &self.steps {
+            self.run_step(step, &slice.inputs, arena, workers, observe);
+        }
+        let (readable, _) = self.split(&slice.inputs, arena, 0..0);
+        for (from, to) in self.exports.iter().zip(slice.outputs) {
+            export(from.dtype, readable.get(&from.place), to);
+        }
+    }
+
+    pub fn run_step(
+        &self,
+        step: &Step,
+        inputs: &[&[u8]],
+        arena: &mut [u8],
+        workers: &mut dyn Workers,
+        observe: &mut dyn FnMut(Observation<'_>),
+    ) {
+        match &step.action {
+            Action::Compute {
+                result, compute, ..
+            } => {
+                let Buffer::Arena(offset) = self.buffers[result.buffer] else {
+                    unreachable!("steps write only to the arena");
+                };
+                let written = offset + result.bytes.start..offset + result.bytes.end;
+                let (readable, result) = self.split(inputs, arena, written);
+                let mut operands: [&[u8]; MAX_OPERANDS] = Default::default();
+                for (operand, place) in operands.iter_mut().zip(&step.operands) {
+                    *operand = readable.get(place);
+                }
+                compute(&operands, result, workers);
+            }
+            &Action::Show {
+                value,
+                dtype,
+                ref shape,
+                ref order,
+            } => {
+                let bytes = self.split(inputs, arena, 0..0).0.get(&step.operands[0]);
+                observe(Observation {
+                    value,
+                    dtype,
+                    shape,
+                    order,
+                    bytes,
+                });
+            }
+        }
+    }
+
+    fn split<'a>(
+        &'a self,
+        inputs: &'a [&'a [u8]],
+        arena: &'a mut [u8],
+        written: Range<usize>,
+    ) -> (Readable<'a>, &'a mut [u8]) {
+        let (rest, above) = arena.split_at_mut(written.end);
+        let (below, result) = rest.split_at_mut(written.start);
+        let readable = Readable {
+            buffers: &self.buffers,
+            inputs,
+            below,
+            above,
+            above_start: written.end,
+        };
+        (readable, result)
+    }
+}
+
+/// Buffers are aligned for their elements, except that an empty one may point anywhere.
+pub(crate) fn floats(bytes: &[u8]) -> &[f32] {
+    if bytes.is_empty() {
+        &[]
+    } else {
+        bytemuck::cast_slice(bytes)
+    }
+}
+
+pub(crate) fn floats_mut(bytes: &mut [u8]) -> &mut [f32] {
+    if bytes.is_empty() {
+        &mut []
+    } else {
+        bytemuck::cast_slice_mut(bytes)
+    }
+}
+
+/// Calls `work` on parts of `result`, each a whole number of `unit`s, with the number of the part's
+/// first unit. Threads share the parts if there is enough to do; one element takes `cost` operations.
+fn in_parts(
+    workers: &mut dyn Workers,
+    result: &mut [u8],
+    unit: usize,
+    cost: usize,
+    work: impl Fn(usize, &mut [f32]) + Sync,
+) {
+    /// Some microseconds of work, so that handing a part out costs little beside it.
+    const OPERATIONS: usize = 1 << 15;
+    const PARTS_PER_THREAD: usize = 4;
+    let result = floats_mut(result);
+    let worthwhile = OPERATIONS.div_ceil(cost.max(1));
+    let units = worthwhile
+        .max(result.len() / (PARTS_PER_THREAD * workers.threads()))
+        .div_ceil(unit);
+    if workers.threads() == 1 || result.len() <= units * unit {
+        return work(0, result);
+    }
+    let parts = result.chunks_mut(units * unit).enumerate();
+    crate::pool::share(workers, parts, |(index, part), _, _| {
+        work(index * units, part)
+    });
+}

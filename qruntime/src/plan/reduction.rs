@@ -1,0 +1,178 @@
+//! Steps that combine many elements into one: pooling, mean and softmax.
+
+use qkernels::{Average, Image, Pooling, float};
+
+use super::builder::{Builder, View};
+use super::{floats, floats_mut, in_parts};
+use crate::Result;
+use crate::layout::{channels_last, image, innermost};
+use crate::program::{Layer, Requantize};
+
+type FloatPool = fn(&Pooling, Image, &[f32], usize, &mut [f32]);
+
+impl Builder<'_> {
+    /// A pooling's operand and result, both channels-last.
+    fn images(&mut self, layer: &Layer) -> Result<[View; 2]> {
+        let order = channels_last(self.shape(layer.output)?.len());
+        Ok([
+            self.dense(layer.inputs[0], &order)?,
+            self.result(layer, &order)?,
+        ])
+    }
+
+    fn float_pool(
+        &mut self,
+        layer: &Layer,
+        pooling: Pooling,
+        name: &'static str,
+        pool: FloatPool,
+    ) -> Result<View> {
+        let [input, result] = self.images(layer)?;
+        let (from, to) = (image(input.shape()), image(result.shape()));
+        let cost = 2 * input.layout.len() / result.layout.len();
+        self.step(name, [&input], &result, move |[x], y, workers| {
+            in_parts(workers, y, to.width * to.channels, cost, |row, part| {
+                pool(&pooling, from, floats(x), row, part)
+            });
+        });
+        Ok(result)
+    }
+
+    pub(super) fn max_pool(&mut self, layer: &Layer, pooling: Pooling) -> Result<View> {
+        self.float_pool(layer, pooling, "max-pool", float::max_pool)
+    }
+
+    pub(super) fn byte_max_pool(
+        &mut self,
+        layer: &Layer,
+        pooling: Pooling,
+        floor: u8,
+    ) -> Result<View> {
+        let (backend, [input, result]) = (self.backend(), self.images(layer)?);
+        let image = image(input.shape());
+        // Without dilation, a window cannot step over an image that has a pixel.
+        let dilated =
+            matches!(pooling, Pooling::Sliding { window, .. } if window.dilation != [1, 1]);
+        let needs_floor = floor > 0 && (dilated || image.pixels() == 0);
+        self.step("max-pool", [&input], &result, move |[x], y, workers| {
+            backend.max_pool(&pooling, image, x, y, workers);
+            if needs_floor {
+                y.iter_mut().for_each(|byte| *byte = floor.max(*byte));
+            }
+        });
+        Ok(result)
+    }
+
+    pub(super) fn average_pool(
+        &mut self,
+        layer: &Layer,
+        pooling: Pooling,
+        exact: Option<Requantize>,
+    ) -> Result<View> {
+        let Some(requantize) = exact else {
+            return self.float_pool(layer, pooling, "average-pool", float::average_pool);
+        };
+        let [input, result] = self.images(layer)?;
+        self.byte_average([&input, &result], image(input.shape()), pooling, requantize);
+        Ok(result)
+    }
+
+    fn byte_average(
+        &mut self,
+        [input, result]: [&View; 2],
+        image: Image,
+        pooling: Pooling,
+        requantize: Requantize,
+    ) {
+        let Requantize {
+            input_zero_point,
+            scale_ratio,
+            grid,
+        } = requantize;
+        let (backend, average) = (
+            self.backend(),
+            Average {
+                pooling,
+                input_zero_point,
+                scale_ratio,
+                grid,
+            },
+        );
+        self.step("average-pool", [input], result, move |[x], y, workers| {
+            backend.average_pool(&average, image, x, y, workers);
+        });
+    }
+
+    pub(super) fn mean(
+        &mut self,
+        layer: &Layer,
+        axes: &[usize],
+        keep_dims: bool,
+        exact: Option<Requantize>,
+    ) -> Result<View> {
+        // The averaged axes go side by side and in their logical order, which fixes that of the sum.
+        let layout = self.view(layer.inputs[0])?.layout;
+        let mut kept = layout.order();
+        let long = |axis: &usize| axes.contains(axis) && layout.shape[*axis] != 1;
+        let split = kept
+            .iter()
+            .take_while(|axis| !long(axis))
+            .filter(|axis| !axes.contains(axis))
+            .count();
+        kept.retain(|axis| !axes.contains(axis));
+        let (outer, inner) = kept.split_at(split);
+        let order = [outer, axes, inner].concat();
+        let input = self.dense(layer.inputs[0], &order)?;
+
+        let renumbered = |&axis: &usize| axis - axes.partition_point(|&gone| gone < axis);
+        let result_order = if keep_dims {
+            order
+        } else {
+            kept.iter().map(renumbered).collect()
+        };
+        let result = self.result(layer, &result_order)?;
+        let [outer, len, inner] = [outer, axes, inner].map(|axes| layout.permuted(axes).len());
+        match exact {
+            Some(requantize) => {
+                let image = Image {
+                    batch: outer,
+                    height: 1,
+                    width: len,
+                    channels: inner,
+                };
+                self.byte_average(
+                    [&input, &result],
+                    image,
+                    Pooling::Adaptive([1, 1]),
+                    requantize,
+                );
+            }
+            None => self.step("mean", [&input], &result, move |[x], y, _| {
+                float::mean(floats(x), len, inner, floats_mut(y))
+            }),
+        }
+        Ok(result)
+    }
+
+    pub(super) fn softmax(&mut self, layer: &Layer, axis: usize, log: bool) -> Result<View> {
+        let order = innermost(self.shape(layer.output)?.len(), axis);
+        let (input, result) = (
+            self.dense(layer.inputs[0], &order)?,
+            self.result(layer, &order)?,
+        );
+        let (len, softmax) = (
+            input.shape()[axis],
+            if log {
+                float::log_softmax
+            } else {
+                float::softmax
+            },
+        );
+        self.step("softmax", [&input], &result, move |[x], y, workers| {
+            in_parts(workers, y, len, 8, |row, part| {
+                softmax(&floats(x)[row * len..][..part.len()], len, part)
+            });
+        });
+        Ok(result)
+    }
+}

@@ -1,0 +1,272 @@
+//! Convolutions and linear layers: their parameters in the kernels' terms, and packing.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex};
+
+use qgraph::{Data, Graph, Integer, Node, Op, Tensor};
+use qkernels::{
+    Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, Workers,
+};
+
+use super::codes::{self, is_plain};
+use super::{Affine, Kind, Program, geometry, quantizer};
+use crate::options::Target;
+use crate::pool::{lock, share};
+use crate::sizes::{Shapes, typical_bindings};
+use crate::{Error, Result};
+
+pub(crate) struct Convolution {
+    pub shape: ConvShape,
+    /// A linear layer has its channels on the last axis, a convolution on axis 1.
+    pub linear: bool,
+    pub weights: Weights,
+}
+
+pub(crate) enum Weights {
+    /// The layer's second and third inputs are the float weight and bias.
+    Operands,
+    Float {
+        weight: Tensor,
+        bias: Option<Tensor>,
+        clamp: Clamp,
+    },
+    Integer(IntegerWeights),
+    Packed(Kernel),
+}
+
+/// The owned form of [`IntConv`].
+pub(crate) struct IntegerWeights {
+    weight: Tensor,
+    zero_points: Vec<i8>,
+    input_zero_point: u8,
+    bias: Vec<i32>,
+    multipliers: Vec<f32>,
+    offsets: Vec<f32>,
+    pub epilogue: Epilogue,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kernel {
+    Float(Arc<dyn FloatConvKernel>),
+    Integer(Arc<dyn IntConvKernel>),
+}
+
+impl Convolution {
+    pub(super) fn float(graph: &Graph, node: &Node) -> Result<Self, String> {
+        let weight = graph.value(node.inputs[1]).sizes();
+        let weight =
+            weight.ok_or("the sizes of its weight must not depend on the inputs; use matmul")?;
+        let (shape, linear) = match node.op.inner() {
+            Op::Conv(conv) => {
+                let shape = ConvShape {
+                    inputs: weight[1] * conv.groups,
+                    outputs: weight[0],
+                    groups: conv.groups,
+                    window: geometry::convolution(conv, &weight[2..])?,
+                };
+                (shape, false)
+            }
+            _ => (ConvShape::linear(weight[1], weight[0]), true),
+        };
+        Ok(Self {
+            shape,
+            linear,
+            weights: Weights::Operands,
+        })
+    }
+
+    /// `None` unless the node is a convolution or linear layer that sums integers.
+    pub(super) fn integer(
+        graph: &Graph,
+        node: &Node,
+        integer: &Integer,
+    ) -> Result<Option<Self>, String> {
+        let Some(weights) = IntegerWeights::new(graph, node, integer) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            weights: Weights::Integer(weights),
+            ..Self::float(graph, node)?
+        }))
+    }
+
+    /// The kernel's view of an input with this logical shape.
+    pub fn image(&self, shape: &[usize]) -> Image {
+        match shape.split_last() {
+            Some((&channels, rows)) if self.linear => Image {
+                batch: 1,
+                height: rows.iter().fold(1, |count, &len| count.saturating_mul(len)),
+                width: 1,
+                channels,
+            },
+            _ => crate::layout::image(shape),
+        }
+    }
+
+    /// Packs the weights unless that is done. `None` if they are known only in a run.
+    pub fn kernel(
+        &self,
+        target: &Target,
+        typical_input: Image,
+    ) -> Result<Option<Kernel>, qkernels::Error> {
+        let (backend, shape) = (&target.backend, self.shape);
+        Ok(Some(match &self.weights {
+            Weights::Operands => return Ok(None),
+            Weights::Packed(kernel) => kernel.clone(),
+            Weights::Float {
+                weight,
+                bias,
+                clamp,
+            } => {
+                let zeros = vec![0.0; shape.outputs];
+                let conv = FloatConv {
+                    shape,
+                    weights: weight.as_slice().unwrap_or_default(),
+                    bias: bias.as_ref().and_then(Tensor::as_slice).unwrap_or(&zeros),
+                    clamp: *clamp,
+                };
+                Kernel::Float(backend.float_conv(&conv)?.into())
+            }
+            Weights::Integer(integer) => {
+                let weights = match integer.weight.data() {
+                    Data::I8(codes) => Cow::Borrowed(&codes[..]),
+                    _ => integer
+                        .weight
+                        .bytes()
+                        .iter()
+                        .map(|&code| signed(code))
+                        .collect(),
+                };
+                let conv = IntConv {
+                    shape,
+                    weights: &weights,
+                    weight_zero_points: &integer.zero_points,
+                    input_zero_point: integer.input_zero_point,
+                    bias: &integer.bias,
+                    multipliers: &integer.multipliers,
+                    offsets: &integer.offsets,
+                    epilogue: integer.epilogue.clone(),
+                    typical_input,
+                    compact: target.compact,
+                };
+                Kernel::Integer(backend.int_conv(&conv)?.into())
+            }
+        }))
+    }
+}
+
+/// The `i8` that a byte stands for.
+fn signed(byte: u8) -> i8 {
+    qkernels::Code::from_byte(byte)
+}
+
+impl IntegerWeights {
+    fn new(graph: &Graph, node: &Node, integer: &Integer) -> Option<Self> {
+        let (Op::Conv(_) | Op::Linear, [Some(input), Some(weight_grid), ..]) =
+            (&integer.op, &integer.inputs[..])
+        else {
+            return None;
+        };
+        let weight = graph.constant(node.inputs[1])?;
+        let by_output = weight_grid.dtype.size() == 1 && matches!(weight_grid.axis, None | Some(0));
+        if !(by_output && is_plain(input) && integer.output.iter().all(is_plain)) {
+            return None;
+        }
+        let (input, outputs) = (Affine::new(input, 0), weight.shape()[0]);
+        let channels = (0..outputs).map(|channel| Affine::new(weight_grid, channel));
+        let clamp = codes::clamp(integer.clamp);
+        let (output_scale, epilogue) = match &integer.output {
+            Some(output) => {
+                let grid = quantizer(output, 0).after(clamp).grid();
+                (
+                    Affine::new(output, 0).scale,
+                    Epilogue::Bytes { grid, table: None },
+                )
+            }
+            None => (1.0, Epilogue::Floats(clamp)),
+        };
+        let (mut bias, mut offsets) = (vec![0; outputs], vec![0.0; outputs]);
+        if let Some(&id) = node.inputs.get(2) {
+            match graph.constant(id)?.data() {
+                Data::I32(values) => bias.clone_from(values),
+                Data::F32(values) => {
+                    offsets = values
+                        .iter()
+                        .map(|&b| (f64::from(b) / output_scale) as f32)
+                        .collect()
+                }
+                _ => return None,
+            }
+        }
+        Some(Self {
+            weight: weight.clone(),
+            zero_points: channels
+                .clone()
+                .map(|weight| signed(weight.zero_point))
+                .collect(),
+            input_zero_point: input.zero_point,
+            bias,
+            multipliers: channels
+                .map(|weight| (input.scale * weight.scale / output_scale) as f32)
+                .collect(),
+            offsets,
+            epilogue,
+        })
+    }
+}
+
+/// Moves each constant float weight and bias into its layer, so that they are packed once.
+pub(super) fn adopt_constant_weights(program: &mut Program) {
+    for layer in &mut program.layers {
+        let constants = layer
+            .inputs
+            .iter()
+            .skip(1)
+            .map(|&slot| program.slots[slot].constant.clone());
+        if let Kind::Convolution(convolution) = &mut layer.kind
+            && let Weights::Operands = convolution.weights
+            && let Some([weight, bias @ ..]) = constants.collect::<Option<Vec<_>>>().as_deref()
+        {
+            convolution.weights = Weights::Float {
+                weight: weight.clone(),
+                bias: bias.first().cloned(),
+                clamp: Clamp::NONE,
+            };
+            layer.inputs.truncate(1);
+        }
+    }
+}
+
+/// Replaces all weights by their packed form, several layers at a time.
+pub(super) fn pack(
+    program: &mut Program,
+    graph: &Graph,
+    target: &Target,
+    workers: &mut dyn Workers,
+) -> Result<()> {
+    let typical = Shapes {
+        graph,
+        bindings: &typical_bindings(graph),
+    };
+    let slots = &program.slots;
+    let failures = Mutex::new(Vec::new());
+    // The largest weights usually come last, and should not be left for one thread at the end.
+    let layers = program.layers.iter_mut().enumerate().rev();
+    share(workers, layers, |(index, layer), _, _| {
+        let Kind::Convolution(convolution) = &mut layer.kind else {
+            return;
+        };
+        let input = &graph.value(slots[layer.inputs[0]].shaped_like).shape;
+        let input: Vec<_> = input
+            .iter()
+            .map(|dim| typical.size(dim).unwrap_or(1))
+            .collect();
+        match convolution.kernel(target, convolution.image(&input)) {
+            Ok(Some(kernel)) => convolution.weights = Weights::Packed(kernel),
+            Ok(None) => {}
+            Err(reason) => lock(&failures).push((index, Error::layer(&layer.path, reason))),
+        }
+    });
+    let first = lock(&failures).drain(..).min_by_key(|&(index, _)| index);
+    first.map_or(Ok(()), |(_, error)| Err(error))
+}

@@ -1,0 +1,229 @@
+//! Merging a layer with those that feed it, wherever every rounding stays as it was.
+
+use qgraph::Graph;
+use qkernels::float::{Binary, Unary};
+use qkernels::{Clamp, Epilogue, Grid, Quantizer, Table};
+
+use super::{Affine, Kind, Layer, Program, SlotId, Weights};
+
+pub(super) fn fuse(program: &mut Program, graph: &Graph) {
+    let uses = program.uses();
+    let layers = std::mem::take(&mut program.layers);
+    let mut fusion = Fusion {
+        program,
+        graph,
+        uses,
+        producers: vec![None; program.slots.len()],
+        layers: Vec::new(),
+    };
+    for mut layer in layers {
+        fusion.clamp_into_quantize(&mut layer);
+        fusion.add_on_bytes(&mut layer);
+        fusion.add_into_convolution(&mut layer);
+        fusion.activation_into_convolution(&mut layer);
+        fusion.producers[layer.output] = Some(fusion.layers.len());
+        fusion.layers.push(Some(layer));
+    }
+    program.layers = fusion.layers.into_iter().flatten().collect();
+}
+
+struct Fusion<'a> {
+    program: &'a Program,
+    graph: &'a Graph,
+    /// Never less than the number of a slot's readers.
+    uses: Vec<usize>,
+    /// Positions in `layers`.
+    producers: Vec<Option<usize>>,
+    /// The layers so far; `None` where one has moved into a later one.
+    layers: Vec<Option<Layer>>,
+}
+
+impl Fusion<'_> {
+    fn producer(&self, slot: SlotId) -> Option<&Layer> {
+        self.layers[self.producers[slot]?].as_ref()
+    }
+
+    /// The producer of a slot that has a single reader.
+    fn private_producer(&self, slot: SlotId) -> Option<&Layer> {
+        self.producer(slot).filter(|_| self.uses[slot] == 1)
+    }
+
+    fn private_weights(&mut self, slot: SlotId) -> Option<&mut Weights> {
+        let position = self.producers[slot].filter(|_| self.uses[slot] == 1)?;
+        match &mut self.layers[position].as_mut()?.kind {
+            Kind::Convolution(convolution) => Some(&mut convolution.weights),
+            _ => None,
+        }
+    }
+
+    /// Puts the producer of `slot` in the place of `layer`, whose work it now does too.
+    fn absorb(&mut self, slot: SlotId, layer: &mut Layer) {
+        let producer = self.producers[slot].and_then(|position| self.layers[position].take());
+        if let Some(producer) = producer {
+            *layer = Layer {
+                operator: format!("{}+{}", producer.operator, layer.operator),
+                output: layer.output,
+                ..producer
+            };
+        }
+    }
+
+    /// The bytes that a float slot was dequantized from.
+    fn bytes_behind(&self, slot: SlotId) -> Option<(SlotId, Affine)> {
+        let producer = self.producer(slot)?;
+        match producer.kind {
+            Kind::Dequantize(affine) => Some((producer.inputs[0], affine)),
+            _ => None,
+        }
+    }
+
+    /// Notes that a reader of the float `slot` now reads the `bytes` behind it instead.
+    fn bypass(&mut self, slot: SlotId, bytes: SlotId) {
+        self.uses[slot] -= 1;
+        self.uses[bytes] += usize::from(self.uses[slot] > 0);
+    }
+
+    fn clamp_into_quantize(&mut self, layer: &mut Layer) {
+        while let Kind::Quantize(quantizer) = &mut layer.kind
+            && let Some(producer) = self.private_producer(layer.inputs[0])
+            && let Kind::Unary(Unary::Clamp(clamp)) = producer.kind
+        {
+            *quantizer = quantizer.after(clamp);
+            layer.inputs.clone_from(&producer.inputs);
+        }
+    }
+
+    /// Where `layer` quantizes the sum of two tensors of one shape: those, and the quantizer.
+    fn quantized_sum(&self, layer: &Layer) -> Option<(&Layer, [SlotId; 2], Quantizer)> {
+        let (Kind::Quantize(quantizer), add) =
+            (&layer.kind, self.private_producer(layer.inputs[0])?)
+        else {
+            return None;
+        };
+        match (&add.kind, &add.inputs[..]) {
+            (Kind::Binary(Binary::Add), &[a, b]) if self.program.same_shape(self.graph, [a, b]) => {
+                Some((add, [a, b], *quantizer))
+            }
+            _ => None,
+        }
+    }
+
+    fn add_on_bytes(&mut self, layer: &mut Layer) {
+        if let Some((add, [a, b], sum)) = self.quantized_sum(layer)
+            && let (Some(first), Some(second)) = (self.bytes_behind(a), self.bytes_behind(b))
+        {
+            *layer = Layer {
+                path: add.path.clone(),
+                operator: add.operator.clone(),
+                kind: Kind::ByteAdd([first.1, second.1], sum),
+                inputs: vec![first.0, second.0],
+                output: layer.output,
+            };
+            self.bypass(a, first.0);
+            self.bypass(b, second.0);
+        }
+    }
+
+    /// The convolution moves to the place of the add, where the other operand is ready.
+    fn add_into_convolution(&mut self, layer: &mut Layer) {
+        if let Kind::ByteAdd(meanings, sum) = layer.kind {
+            let later =
+                usize::from(self.producers[layer.inputs[1]] > self.producers[layer.inputs[0]]);
+            for own in [later, 1 - later] {
+                let addend = (layer.inputs[1 - own], meanings[1 - own]);
+                if self.add_in_epilogue(
+                    layer,
+                    (layer.inputs[own], Some(meanings[own])),
+                    addend,
+                    sum,
+                ) {
+                    return;
+                }
+            }
+        } else if let Some((_, [a, b], sum)) = self.quantized_sum(layer) {
+            for (own, other) in [(a, b), (b, a)] {
+                if let Some(addend) = self.bytes_behind(other)
+                    && self.add_in_epilogue(layer, (own, None), addend, sum)
+                {
+                    return self.bypass(other, addend.0);
+                }
+            }
+        }
+    }
+
+    /// `own` is a convolution's result, with its meaning if it is bytes. Says whether that worked.
+    fn add_in_epilogue(
+        &mut self,
+        layer: &mut Layer,
+        own: (SlotId, Option<Affine>),
+        addend: (SlotId, Affine),
+        sum: Quantizer,
+    ) -> bool {
+        let Some(Weights::Integer(weights)) = self.private_weights(own.0) else {
+            return false;
+        };
+        let rounded = match (&weights.epilogue, own.1) {
+            (&Epilogue::Floats(Clamp::NONE), None) => None,
+            (&Epilogue::Bytes { grid, table: None }, Some(meaning))
+                if meaning.zero_point == grid.zero_point() =>
+            {
+                Some((grid, meaning.scale as f32))
+            }
+            _ => return false,
+        };
+        weights.epilogue = Epilogue::Add {
+            rounded,
+            addend: addend.1.dequantizer(),
+            sum,
+            table: None,
+        };
+        layer.operator = "add".into();
+        self.absorb(own.0, layer);
+        layer.inputs.push(addend.0);
+        true
+    }
+
+    fn activation_into_convolution(&mut self, layer: &mut Layer) {
+        let input = layer.inputs[0];
+        let (clamp, epilogue) = match self.private_weights(input) {
+            Some(Weights::Float { clamp, .. }) => (Some(clamp), None),
+            Some(Weights::Integer(weights)) => match &mut weights.epilogue {
+                Epilogue::Floats(clamp) => (Some(clamp), None),
+                epilogue => (None, Some(epilogue)),
+            },
+            _ => return,
+        };
+        match (&layer.kind, clamp, epilogue) {
+            (Kind::Unary(Unary::Clamp(limits)), Some(clamp @ &mut Clamp::NONE), _) => {
+                *clamp = *limits
+            }
+            (Kind::Lookup(next), _, Some(epilogue)) => look_up_in(epilogue, next),
+            _ => return,
+        }
+        self.absorb(input, layer);
+    }
+}
+
+fn look_up_in(epilogue: &mut Epilogue, next: &Table) {
+    let (Epilogue::Bytes { table, .. } | Epilogue::Add { table, .. }) = epilogue else {
+        return;
+    };
+    let both = table
+        .as_ref()
+        .map_or(*next, |first| first.map(|byte| next[usize::from(byte)]));
+    *table = Some(Box::new(both));
+    if let Epilogue::Bytes { grid, table } = epilogue
+        && let Some(narrower) = as_clamp(*grid, &both)
+    {
+        (*grid, *table) = (narrower, None);
+    }
+}
+
+/// The grid that alone gives what `grid` followed by `table` gives, if there is one.
+fn as_clamp(grid: Grid, table: &Table) -> Option<Grid> {
+    let [low, high] = [grid.min(), grid.max()].map(|byte| table[usize::from(byte)]);
+    let inside = grid.min() <= low && low <= high && high <= grid.max();
+    let clamps = |byte: u8| table[usize::from(byte)] == byte.clamp(low, high);
+    (inside && (grid.min()..=grid.max()).all(clamps))
+        .then(|| Grid::new(grid.zero_point(), low..=high))
+}

@@ -1,0 +1,196 @@
+//! The graph as layers that each have a kernel, whatever the sizes of the inputs.
+//!
+//! [`expand`] spells every integer operator that is no exact sum as dequantize, float operator,
+//! quantize. The reference backend runs just that. For the others, [`tables`] and [`fuse`] then
+//! find byte kernels that give the same bits.
+
+mod codes;
+mod constants;
+mod convolution;
+mod expand;
+mod fuse;
+mod geometry;
+mod tables;
+
+use qgraph::{DType, Dim, Graph, Quantization, Tensor, ValueId};
+use qkernels::float::{Binary, Unary};
+use qkernels::{Grid, Pooling, Quantizer, Table, Workers};
+
+pub(crate) use codes::{Affine, quantizer};
+pub(crate) use convolution::{Convolution, Kernel, Weights};
+
+use crate::Result;
+use crate::options::Target;
+
+/// A position in [`Program::slots`]. The graph's values keep their indices.
+pub(crate) type SlotId = usize;
+
+/// One of the graph's values, or an intermediate result within one of its nodes.
+pub(crate) struct Slot {
+    pub dtype: DType,
+    /// A value of the graph that has this shape.
+    pub shaped_like: ValueId,
+    pub constant: Option<Tensor>,
+}
+
+pub(crate) struct Layer {
+    pub path: String,
+    pub operator: String,
+    pub kind: Kind,
+    pub inputs: Vec<SlotId>,
+    pub output: SlotId,
+}
+
+/// What a layer does. Between layers an `i8` is held as the byte that stands for it in kernels.
+pub(crate) enum Kind {
+    Convolution(Box<Convolution>),
+    MatMul,
+
+    Quantize(Quantizer),
+    Dequantize(Affine),
+    /// By channel, or to 32-bit codes.
+    QuantizeAny(Quantization),
+    /// By channel, or from 32-bit codes.
+    DequantizeAny(Quantization),
+    Cast,
+
+    Unary(Unary),
+    Binary(Binary),
+    BatchNorm {
+        epsilon: f64,
+    },
+    Lookup(Box<Table>),
+    ByteAdd([Affine; 2], Quantizer),
+
+    Softmax {
+        axis: usize,
+        log: bool,
+    },
+    MaxPool(Pooling),
+    /// `floor` is the result for a window that holds only padding, and no input is below it.
+    ByteMaxPool {
+        pooling: Pooling,
+        floor: u8,
+    },
+    Average(Region, Option<Requantize>),
+
+    Identity,
+    Reshape,
+    Expand,
+    Permute(Vec<usize>),
+    Slice {
+        axis: usize,
+        start: Dim,
+        step: usize,
+    },
+    Concat {
+        axis: usize,
+    },
+    /// `element` is the bytes of one element of padding.
+    Pad {
+        before: Vec<usize>,
+        element: Vec<u8>,
+    },
+}
+
+/// What each output of an average covers.
+pub(crate) enum Region {
+    Windows(Pooling),
+    Axes { axes: Vec<usize>, keep_dims: bool },
+}
+
+/// How an exact sum of bytes becomes their average.
+#[derive(Clone, Copy)]
+pub(crate) struct Requantize {
+    pub input_zero_point: u8,
+    pub scale_ratio: f64,
+    pub grid: Grid,
+}
+
+pub(crate) struct Program {
+    pub slots: Vec<Slot>,
+    /// Each after those that feed it.
+    pub layers: Vec<Layer>,
+    pub inputs: Vec<SlotId>,
+    pub outputs: Vec<SlotId>,
+    pub watched: Vec<ValueId>,
+}
+
+impl Program {
+    pub fn new(
+        graph: &Graph,
+        watched: &[ValueId],
+        target: &Target,
+        workers: &mut dyn Workers,
+    ) -> Result<Self> {
+        let mut program = expand::expand(graph, watched, target.fuses())?;
+        program.prune();
+        constants::fold(&mut program, graph, target)?;
+        convolution::adopt_constant_weights(&mut program);
+        program.prune();
+        if target.fuses() {
+            tables::tabulate(&mut program, graph);
+            program.prune();
+            fuse::fuse(&mut program, graph);
+            program.prune();
+        }
+        convolution::pack(&mut program, graph, target, workers)?;
+        Ok(program)
+    }
+
+    /// The slots that the caller sees.
+    fn visible(&self) -> impl Iterator<Item = SlotId> {
+        self.outputs
+            .iter()
+            .copied()
+            .chain(self.watched.iter().map(|id| id.index()))
+    }
+
+    /// For each slot, how many operands, outputs and watchers read it.
+    fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.slots.len()];
+        let operands = self.layers.iter().flat_map(|layer| &layer.inputs);
+        for slot in operands.copied().chain(self.visible()) {
+            uses[slot] += 1;
+        }
+        uses
+    }
+
+    /// Lets layers read past identities, then drops the layers and constants that nothing needs.
+    fn prune(&mut self) {
+        let mut source: Vec<SlotId> = (0..self.slots.len()).collect();
+        for layer in &mut self.layers {
+            layer
+                .inputs
+                .iter_mut()
+                .for_each(|input| *input = source[*input]);
+            // Between `i8` and `u8` the bytes may stay the same, but a cast reads the type.
+            if let (Kind::Identity, &[input]) = (&layer.kind, &layer.inputs[..])
+                && self.slots[input].dtype == self.slots[layer.output].dtype
+            {
+                source[layer.output] = input;
+            }
+        }
+        let mut needed = vec![false; self.slots.len()];
+        self.visible().for_each(|slot| needed[slot] = true);
+        for layer in self.layers.iter().rev() {
+            if needed[layer.output] {
+                layer.inputs.iter().for_each(|&input| needed[input] = true);
+            }
+        }
+        self.layers.retain(|layer| needed[layer.output]);
+        for (slot, _) in self
+            .slots
+            .iter_mut()
+            .zip(needed)
+            .filter(|(_, needed)| !needed)
+        {
+            slot.constant = None;
+        }
+    }
+
+    fn same_shape(&self, graph: &Graph, slots: [SlotId; 2]) -> bool {
+        let [a, b] = slots.map(|slot| &graph.value(self.slots[slot].shaped_like).shape);
+        a == b
+    }
+}

@@ -1,0 +1,274 @@
+use std::sync::{Arc, Mutex};
+
+use qgraph::{Graph, Tensor, ValueId};
+use qkernels::{Scratch, Workers};
+
+use crate::arena::Arena;
+use crate::batch::{Schedule, slice_len};
+use crate::options::Target;
+use crate::plan::Plan;
+use crate::pool::{Crew, Pool, lock, share};
+use crate::program::Program;
+use crate::sizes::{Shapes, Sizes};
+use crate::tensors::Output;
+use crate::{FloatEnvironment, Input, Observation, Options, Profile, Result};
+
+/// The most plans, and the most idle workspaces, that a session keeps.
+const KEPT: usize = 16;
+
+/// The shape of each input.
+type Signature = Vec<Vec<usize>>;
+
+/// A graph made ready to run, at any sizes that its symbols allow.
+///
+/// It holds the packed weights and no other copy of them, so the graph may be dropped. Any number of
+/// threads may call it at once; one of them at a time has the help of the session's own threads.
+pub struct Session {
+    target: Target,
+    program: Program,
+    sizes: Sizes,
+    samples_are_independent: bool,
+    pool: Pool,
+    /// The most recently used comes last.
+    plans: Mutex<Vec<(Signature, Arc<Plan>)>>,
+    idle: Mutex<Vec<Workspace>>,
+}
+
+/// The memory of one caller.
+#[derive(Default)]
+struct Workspace {
+    scratch: Scratch,
+    /// One for each thread that takes slices of a batch.
+    arenas: Vec<Mutex<Arena>>,
+}
+
+impl Session {
+    /// Chooses kernels and packs the weights.
+    pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
+        Self::observing(graph, options, &[])
+    }
+
+    /// As [`Session::new`], keeping `watched` values visible to [`Session::run_observed`].
+    pub fn observing(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
+        if watched.iter().any(|id| id.index() >= graph.values().len()) {
+            return Err(
+                qgraph::Error::Invalid("a watched value belongs to another graph".into()).into(),
+            );
+        }
+        let _environment = FloatEnvironment::standard();
+        let (target, pool) = (Target::new(options)?, Pool::new(options.thread_count()?));
+        let program = Program::new(
+            graph,
+            watched,
+            &target,
+            &mut pool.crew(&mut Scratch::default()),
+        )?;
+        Ok(Self {
+            target,
+            program,
+            sizes: Sizes::new(graph)?,
+            samples_are_independent: false,
+            pool,
+            plans: Mutex::default(),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// The name of the backend in use.
+    pub fn backend(&self) -> &'static str {
+        self.target.backend.name()
+    }
+
+    /// The number of threads, the caller's included.
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// Computes the graph's outputs from its inputs, both in the graph's order and row-major.
+    ///
+    /// Where no operator mixes samples, a large batch runs in slices that stay in cache.
+    pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
+        self.with_workspace(|arenas, crew| {
+            let schedule = self.schedule(inputs, crew.threads())?;
+            // Whole rounds go one slice to a thread. What is left has all threads in each layer.
+            let threads = crew.threads();
+            let spread = if threads > 1 {
+                schedule.count / threads * threads
+            } else {
+                0
+            };
+            reserve(arenas, if spread > 0 { threads } else { 1 }, &schedule)?;
+            let mut outputs = schedule.outputs()?;
+            let mut slices = schedule.slices(inputs, &mut outputs);
+            if spread > 0 {
+                share(
+                    crew,
+                    slices.by_ref().take(spread),
+                    |slice, worker, scratch| {
+                        let arena = &mut lock(&arenas[worker]);
+                        slice
+                            .plan
+                            .run(slice, arena, &mut Crew::alone(scratch), &mut |_| {});
+                    },
+                );
+            }
+            for slice in slices {
+                slice
+                    .plan
+                    .run(slice, &mut lock(&arenas[0]), crew, &mut |_| {});
+            }
+            outputs.into_iter().map(Output::finish).collect()
+        })
+    }
+
+    /// As [`Session::run`], and shows `observe` each value given to [`Session::observing`].
+    ///
+    /// It is called on this thread, once for each value and slice of the batch, the slices in order.
+    pub fn run_observed(
+        &self,
+        inputs: &[Input<'_>],
+        observe: &mut dyn FnMut(Observation<'_>),
+    ) -> Result<Vec<Tensor>> {
+        self.with_workspace(|arenas, crew| {
+            let schedule = self.schedule(inputs, 1)?;
+            reserve(arenas, 1, &schedule)?;
+            let mut outputs = schedule.outputs()?;
+            for slice in schedule.slices(inputs, &mut outputs) {
+                slice.plan.run(slice, &mut lock(&arenas[0]), crew, observe);
+            }
+            outputs.into_iter().map(Output::finish).collect()
+        })
+    }
+
+    /// Times each step over `runs` runs, at least one, after a run to warm up. Of a batch that runs
+    /// in slices it times the first.
+    pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
+        self.with_workspace(|arenas, crew| {
+            let schedule = self.schedule(inputs, 1)?;
+            reserve(arenas, 1, &schedule)?;
+            let inputs: Vec<_> = inputs.iter().map(|input| input.bytes).collect();
+            let arena = &mut lock(&arenas[0]);
+            Ok(Profile::measure(
+                &*self.target.backend,
+                &schedule.plan,
+                &inputs,
+                arena,
+                crew,
+                runs,
+            ))
+        })
+    }
+
+    fn with_workspace<T>(
+        &self,
+        work: impl FnOnce(&mut Vec<Mutex<Arena>>, &mut Crew<'_>) -> T,
+    ) -> T {
+        let _environment = FloatEnvironment::standard();
+        let mut workspace = lock(&self.idle).pop().unwrap_or_default();
+        let result = work(
+            &mut workspace.arenas,
+            &mut self.pool.crew(&mut workspace.scratch),
+        );
+        let mut idle = lock(&self.idle);
+        if idle.len() < KEPT {
+            idle.push(workspace);
+        }
+        result
+    }
+
+    fn schedule(&self, inputs: &[Input<'_>], threads: usize) -> Result<Schedule> {
+        self.sizes.check(inputs)?;
+        let shapes: Signature = inputs.iter().map(|input| input.shape.to_vec()).collect();
+        let samples = shapes
+            .first()
+            .and_then(|shape| shape.first())
+            .map_or(0, |&len| len);
+        let is_batch = samples > 1 && shapes.iter().all(|shape| shape.first() == Some(&samples));
+        if !(self.samples_are_independent && is_batch) {
+            return self.plan(shapes).map(Schedule::whole);
+        }
+        let plan_for = |samples| {
+            let mut sliced = shapes.clone();
+            sliced.iter_mut().for_each(|shape| shape[0] = samples);
+            // An error should speak of the caller's shapes, not of a slice's.
+            self.plan(sliced)
+                .or_else(|error| self.sizes.bind(&shapes).and(Err(error)))
+        };
+        let len = slice_len(samples, plan_for(1)?.arena_bytes, threads);
+        Ok(Schedule {
+            plan: plan_for(len)?,
+            count: samples / len,
+            rest: Some(samples % len)
+                .filter(|&rest| rest > 0)
+                .map(plan_for)
+                .transpose()?,
+        })
+    }
+
+    fn plan(&self, shapes: Signature) -> Result<Arc<Plan>> {
+        let mut plans = lock(&self.plans);
+        if let Some(index) = plans.iter().rposition(|(known, _)| *known == shapes) {
+            let plan = Arc::clone(&plans[index].1);
+            plans[index..].rotate_left(1);
+            return Ok(plan);
+        }
+        // Other callers go on while this one plans.
+        drop(plans);
+        let (graph, bindings) = &self.sizes.bind(&shapes)?;
+        let plan = Arc::new(Plan::new(
+            &self.program,
+            &Shapes { graph, bindings },
+            &self.target,
+        )?);
+        let mut plans = lock(&self.plans);
+        if plans.len() == KEPT {
+            plans.remove(0);
+        }
+        plans.push((shapes, Arc::clone(&plan)));
+        Ok(plan)
+    }
+}
+
+fn reserve(arenas: &mut Vec<Mutex<Arena>>, count: usize, schedule: &Schedule) -> Result<()> {
+    arenas.resize_with(arenas.len().max(count), Mutex::default);
+    arenas[..count]
+        .iter()
+        .try_for_each(|arena| lock(arena).reserve(schedule.arena_bytes()))
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session")
+            .field("backend", &self.backend())
+            .field("threads", &self.threads())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use qgraph::{DType, Dim, Op, Unary};
+
+    #[test]
+    fn plans_are_bounded_and_the_one_in_use_stays() {
+        let mut graph = Graph::new();
+        let x = graph
+            .add_input("x", DType::F32, [1.into(), Dim::symbol("n")])
+            .unwrap();
+        let y = graph
+            .add_node("y", "", Op::Unary(Unary::Neg), &[x])
+            .unwrap();
+        graph.add_output("y", y).unwrap();
+        let session = Session::new(&graph, &Options::default()).unwrap();
+        let favourite = session.plan(vec![vec![1, 1]]).unwrap();
+        for len in 2..3 * KEPT {
+            session.plan(vec![vec![1, len]]).unwrap();
+            assert!(Arc::ptr_eq(
+                &favourite,
+                &session.plan(vec![vec![1, 1]]).unwrap()
+            ));
+        }
+        assert_eq!(lock(&session.plans).len(), KEPT);
+    }
+}
