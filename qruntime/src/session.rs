@@ -67,7 +67,8 @@ impl Session {
             target,
             program,
             sizes: Sizes::new(graph)?,
-            samples_are_independent: false,
+            samples_are_independent: graph.fixed_batch().is_none()
+                && graph.samples_are_independent(),
             pool,
             plans: Mutex::default(),
             idle: Mutex::default(),
