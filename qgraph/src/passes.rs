@@ -53,7 +53,6 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
 /// [`Graph::float_layers`] names what is left in float, and why.
 pub fn lower(graph: &Graph) -> Result<Graph> {
     let graph = simplify(graph)?;
-    let graph = sweep(&graph, &mut [&mut movement::hoist_quantize])?;
     let mut merger = tidy::Merger::default();
     let graph = sweep(
         &graph,
@@ -67,6 +66,7 @@ pub fn lower(graph: &Graph) -> Result<Graph> {
         &graph,
         &mut [&mut affine::fold, &mut affine::batch_norm_to_conv],
     )?;
+    let graph = sweep(&graph, &mut [&mut movement::hoist_quantize])?;
     let graph = sweep(&graph, &mut [&mut fuse::quantized_result])?;
     sweep(
         &graph,
@@ -74,6 +74,7 @@ pub fn lower(graph: &Graph) -> Result<Graph> {
             &mut fuse::float_result,
             &mut fuse::clamp_on_floats,
             &mut fuse::clamp_on_codes,
+            &mut tidy::name_dequantize,
         ],
     )
 }
@@ -82,9 +83,10 @@ pub fn lower(graph: &Graph) -> Result<Graph> {
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(graph: &Graph) -> Result<Graph> {
-    let mut raiser = raise::Raiser::new(graph);
+    let graph = sweep(graph, &mut [&mut raise::expand])?;
+    let mut merger = tidy::Merger::default();
     sweep(
-        graph,
-        &mut [&mut |rewrite, site| raiser.expand(rewrite, site)],
+        &graph,
+        &mut [&mut |rewrite, site| merger.merge(rewrite, site)],
     )
 }

@@ -140,12 +140,7 @@ pub(super) fn add_weight(
 ) -> Result<ValueId> {
     let constant = rewrite.constant(name, tensor);
     match grid {
-        Some(grid) => rewrite.node(
-            &format!("{name}.real"),
-            "",
-            Op::Dequantize(grid),
-            &[constant],
-        ),
+        Some(grid) => rewrite.dequantize(constant, grid),
         None => Ok(constant),
     }
 }

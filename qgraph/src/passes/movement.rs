@@ -31,14 +31,7 @@ pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
         return Ok(None);
     }
     let moved = rewrite.replace(site, on_codes(site.op, &grid, codes.len()), &codes)?;
-    rewrite
-        .node(
-            &format!("{}.real", site.result.name),
-            "",
-            Op::Dequantize(grid),
-            &[moved],
-        )
-        .map(Some)
+    rewrite.dequantize(moved, grid).map(Some)
 }
 
 /// The codes behind `values`, and one grid that gives back any of them.
@@ -79,9 +72,7 @@ pub(super) fn hoist_quantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
     }
     let (low, high) = type_range(grid.dtype).into_inner();
     let exact = || grid.keeps(&grid.clone().with_range(low, high), low..=high);
-    // Values that are quantized already are moved as the codes that they are.
-    let quantized = clamps.is_empty() && rewrite.graph().dequantized(source).is_some();
-    if moves.is_empty() || quantized || !exact() {
+    if moves.is_empty() || !exact() {
         return Ok(None);
     }
     let clamp = clamps

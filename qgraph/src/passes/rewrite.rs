@@ -3,8 +3,13 @@
 //! A sweep copies a graph node by node. A rule may offer another value in a node's place, and sees
 //! producers as they have already been rewritten, so a chain of any length folds in one sweep.
 
+use std::collections::BTreeMap;
+
 use crate::error::ensure;
-use crate::{Graph, Node, Op, Result, Tensor, Value, ValueId};
+use crate::{Graph, Node, Op, Quantization, Result, Tensor, Value, ValueId};
+
+/// Equal constants of at least this many elements are stored once.
+const WORTH_SHARING: usize = 1024;
 
 /// A rule's answer: the value that replaces the node's result, or `None` to decline.
 pub(super) type Patch = Result<Option<ValueId>>;
@@ -64,6 +69,16 @@ impl Rewrite {
     ) -> Result<ValueId> {
         let id = self.graph.add_node(name, module, op, inputs)?;
         Ok(self.record(name, id))
+    }
+
+    /// Adds a dequantize node that is named after its input.
+    pub fn dequantize(&mut self, codes: ValueId, grid: Quantization) -> Result<ValueId> {
+        self.node(
+            &format!("{}.real", self.name(codes)),
+            "",
+            Op::Dequantize(grid),
+            &[codes],
+        )
     }
 
     /// Adds a node under the name and module of the site.
@@ -175,6 +190,7 @@ fn prune_as<'a>(old: &'a Graph, name: &'a dyn Fn(ValueId) -> &'a str) -> Result<
         name,
         new: Graph::new(),
         copies: vec![None; live.len()],
+        weights: BTreeMap::new(),
     };
     for &input in old.inputs() {
         copier.copy(input)?;
@@ -196,6 +212,8 @@ struct Copier<'a> {
     name: &'a dyn Fn(ValueId) -> &'a str,
     new: Graph,
     copies: Vec<Option<ValueId>>,
+    /// Folding gives each user of a shared weight its own copy; this joins them again.
+    weights: BTreeMap<(&'static str, &'a [usize], &'a [u8]), ValueId>,
 }
 
 impl Copier<'_> {
@@ -214,7 +232,15 @@ impl Copier<'_> {
             self.new
                 .add_node(name, &node.module, node.op.clone(), &inputs)?
         } else if let Some(tensor) = &value.constant {
-            self.new.add_constant(name, tensor.clone())
+            let mut add = || self.new.add_constant(name, tensor.clone());
+            if tensor.len() < WORTH_SHARING {
+                add()
+            } else {
+                *self
+                    .weights
+                    .entry((tensor.dtype().name(), tensor.shape(), tensor.bytes()))
+                    .or_insert_with(add)
+            }
         } else {
             self.new.add_input(name, value.dtype, value.shape.clone())?
         };

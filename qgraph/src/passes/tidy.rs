@@ -68,6 +68,14 @@ pub(super) fn drop_round_trip(rewrite: &mut Rewrite, site: &Site) -> Patch {
     Ok(from.keeps(to, graph.possible_codes(codes)).then_some(codes))
 }
 
+/// Names a dequantize node after its input, whichever of several equal ones it came from.
+pub(super) fn name_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    let Op::Dequantize(grid) = site.op else {
+        return Ok(None);
+    };
+    rewrite.dequantize(site.inputs[0], grid.clone()).map(Some)
+}
+
 /// Zero padding of the image before a convolution, as models ported from TensorFlow have it.
 pub(super) fn pad_into_conv(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let (Op::Conv(conv), Some(pad)) = (site.op, rewrite.absorbable(site.inputs[0])) else {
