@@ -1,0 +1,83 @@
+//! Samples for calibrating and running a model, from arrays, images or memory.
+//!
+//! A [`Dataset`] fits data to one model's inputs and streams it, as often as it is asked to.
+//!
+//! ```
+//! use qlower::data::{self, Dataset, Source};
+//! use qlower::qgraph::{DType, Dim, Graph, Tensor};
+//!
+//! let mut graph = Graph::new();
+//! graph.add_input("x", DType::F32, vec![Dim::symbol("batch"), 2.into()])?;
+//!
+//! let five_samples = Tensor::new([5, 2], vec![0.5f32; 10])?;
+//! let dataset = Dataset::from_tensors(vec![five_samples], &graph)?;
+//! assert_eq!(dataset.len(), 5);
+//! let last = data::batches(&dataset, &graph, 3).last().unwrap()?;
+//! assert_eq!(last.inputs[0].shape(), [2, 2]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod arrays;
+mod batch;
+mod dataset;
+mod error;
+mod fit;
+mod folder;
+#[cfg(feature = "images")]
+mod images;
+mod inputs;
+mod options;
+mod tensors;
+
+use qgraph::Tensor;
+
+pub use batch::{Batch, batches};
+pub use dataset::Dataset;
+pub use error::Error;
+pub use inputs::fixed_batch;
+pub use options::{Interpolation, Options, Size};
+
+/// Samples that can be read in any number of passes, one at a time.
+pub trait Source: Sync {
+    /// The number of samples in a pass.
+    fn len(&self) -> usize;
+
+    /// Whether there are no samples.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Starts a pass. Every pass gives the same samples.
+    fn samples(&self) -> Samples<'_>;
+}
+
+/// One pass over a [`Source`].
+pub type Samples<'a> = Box<dyn Iterator<Item = Result<Sample, Error>> + 'a>;
+
+/// What a model needs to give one result.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// Where it came from, for messages: `images/007.jpg` or `x.npy, sample 3`.
+    pub name: String,
+    /// A tensor for each of the model's inputs, in order, with a first axis of length 1.
+    /// An input that has no batch axis is given whole.
+    pub inputs: Vec<Tensor>,
+    /// The right class, where the data has one.
+    pub label: Option<i64>,
+}
+
+impl Sample {
+    /// A sample without a label.
+    pub fn new(name: impl Into<String>, inputs: Vec<Tensor>) -> Self {
+        Self {
+            name: name.into(),
+            inputs,
+            label: None,
+        }
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

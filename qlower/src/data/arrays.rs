@@ -1,0 +1,284 @@
+//! Samples from the arrays of one `.npy` or `.npz` file, or from tensors in memory.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use qformats::Limits;
+use qformats::array::{ArrayFile, ArrayInfo};
+use qgraph::Tensor;
+
+use super::fit::Fit;
+use super::inputs::{self, Slot};
+use super::{Error, Options, Sample, Samples, count, tensors};
+
+/// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
+const CHUNK: usize = 1 << 18;
+const LABELS: [&str; 2] = ["labels", "label"];
+
+/// Arrays that hold the same number of samples, one for each of the model's inputs.
+#[derive(Debug)]
+pub(super) struct Arrays {
+    origin: Origin,
+    columns: Vec<Column>,
+    labels: Labels,
+    pub len: usize,
+}
+
+#[derive(Debug)]
+enum Origin {
+    File(PathBuf),
+    Memory(Vec<Tensor>),
+}
+
+/// The array, by its position in the origin, that feeds one input.
+#[derive(Debug)]
+struct Column {
+    array: usize,
+    fit: Fit,
+}
+
+#[derive(Debug)]
+enum Labels {
+    Each(Vec<i64>),
+    All(Option<i64>),
+}
+
+impl Arrays {
+    /// Reads the headers and labels only. `class` labels the samples if the file does not.
+    pub(super) fn open(
+        path: &Path,
+        class: Option<i64>,
+        slots: &[Slot],
+        options: &Options,
+        notes: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        let mut file = ArrayFile::open(path, &Limits::default())?;
+        let arrays = file.arrays().to_vec();
+        let is_input = |name: &str| slots.iter().any(|slot| slot.name == name);
+        let is_labels = |name: &str| LABELS.contains(&name) && !is_input(name);
+        let labels = (arrays.iter()).position(|a| a.name.as_deref().is_some_and(is_labels));
+        if let Some((name, cause)) = file.unreadable().iter().find(|(name, _)| is_input(name)) {
+            return Err(Error::unusable(
+                format!("{}, array {name:?}", path.display()),
+                cause,
+            ));
+        }
+        let chosen = choose(&arrays, labels, slots, notes)
+            .map_err(|problem| Error::unusable(path.display(), problem))?;
+
+        let mut columns = Vec::new();
+        for (slot, array) in slots.iter().zip(chosen) {
+            let info = &arrays[array];
+            let place = match &info.name {
+                Some(name) => format!("{}, array {name:?}", path.display()),
+                None => path.display().to_string(),
+            };
+            let fit = Fit::new(&place, (info.dtype, &info.shape), slot, options, notes)?;
+            columns.push(Column { array, fit });
+        }
+        let mut this = Self::new(Origin::File(path.to_owned()), columns, slots)?;
+        this.labels = Labels::All(class);
+        if let Some(array) = labels {
+            this.read_labels(&mut file, array, notes)?;
+        }
+        Ok(this)
+    }
+
+    pub(super) fn in_memory(
+        tensors: Vec<Tensor>,
+        slots: &[Slot],
+        notes: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        if tensors.len() != slots.len() {
+            let problem = format!(
+                "has {}, but the model takes {}",
+                count(tensors.len(), "tensor"),
+                inputs::list(slots),
+            );
+            return Err(Error::unusable("the data", problem));
+        }
+        let mut columns = Vec::new();
+        for (array, (slot, tensor)) in slots.iter().zip(&tensors).enumerate() {
+            let (place, stored) = (format!("tensor {array}"), (tensor.dtype(), tensor.shape()));
+            let fit = Fit::new(&place, stored, slot, &Options::default(), notes)?;
+            columns.push(Column { array, fit });
+        }
+        Self::new(Origin::Memory(tensors), columns, slots)
+    }
+
+    fn new(origin: Origin, columns: Vec<Column>, slots: &[Slot]) -> Result<Self, Error> {
+        let counted = slots.iter().zip(&columns);
+        let mut counts = counted.filter_map(|(slot, c)| Some((&slot.name, c.fit.samples?)));
+        let first = counts.next();
+        if let Some((name, len)) = first
+            && let Some((other, other_len)) = counts.find(|other| other.1 != len)
+        {
+            let problem = format!(
+                "has {} for {name:?} but {other_len} for {other:?}; \
+                 every input needs the same number",
+                count(len, "sample"),
+            );
+            return Err(Error::unusable(origin.name(), problem));
+        }
+        Ok(Self {
+            len: first.map_or(1, |(_, len)| len),
+            origin,
+            columns,
+            labels: Labels::All(None),
+        })
+    }
+
+    fn read_labels(
+        &mut self,
+        file: &mut ArrayFile,
+        array: usize,
+        notes: &mut Vec<String>,
+    ) -> Result<(), Error> {
+        let given = match file.arrays()[array].shape[..] {
+            [] => Some(1),
+            [given] | [given, 1] => Some(given),
+            _ => None,
+        };
+        if let Some(given) = given.filter(|&given| given != self.len) {
+            let (samples, labels) = (count(self.len, "sample"), count(given, "label"));
+            let problem = format!("has {samples} but {labels}; give one label for each, or none");
+            return Err(Error::unusable(self.origin.name(), problem));
+        }
+        let labels = given.map(|_| file.read(array)).transpose()?;
+        match labels.and_then(|labels| tensors::whole_numbers(&labels).ok()) {
+            Some(classes) => self.labels = Labels::Each(classes),
+            None => notes.push("the labels are not used: they are not class numbers".into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn takes_pixels(&self) -> bool {
+        self.columns.iter().any(|column| column.fit.takes_pixels())
+    }
+
+    pub(super) fn samples(&self) -> Samples<'_> {
+        let mut pass = Pass {
+            arrays: self,
+            file: None,
+            chunks: vec![None; self.columns.len()],
+        };
+        Box::new((0..self.len).map(move |index| pass.sample(index)))
+    }
+}
+
+impl Origin {
+    fn name(&self) -> String {
+        match self {
+            Self::File(path) => path.display().to_string(),
+            Self::Memory(_) => "the data".into(),
+        }
+    }
+}
+
+/// The position of the array that feeds each input.
+fn choose(
+    arrays: &[ArrayInfo],
+    labels: Option<usize>,
+    slots: &[Slot],
+    notes: &mut Vec<String>,
+) -> Result<Vec<usize>, String> {
+    let name = |index: usize| arrays[index].name.as_deref();
+    let others: Vec<_> = (0..arrays.len()).filter(|&i| Some(i) != labels).collect();
+    let named = |wanted: &str| others.iter().copied().find(|&i| name(i) == Some(wanted));
+    let list = |indices: &mut dyn Iterator<Item = usize>| {
+        let names = indices.filter_map(name).map(|name| format!("{name:?}"));
+        names.collect::<Vec<_>>().join(", ")
+    };
+
+    let by_name: Option<Vec<_>> = slots.iter().map(|slot| named(&slot.name)).collect();
+    if let Some(chosen) = by_name {
+        let unused = list(&mut others.iter().copied().filter(|i| !chosen.contains(i)));
+        if !unused.is_empty() {
+            notes.push(format!("the model has no input for {unused}"));
+        }
+        return Ok(chosen);
+    }
+    if others.len() == slots.len() {
+        if slots.len() == 1 {
+            return Ok(others);
+        }
+        // These are the names that `numpy.savez(file, a, b)` gives.
+        let in_order = (0..slots.len()).map(|i| named(&format!("arr_{i}")));
+        if let Some(chosen) = in_order.collect() {
+            notes.push("the arrays have no names, so they feed the inputs in order".into());
+            return Ok(chosen);
+        }
+    }
+    let held = match list(&mut (0..arrays.len())) {
+        names if names.is_empty() => "one array".into(),
+        names => names,
+    };
+    let keywords: Vec<_> = slots.iter().map(|s| format!("{}=...", s.name)).collect();
+    Err(format!(
+        "holds {held}, but the model takes {}; name an array after each input: \
+         numpy.savez(\"data.npz\", {})",
+        inputs::list(slots),
+        keywords.join(", "),
+    ))
+}
+
+/// The state of one pass: the open file, and for each column the samples last read from it.
+struct Pass<'a> {
+    arrays: &'a Arrays,
+    file: Option<ArrayFile>,
+    chunks: Vec<Option<(Range<usize>, Tensor)>>,
+}
+
+impl Pass<'_> {
+    fn sample(&mut self, index: usize) -> Result<Sample, Error> {
+        let arrays = self.arrays;
+        let name = format!("{}, sample {index}", arrays.origin.name());
+        let mut inputs = Vec::new();
+        for (position, column) in arrays.columns.iter().enumerate() {
+            let Fit { samples, shape, .. } = &column.fit;
+            let index = if samples.is_some() { index } else { 0 };
+            let size: usize = shape.iter().product();
+            let (held, chunk) = match self.chunks[position].take() {
+                Some(chunk) if chunk.0.contains(&index) => chunk,
+                _ => self.read(column, index, size)?,
+            };
+            let start = (index - held.start) * size;
+            let stored = tensors::cut(&chunk, start..start + size, shape.clone())
+                .ok_or_else(|| Error::unusable(&name, "the file changed while it was read"))?;
+            let input = column.fit.apply(stored);
+            inputs.push(input.map_err(|problem| Error::unusable(&name, problem))?);
+            self.chunks[position] = Some((held, chunk));
+        }
+        let label = match &arrays.labels {
+            Labels::Each(labels) => Some(labels[index]),
+            Labels::All(label) => *label,
+        };
+        Ok(Sample {
+            name,
+            inputs,
+            label,
+        })
+    }
+
+    /// Some samples of `size` elements each, among them number `index`.
+    fn read(
+        &mut self,
+        column: &Column,
+        index: usize,
+        size: usize,
+    ) -> Result<(Range<usize>, Tensor), Error> {
+        let samples = column.fit.samples.unwrap_or(1);
+        let file = match (&self.arrays.origin, &mut self.file) {
+            (Origin::Memory(tensors), _) => return Ok((0..samples, tensors[column.array].clone())),
+            (_, Some(file)) => file,
+            (Origin::File(path), none) => none.insert(ArrayFile::open(path, &Limits::default())?),
+        };
+        let Some(per_row) = column.fit.per_row else {
+            return Ok((0..1, file.read(column.array)?));
+        };
+        let first = index / per_row;
+        let end = (first + CHUNK.div_ceil(size * per_row)).min(samples / per_row);
+        let chunk = file.read_samples(column.array, first..end)?;
+        Ok((first * per_row..end * per_row, chunk))
+    }
+}

@@ -1,0 +1,183 @@
+//! Data of any kind, fitted to a model.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use qgraph::{Graph, Tensor};
+
+use super::arrays::Arrays;
+use super::folder::{self, Entry, Files};
+#[cfg(feature = "images")]
+use super::images::Images;
+use super::inputs::{Channels, Slot};
+use super::{Error, Options, Samples, Source};
+
+/// Data that is fitted to one model's inputs. Files are read as their samples are needed.
+#[derive(Debug)]
+pub struct Dataset {
+    content: Content,
+    files: Vec<PathBuf>,
+    notes: Vec<String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+enum Content {
+    Arrays(Vec<Arrays>),
+    #[cfg(feature = "images")]
+    Images(Images),
+}
+
+impl Dataset {
+    /// Opens a `.npy` file, a `.npz` file, an image, or a folder of one of those.
+    ///
+    /// An array's first axis counts samples. A `.npz` holds an array for each input, by name, and
+    /// may hold `labels`. A folder is read in the order of its names, with subfolders as classes.
+    pub fn open(path: impl AsRef<Path>, graph: &Graph, options: &Options) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let slots = Slot::all(graph);
+        let mut notes = Vec::new();
+        let alone = || {
+            vec![Entry {
+                path: path.to_owned(),
+                label: None,
+            }]
+        };
+        let files = if fs::metadata(path).map_err(Error::io(path))?.is_dir() {
+            folder::scan(path, &mut notes)?
+        } else if folder::is_image(path) {
+            Files::Images(alone())
+        } else {
+            Files::Arrays(alone())
+        };
+        let (Files::Arrays(entries) | Files::Images(entries)) = &files;
+        let paths = entries.iter().map(|entry| entry.path.clone()).collect();
+        let content = match files {
+            Files::Arrays(files) => open_arrays(path, &files, &slots, options, &mut notes)?,
+            #[cfg(feature = "images")]
+            Files::Images(files) => {
+                Content::Images(Images::new(path, files, &slots, options, &mut notes)?)
+            }
+            #[cfg(not(feature = "images"))]
+            Files::Images(files) => {
+                let problem = "reading images needs qlower's feature `images`";
+                return Err(Error::unusable(files[0].path.display(), problem));
+            }
+        };
+        let check_levels = matches!(content, Content::Arrays(_)) && !options.raw_pixels;
+        Self::new(
+            content,
+            paths,
+            notes,
+            if check_levels { &slots } else { &[] },
+        )
+    }
+
+    /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
+    pub fn from_tensors(tensors: Vec<Tensor>, graph: &Graph) -> Result<Self, Error> {
+        let slots = Slot::all(graph);
+        let mut notes = Vec::new();
+        let arrays = Arrays::in_memory(tensors, &slots, &mut notes)?;
+        Self::new(Content::Arrays(vec![arrays]), Vec::new(), notes, &slots)
+    }
+
+    /// The files that hold the samples, in the order in which they are read.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
+    /// What was assumed, converted or skipped, to be shown to the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Signs that the data is not what the model expects, to be shown to the user.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn new(
+        content: Content,
+        files: Vec<PathBuf>,
+        mut notes: Vec<String>,
+        checked: &[Slot],
+    ) -> Result<Self, Error> {
+        let mut said = HashSet::new();
+        notes.retain(|note| said.insert(note.clone()));
+        let mut dataset = Self {
+            content,
+            files,
+            notes,
+            warnings: Vec::new(),
+        };
+        dataset.warnings = dataset.raw_pixel_warnings(checked)?;
+        Ok(dataset)
+    }
+
+    /// Few models take pictures from 0 to 255. Only a warning, as other data can have that range.
+    fn raw_pixel_warnings(&self, slots: &[Slot]) -> Result<Vec<String>, Error> {
+        const SAMPLES_SEEN: usize = 8;
+        const BEYOND_NORMALIZED: f32 = 32.0;
+        let mut warnings = Vec::new();
+        for (index, slot) in slots.iter().enumerate() {
+            if matches!(slot.channels(), None | Some(Channels::Absent)) {
+                continue;
+            }
+            let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
+            for sample in self.samples().take(SAMPLES_SEEN) {
+                for &value in sample?.inputs[index].as_slice::<f32>().unwrap_or_default() {
+                    (low, high) = (low.min(value), high.max(value));
+                }
+            }
+            if low >= 0.0 && (BEYOND_NORMALIZED..=255.0).contains(&high) {
+                warnings.push(format!(
+                    "the data for {:?} runs from {low} to {high}, like raw 0-255 pixels, and is \
+                     used as it is; if the model expects normalized values, normalize it, or save \
+                     it as uint8 and give --mean and --std; if not, give --raw-pixels",
+                    slot.name,
+                ));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn open_arrays(
+    path: &Path,
+    files: &[Entry],
+    slots: &[Slot],
+    options: &Options,
+    notes: &mut Vec<String>,
+) -> Result<Content, Error> {
+    if options.resizes() {
+        let problem = "holds arrays, but --resize, --crop and --interpolation apply only to images";
+        return Err(Error::unusable(path.display(), problem));
+    }
+    let open = |file: &Entry| Arrays::open(&file.path, file.label, slots, options, notes);
+    let parts = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    if options.normalizes() && !parts.iter().any(Arrays::takes_pixels) {
+        let problem = "is used as it is, since --mean and --std apply only to images and to \
+                       uint8 arrays for a float input; leave them out";
+        return Err(Error::unusable(path.display(), problem));
+    }
+    Ok(Content::Arrays(parts))
+}
+
+impl Source for Dataset {
+    fn len(&self) -> usize {
+        match &self.content {
+            Content::Arrays(parts) => parts.iter().fold(0, |sum, p| sum.saturating_add(p.len)),
+            #[cfg(feature = "images")]
+            Content::Images(images) => images.len(),
+        }
+    }
+
+    fn samples(&self) -> Samples<'_> {
+        match &self.content {
+            Content::Arrays(parts) => Box::new(parts.iter().flat_map(Arrays::samples)),
+            #[cfg(feature = "images")]
+            Content::Images(images) => images.samples(),
+        }
+    }
+}

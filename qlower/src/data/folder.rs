@@ -1,0 +1,137 @@
+//! Finds the data files in a folder, in an order that no operating system changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Error, count};
+
+const ARRAYS: [&str; 2] = ["npy", "npz"];
+const IMAGES: [&str; 7] = ["jpg", "jpeg", "jpe", "jfif", "png", "bmp", "webp"];
+/// Pictures that cannot be decoded. Passing over them as strays would lose samples unnoticed.
+const OTHER_IMAGES: [&str; 9] = [
+    "tif", "tiff", "gif", "heic", "heif", "avif", "jxl", "ppm", "pgm",
+];
+
+/// A data file, and the class of the subfolder that holds it.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub path: PathBuf,
+    pub label: Option<i64>,
+}
+
+pub(super) enum Files {
+    Arrays(Vec<Entry>),
+    Images(Vec<Entry>),
+}
+
+pub(super) fn is_image(path: &Path) -> bool {
+    has_extension(path, &IMAGES) || has_extension(path, &OTHER_IMAGES)
+}
+
+fn has_extension(path: &Path, known: &[&str]) -> bool {
+    path.extension()
+        .is_some_and(|extension| known.iter().any(|k| extension.eq_ignore_ascii_case(k)))
+}
+
+/// A file, and the names on the way to it from the root, which are its sort key.
+type Found = (Vec<String>, PathBuf);
+
+pub(super) fn scan(root: &Path, notes: &mut Vec<String>) -> Result<Files, Error> {
+    let (files, mut skipped) = walk(root)?;
+    let (mut arrays, mut images, mut undecodable) = (Vec::new(), Vec::new(), Vec::new());
+    for file in files {
+        match &file.1 {
+            path if has_extension(path, &ARRAYS) => arrays.push(file),
+            path if has_extension(path, &IMAGES) => images.push(file),
+            path if has_extension(path, &OTHER_IMAGES) => undecodable.push(file),
+            _ => skipped.push(file),
+        }
+    }
+    if let (Some(first), true) = (undecodable.first(), arrays.is_empty()) {
+        let problem = format!(
+            "holds {} in a format that qlower does not read, such as {}; \
+             convert to JPEG, PNG, BMP or WebP",
+            count(undecodable.len(), "image"),
+            first.0.join("/"),
+        );
+        return Err(Error::unusable(root.display(), problem));
+    }
+    skipped.append(&mut undecodable);
+    if let Some(first) = skipped.iter().min() {
+        notes.push(format!(
+            "skipped {} (hidden, or neither image nor array), such as {}",
+            count(skipped.len(), "file"),
+            first.0.join("/"),
+        ));
+    }
+    match (arrays.first(), images.first()) {
+        (Some(_), None) => Ok(Files::Arrays(label(arrays, notes))),
+        (None, Some(_)) => Ok(Files::Images(label(images, notes))),
+        (Some(array), Some(image)) => {
+            let problem = format!(
+                "holds both arrays ({}) and images ({}); keep one kind in a folder",
+                array.0.join("/"),
+                image.0.join("/"),
+            );
+            Err(Error::unusable(root.display(), problem))
+        }
+        (None, None) => {
+            let problem = "holds no data; expected .npy or .npz files, \
+                           or JPEG, PNG, BMP or WebP images";
+            Err(Error::unusable(root.display(), problem))
+        }
+    }
+}
+
+/// Every visible file below `root`, sorted, and what was passed over.
+fn walk(root: &Path) -> Result<(Vec<Found>, Vec<Found>), Error> {
+    let (mut files, mut skipped) = (Vec::new(), Vec::new());
+    // Each folder carries the real paths of those above it, so that a link back up ends the descent.
+    let mut pending = vec![(Vec::new(), root.to_owned(), Vec::new())];
+    while let Some((names, folder, mut above)) = pending.pop() {
+        let real = fs::canonicalize(&folder).map_err(Error::io(&folder))?;
+        if above.contains(&real) {
+            skipped.push((names, folder));
+            continue;
+        }
+        above.push(real);
+        for entry in fs::read_dir(&folder).map_err(Error::io(&folder))? {
+            let entry = entry.map_err(Error::io(&folder))?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let hidden = name.starts_with('.') || name == "__MACOSX";
+            let names = [names.as_slice(), &[name]].concat();
+            let path = entry.path();
+            if hidden {
+                skipped.push((names, path));
+            } else if path.is_dir() {
+                pending.push((names, path, above.clone()));
+            } else if path.is_file() || !path.exists() {
+                // A broken link to a sample stays in, to be reported when it is read.
+                files.push((names, path));
+            } else {
+                skipped.push((names, path));
+            }
+        }
+    }
+    files.sort();
+    Ok((files, skipped))
+}
+
+/// Where every file lies in a subfolder, numbers the subfolders as torchvision's `ImageFolder` does.
+fn label(files: Vec<Found>, notes: &mut Vec<String>) -> Vec<Entry> {
+    let folders: BTreeSet<&String> = files.iter().map(|(names, _)| &names[0]).collect();
+    let classes: BTreeMap<&String, i64> = folders.into_iter().zip(0..).collect();
+    let labelled = classes.len() > 1 && files.iter().all(|(names, _)| names.len() > 1);
+    if labelled {
+        notes.push(format!(
+            "{} subfolders are taken as classes, numbered from 0 in the order of their names",
+            classes.len(),
+        ));
+    }
+    let entry = |(names, path): &Found| Entry {
+        path: path.clone(),
+        label: labelled.then(|| classes[&names[0]]),
+    };
+    files.iter().map(entry).collect()
+}

@@ -1,0 +1,206 @@
+//! Samples from image files, prepared as torchvision's `Resize`, `CenterCrop` and `Normalize` do.
+
+mod decode;
+mod resize;
+
+use std::path::Path;
+
+use qgraph::{DType, Dim, Tensor};
+
+use self::decode::{MAX_PIXELS, Picture};
+use self::resize::Extent;
+use super::folder::Entry;
+use super::inputs::{self, Channels, Slot};
+use super::options::Levels;
+use super::{Error, Interpolation, Options, Sample, Samples, Size, count};
+
+#[derive(Debug)]
+pub(super) struct Images {
+    files: Vec<Entry>,
+    channels: Channels,
+    dtype: DType,
+    levels: Levels,
+    framing: Framing,
+    filter: Interpolation,
+}
+
+/// How a picture gets the size that the model takes.
+#[derive(Debug)]
+struct Framing {
+    /// Without one, a picture is scaled until it covers the crop and its margin.
+    resize: Option<Size>,
+    /// Without one, the model takes any size.
+    crop: Option<Extent>,
+    /// ImageNet's evaluation leaves a margin, as in cropping 224 out of 256.
+    margin: bool,
+}
+
+impl Images {
+    pub(super) fn new(
+        path: &Path,
+        files: Vec<Entry>,
+        slots: &[Slot],
+        options: &Options,
+        notes: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        let Some((slot, channels)) = picture_input(slots) else {
+            let problem = format!(
+                "images suit a model whose one input is a batch of grey or RGB pictures, \
+                 but this one takes {}; give the data as .npy or .npz",
+                inputs::list(slots),
+            );
+            return Err(Error::unusable(path.display(), problem));
+        };
+        if slot.dtype == DType::U8 && options.normalizes() {
+            let problem = format!("do not apply, since the input {slot} takes pixels as they are");
+            return Err(Error::unusable("--mean and --std", problem));
+        }
+        let levels = match slot.dtype {
+            DType::U8 => Levels::Raw,
+            _ => Levels::new(options, channels.count())?,
+        };
+        let framing = Framing::new(slot, channels, options)?;
+        let filter = options.interpolation.unwrap_or_default();
+        notes.push(format!(
+            "{} read as {}; {}",
+            count(files.len(), "image"),
+            if channels.count() == 1 { "grey" } else { "RGB" },
+            framing.describe(filter),
+        ));
+        notes.push(levels.to_string());
+        Ok(Self {
+            files,
+            channels,
+            dtype: slot.dtype,
+            levels,
+            framing,
+            filter,
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.files.len()
+    }
+
+    pub(super) fn samples(&self) -> Samples<'_> {
+        Box::new(self.files.iter().map(|file| {
+            Ok(Sample {
+                name: file.path.display().to_string(),
+                inputs: vec![self.read(&file.path)?],
+                label: file.label,
+            })
+        }))
+    }
+
+    fn read(&self, path: &Path) -> Result<Tensor, Error> {
+        let channels = self.channels.count();
+        let picture = Picture::open(path, channels)?;
+        let (scaled, crop) = (self.framing.frame((picture.height, picture.width)))
+            .map_err(|problem| Error::unusable(path.display(), problem))?;
+        let pixels = resize::scale_and_crop(&picture, scaled, crop, self.filter);
+
+        let (height, width) = crop;
+        let (shape, pixel_step, channel_step) = match self.channels {
+            Channels::First(_) => (vec![1, channels, height, width], 1, height * width),
+            Channels::Last(_) => (vec![1, height, width, channels], channels, 1),
+            Channels::Absent => (vec![1, height, width], 1, 0),
+        };
+        let mut values = vec![0.0; pixels.len()];
+        for (index, pixel) in pixels.chunks_exact(channels).enumerate() {
+            for (channel, &level) in pixel.iter().enumerate() {
+                values[index * pixel_step + channel * channel_step] =
+                    self.levels.value(level, Picture::WHITE, channel);
+            }
+        }
+        let tensor = match self.dtype {
+            DType::U8 => Tensor::new(shape, values.iter().map(|v| (v + 0.5) as u8).collect()),
+            _ => Tensor::new(shape, values),
+        };
+        Ok(tensor.expect("the pixels fill the shape"))
+    }
+}
+
+fn picture_input(slots: &[Slot]) -> Option<(&Slot, Channels)> {
+    let [slot] = slots else { return None };
+    let channels = slot.channels().filter(|c| matches!(c.count(), 1 | 3))?;
+    matches!(slot.dtype, DType::F32 | DType::U8).then_some((slot, channels))
+}
+
+impl Framing {
+    fn new(slot: &Slot, channels: Channels, options: &Options) -> Result<Self, Error> {
+        let axes = &slot.sample_shape()[usize::from(matches!(channels, Channels::First(_)))..];
+        let (height, width) = (axes[0].size(), axes[1].size());
+        let crop = match options.crop {
+            Some(Size::Side(side)) => Some((side, side)),
+            Some(Size::Exact(height, width)) => Some((height, width)),
+            None => height.zip(width),
+        };
+        if let Some((rows, columns)) = crop {
+            let differs = |axis: &Dim, size| axis.size().is_some_and(|fixed| fixed != size);
+            if differs(&axes[0], rows) || differs(&axes[1], columns) {
+                let problem = format!("{rows}x{columns} does not suit the input {slot}");
+                return Err(Error::unusable("--crop", problem + "; leave it out"));
+            }
+        }
+        Ok(Self {
+            resize: options.resize,
+            crop,
+            margin: channels.count() == 3,
+        })
+    }
+
+    /// The least size that a picture must be scaled to by default.
+    fn cover(&self, (height, width): Extent) -> Extent {
+        let widen = |side: usize| side.saturating_add(if self.margin { side / 7 } else { 0 });
+        (widen(height), widen(width))
+    }
+
+    /// The size to scale a picture to, and that of the part to keep.
+    fn frame(&self, size: Extent) -> Result<(Extent, Extent), String> {
+        let scaled = match (self.resize, self.crop) {
+            (Some(Size::Exact(height, width)), _) => (height, width),
+            (Some(Size::Side(side)), _) => covering(size, (side, side)),
+            (None, Some(crop)) if crop != size => covering(size, self.cover(crop)),
+            (None, _) => size,
+        };
+        let crop = self.crop.unwrap_or(scaled);
+        let (height, width) = crop;
+        if !matches!(height.checked_mul(width), Some(1..=MAX_PIXELS)) {
+            return Err(format!("cannot be made {height}x{width} pixels large"));
+        }
+        if scaled.0 < height || scaled.1 < width {
+            return Err(format!(
+                "is {}x{} after --resize, too small to crop {height}x{width} from; \
+                 give a larger size",
+                scaled.0, scaled.1,
+            ));
+        }
+        Ok((scaled, crop))
+    }
+
+    fn describe(&self, filter: Interpolation) -> String {
+        let scaling = match (self.resize, self.crop) {
+            (None, None) => return "each keeps its size (--resize and --crop set one)".into(),
+            (Some(Size::Side(side)), _) => format!("each is resized to {side} on its shorter side"),
+            (Some(Size::Exact(height, width)), _) => format!("each is resized to {height}x{width}"),
+            (None, Some(crop)) => {
+                let ((height, width), (rows, columns)) = (crop, self.cover(crop));
+                format!("any that is not {height}x{width} is resized to cover {rows}x{columns}")
+            }
+        };
+        match self.crop {
+            Some((h, w)) => format!("{scaling} ({filter}) and centre-cropped to {h}x{w}"),
+            None => format!("{scaling} ({filter})"),
+        }
+    }
+}
+
+/// The smallest size with the proportions of the first extent that covers the second.
+fn covering((height, width): Extent, (rows, columns): Extent) -> Extent {
+    let scale = |side: usize, to: usize, from: usize| side.saturating_mul(to) / from;
+    if rows.saturating_mul(width) >= columns.saturating_mul(height) {
+        (rows, scale(width, rows, height))
+    } else {
+        (scale(height, columns, width), columns)
+    }
+}
