@@ -12,8 +12,13 @@ const SLICE_BYTES: usize = 512 << 10;
 const FEWEST_FOR_A_THREAD: usize = 16;
 
 /// The number of samples in each slice but the last.
-pub(crate) fn slice_len(samples: usize, sample_bytes: usize, threads: usize) -> usize {
-    let fit_in_cache = (SLICE_BYTES / sample_bytes.max(1)).max(1);
+pub(crate) fn slice_len(
+    samples: usize,
+    sample_bytes: usize,
+    max_bytes: usize,
+    threads: usize,
+) -> usize {
+    let fit_in_cache = (SLICE_BYTES.min(max_bytes) / sample_bytes.max(1)).max(1);
     let fair_share = samples.div_ceil(threads).max(FEWEST_FOR_A_THREAD);
     fit_in_cache.min(fair_share).min(samples)
 }

@@ -305,7 +305,7 @@ mod tests {
     }
 
     #[test]
-    fn sleeping_workers_wake_for_a_job() {
+    fn idle_workers_sleep_and_wake_for_a_job() {
         let pool = Pool::new(3);
         let mut scratch = Scratch::default();
         let everyone = Barrier::new(3);
@@ -315,10 +315,15 @@ mod tests {
             });
             let shared = Arc::clone(&lock(&pool.team).as_ref().unwrap().shared);
             let start = Instant::now();
-            while !shared.someone_sleeps.load(SeqCst) {
-                assert!(start.elapsed().as_secs() < 60, "no worker went to sleep");
-                thread::sleep(PATIENCE);
-            }
+            // A worker that still spun would keep raising the flag.
+            let raised = || {
+                thread::sleep(20 * PATIENCE);
+                assert!(start.elapsed().as_secs() < 60, "the workers stay awake");
+                shared.someone_sleeps.swap(false, SeqCst)
+            };
+            while !raised() {}
+            while raised() {}
+            shared.someone_sleeps.store(true, SeqCst);
         }
     }
 

@@ -185,7 +185,9 @@ impl Session {
             .and_then(|shape| shape.first())
             .map_or(0, |&len| len);
         let is_batch = samples > 1 && shapes.iter().all(|shape| shape.first() == Some(&samples));
-        if !(self.samples_are_independent && is_batch) {
+        // Empty inputs could claim any number of samples, and so of slices.
+        let has_data = inputs.iter().any(|input| !input.bytes.is_empty());
+        if !(self.samples_are_independent && is_batch && has_data) {
             return self.plan(shapes).map(Schedule::whole);
         }
         let plan_for = |samples| {
@@ -195,7 +197,12 @@ impl Session {
             self.plan(sliced)
                 .or_else(|error| self.sizes.bind(&shapes).and(Err(error)))
         };
-        let len = slice_len(samples, plan_for(1)?.arena_bytes, threads);
+        let len = slice_len(
+            samples,
+            plan_for(1)?.arena_bytes,
+            self.target.max_arena_bytes,
+            threads,
+        );
         Ok(Schedule {
             plan: plan_for(len)?,
             count: samples / len,

@@ -1,0 +1,107 @@
+//! Layouts, arena reuse, fusion, slicing and threads must not change a bit.
+
+use std::collections::BTreeSet;
+
+use qgraph::{DType, Graph, Tensor};
+use qruntime::{Input, Options, Session};
+
+use crate::generator::random_graph;
+use crate::network::{Random, run, same_bits, session};
+
+/// Every value, from one session for each node: nothing is shared, and all operands are row-major.
+fn node_by_node(graph: &Graph, input: &Tensor) -> Vec<Tensor> {
+    let graph = graph
+        .bind(&graph.bindings(&[input.shape()]).unwrap())
+        .unwrap();
+    let mut values: Vec<Tensor> = Vec::new();
+    for id in graph.value_ids() {
+        let Some(node) = graph.producer(id) else {
+            values.push(graph.constant(id).unwrap_or(input).clone());
+            continue;
+        };
+        let mut alone = Graph::new();
+        let operands: Vec<_> = node
+            .inputs
+            .iter()
+            .map(|id| alone.add_constant("c", values[id.index()].clone()))
+            .collect();
+        let result = alone.add_node("y", "", node.op.clone(), &operands).unwrap();
+        alone.add_output("y", result).unwrap();
+        values.extend(run(&session(&alone, "reference", 1), &[]));
+    }
+    values
+}
+
+fn input_for(seed: u64, sample: &[usize]) -> Tensor {
+    let batch = [1, 2, 3, 1, 0, 2, 35][seed as usize % 7];
+    let input = Random(seed).tensor(DType::F32, &[&[batch], sample].concat());
+    let mut values = input.as_slice::<f32>().unwrap().to_vec();
+    if seed.is_multiple_of(5) {
+        let specials = [f32::NAN, -0.0, f32::INFINITY, 1e-42, f32::NEG_INFINITY];
+        values
+            .iter_mut()
+            .step_by(11)
+            .zip(specials)
+            .for_each(|(value, special)| *value = special);
+    }
+    Tensor::new(input.shape(), values).unwrap()
+}
+
+fn canonical(tensor: &Tensor) -> Tensor {
+    let mut graph = Graph::new();
+    let id = graph.add_constant("c", tensor.clone());
+    graph.add_output("y", id).unwrap();
+    run(&session(&graph, "reference", 1), &[]).remove(0)
+}
+
+#[test]
+fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
+    let mut operators = BTreeSet::new();
+    for seed in 0..200 {
+        let (graph, sample) = random_graph(seed);
+        let input = [input_for(seed, &sample)];
+        let values = node_by_node(&graph, &input[0]);
+        let want: Vec<_> = graph
+            .outputs()
+            .iter()
+            .map(|output| canonical(&values[output.value.index()]))
+            .collect();
+        for backend in qruntime::backends() {
+            for threads in 1..=if backend == "reference" { 1 } else { 3 } {
+                let got = run(&session(&graph, backend, threads), &input);
+                assert!(
+                    same_bits(&got, &want),
+                    "seed {seed} on {backend} with {threads} threads"
+                );
+            }
+        }
+        operators.extend(graph.nodes().iter().map(|node| node.op.name()));
+    }
+    assert!(operators.len() >= 38, "only {operators:?} were tried");
+}
+
+#[test]
+fn watched_values_survive_fusion() {
+    for seed in 200..300 {
+        let (graph, sample) = random_graph(seed);
+        let mut random = Random(seed);
+        let input = random.tensor(DType::F32, &[&[1], &sample[..]].concat());
+        let values = node_by_node(&graph, &input);
+        let watched: Vec<_> = graph.value_ids().filter(|_| random.chance(30)).collect();
+        let session = Session::observing(&graph, &Options::default(), &watched).unwrap();
+        let mut seen = Vec::new();
+        let mut observe = |observation: qruntime::Observation<'_>| {
+            let want = &values[observation.value.index()..][..1];
+            assert!(
+                same_bits(&[observation.to_tensor().unwrap()], want),
+                "seed {seed}: {observation:?}"
+            );
+            seen.push(observation.value);
+        };
+        session
+            .run_observed(&[Input::from(&input)], &mut observe)
+            .unwrap();
+        seen.sort();
+        assert_eq!(seen, watched);
+    }
+}
