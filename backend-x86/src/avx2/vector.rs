@@ -106,7 +106,8 @@ impl Simd for Avx2 {
             let first = _mm256_add_epi16(_mm256_packs_epi32(ints[0], ints[1]), zero);
             let second = _mm256_add_epi16(_mm256_packs_epi32(ints[2], ints[3]), zero);
             let bytes = _mm256_max_epu8(_mm256_packus_epi16(first, second), _mm256_set1_epi8(grid.min() as i8));
-            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+            let (low, high) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            _mm256_setr_m128i(_mm_unpacklo_epi32(low, high), _mm_unpackhi_epi32(low, high))
         }
     }
 }

@@ -4,7 +4,7 @@ use super::elementwise::{dequantize_vector, to_steps};
 use super::simd::{copy_short, each, load, store};
 use super::tasks::Shared;
 use super::{Pair, Simd};
-use crate::{Clamp, Dequantizer, Epilogue, Grid, IntConv, Output, Table};
+use crate::{Clamp, Dequantizer, Epilogue, Grid, IntConv, Output, Quantizer, Table};
 
 /// Adding and subtracting it rounds a small float to an integer, ties to even.
 const ROUNDER: f32 = 12_582_912.0;
@@ -134,76 +134,19 @@ impl<S: Simd> Finisher<S> {
         sums: &[Pair<S>],
         output: &Destination<'_>,
     ) {
-        let (simd, panel, channels) = (self.simd, &self.panels[panel], self.channels);
+        let (panel, channels) = (&self.panels[panel], self.channels);
         let block = Block {
-            simd,
+            simd: self.simd,
             panel,
             sums,
             output,
             channels,
             offset: first_pixel * channels + panel.first_channel,
         };
-        match self.epilogue {
-            Epilogue::Floats(clamp) => simd.vectorize(
-                #[inline(always)]
-                || block.write_floats(clamp),
-            ),
-            Epilogue::Bytes { grid, table: None } => simd.vectorize(
-                #[inline(always)]
-                || {
-                    block.write_bytes(
-                        grid,
-                        None,
-                        #[inline(always)]
-                        |steps, _| steps,
-                    )
-                },
-            ),
-            Epilogue::Bytes {
-                grid,
-                table: Some(ref table),
-            } => simd.vectorize(
-                #[inline(always)]
-                || {
-                    block.write_bytes(
-                        grid,
-                        Some(table),
-                        #[inline(always)]
-                        |steps, _| steps,
-                    )
-                },
-            ),
-            Epilogue::Add {
-                rounded,
-                addend,
-                sum,
-                ref table,
-            } => simd.vectorize(
-                #[inline(always)]
-                || {
-                    let other = output.addend;
-                    block.write_bytes(
-                        sum.grid,
-                        table.as_deref(),
-                        #[inline(always)]
-                        |mut values, offset| {
-                            if let Some((grid, scale)) = rounded {
-                                values = each!(2, |half| simd.mul_floats(
-                                    round_to_grid(simd, values[half], grid),
-                                    simd.splat_float(scale)
-                                ));
-                            }
-                            let bytes = load_panel::<S>(&other[offset..]);
-                            let bytes = bytemuck::bytes_of(&bytes);
-                            each!(2, |half| {
-                                let other =
-                                    dequantize_vector(simd, addend, &bytes[half * S::LANES..]);
-                                to_steps(simd, &sum, simd.add_floats(values[half], other))
-                            })
-                        },
-                    );
-                },
-            ),
+        match (sums.is_empty(), panel.width == 2 * S::LANES) {
+            (true, _) => {}
+            (_, true) => block.write::<true>(&self.epilogue),
+            (_, false) => block.write::<false>(&self.epilogue),
         }
     }
 }
@@ -242,7 +185,8 @@ pub(super) fn clamp_vector<S: Simd>(simd: S, clamp: Clamp, values: S::Floats) ->
     simd.add_floats(bounded, simd.splat_float(0.0))
 }
 
-/// The arguments of one [`Finisher::finish`], whose caller has the block's outputs alone.
+/// The arguments of one [`Finisher::finish`], whose caller has the block's outputs alone. It has a pixel at least.
+#[derive(Clone, Copy)]
 struct Block<'a, S: Simd> {
     simd: S,
     panel: &'a Panel<S>,
@@ -253,9 +197,52 @@ struct Block<'a, S: Simd> {
 }
 
 impl<S: Simd> Block<'_, S> {
+    /// Each case is a function of its own, so that its constants stay in registers.
     #[inline(always)]
-    fn write_floats(self, clamp: Clamp) {
+    fn write<const WHOLE: bool>(&self, epilogue: &Epilogue) {
+        let simd = self.simd;
+        match epilogue {
+            Epilogue::Floats(clamp) => simd.vectorize(
+                #[inline(always)]
+                || self.write_floats::<WHOLE>(*clamp),
+            ),
+            Epilogue::Bytes { grid, table: None } => simd.vectorize(
+                #[inline(always)]
+                || self.write_bytes::<WHOLE>(*grid, None, None),
+            ),
+            Epilogue::Bytes {
+                grid,
+                table: Some(table),
+            } => simd.vectorize(
+                #[inline(always)]
+                || self.write_bytes::<WHOLE>(*grid, Some(table), None),
+            ),
+            Epilogue::Add {
+                rounded,
+                addend,
+                sum,
+                table,
+            } => simd.vectorize(
+                #[inline(always)]
+                || {
+                    self.write_bytes::<WHOLE>(
+                        sum.grid,
+                        table.as_deref(),
+                        Some(Residual {
+                            rounded: *rounded,
+                            addend: *addend,
+                            sum: *sum,
+                        }),
+                    );
+                },
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn write_floats<const WHOLE: bool>(self, clamp: Clamp) {
         let (simd, panel) = (self.simd, *self.panel);
+        let width = if WHOLE { 2 * S::LANES } else { panel.width };
         for (pixel, sums) in self.sums.iter().enumerate() {
             let values = each!(2, |half| clamp_vector(
                 simd,
@@ -266,53 +253,85 @@ impl<S: Simd> Block<'_, S> {
             store(values, unsafe {
                 self.output
                     .floats
-                    .slice(self.offset + pixel * self.channels, panel.width)
+                    .slice(self.offset + pixel * self.channels, width)
             });
         }
     }
 
-    /// `to_steps` gets a pixel's rescaled sums and their offset in the output.
     #[inline(always)]
-    fn write_bytes(
+    fn write_bytes<const WHOLE: bool>(
         self,
         grid: Grid,
         table: Option<&Table>,
-        to_steps: impl Fn([S::Floats; 2], usize) -> [S::Floats; 2],
+        residual: Option<Residual>,
     ) {
-        let (simd, panel, output) = (self.simd, *self.panel, self.output.bytes.reborrow());
-        let full = 2 * S::LANES;
+        let (simd, panel, full) = (self.simd, *self.panel, 2 * S::LANES);
+        let (width, last) = (if WHOLE { full } else { panel.width }, self.sums.len() - 1);
+        let extent = last * self.channels + width;
+        let output = self.output.bytes.pointer(self.offset, extent);
+        let addend = if residual.is_some() {
+            &self.output.addend[self.offset..]
+        } else {
+            &[]
+        };
+        assert!(residual.is_none() || extent <= addend.len());
         // Two pixels fill a vector of bytes. A last odd one is paired with itself.
         let mut first = 0;
-        while first < self.sums.len() {
-            let pixels = [first, (first + 1).min(self.sums.len() - 1)];
-            let offsets = each!(2, |index| self.offset + pixels[index] * self.channels);
-            let [[a, b], [c, d]] = each!(2, |index| to_steps(
-                each!(2, |half| panel.rescale(
-                    simd,
-                    &self.sums[pixels[index]],
-                    half
-                )),
-                offsets[index]
-            ));
+        while first <= last {
+            let pixels = [first, last.min(first + 1)];
+            let [[a, b], [c, d]] = each!(2, |index| {
+                let (sums, offset) = (&self.sums[pixels[index]], pixels[index] * self.channels);
+                let values = each!(2, |half| panel.rescale(simd, sums, half));
+                match residual {
+                    None => values,
+                    // SAFETY: the addend holds the block's extent.
+                    Some(residual) if WHOLE => residual.add(simd, values, unsafe {
+                        addend.get_unchecked(offset..offset + full)
+                    }),
+                    Some(residual) => residual.add(
+                        simd,
+                        values,
+                        bytemuck::bytes_of(&load_panel::<S>(&addend[offset..])),
+                    ),
+                }
+            });
             let mut bytes = simd.round_to_bytes([a, b, c, d], grid);
             if let Some(table) = table {
                 bytes = simd.lookup(table, bytes);
             }
-            if panel.width == full {
-                // SAFETY: these are the panel's channels of one of the block's pixels.
-                each!(2, |index| unsafe { output.slice(offsets[index], full) }
-                    .copy_from_slice(
-                        &bytemuck::bytes_of(&bytes)[index * full..][..full]
-                    ));
-            } else {
-                let spilled = bytes;
-                // SAFETY: as above.
-                each!(2, |index| copy_short(
-                    &bytemuck::bytes_of(&spilled)[index * full..],
-                    unsafe { output.slice(offsets[index], panel.width) }
-                ));
-            }
+            each!(2, |index| {
+                // SAFETY: these are the panel's channels of one of the block's pixels, inside its extent.
+                let target = unsafe {
+                    std::slice::from_raw_parts_mut(output.add(pixels[index] * self.channels), width)
+                };
+                copy_short(&bytemuck::bytes_of(&bytes)[index * full..][..full], target);
+            });
             first += 2;
         }
+    }
+}
+
+/// The fields of [`Epilogue::Add`].
+#[derive(Clone, Copy)]
+struct Residual {
+    rounded: Option<(Grid, f32)>,
+    addend: Dequantizer,
+    sum: Quantizer,
+}
+
+impl Residual {
+    /// The steps of the sum of a pixel's rescaled `values` and its `bytes` of the addend.
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, mut values: [S::Floats; 2], bytes: &[u8]) -> [S::Floats; 2] {
+        if let Some((grid, scale)) = self.rounded {
+            values = each!(2, |half| simd.mul_floats(
+                round_to_grid(simd, values[half], grid),
+                simd.splat_float(scale)
+            ));
+        }
+        each!(2, |half| {
+            let other = dequantize_vector(simd, self.addend, &bytes[half * S::LANES..]);
+            to_steps(simd, &self.sum, simd.add_floats(values[half], other))
+        })
     }
 }

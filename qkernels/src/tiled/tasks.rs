@@ -148,14 +148,11 @@ impl<'a, T> Shared<'a, T> {
         }
     }
 
-    /// A copy that can live in registers, where writes through it cannot seem to change it.
+    /// The address of the `len` elements at `offset`. Panics if they are out of bounds.
     #[inline(always)]
-    pub(super) fn reborrow(&self) -> Shared<'_, T> {
-        Shared {
-            start: self.start,
-            len: self.len,
-            borrow: PhantomData,
-        }
+    pub(super) fn pointer(&self, offset: usize, len: usize) -> *mut T {
+        assert!(len <= self.len && offset <= self.len - len);
+        self.start.wrapping_add(offset)
     }
 
     /// The `len` elements at `offset`. Panics if they are out of bounds.
@@ -165,8 +162,7 @@ impl<'a, T> Shared<'a, T> {
     #[inline(always)]
     #[allow(clippy::mut_from_ref)]
     pub(super) unsafe fn slice(&self, offset: usize, len: usize) -> &mut [T] {
-        assert!(len <= self.len && offset <= self.len - len);
         // SAFETY: the range is inside the borrowed slice, and the caller has it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(offset, len), len) }
     }
 }

@@ -52,11 +52,21 @@ fn pinned(mut vector: __m256i) -> __m256i {
     vector
 }
 
+/// Adds each two words, with the ones read from memory because no register is left for them.
+#[inline]
 #[target_feature(enable = "avx2")]
-#[allow(
-    clippy::needless_range_loop,
-    reason = "the indices address several arrays of registers"
-)]
+fn widened(mut words: __m256i) -> __m256i {
+    #[repr(align(32))]
+    struct Ones(#[expect(dead_code, reason = "the instruction reads it")] [i16; 16]);
+    static ONES: Ones = Ones([1; 16]);
+    // SAFETY: the instruction reads the 32 bytes of `ONES`.
+    unsafe {
+        asm!("vpmaddwd {0}, {0}, [{1}]", inout(ymm_reg) words, in(reg) &raw const ONES, options(pure, readonly, nostack, preserves_flags))
+    };
+    words
+}
+
+#[target_feature(enable = "avx2")]
 fn tiles<const SIGNED: bool, const BLOCK: usize, const VECTORS: usize>(
     simd: Avx2,
     band: Band<'_>,
@@ -67,69 +77,143 @@ fn tiles<const SIGNED: bool, const BLOCK: usize, const VECTORS: usize>(
     let blocks = panel.as_chunks::<BLOCK>().0;
     let mut ahead = Lookahead::new(panel, blocks.len() * (band.rows / 4));
     let (sums, starts) = (&mut sums[..band.rows], &starts[..band.rows]);
-    assert!(band.stride == 4 * panel.len() && band.bytes.len() / band.stride >= band.rows);
+    assert!(
+        band.stride == 4 * panel.len() && band.rows.saturating_mul(band.stride) <= band.bytes.len()
+    );
     for_each_tile!(band.rows, 4, |first, HEIGHT| {
-        let mut tile = [[simd.splat(0); VECTORS]; HEIGHT];
-        if SIGNED {
-            for row in 0..HEIGHT {
-                tile[row] = [simd.splat(starts[first + row]); VECTORS];
-            }
-        }
-        let mut inputs = band.bytes[first * band.stride..].as_ptr();
-        for weights in blocks {
-            ahead.step(simd);
-            // SAFETY: the band has this row, with as many steps as the panel.
-            let load = |row: usize, step: usize| {
-                simd.splat(unsafe {
-                    inputs
-                        .add(row * band.stride + 4 * step)
-                        .cast::<i32>()
-                        .read_unaligned()
-                })
-            };
+        let tile: &mut [_; HEIGHT] = sums[first..].first_chunk_mut().expect("a whole tile");
+        let start = |row: usize| simd.splat(if SIGNED { starts[first + row] } else { 0 });
+        let inputs = Inputs {
+            simd,
+            first: band.bytes.as_ptr().wrapping_add(first * band.stride),
+            stride: band.stride,
+        };
+        // SAFETY: the band has the tile's rows, each with as many steps as the panel.
+        unsafe {
             if BLOCK <= 2 {
-                // The block's weights and all the sums fit the registers.
-                let weights = *weights;
-                for row in 0..HEIGHT {
-                    let mut words = [simd.splat(0); VECTORS];
-                    for step in 0..BLOCK {
-                        let inputs = load(row, step);
-                        for part in 0..VECTORS {
-                            words[part] = pinned(simd.add_words(
-                                words[part],
-                                products::<SIGNED>(simd, inputs, weights[step][part]),
-                            ));
-                        }
-                    }
-                    for part in 0..VECTORS {
-                        tile[row][part] = pinned(simd.add_word_pairs(tile[row][part], words[part]));
-                    }
-                }
+                short_blocks::<SIGNED, BLOCK, VECTORS, HEIGHT>(
+                    inputs, blocks, start, tile, &mut ahead,
+                );
             } else {
-                // The words take the registers, and the sums wait in memory.
-                let mut words = [[simd.splat(0); VECTORS]; HEIGHT];
-                for step in 0..BLOCK {
-                    let weights = weights[step];
-                    for row in 0..HEIGHT {
-                        let inputs = load(row, step);
-                        for part in 0..VECTORS {
-                            words[row][part] = pinned(simd.add_words(
-                                words[row][part],
-                                products::<SIGNED>(simd, inputs, weights[part]),
-                            ));
-                        }
-                    }
-                }
-                for row in 0..HEIGHT {
-                    for part in 0..VECTORS {
-                        tile[row][part] = simd.add_word_pairs(tile[row][part], words[row][part]);
-                    }
-                }
+                long_blocks::<SIGNED, BLOCK, HEIGHT>(inputs, blocks, start, tile, &mut ahead);
             }
-            inputs = inputs.wrapping_add(4 * BLOCK);
-        }
-        for row in 0..HEIGHT {
-            sums[first + row][..VECTORS].copy_from_slice(&tile[row]);
         }
     });
+}
+
+/// The rows of a tile, from the current block on.
+#[derive(Clone, Copy)]
+struct Inputs {
+    simd: Avx2,
+    first: *const u8,
+    stride: usize,
+}
+
+impl Inputs {
+    /// # Safety
+    /// The row must exist and have that step.
+    #[inline(always)]
+    unsafe fn broadcast(self, row: usize, step: usize) -> __m256i {
+        // SAFETY: the caller's promise.
+        self.simd.splat(unsafe {
+            self.first
+                .add(row * self.stride + 4 * step)
+                .cast::<i32>()
+                .read_unaligned()
+        })
+    }
+}
+
+/// The registers hold a block's weights and all the sums.
+///
+/// # Safety
+/// The CPU must have AVX2, and `inputs` must have `HEIGHT` rows with the steps of `blocks`.
+#[inline(always)]
+unsafe fn short_blocks<
+    const SIGNED: bool,
+    const BLOCK: usize,
+    const VECTORS: usize,
+    const HEIGHT: usize,
+>(
+    mut inputs: Inputs,
+    blocks: &[[Pair<Avx2>; BLOCK]],
+    start: impl Fn(usize) -> __m256i,
+    sums: &mut [Pair<Avx2>; HEIGHT],
+    ahead: &mut Lookahead,
+) {
+    let simd = inputs.simd;
+    let mut tile = [[simd.splat(0); VECTORS]; HEIGHT];
+    for (row, sums) in tile.iter_mut().enumerate() {
+        *sums = [start(row); VECTORS];
+    }
+    for &weights in blocks {
+        ahead.step(simd);
+        for (row, sums) in tile.iter_mut().enumerate() {
+            let mut words = [simd.splat(0); VECTORS];
+            // SAFETY: the caller's promise.
+            unsafe {
+                for (step, weights) in weights.iter().enumerate() {
+                    add_products::<SIGNED>(simd, &mut words, inputs.broadcast(row, step), weights);
+                }
+                for (sum, words) in sums.iter_mut().zip(words) {
+                    *sum = pinned(simd.add(*sum, widened(words)));
+                }
+            }
+        }
+        inputs.first = inputs.first.wrapping_add(4 * BLOCK);
+    }
+    for (sums, tile) in sums.iter_mut().zip(tile) {
+        sums[..VECTORS].copy_from_slice(&tile);
+    }
+}
+
+/// The registers hold the words, and the sums wait in memory.
+///
+/// # Safety
+/// As for [`short_blocks`].
+#[inline(always)]
+unsafe fn long_blocks<const SIGNED: bool, const BLOCK: usize, const HEIGHT: usize>(
+    mut inputs: Inputs,
+    blocks: &[[Pair<Avx2>; BLOCK]],
+    start: impl Fn(usize) -> __m256i,
+    sums: &mut [Pair<Avx2>; HEIGHT],
+    ahead: &mut Lookahead,
+) {
+    let simd = inputs.simd;
+    for (row, sums) in sums.iter_mut().enumerate() {
+        *sums = [start(row); 2];
+    }
+    for block in blocks {
+        ahead.step(simd);
+        let mut words = [[simd.splat(0); 2]; HEIGHT];
+        for (step, &weights) in block.iter().enumerate() {
+            for (row, words) in words.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    add_products::<SIGNED>(simd, words, inputs.broadcast(row, step), &weights)
+                };
+            }
+        }
+        for (sum, &words) in sums.as_flattened_mut().iter_mut().zip(words.as_flattened()) {
+            // SAFETY: `sum` is a reference. Volatile keeps the sums from competing for registers.
+            unsafe { std::ptr::write_volatile(sum, simd.add_word_pairs(*sum, words)) };
+        }
+        inputs.first = inputs.first.wrapping_add(4 * BLOCK);
+    }
+}
+
+/// # Safety
+/// The CPU must have AVX2.
+#[inline(always)]
+unsafe fn add_products<const SIGNED: bool>(
+    simd: Avx2,
+    words: &mut [__m256i],
+    inputs: __m256i,
+    weights: &Pair<Avx2>,
+) {
+    for (words, &weights) in words.iter_mut().zip(weights) {
+        // SAFETY: the caller's promise.
+        *words =
+            unsafe { pinned(simd.add_words(*words, products::<SIGNED>(simd, inputs, weights))) };
+    }
 }
