@@ -1,6 +1,56 @@
-//! Turns a PyTorch model into a small, fast int8 model.
+//! Turns a PyTorch model into a small, fast int8 model that gives the same bits on every CPU.
+//!
+//! [`Model::load`] reads a `.pt2` or a `.qmodel`. [`Model::quantize`] takes a float model to
+//! integers, and [`Model::lower`] does so for one that PT2E has quantized. Here the float model is
+//! built in place:
+//!
+//! ```
+//! use qlower::data::Dataset;
+//! use qlower::qgraph::{Dim, Graph, Op};
+//! use qlower::{DType, Model, QuantizeOptions, SessionOptions, Tensor};
+//!
+//! let mut graph = Graph::new();
+//! let x = graph.add_input("x", DType::F32, [Dim::symbol("batch"), 2.into()])?;
+//! let weight = graph.add_constant("weight", Tensor::new([1, 2], vec![2.0f32, -1.0])?);
+//! let y = graph.add_node("y", "head", Op::Linear, &[x, weight])?;
+//! graph.add_output("y", y)?;
+//! let float = Model::from_graph(graph)?;
+//!
+//! let samples = Tensor::new([3, 2], vec![0.0f32, 1.0, 0.5, 0.25, 1.0, 0.0])?;
+//! let data = Dataset::from_tensors(vec![samples.clone()], float.graph())?;
+//! let quantized = float.quantize(&data, &QuantizeOptions::default())?;
+//! assert_eq!(quantized.summary().integer_mac_share, 1.0);
+//!
+//! let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("model.qmodel");
+//! quantized.save(&path)?;
+//!
+//! let session = Model::load(&path)?.session(&SessionOptions::default())?;
+//! let outputs = session.run(&[samples])?;
+//! assert!((outputs[0].as_slice::<f32>().unwrap()[1] - 0.75).abs() < 0.01);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Features
+//!
+//! `images`, on by default, reads folders of pictures as data. A program that only runs models, or
+//! that brings its own tensors, can turn it off and build without any image decoder.
+
+#![forbid(unsafe_code)]
 
 pub mod data;
+mod error;
+mod model;
+mod quantize;
+mod session;
+mod summary;
 
+pub use error::{Error, Result};
+pub use model::{Model, State};
 pub use qgraph::{DType, Tensor};
-pub use {qformats, qgraph};
+pub use qobserve::RangeMethod;
+pub use qruntime::Options as SessionOptions;
+pub use quantize::{Progress, QuantizeOptions};
+pub use session::Session;
+pub use summary::{Extent, FloatLayer, Layer, Port, Summary};
+pub use {qformats, qgraph, qobserve, qruntime};

@@ -1,0 +1,84 @@
+//! Everything that can go wrong, in one type.
+
+use crate::data;
+
+/// The result of anything in this crate that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something was refused. The message names the cause and the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// A model file could not be read or written.
+    #[error(transparent)]
+    File(#[from] qformats::Error),
+    /// Samples could not be read, or do not fit the model.
+    #[error(transparent)]
+    Data(#[from] data::Error),
+    /// The graph or a tensor is malformed.
+    #[error(transparent)]
+    Graph(#[from] qgraph::Error),
+    /// The model could not be run.
+    #[error(transparent)]
+    Run(#[from] qruntime::Error),
+    /// An option makes no sense.
+    #[error(transparent)]
+    Option(#[from] qobserve::Error),
+    /// Weights could not be quantized.
+    #[error(transparent)]
+    Kernel(#[from] qkernels::Error),
+
+    #[error(
+        "this is a float model, with no quantize or dequantize operators to lower; \
+         use `quantize` with calibration data instead"
+    )]
+    NotQuantized,
+    #[error(
+        "this model is already quantized, with scales of its own; use `lower` to make it small \
+         and fast, or give `quantize` the float model"
+    )]
+    AlreadyQuantized,
+    #[error(
+        "this model is already quantized and lowered, so it is ready to `run`; to quantize it \
+         another way, give `quantize` the float model"
+    )]
+    AlreadyLowered,
+
+    #[error("the calibration data has no samples; about 100 typical inputs are enough")]
+    NoSamples,
+    #[error(
+        "the calibration data holds {value} in the input {input:?} of sample {index} ({sample:?}); \
+         remove that sample or mend the step that made it"
+    )]
+    NonFiniteSample {
+        input: String,
+        /// The sample's position in the data, from 0.
+        index: usize,
+        sample: String,
+        value: f32,
+    },
+    #[error(
+        "the layer {layer:?} has infinity or NaN among its weights, so it cannot be quantized; \
+         check that training did not diverge, and export the model again"
+    )]
+    NonFiniteWeight { layer: String },
+    #[error(
+        "this model takes exactly {batch} samples at a time and padding would distort its ranges, \
+         but the calibration data fills no batch; give at least {batch} samples of one shape"
+    )]
+    NoFullBatch { batch: usize },
+    #[error(
+        "this model takes exactly {batch} samples at a time, and its output {output:?} has no row \
+         for each, so {samples} cannot be run in parts; give {batch}, or export the model with a \
+         dynamic batch"
+    )]
+    OutputWithoutBatch {
+        output: String,
+        batch: usize,
+        samples: usize,
+    },
+    /// A progress callback asked to stop.
+    #[error("cancelled")]
+    Cancelled,
+}

@@ -1,0 +1,179 @@
+//! A model at any point on its way from float to integers.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use qformats::Limits;
+use qgraph::{Graph, Op};
+use qruntime::FloatEnvironment;
+use serde::Serialize;
+
+use crate::data::{self, Source};
+use crate::{Error, Port, Progress, QuantizeOptions, Result, Session, SessionOptions, Summary};
+use crate::{quantize, session};
+
+/// How far a model has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// Not quantized: [`Model::quantize`] is next.
+    Float,
+    /// Float operators between quantize and dequantize nodes: [`Model::lower`] is next.
+    Annotated,
+    /// Lowered to integer operators.
+    Integer,
+}
+
+impl State {
+    fn of(graph: &Graph) -> Self {
+        let any = |test: fn(&Op) -> bool| graph.nodes().iter().any(|node| test(&node.op));
+        if any(|op| matches!(op, Op::Integer(_))) {
+            Self::Integer
+        } else if any(|op| matches!(op, Op::Quantize(_) | Op::Dequantize(_))) {
+            Self::Annotated
+        } else {
+            Self::Float
+        }
+    }
+}
+
+/// A float or quantized model. It never changes, and clones share their weights.
+#[derive(Clone, Debug)]
+pub struct Model {
+    graph: Arc<Graph>,
+    source_bytes: Option<u64>,
+    /// What quantizing found that the graph does not show.
+    notices: Vec<String>,
+}
+
+impl Model {
+    /// Reads a `.pt2` or a `.qmodel`, told apart by content, and prepares it as
+    /// [`Model::from_graph`] does.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with_limits(path, &Limits::default())
+    }
+
+    /// As [`Model::load`], with other limits on what a file may demand.
+    pub fn load_with_limits(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        let _environment = FloatEnvironment::standard();
+        let (graph, _) = qformats::load_model(&path, limits)?;
+        let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
+        Ok(Self {
+            source_bytes: file.map(|file| file.len()),
+            ..Self::from_graph(graph)?
+        })
+    }
+
+    /// Folds batch norm and constants, drops what is unused, and frees a fixed batch where no
+    /// operator mixes samples. A graph that is already lowered keeps its operators.
+    pub fn from_graph(mut graph: Graph) -> Result<Self> {
+        let _environment = FloatEnvironment::standard();
+        // Before folding, which turns a broadcast to the batch into a constant of that size.
+        graph = qgraph::free_batch(&graph)?;
+        if State::of(&graph) != State::Integer {
+            graph = qgraph::free_batch(&qgraph::simplify(&graph)?)?;
+        }
+        Ok(Self {
+            graph: Arc::new(graph),
+            source_bytes: None,
+            notices: Vec::new(),
+        })
+    }
+
+    /// The operators and their weights.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Whether the model is float, annotated or lowered.
+    pub fn state(&self) -> State {
+        State::of(&self.graph)
+    }
+
+    /// The inputs, in the order in which a session takes them.
+    pub fn inputs(&self) -> Vec<Port> {
+        let inputs = self.graph.inputs().iter().map(|&id| self.graph.value(id));
+        inputs.map(|input| Port::new(&input.name, input)).collect()
+    }
+
+    /// The outputs, in the order in which a session gives them.
+    pub fn outputs(&self) -> Vec<Port> {
+        let outputs = self.graph.outputs().iter();
+        outputs
+            .map(|output| Port::new(&output.name, self.graph.value(output.value)))
+            .collect()
+    }
+
+    /// The batch size, if it could not be freed. A [`Session`] then loops and pads.
+    pub fn fixed_batch(&self) -> Option<usize> {
+        data::fixed_batch(&self.graph).filter(|&batch| batch > 0)
+    }
+
+    /// Turns a model that another tool quantized into integer operators, keeping its scales.
+    pub fn lower(&self) -> Result<Self> {
+        if self.state() == State::Float {
+            return Err(Error::NotQuantized);
+        }
+        let _environment = FloatEnvironment::standard();
+        Ok(self.succeeded_by(qgraph::lower(&self.graph)?, self.notices.clone()))
+    }
+
+    /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
+    ///
+    /// Samples are streamed. The result does not depend on the backend or the number of threads,
+    /// nor on the order of the samples, unless the model mixes those of a fixed batch.
+    pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
+        self.quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`Model::quantize`], telling `progress` of each step. If that breaks, the work ends
+    /// with [`Error::Cancelled`].
+    pub fn quantize_with_progress(
+        &self,
+        data: &dyn Source,
+        options: &QuantizeOptions,
+        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Self> {
+        self.check_quantizable()?;
+        let _environment = FloatEnvironment::standard();
+        let (graph, notices) = quantize::quantize(&self.graph, data, options, progress)?;
+        Ok(self.succeeded_by(graph, notices))
+    }
+
+    /// Gives the error that [`Model::quantize`] has for a model that is not float, so that it can
+    /// come before any data is opened.
+    pub fn check_quantizable(&self) -> Result<()> {
+        match self.state() {
+            State::Float => Ok(()),
+            State::Annotated => Err(Error::AlreadyQuantized),
+            State::Integer => Err(Error::AlreadyLowered),
+        }
+    }
+
+    /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
+        Ok(qformats::qmodel::save(&self.graph, path)?)
+    }
+
+    /// The model's sizes and layers, and what runs in float and why.
+    pub fn summary(&self) -> Summary {
+        let batch = self.fixed_batch().map(session::fixed_batch_notice);
+        let notices = batch.into_iter().chain(self.notices.iter().cloned());
+        Summary::new(self, self.source_bytes, notices.collect())
+    }
+
+    /// Packs the weights for this CPU. The session does not need the model to stay alive.
+    pub fn session(&self, options: &SessionOptions) -> Result<Session> {
+        Session::new(self, options)
+    }
+
+    fn succeeded_by(&self, graph: Graph, notices: Vec<String>) -> Self {
+        Self {
+            graph: Arc::new(graph),
+            source_bytes: self.source_bytes,
+            notices,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Writing the chosen grids into the graph, as quantize and dequantize nodes.
+
+use std::collections::BTreeMap;
+
+use qgraph::{Graph, Op, Quantization, ValueId};
+
+use super::placement::Placement;
+use super::weights::Weight;
+use crate::Result;
+
+/// Copies `graph` with each rounding stated. Float weights that nothing reads any more are left
+/// for the lowering to drop.
+pub(super) fn annotate(
+    graph: &Graph,
+    placement: &Placement,
+    grids: &[Quantization],
+    weights: &BTreeMap<ValueId, Weight>,
+) -> Result<Graph> {
+    let mut annotated = Graph::new();
+    // The copy of each value, and its rounded form.
+    let mut exact: Vec<ValueId> = Vec::new();
+    let mut rounded: BTreeMap<ValueId, ValueId> = BTreeMap::new();
+
+    for (id, value) in graph.value_ids().zip(graph.values()) {
+        let name = value.name.as_str();
+        let module = graph.producer(id).map_or("", |node| &node.module);
+        let codes = if let Some(weight) = weights.get(&id) {
+            Some((
+                annotated.add_constant(name, weight.codes.clone()),
+                &weight.grid,
+            ))
+        } else {
+            None
+        };
+        let copy = if let Some(index) = value.producer {
+            let node = &graph.nodes()[index];
+            let is_layer = placement.layers().binary_search(&index).is_ok();
+            let inputs = node.inputs.iter().enumerate().map(|(position, &operand)| {
+                match (is_layer && position == 1) || placement.reads_rounded(index, operand) {
+                    true => rounded[&operand],
+                    false => exact[operand.index()],
+                }
+            });
+            annotated.add_node(name, module, node.op.clone(), &inputs.collect::<Vec<_>>())?
+        } else if let Some(tensor) = &value.constant {
+            annotated.add_constant(name, tensor.clone())
+        } else {
+            annotated.add_input(name, value.dtype, value.shape.clone())?
+        };
+        exact.push(copy);
+
+        let (codes, grid) = match (codes, placement.grid(id)) {
+            (Some(weight), _) => weight,
+            (None, Some(grid)) => {
+                let op = Op::Quantize(grids[grid].clone());
+                let codes = annotated.add_node(&format!("{name}.q"), module, op, &[copy])?;
+                (codes, &grids[grid])
+            }
+            (None, None) => continue,
+        };
+        let op = Op::Dequantize(grid.clone());
+        let real = annotated.add_node(&format!("{name}.dq"), module, op, &[codes])?;
+        rounded.insert(id, real);
+    }
+    for output in graph.outputs() {
+        annotated.add_output(&output.name, exact[output.value.index()])?;
+    }
+    Ok(annotated)
+}

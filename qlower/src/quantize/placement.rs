@@ -1,0 +1,299 @@
+//! Which activations are rounded to 8 bits, and which of them share a grid.
+//!
+//! Every rounding costs accuracy, so a value is rounded only if a convolution or linear layer
+//! reads it, or if it lies on a way from one such layer to the next, which would otherwise need a
+//! detour through float. What comes before the first layer or after the last stays in float.
+
+use qgraph::{Binary, DType, Graph, Node, Op, Unary, ValueId};
+
+/// What an operator can do with codes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Multiplies codes by constant weights, and gives codes or floats.
+    Layer,
+    /// Computes new values, which need a grid of their own.
+    Arithmetic,
+    /// Selects or limits its input's values. It gives the same result whether they are rounded
+    /// before or after it, so one rounding serves both sides.
+    Selection,
+    /// A selection from several inputs.
+    Concat,
+    /// Has no integer form, or one that 8 bits would ruin.
+    Float,
+}
+
+fn role(graph: &Graph, node: &Node) -> Role {
+    if graph.value(node.output()).dtype != DType::F32 {
+        return Role::Float;
+    }
+    let constant = |&id: &ValueId| graph.constant(id).is_some_and(|tensor| !tensor.is_empty());
+    let parameters_are_constant = || node.inputs[1..].iter().all(constant);
+    match &node.op {
+        Op::Conv(_) | Op::Linear if parameters_are_constant() => Role::Layer,
+        Op::BatchNorm { .. } | Op::Binary(Binary::Div) if parameters_are_constant() => {
+            Role::Arithmetic
+        }
+        Op::Unary(Unary::Exp | Unary::Sqrt) => Role::Float,
+        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul)
+        | Op::Unary(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool { .. }
+        | Op::Mean { .. } => Role::Arithmetic,
+        Op::Clamp(_)
+        | Op::MaxPool(_)
+        | Op::Reshape { .. }
+        | Op::Permute { .. }
+        | Op::Slice { .. }
+        | Op::Expand { .. }
+        | Op::Pad { .. }
+        | Op::Identity => Role::Selection,
+        Op::Concat { .. } => Role::Concat,
+        Op::Conv(_)
+        | Op::Linear
+        | Op::MatMul
+        | Op::BatchNorm { .. }
+        | Op::Binary(Binary::Div)
+        | Op::Softmax { .. }
+        | Op::Cast { .. }
+        | Op::Quantize(_)
+        | Op::Dequantize(_)
+        | Op::Integer(_) => Role::Float,
+    }
+}
+
+/// Where a graph's values are rounded.
+pub(super) struct Placement {
+    /// The nodes whose weights are quantized.
+    layers: Vec<usize>,
+    /// By value: the number of its grid, if it is rounded.
+    grids: Vec<Option<usize>>,
+    /// By node: whether it works on codes.
+    integer: Vec<bool>,
+    /// By value: whether it is computed in float even where it is also rounded.
+    float_too: Vec<bool>,
+    /// By grid: the values that it has to cover.
+    measured: Vec<Vec<ValueId>>,
+}
+
+impl Placement {
+    pub(super) fn new(graph: &Graph) -> Self {
+        let facts = Facts::new(graph);
+        let demand = facts.demand();
+        let mut groups = facts.groups(&demand);
+
+        let mut count = 0;
+        let mut number_of_group = vec![None; graph.values().len()];
+        let mut grids = vec![None; graph.values().len()];
+        for value in (0..grids.len()).filter(|&value| demand.rounded[value]) {
+            grids[value] = Some(*number_of_group[groups.root(value)].get_or_insert_with(|| {
+                count += 1;
+                count - 1
+            }));
+        }
+        let float_too = graph.values().iter().enumerate().map(|(index, value)| {
+            facts.is_output[index] || value.producer.is_none_or(|node| !demand.integer[node])
+        });
+        let layers = (0..facts.roles.len()).filter(|&node| facts.roles[node] == Role::Layer);
+        let mut placement = Self {
+            layers: layers.collect(),
+            grids,
+            float_too: float_too.collect(),
+            integer: demand.integer,
+            measured: vec![Vec::new(); count],
+        };
+
+        // A grid need not cover what only a selection reads: what that drops may be clipped.
+        for id in graph.value_ids() {
+            let Some(grid) = placement.grid(id) else {
+                continue;
+            };
+            let uses_values = |&node: &usize| {
+                let passes_on = matches!(facts.roles[node], Role::Selection | Role::Concat)
+                    && placement.integer[node]
+                    && groups.root(graph.nodes()[node].output().index()) == groups.root(id.index());
+                placement.reads_rounded(node, id) && !passes_on
+            };
+            if facts.readers[id.index()].iter().any(uses_values) {
+                placement.measured[grid].push(id);
+            }
+        }
+        placement
+    }
+
+    /// The positions of the nodes whose weights are quantized, in rising order.
+    pub(super) fn layers(&self) -> &[usize] {
+        &self.layers
+    }
+
+    /// For each grid, the values whose statistics decide it.
+    pub(super) fn measured(&self) -> &[Vec<ValueId>] {
+        &self.measured
+    }
+
+    /// The number of the grid that a value is rounded to, if it is.
+    pub(super) fn grid(&self, value: ValueId) -> Option<usize> {
+        self.grids[value.index()]
+    }
+
+    /// Whether a node gets the rounded form of an operand. A float operator does only where there
+    /// is no other, since asking for floats would take the operand's producer out of integers.
+    pub(super) fn reads_rounded(&self, node: usize, operand: ValueId) -> bool {
+        self.grid(operand).is_some() && (self.integer[node] || !self.float_too[operand.index()])
+    }
+}
+
+/// What the graph's structure says, in tables by node or by value.
+struct Facts<'a> {
+    graph: &'a Graph,
+    roles: Vec<Role>,
+    readers: Vec<Vec<usize>>,
+    is_output: Vec<bool>,
+}
+
+struct Demand {
+    /// By value.
+    rounded: Vec<bool>,
+    /// By node.
+    integer: Vec<bool>,
+}
+
+impl<'a> Facts<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        let mut is_output = vec![false; graph.values().len()];
+        for output in graph.outputs() {
+            is_output[output.value.index()] = true;
+        }
+        Self {
+            graph,
+            roles: graph.nodes().iter().map(|node| role(graph, node)).collect(),
+            readers: graph.consumers(),
+            is_output,
+        }
+    }
+
+    fn has_one_use(&self, value: ValueId) -> bool {
+        self.readers[value.index()].len() == 1 && !self.is_output[value.index()]
+    }
+
+    fn activations(&self, node: &'a Node) -> impl Iterator<Item = ValueId> + use<'a> {
+        let graph = self.graph;
+        let operands = node.inputs.iter().copied();
+        operands.filter(move |&id| graph.constant(id).is_none())
+    }
+
+    /// By node: whether it can give codes without rounding a value that only exists in float.
+    fn can_give_codes(&self) -> Vec<bool> {
+        let mut has_codes = vec![false; self.readers.len()];
+        let nodes = || self.graph.nodes().iter().zip(&self.roles);
+        for (layer, _) in nodes().filter(|(_, role)| **role == Role::Layer) {
+            has_codes[layer.inputs[0].index()] = true;
+        }
+        let can_give = nodes().map(|(node, role)| {
+            let mut operands = self.activations(node).map(|id| has_codes[id.index()]);
+            let can = match role {
+                Role::Layer => true,
+                Role::Arithmetic | Role::Selection => operands.all(|codes| codes),
+                Role::Concat => operands.any(|codes| codes),
+                Role::Float => false,
+            };
+            let can = can && !self.is_output[node.output().index()];
+            has_codes[node.output().index()] |= can;
+            can
+        });
+        can_give.collect()
+    }
+
+    /// Goes from the last node to the first, asking for codes wherever a layer is waiting for them.
+    fn demand(&self) -> Demand {
+        let can_give_codes = self.can_give_codes();
+        let mut rounded = vec![false; self.readers.len()];
+        // Values that stay inside a fused operator: an integer operator reads them, unrounded.
+        let mut fused = vec![false; self.readers.len()];
+        let mut integer = vec![false; self.roles.len()];
+        for (index, node) in self.graph.nodes().iter().enumerate().rev() {
+            let result = node.output().index();
+            let wanted = rounded[result] || fused[result];
+            integer[index] = self.roles[index] == Role::Layer || (wanted && can_give_codes[index]);
+            if !integer[index] {
+                continue;
+            }
+            let unrounded = self.fused_operand(node, &can_give_codes);
+            for operand in self.activations(node) {
+                match Some(operand) == unrounded {
+                    true => fused[operand.index()] = true,
+                    false => rounded[operand.index()] = true,
+                }
+            }
+        }
+        Demand { rounded, integer }
+    }
+
+    /// The operand that `node` takes straight from its producer's arithmetic: that of an
+    /// activation function, or the layer that is computed last into a residual add.
+    fn fused_operand(&self, node: &Node, can_give_codes: &[bool]) -> Option<ValueId> {
+        let made_by = |operand: ValueId, roles: &[Role]| {
+            let producer = self.graph.value(operand).producer;
+            self.has_one_use(operand)
+                && producer.is_some_and(|at| can_give_codes[at] && roles.contains(&self.roles[at]))
+        };
+        match (&node.op, &node.inputs[..]) {
+            (Op::Clamp(_), &[operand]) => {
+                made_by(operand, &[Role::Layer, Role::Arithmetic]).then_some(operand)
+            }
+            (Op::Binary(Binary::Add), &[a, b])
+                if self.graph.value(a).shape == self.graph.value(b).shape
+                    && self.graph.constant(a).or(self.graph.constant(b)).is_none() =>
+            {
+                let layers = [a, b].into_iter().filter(|&id| made_by(id, &[Role::Layer]));
+                layers.max()
+            }
+            _ => None,
+        }
+    }
+
+    /// Joins the values that are to share a grid.
+    fn groups(&self, demand: &Demand) -> Groups {
+        let mut groups = Groups((0..self.readers.len()).collect());
+        // By value: whether no earlier member of its group is read by anything else.
+        let mut unshared = vec![true; self.readers.len()];
+        let nodes = self.graph.nodes().iter().enumerate();
+        for (index, node) in nodes.filter(|(index, _)| demand.integer[*index]) {
+            let result = node.output().index();
+            let free = |id: ValueId| unshared[id.index()] && self.has_one_use(id);
+            let joined: Vec<ValueId> = match self.roles[index] {
+                Role::Selection => self.activations(node).collect(),
+                Role::Concat => {
+                    let roots = self.activations(node).map(|id| groups.root(id.index()));
+                    let roots: Vec<usize> = roots.collect();
+                    let alike = roots.iter().all(|&root| root == roots[0]);
+                    // An input that has other readers keeps its finer grid for them.
+                    self.activations(node)
+                        .filter(|&id| alike || free(id))
+                        .collect()
+                }
+                Role::Layer | Role::Arithmetic | Role::Float => continue,
+            };
+            unshared[result] = joined.iter().all(|&id| free(id));
+            joined.iter().for_each(|id| groups.join(id.index(), result));
+        }
+        groups
+    }
+}
+
+/// Disjoint sets of values: each points towards the one that stands for its set.
+struct Groups(Vec<usize>);
+
+impl Groups {
+    fn root(&mut self, mut value: usize) -> usize {
+        while self.0[value] != value {
+            self.0[value] = self.0[self.0[value]];
+            value = self.0[value];
+        }
+        value
+    }
+
+    fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.root(a), self.root(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+}

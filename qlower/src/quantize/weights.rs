@@ -1,0 +1,79 @@
+//! Rounding weights to symmetric int8.
+
+use std::collections::BTreeMap;
+
+use qgraph::{DType, Graph, Quantization, Tensor, ValueId};
+use qobserve::{MinMax, Observer, Scheme};
+
+use super::placement::Placement;
+use crate::{Error, Result};
+
+/// The largest code. Leaving out -128 keeps the grid symmetric.
+const LIMIT: i8 = 127;
+/// The smallest scale, against the layer's largest weight. The floor keeps the multipliers of dead
+/// channels from being denormal, which is slow; being relative, it spares layers of tiny weights.
+const MIN_RELATIVE_SCALE: f32 = 1.0 / (1u64 << 48) as f32;
+
+/// A weight's codes and their meaning.
+pub(super) struct Weight {
+    pub codes: Tensor,
+    pub grid: Quantization,
+}
+
+/// Rounds the weight of each layer, by the weight's id.
+pub(super) fn round(
+    graph: &Graph,
+    placement: &Placement,
+    per_channel: bool,
+) -> Result<BTreeMap<ValueId, Weight>> {
+    let mut weights = BTreeMap::new();
+    for &layer in placement.layers() {
+        let node = &graph.nodes()[layer];
+        for (position, &id) in node.inputs.iter().enumerate().skip(1) {
+            let Some(tensor) = graph.constant(id) else {
+                continue;
+            };
+            let values = tensor.as_slice().unwrap_or_default();
+            let whole = extremes(values);
+            if whole.non_finite() > 0 {
+                let layer = graph.label(node).into();
+                return Err(Error::NonFiniteWeight { layer });
+            }
+            if position == 1 && !weights.contains_key(&id) {
+                weights.insert(id, round_one(tensor.shape(), values, &whole, per_channel)?);
+            }
+        }
+    }
+    Ok(weights)
+}
+
+fn round_one(shape: &[usize], values: &[f32], whole: &MinMax, per_channel: bool) -> Result<Weight> {
+    let mut scheme = Scheme::symmetric((-LIMIT).into(), LIMIT.into())?;
+    let largest = whole.range().unwrap_or_default().magnitude();
+    if largest > 0.0 {
+        scheme = scheme.with_min_scale(largest * MIN_RELATIVE_SCALE);
+    }
+    let channels = if per_channel { shape[0] } else { 1 };
+    let depth = values.len() / channels;
+    let mut codes = vec![0i8; values.len()];
+    let mut scales = Vec::with_capacity(channels);
+    for (values, codes) in values.chunks(depth).zip(codes.chunks_mut(depth)) {
+        let scale = extremes(values).params(&scheme).scale;
+        qkernels::quantize_per_tensor(values, scale, 0, -LIMIT..=LIMIT, codes)?;
+        scales.push(scale);
+    }
+    let grid = match per_channel {
+        true => Quantization::per_channel(DType::I8, 0, scales, vec![0; channels]),
+        false => Quantization::per_tensor(DType::I8, scales[0], 0),
+    };
+    Ok(Weight {
+        codes: Tensor::new(shape, codes)?,
+        grid: grid.with_range((-LIMIT).into(), LIMIT.into()),
+    })
+}
+
+fn extremes(values: &[f32]) -> MinMax {
+    let mut extremes = MinMax::default();
+    extremes.observe(values);
+    extremes
+}

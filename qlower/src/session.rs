@@ -1,0 +1,122 @@
+//! Running a model on any number of samples.
+
+use qgraph::{Graph, Tensor};
+use qruntime::Input;
+
+use crate::data::{self, Dataset, Source};
+use crate::{Error, Model, Result, SessionOptions};
+
+/// A model that is ready to run. Several threads may share one.
+#[derive(Debug)]
+pub struct Session {
+    runtime: qruntime::Session,
+    fixed_batch: Option<usize>,
+    /// The model's inputs alone, which is all that cutting samples into batches needs.
+    interface: Graph,
+    outputs: Vec<String>,
+}
+
+impl Session {
+    pub(crate) fn new(model: &Model, options: &SessionOptions) -> Result<Self> {
+        let mut interface = Graph::new();
+        for input in model
+            .graph()
+            .inputs()
+            .iter()
+            .map(|&id| model.graph().value(id))
+        {
+            interface.add_input(&input.name, input.dtype, input.shape.clone())?;
+        }
+        Ok(Self {
+            runtime: qruntime::Session::new(model.graph(), options)?,
+            fixed_batch: model.fixed_batch(),
+            interface,
+            outputs: model.outputs().into_iter().map(|port| port.name).collect(),
+        })
+    }
+
+    /// Gives the outputs for `inputs`, both in the model's order and with samples on axis 0.
+    ///
+    /// A model whose batch is fixed runs once for each batch. A short last one is filled up with
+    /// repeats of its own samples, whose results are dropped; see [`Session::notice`].
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let fit_as_they_are = || {
+            let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
+            self.interface.bindings(&shapes).is_ok()
+        };
+        match self.fixed_batch {
+            Some(batch) if !fit_as_they_are() => self.run_in_batches(inputs, batch),
+            _ => self.run_once(inputs),
+        }
+    }
+
+    /// What a user should know about a run on this many samples, if it loops or pads.
+    pub fn notice(&self, samples: usize) -> Option<String> {
+        let batch = self.fixed_batch.filter(|&b| b != samples && samples > 0)?;
+        let runs = samples.div_ceil(batch);
+        let mut notice = format!("the model's batch is fixed at {batch}, so it runs ");
+        notice += &match runs {
+            1 => "once".to_owned(),
+            _ => format!("{runs} times"),
+        };
+        if !samples.is_multiple_of(batch) {
+            notice += ", and the last batch is padded with repeats of its own samples; \
+                       these affect any operator that mixes samples";
+        }
+        Some(notice)
+    }
+
+    /// The runtime's session: its backend, its profile, and runs on borrowed inputs.
+    pub fn runtime(&self) -> &qruntime::Session {
+        &self.runtime
+    }
+
+    fn run_once(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
+        Ok(self.runtime.run(&inputs)?)
+    }
+
+    fn run_in_batches(&self, inputs: &[Tensor], size: usize) -> Result<Vec<Tensor>> {
+        let samples = Dataset::from_tensors(inputs.to_vec(), &self.interface)?;
+        let no_rows = |output: &String| Error::OutputWithoutBatch {
+            output: output.clone(),
+            batch: size,
+            samples: samples.len(),
+        };
+        let mut parts = vec![Vec::new(); self.outputs.len()];
+        for batch in data::batches(&samples, &self.interface, size) {
+            let batch = batch?;
+            let results = self.run_once(&batch.inputs)?;
+            for ((parts, result), name) in parts.iter_mut().zip(results).zip(&self.outputs) {
+                parts.push(
+                    batch
+                        .without_padding(&result)
+                        .ok_or_else(|| no_rows(name))?,
+                );
+            }
+        }
+        let outputs = parts.into_iter().zip(&self.outputs);
+        outputs
+            .map(|(parts, name)| join(&parts, samples.len()).ok_or_else(|| no_rows(name)))
+            .collect()
+    }
+}
+
+pub(crate) fn fixed_batch_notice(batch: usize) -> String {
+    format!(
+        "the batch is fixed at {batch}, because an operator or a constant depends on it; other \
+         numbers of samples run in a loop, padded if need be"
+    )
+}
+
+/// Joins tensors that differ only in the length of their first axis, which adds up to `rows`.
+fn join(parts: &[Tensor], rows: usize) -> Option<Tensor> {
+    let like = parts.first()?;
+    let mut bytes = parts.iter().map(Tensor::bytes).collect::<Vec<_>>().concat();
+    if cfg!(target_endian = "big") {
+        let elements = bytes.chunks_mut(like.dtype().size());
+        elements.for_each(<[u8]>::reverse);
+    }
+    let shape = [&[rows], like.shape().get(1..)?].concat();
+    Tensor::from_le_bytes(like.dtype(), shape, &bytes).ok()
+}

@@ -1,0 +1,67 @@
+//! Calibration must stream.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use qlower::data::{Sample, Samples, Source};
+use qlower::{QuantizeOptions, SessionOptions};
+
+use crate::support::*;
+
+thread_local! {
+    /// This thread's live bytes and their peak, so that other tests do not count.
+    static BYTES: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+struct Counting;
+
+fn count(change: isize) {
+    let (live, peak) = BYTES.get();
+    BYTES.set((live + change, peak.max(live + change)));
+}
+
+// SAFETY: every request goes to the system's allocator unchanged, and counting allocates nothing.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller keeps `alloc`'s contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: the caller keeps `dealloc`'s contract, and the block came from `System`.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// So many images, each made when it is asked for.
+struct Generated(usize);
+
+impl Source for Generated {
+    fn len(&self) -> usize {
+        self.0
+    }
+
+    fn samples(&self) -> Samples<'_> {
+        Box::new((0..self.0).map(|seed| Ok(Sample::new("image", vec![images(seed as u64, 1)]))))
+    }
+}
+
+#[test]
+fn ten_times_the_samples_take_the_same_memory() {
+    let model = resnet(None);
+    let mut options = QuantizeOptions::default();
+    options.session = SessionOptions::default().with_threads(1);
+    let peak = |samples| {
+        BYTES.set((0, 0));
+        model.quantize(&Generated(samples), &options).unwrap();
+        BYTES.get().1
+    };
+    let (few, many) = (peak(50), peak(500));
+    // Keeping as little as one number for each sample would show.
+    assert!(few > 0 && many - few < 450 * 4, "{few} bytes, then {many}");
+}
