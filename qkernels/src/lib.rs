@@ -15,6 +15,8 @@
 //! each operator of a [`Backend`] with them, and every other backend gives its bits.
 
 mod backend;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod contract;
 mod conv;
 mod error;

@@ -1,0 +1,71 @@
+//! Cases of float convolution.
+
+use proptest::prelude::*;
+
+use super::random::Random;
+use super::shapes::{self, Layer};
+use super::trial::{Case, Trial, Verdict};
+use crate::FloatConv;
+
+#[derive(Clone, Copy, Debug)]
+enum Values {
+    /// Every product and every sum rounds, so another order or a fused multiply-add shows.
+    Ordinary,
+    /// Zeros of both signs, and ones.
+    Zeros,
+    /// Products are denormal.
+    Tiny,
+    /// NaN, infinities and the like, rare enough that many outputs meet none.
+    Wild,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FloatConvolution {
+    layer: Layer,
+    values: Values,
+}
+
+pub(super) fn cases() -> impl Strategy<Value = FloatConvolution> {
+    let layers = prop_oneof![
+        2 => shapes::convolutions(),
+        1 => shapes::linear(),
+        2 => shapes::depthwise(),
+    ];
+    let values = prop_oneof![
+        10 => Just(Values::Ordinary),
+        2 => Just(Values::Zeros),
+        1 => Just(Values::Tiny),
+        5 => Just(Values::Wild),
+    ];
+    (layers, values).prop_map(|(layer, values)| FloatConvolution { layer, values })
+}
+
+impl Case for FloatConvolution {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
+        let value = |random: &mut Random| {
+            let ordinary = random.real(-1.0, 1.0) * random.pick(&[1.0, 0.1, 0.001]);
+            match self.values {
+                Values::Ordinary => ordinary,
+                Values::Zeros => random.pick(&[0.0, -0.0, -0.0, 1.0, -1.0]),
+                Values::Tiny => ordinary * 1e-19,
+                Values::Wild => random.wild_or(2 * shape.depth() + 4, ordinary),
+            }
+        };
+        let input = random.many(image.elements(), value);
+        let conv = FloatConv {
+            shape,
+            weights: &random.many(shape.depth() * shape.outputs, value),
+            bias: &random.many(shape.outputs, |random| value(random) * value(random)),
+            clamp: random.clamp(),
+        };
+        let Some(kernels) = trial.pack(|backend| backend.float_conv(&conv))? else {
+            return Ok(());
+        };
+        trial.kernel = Some(kernels[1].name());
+        let len = shape.output(image).elements();
+        trial.compare(kernels, len, |kernel, output, workers| {
+            kernel.run(image, &input, output, workers)
+        })
+    }
+}

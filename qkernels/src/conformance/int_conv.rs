@@ -1,0 +1,172 @@
+//! Cases of integer convolution.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::epilogue::{Channel, Ending, Finish};
+use super::operands::{Inputs, Lanes, Weights, zero_points};
+use super::random::Random;
+use super::shapes::{self, Layer};
+use super::trial::{Case, Trial, Verdict};
+use crate::{Backend, Epilogue, Image, IntConv, Output, Reference, Serial};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Convolution {
+    layer: Layer,
+    input_zero_point: u8,
+    inputs: Inputs,
+    weights: Weights,
+    ending: Ending,
+    /// The height and width that the backend is told to expect, whatever the real ones.
+    typical_size: usize,
+    compact: bool,
+}
+
+fn combine(
+    layers: BoxedStrategy<Layer>,
+    inputs: BoxedStrategy<(u8, Inputs)>,
+    weights: BoxedStrategy<Weights>,
+    endings: BoxedStrategy<Ending>,
+) -> BoxedStrategy<Convolution> {
+    let typical_sizes = select(&[56, 56, 56, 224, 14, 7, 1, 0][..]);
+    let compact = prop::bool::weighted(0.15);
+    (layers, inputs, weights, endings, typical_sizes, compact)
+        .prop_map(
+            |(layer, (input_zero_point, inputs), weights, ending, typical_size, compact)| {
+                Convolution {
+                    layer,
+                    input_zero_point,
+                    inputs,
+                    weights,
+                    ending,
+                    typical_size,
+                    compact,
+                }
+            },
+        )
+        .boxed()
+}
+
+pub(super) fn cases(layers: BoxedStrategy<Layer>) -> BoxedStrategy<Convolution> {
+    let inputs = (zero_points(), Inputs::any()).boxed();
+    combine(layers, inputs, Weights::any(), Ending::any())
+}
+
+fn exact_sums(
+    layers: BoxedStrategy<Layer>,
+    inputs: impl Strategy<Value = (u8, Inputs)> + 'static,
+    weights: impl Strategy<Value = Weights> + 'static,
+) -> BoxedStrategy<Convolution> {
+    let ending = Just(Ending::Sums).boxed();
+    combine(layers, inputs.boxed(), weights.boxed(), ending)
+}
+
+pub(super) fn at_word_bounds() -> BoxedStrategy<Convolution> {
+    let lanes = |centred| Lanes::any(centred).prop_map(Inputs::Lanes);
+    let extreme = || (zero_points(), Inputs::extreme());
+    let worst = || Just(Weights::ExtremeChannels);
+    let small = prop_oneof![Just(0), 0..=24u8];
+    let large = prop_oneof![Just(128), 23..=255u8];
+    prop_oneof![
+        3 => exact_sums(shapes::whole_blocks(), (small, lanes(false)), worst()),
+        3 => exact_sums(shapes::whole_blocks(), (large, lanes(true)), worst()),
+        1 => exact_sums(shapes::whole_blocks(), extreme(), worst()),
+        1 => exact_sums(shapes::whole_blocks(), extreme(), Weights::pairs()),
+        2 => exact_sums(shapes::shallow(), extreme(), Weights::pairs()),
+    ]
+    .boxed()
+}
+
+pub(super) fn at_winograd_bounds() -> BoxedStrategy<Convolution> {
+    const SUM: i32 = (1 << 18) - 1;
+    let extreme = || (zero_points(), Inputs::extreme());
+    let largest = select(&[227, -227, 228, -228, 255, -255][..]).prop_map(Weights::OneChannelAt);
+    // Inputs of 255 are 127 from the centre, so they overflow later than inputs of 0.
+    let sums = select(&[SUM, -SUM, -SUM, SUM + 1, -SUM - 1, -SUM - 1, SUM + 2100][..]);
+    prop_oneof![
+        exact_sums(shapes::three_by_three(), extreme(), largest),
+        exact_sums(
+            shapes::deep_three_by_three(),
+            extreme(),
+            sums.prop_map(Weights::OneChannelSumsTo)
+        ),
+    ]
+    .boxed()
+}
+
+/// Finds the range of each output channel's sums, from `conv` with a [`Finish::plain`].
+fn survey(conv: &IntConv<'_>, image: Image, input: &[u8], random: &mut Random) -> Vec<Channel> {
+    let result = conv.shape.output(image);
+    let mut sums = vec![0.0; result.elements()];
+    let kernel = Reference.int_conv(conv).expect("no case is so deep");
+    let output = Output::Floats(&mut sums);
+    kernel.run(image, input, output, &mut Serial::default());
+    let reach = conv.input_zero_point.max(255 - conv.input_zero_point);
+    let channel = |channel: usize| {
+        let own = sums.iter().skip(channel).step_by(result.channels);
+        let mut own = own.map(|&sum| sum as i32);
+        let (least, most) = (own.clone().min(), own.clone().max());
+        let sample = own.nth(random.below(result.pixels()));
+        Channel {
+            sums: [least, most, sample].map(Option::unwrap_or_default),
+            headroom: i32::MAX - i32::from(reach) * conv.magnitude(channel) as i32,
+        }
+    };
+    (0..result.channels).map(channel).collect()
+}
+
+impl Case for Convolution {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
+        let zero = self.input_zero_point;
+        let input = (self.inputs).draw(image.elements(), image.channels, zero, random);
+        let (weights, weight_zero_points) = self.weights.draw(&shape, random);
+        let plain = Finish::plain(shape.outputs);
+        let conv = IntConv {
+            shape,
+            weights: &weights,
+            weight_zero_points: &weight_zero_points,
+            input_zero_point: zero,
+            bias: &plain.bias,
+            multipliers: &plain.multipliers,
+            offsets: &plain.offsets,
+            epilogue: plain.epilogue.clone(),
+            typical_input: Image {
+                batch: 1,
+                height: self.typical_size,
+                width: self.typical_size,
+                channels: shape.inputs,
+            },
+            compact: self.compact,
+        };
+        let channels = survey(&conv, image, &input, random);
+        let finish = self.ending.draw(&channels, random);
+        let conv = IntConv {
+            bias: &finish.bias,
+            multipliers: &finish.multipliers,
+            offsets: &finish.offsets,
+            epilogue: finish.epilogue.clone(),
+            ..conv
+        };
+
+        let Some(kernels) = trial.pack(|backend| backend.int_conv(&conv))? else {
+            return Ok(());
+        };
+        trial.kernel = Some(kernels[1].name());
+        let len = shape.output(image).elements();
+        match conv.epilogue {
+            Epilogue::Floats(_) => trial.compare(kernels, len, |kernel, floats, workers| {
+                kernel.run(image, &input, Output::Floats(floats), workers)
+            }),
+            Epilogue::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
+                kernel.run(image, &input, Output::Bytes(bytes), workers)
+            }),
+            Epilogue::Add { .. } => {
+                let addend = &trial.random.many(len, Random::byte);
+                trial.compare(kernels, len, |kernel, sum, workers| {
+                    kernel.run(image, &input, Output::Add { addend, sum }, workers)
+                })
+            }
+        }
+    }
+}
