@@ -20,6 +20,12 @@ impl InstructionSet for Portable {
     const NAME: &'static str = "portable";
     type Dot = Words<Self>;
 
+    type WordProduct = Words<Self>;
+
+    fn word_product(self) -> Self::WordProduct {
+        Words(self)
+    }
+
     fn dot(self) -> Self::Dot {
         Words(self)
     }

@@ -3,12 +3,15 @@
 //! Its byte multiply, `vpmaddubsw`, is the fastest but saturates at 16 bits. Two multipliers use it all
 //! the same, each after moving whatever could saturate into a remainder.
 
+mod crossed_words;
 mod split_inputs;
 mod split_weights;
 mod vector;
 
 use pulp::x86::V3;
 use qkernels::tiled::{Candidate, InstructionSet, Matrix, Words};
+
+use crossed_words::CrossedWords;
 
 /// Proof that the CPU has AVX2.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +26,12 @@ impl Avx2 {
 impl InstructionSet for Avx2 {
     const NAME: &'static str = "avx2";
     type Dot = Words<Self>;
+
+    type WordProduct = CrossedWords;
+
+    fn word_product(self) -> CrossedWords {
+        CrossedWords(self)
+    }
 
     fn dot(self) -> Self::Dot {
         Words(self)

@@ -10,7 +10,7 @@ use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, for_each_
 
 use super::Avx2;
 
-const MACS_PER_CYCLE: f64 = 29.0;
+const MACS_PER_CYCLE: f64 = 29.5;
 
 fn may_saturate(first: i16, second: i16) -> bool {
     (first + second).abs() > 128
@@ -119,11 +119,12 @@ impl Multiplier<Avx2> for SplitWeights {
                 #[inline(always)]
                 || {
                     for_each_tile!(band.rows, 4, |first, HEIGHT| {
-                        let rows = band.tile::<HEIGHT>(first, self.steps);
+                        let rows = band.cursor(first..first + HEIGHT, self.steps);
                         let mut tile = [[simd.splat(0); 2]; HEIGHT];
                         for (&weights, &step) in panel.weights.iter().zip(&panel.input_steps) {
-                            for (sums, row) in tile.iter_mut().zip(rows) {
-                                let inputs = simd.splat(i32::from_ne_bytes(row[step as usize]));
+                            for (row, sums) in tile.iter_mut().enumerate() {
+                                // SAFETY: the cursor has these rows, and `input_steps` are below `steps`.
+                                let inputs = simd.splat(unsafe { rows.read(row, step as usize) });
                                 for (sum, weights) in sums.iter_mut().zip(weights) {
                                     *sum = simd
                                         .add_word_pairs(*sum, simd.multiply_bytes(inputs, weights));

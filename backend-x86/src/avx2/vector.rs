@@ -20,6 +20,18 @@ macro_rules! instructions {
 }
 pub(crate) use instructions;
 
+/// Keeps `vector` in a register at this point. Left alone, the compiler merges shuffles into slower ones,
+/// and reorders additions into trees that need more registers than there are.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn pinned(mut vector: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags))
+    };
+    vector
+}
+
 impl Avx2 {
     instructions! {
         pub(super) fn multiply_bytes(self, unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
@@ -64,8 +76,10 @@ impl Simd for Avx2 {
         fn widen_to_ints(self, bytes: &[u8]) -> __m256i { _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read(&bytes[..8]))) }
         fn widen_to_words(self, bytes: &[u8]) -> __m256i { _mm256_cvtepu8_epi16(read(&bytes[..16])) }
         fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
-            let (low, high) = (read(&low[..16]), read(&high[..16]));
-            [_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(low, high)), _mm256_cvtepu8_epi16(_mm_unpackhi_epi8(low, high))]
+            // Both halves of a vector get all the bytes, since moves between halves are slow.
+            let (low, high) = (_mm256_broadcastsi128_si256(read(&low[..16])), _mm256_broadcastsi128_si256(read(&high[..16])));
+            let widen = _mm256_or_si256(_mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), _mm256_set1_epi16(i16::MIN));
+            [_mm256_shuffle_epi8(pinned(_mm256_unpacklo_epi8(low, high)), widen), _mm256_shuffle_epi8(pinned(_mm256_unpackhi_epi8(low, high)), widen)]
         }
         fn lookup(self, table: &Table, bytes: __m256i) -> __m256i {
             // Shuffle each sixteenth of the table by the low four bits, and choose by the high ones.

@@ -18,6 +18,11 @@ pub(super) fn band_rows(row_bytes: usize, weight_bytes: usize) -> usize {
     }
 }
 
+/// The rows that bands are multiples of. Integer tiles on 16 registers have four, whatever the float one has.
+pub(super) fn integer_tile<S: Simd>() -> usize {
+    if S::TILE_ROWS <= 6 { 4 } else { S::TILE_ROWS }
+}
+
 pub(super) struct Direct<S: Simd> {
     simd: S,
     shape: ConvShape,
@@ -53,7 +58,7 @@ impl<S: Simd> IntConvKernel for Direct<S> {
         let output = self.finisher.destination(output);
         let panels = shape.group_outputs().div_ceil(2 * S::LANES);
         let band_rows = band_rows(shape.depth(), shape.depth() * shape.group_outputs());
-        let tile = if S::TILE_ROWS == 6 { 4 } else { S::TILE_ROWS };
+        let tile = integer_tile::<S>();
         let partition = Partition::new(
             result.pixels(),
             band_rows,

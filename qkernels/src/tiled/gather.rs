@@ -91,20 +91,61 @@ impl<'a, T: Pod> Patches<'a, T> {
             .filter(|top| runs_are_whole && top + window.extent(0) <= height);
         let line = top.map(|top| self.image.offset(image, top, 0));
         let (pitch, extent) = (window.dilation[0] * width * channels, window.extent(1));
-        for (row, x) in columns.enumerate() {
-            let target = &mut target[row * self.stride..];
-            match (line, window.source(1, x, 0, width)) {
-                (Some(line), Some(left)) if left + extent <= width => {
-                    for tap in 0..window.size[0] {
-                        copy_run(
-                            &self.input[line + left * channels + tap * pitch..],
-                            &mut target[tap * run..],
-                            run,
+        let (block, advance) = (BLOCK / size_of::<T>(), window.stride[1] * channels);
+        // The columns whose window is inside the image, by more than a block from the input's end.
+        let mut inside = columns.start..columns.start;
+        if let Some(line) = line {
+            let last_row = line + (window.size[0] - 1) * pitch;
+            let lefts = (width + 1)
+                .saturating_sub(extent)
+                .min((self.input.len() - last_row).saturating_sub(run + block) / channels);
+            let [start, end] = [0, lefts].map(|left| {
+                (left + window.pad_before[1])
+                    .div_ceil(window.stride[1])
+                    .clamp(columns.start, columns.end)
+            });
+            inside = start..end;
+        }
+        for x in columns.start..inside.start {
+            self.gather_taps(
+                [image, y, x],
+                &mut target[(x - columns.start) * self.stride..],
+            );
+        }
+        if let Some(line) = line.filter(|_| !inside.is_empty()) {
+            let (rows, last, copied) = (
+                window.size[0],
+                inside.len() - 1,
+                run.next_multiple_of(block),
+            );
+            let source = &self.input
+                [line + (inside.start * window.stride[1] - window.pad_before[1]) * channels..]
+                [..last * advance + (rows - 1) * pitch + copied];
+            let target = &mut target[(inside.start - columns.start) * self.stride..]
+                [..last * self.stride + (rows - 1) * run + copied];
+            for x in 0..inside.len() {
+                for row in 0..rows {
+                    // SAFETY: both slices reach the end of the last pixel's last copy.
+                    unsafe {
+                        let (from, to) = (
+                            source.as_ptr().add(x * advance + row * pitch),
+                            target.as_mut_ptr().add(x * self.stride + row * run),
                         );
+                        if run <= block {
+                            to.cast::<[u8; BLOCK]>()
+                                .write(from.cast::<[u8; BLOCK]>().read())
+                        } else {
+                            to.copy_from_nonoverlapping(from, run)
+                        }
                     }
                 }
-                _ => self.gather_taps([image, y, x], target),
             }
+        }
+        for x in inside.end..columns.end {
+            self.gather_taps(
+                [image, y, x],
+                &mut target[(x - columns.start) * self.stride..],
+            );
         }
     }
 

@@ -7,6 +7,7 @@
 //! Every integer convolution has the same two stages: an algorithm leaves exact sums for one *panel* of
 //! output channels (two vectors wide) in the first cache, and one shared epilogue turns them into output.
 
+mod band;
 mod depthwise;
 mod direct;
 mod dot;
@@ -15,17 +16,21 @@ mod epilogue;
 mod float_conv;
 mod gather;
 mod multiplier;
+mod plain;
 mod pool;
 mod simd;
 mod tasks;
 mod tile;
 mod winograd;
+mod words;
 
+pub use band::{Band, Cursor};
 pub use dot::{Dot, Words};
 pub(crate) use elementwise::{dequantize_slice, quantize_slice};
-pub use multiplier::{Band, Candidate, Matrix, Multiplier};
+pub use multiplier::{Candidate, Matrix, Multiplier};
 pub use simd::{Pair, Simd};
 pub use tile::{Lookahead, for_each_tile, multiply_tiles, sum_taps};
+pub use words::WordProduct;
 
 use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
@@ -42,6 +47,12 @@ pub trait InstructionSet: Simd {
 
     /// That dot product.
     fn dot(self) -> Self::Dot;
+
+    /// The fastest product of words, usually [`Words`].
+    type WordProduct: WordProduct<Self>;
+
+    /// That product.
+    fn word_product(self) -> Self::WordProduct;
 
     /// Further ways to multiply by `weights`, for the plan to weigh against the dot products.
     fn candidates<'a>(self, _weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
@@ -76,8 +87,8 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             .map(|matrix| multiplier::cheapest(self.0, matrix))
             .collect();
         let direct_cycles = plans[0].cycles_per_row * matrices[0].typical_rows as f64;
-        if winograd::cycles::<S>(conv).is_some_and(|cycles| cycles < direct_cycles) {
-            return Ok(Box::new(winograd::Winograd::new(self.0, conv)));
+        if let Some(kernel) = winograd::pack_if_faster(self.0, conv, direct_cycles) {
+            return Ok(kernel);
         }
         Ok(Box::new(direct::Direct::new(self.0, conv, plans)))
     }

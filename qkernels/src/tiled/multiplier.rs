@@ -5,31 +5,9 @@ use std::time::Instant;
 
 use bytemuck::Zeroable;
 
-use super::{Dot, InstructionSet, Pair, Simd, Words};
+use super::plain::{Bytes, Widening};
+use super::{Band, Dot, InstructionSet, Pair, Simd};
 use crate::{IntConv, Scratch};
-
-/// Rows of inputs.
-#[derive(Clone, Copy, Debug)]
-pub struct Band<'a> {
-    /// The rows, one after the other.
-    pub bytes: &'a [u8],
-    /// The distance between rows.
-    pub stride: usize,
-    /// The number of rows.
-    pub rows: usize,
-}
-
-impl<'a> Band<'a> {
-    /// The first `steps` 4-byte groups of `HEIGHT` rows.
-    #[inline(always)]
-    pub fn tile<const HEIGHT: usize>(&self, first: usize, steps: usize) -> [&'a [[u8; 4]]; HEIGHT] {
-        let mut rows: [&[[u8; 4]]; HEIGHT] = [&[]; HEIGHT];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = &self.bytes[(first + index) * self.stride..].as_chunks().0[..steps];
-        }
-        rows
-    }
-}
 
 /// The centred weights of one group, with what is known of its inputs.
 #[derive(Clone, Debug)]
@@ -171,9 +149,9 @@ pub struct Candidate<'a, S> {
 
 fn candidates<S: InstructionSet>(simd: S, weights: &Matrix) -> Vec<Candidate<'_, S>> {
     let mut all = simd.candidates(weights);
-    all.push(Plain::candidate(simd, Words(simd), weights));
+    all.push(Widening::candidate(simd, simd.word_product(), weights));
     if S::Dot::DEPTH > 2 && weights.fits_bytes {
-        all.push(Plain::candidate(simd, simd.dot(), weights));
+        all.push(Bytes::candidate(simd.dot(), weights));
     }
     all
 }
@@ -220,81 +198,4 @@ pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
         .into_iter()
         .map(rate)
         .fold(0.0, f64::max)
-}
-
-/// Multiplies with a dot product that needs no proof.
-struct Plain<S: Simd, D> {
-    simd: S,
-    dot: D,
-    steps: usize,
-    weights: Vec<Pair<S>>,
-}
-
-impl<S: Simd, D: Dot<S>> Plain<S, D> {
-    fn candidate(simd: S, dot: D, weights: &Matrix) -> Candidate<'_, S> {
-        let steps = weights.depth.div_ceil(D::DEPTH);
-        Candidate {
-            cycles_per_row: (steps * D::DEPTH * weights.panels::<S>() * 2 * S::LANES) as f64
-                / D::MACS_PER_CYCLE,
-            build: Box::new(move || {
-                Box::new(Self {
-                    simd,
-                    dot,
-                    steps,
-                    weights: weights.pack::<S>(D::DEPTH, steps),
-                })
-            }),
-        }
-    }
-}
-
-impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
-    fn name(&self) -> &'static str {
-        D::NAMES[0]
-    }
-
-    fn row_bytes(&self) -> usize {
-        self.steps * D::DEPTH
-    }
-
-    fn workspace(&self, rows: usize) -> usize {
-        rows * (size_of::<Pair<S>>() + if D::DEPTH == 2 { 4 * self.steps } else { 0 })
-    }
-
-    fn multiply(
-        &self,
-        mut band: Band<'_>,
-        panels: Range<usize>,
-        workspace: &mut [u8],
-        emit: &mut dyn FnMut(&[Pair<S>]),
-    ) {
-        let (sums, widened) = workspace.split_at_mut(band.rows * size_of::<Pair<S>>());
-        let sums = bytemuck::cast_slice_mut(sums);
-        let mut rows = band;
-        if D::DEPTH == 2 {
-            band.bytes = &band.bytes[..band.rows * band.stride];
-            let words = widened.as_chunks_mut().0.iter_mut().zip(band.bytes);
-            self.simd.vectorize(
-                #[inline(always)]
-                || {
-                    for (word, &byte) in words {
-                        *word = u16::from(byte).to_ne_bytes()
-                    }
-                },
-            );
-            rows = Band {
-                bytes: widened,
-                stride: 2 * band.stride,
-                rows: band.rows,
-            };
-        }
-        for panel in panels {
-            self.dot.multiply(
-                rows,
-                &self.weights[panel * self.steps..][..self.steps],
-                sums,
-            );
-            emit(sums);
-        }
-    }
 }

@@ -64,17 +64,19 @@ pub fn multiply_tiles<S: Simd>(
 ) {
     let mut ahead = Lookahead::new(panel, panel.len() * (band.rows / S::TILE_ROWS));
     for_each_tile!(band.rows, S::TILE_ROWS, |first, HEIGHT| {
-        let rows = band.tile::<HEIGHT>(first, panel.len());
         let mut tile = [Pair::<S>::zeroed(); HEIGHT];
-        for (step, &weights) in panel.iter().enumerate() {
+        let mut rows = band.cursor(first..first + HEIGHT, panel.len());
+        for &weights in panel {
             ahead.step(simd);
-            for row in 0..HEIGHT {
-                let inputs = simd.splat(i32::from_ne_bytes(rows[row][step]));
-                tile[row] = [
-                    dot(tile[row][0], inputs, weights[0]),
-                    dot(tile[row][1], inputs, weights[1]),
+            for (row, sums) in tile.iter_mut().enumerate() {
+                // SAFETY: the cursor has these rows, and a step for each of the panel's.
+                let inputs = simd.splat(unsafe { rows.read(row, 0) });
+                *sums = [
+                    dot(sums[0], inputs, weights[0]),
+                    dot(sums[1], inputs, weights[1]),
                 ];
             }
+            rows.advance(1);
         }
         sums[first..][..HEIGHT].copy_from_slice(&tile);
     });
@@ -94,52 +96,87 @@ pub fn sum_taps<S: Simd>(
         return;
     };
     let starts = inputs.len().saturating_sub(last.saturating_mul(stride));
-    assert!(offsets.len() == weights.len() && !offsets.is_empty());
-    for_each_tile!(
-        sums.len(),
-        if S::TILE_ROWS > 6 { 8 } else { 4 },
-        |first, HEIGHT| {
-            let mut tile = [Pair::<S>::zeroed(); HEIGHT];
-            // The first tap stands apart so that its addition to zero compiles away.
-            add_tap::<S, HEIGHT>(
-                &mut tile,
-                inputs,
-                [offsets[0], starts],
-                [first, stride],
-                weights[0],
-                dot,
-            );
-            for (&offset, &weights) in offsets[1..].iter().zip(&weights[1..]) {
-                add_tap::<S, HEIGHT>(
-                    &mut tile,
-                    inputs,
-                    [offset, starts],
-                    [first, stride],
-                    weights,
-                    dot,
-                );
-            }
-            sums[first..][..HEIGHT].copy_from_slice(&tile);
-        }
+    assert!(
+        offsets.len() == weights.len()
+            && !offsets.is_empty()
+            && offsets.iter().all(|&offset| offset < starts)
     );
+    let taps = Taps::<S> {
+        inputs: inputs.as_ptr(),
+        offsets,
+        stride,
+        weights,
+    };
+    // SAFETY: the last pixel of every tap is in bounds.
+    unsafe {
+        match offsets.len() {
+            3 => taps.few::<3>(sums, dot),
+            6 => taps.few::<6>(sums, dot),
+            _ => taps.many(sums, dot),
+        }
+    }
 }
 
-#[inline(always)]
-fn add_tap<S: Simd, const HEIGHT: usize>(
-    tile: &mut [Pair<S>; HEIGHT],
-    inputs: &[Pair<S>],
-    [offset, starts]: [usize; 2],
-    [first, stride]: [usize; 2],
-    weights: Pair<S>,
-    dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints,
-) {
-    assert!(offset < starts);
-    for (row, sum) in tile.iter_mut().enumerate() {
-        // SAFETY: `sum_taps` chose `starts` so that the last pixel of an offset below it is in bounds.
-        let pixel = unsafe { inputs.get_unchecked(offset + (first + row) * stride) };
-        *sum = [
-            dot(sum[0], pixel[0], weights[0]),
-            dot(sum[1], pixel[1], weights[1]),
-        ];
+/// The arguments of [`sum_taps`]. The methods are safe where every tap has a pixel for each of `sums`.
+struct Taps<'a, S: Simd> {
+    inputs: *const Pair<S>,
+    offsets: &'a [usize],
+    stride: usize,
+    weights: &'a [Pair<S>],
+}
+
+impl<S: Simd> Taps<'_, S> {
+    /// The registers hold all the weights.
+    #[inline(always)]
+    unsafe fn few<const TAPS: usize>(
+        mut self,
+        sums: &mut [Pair<S>],
+        dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints,
+    ) {
+        let (Some(&offsets), Some(&weights)) = (
+            self.offsets.first_chunk::<TAPS>(),
+            self.weights.first_chunk::<TAPS>(),
+        ) else {
+            return;
+        };
+        for target in sums {
+            let mut sum = Pair::<S>::zeroed();
+            for tap in 0..TAPS {
+                // SAFETY: the caller's promise.
+                let pixel = unsafe { *self.inputs.add(offsets[tap]) };
+                sum = [
+                    dot(sum[0], pixel[0], weights[tap][0]),
+                    dot(sum[1], pixel[1], weights[tap][1]),
+                ];
+            }
+            *target = sum;
+            self.inputs = self.inputs.wrapping_add(self.stride);
+        }
+    }
+
+    /// The registers hold the sums of several pixels.
+    #[inline(always)]
+    unsafe fn many(self, sums: &mut [Pair<S>], dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints) {
+        for_each_tile!(
+            sums.len(),
+            if S::TILE_ROWS > 6 { 8 } else { 4 },
+            |first, HEIGHT| {
+                let mut tile = [Pair::<S>::zeroed(); HEIGHT];
+                let inputs = self.inputs.wrapping_add(first * self.stride);
+                for (&offset, &weights) in self.offsets.iter().zip(self.weights) {
+                    let mut pixel = inputs.wrapping_add(offset);
+                    for sum in &mut tile {
+                        // SAFETY: the caller's promise.
+                        let values = unsafe { *pixel };
+                        *sum = [
+                            dot(sum[0], values[0], weights[0]),
+                            dot(sum[1], values[1], weights[1]),
+                        ];
+                        pixel = pixel.wrapping_add(self.stride);
+                    }
+                }
+                sums[first..][..HEIGHT].copy_from_slice(&tile);
+            }
+        );
     }
 }

@@ -8,44 +8,68 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
+use super::direct::integer_tile;
 use super::epilogue::{Destination, Finisher, load_panel};
 use super::multiplier::pack_channel;
 use super::simd::each;
 use super::tasks::{self, Partition};
-use super::{Band, Dot, Pair, Simd, Words};
+use super::{Band, InstructionSet, Pair, Simd, WordProduct, Words};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Workers};
 
 const POINTS: usize = 36;
 const INVERSE_OF_NINE: i32 = 954_437_177;
 /// Inputs are centred here, so that none is further than 128 from zero.
 const CENTRE: u8 = 128;
-/// The weight transform multiplies by 144 at most, and its result must fit a word.
-const LARGEST_WEIGHT: u16 = 227;
+/// The most that a transformed input can be, and that the transform multiplies a weight by.
+const LARGEST_INPUT: u32 = 100 * 128;
+const WEIGHT_GAIN: u32 = 144;
 /// The transformed inputs of a group of tiles, which stay in the second cache.
 const GROUP_BYTES: usize = 300 << 10;
 
-/// The cycles of a typical run, if Winograd applies to the layer and is exact for every input.
-pub(super) fn cycles<S: Simd>(conv: &IntConv<'_>) -> Option<f64> {
+/// The kernel, if Winograd applies to the layer, is exact for every input, and should beat `cycles`.
+pub(super) fn pack_if_faster<S: InstructionSet>(
+    simd: S,
+    conv: &IntConv<'_>,
+    cycles: f64,
+) -> Option<Box<dyn IntConvKernel>> {
     let (shape, window) = (&conv.shape, &conv.shape.window);
-    let applies = !conv.compact
-        && shape.groups == 1
+    let applies = shape.groups == 1
         && window.size == [3; 2]
         && window.stride == [1; 2]
         && window.dilation == [1; 2];
-    let exact = |channel| {
-        128 * conv.magnitude(channel) < 1 << 25
-            && conv.centred(channel).map(i16::unsigned_abs).max() <= Some(LARGEST_WEIGHT)
-    };
-    if !applies || !(0..shape.outputs).all(exact) {
+    if conv.compact || !applies {
         return None;
     }
+    pack_with(simd, simd.word_product(), conv, cycles)
+        .or_else(|| pack_with(simd, Words(simd), conv, cycles))
+}
+
+fn pack_with<S: Simd, P: WordProduct<S>>(
+    simd: S,
+    product: P,
+    conv: &IntConv<'_>,
+    cycles: f64,
+) -> Option<Box<dyn IntConvKernel>> {
+    let room = i16::MAX as u32 - if P::ADDS_OPERANDS { LARGEST_INPUT } else { 0 };
+    let exact = |channel| {
+        let largest = conv
+            .centred(channel)
+            .fold(0, |largest, weight| weight.unsigned_abs().max(largest));
+        128 * conv.magnitude(channel) < 1 << 25 && WEIGHT_GAIN * u32::from(largest) <= room
+    };
+    let chosen = typical_cycles::<S, P>(conv) < cycles && (0..conv.shape.outputs).all(exact);
+    chosen.then(|| Box::new(Winograd::new(simd, product, conv)) as _)
+}
+
+fn typical_cycles<S: Simd, P: WordProduct<S>>(conv: &IntConv<'_>) -> f64 {
+    let shape = &conv.shape;
     let tiles = tiles(shape.output(conv.typical_input)).pixels() as f64;
     let [inputs, outputs] =
         [shape.inputs, shape.outputs].map(|channels| channels.div_ceil(2 * S::LANES) as f64);
     let weights = (POINTS * shape.inputs * 2 * S::LANES) as f64 * outputs;
-    let transforms = tiles * (100.0 * inputs + 120.0 * outputs);
+    let transforms = tiles * (100.0 * inputs + 200.0 * outputs + POINTS as f64 * P::ROW_CYCLES);
     // Weights this large come from memory, at about four bytes a cycle.
-    Some((tiles * weights / S::WORD_MACS_PER_CYCLE).max(weights / 2.0) + transforms)
+    (tiles * weights / P::MACS_PER_CYCLE).max(weights / 2.0) + transforms
 }
 
 /// The output's tiles, as the pixels of a smaller image.
@@ -99,8 +123,9 @@ fn transform_outputs<S: Simd>(simd: S, m: [S::Ints; 6]) -> [S::Ints; 4] {
     ]
 }
 
-pub(super) struct Winograd<S: Simd> {
+struct Winograd<S: Simd, P> {
     simd: S,
+    product: P,
     shape: ConvShape,
     /// By panel, point and pair of input channels.
     weights: Vec<Pair<S>>,
@@ -109,10 +134,10 @@ pub(super) struct Winograd<S: Simd> {
     finisher: Finisher<S>,
 }
 
-impl<S: Simd> Winograd<S> {
-    pub(super) fn new(simd: S, conv: &IntConv<'_>) -> Self {
+impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
+    fn new(simd: S, product: P, conv: &IntConv<'_>) -> Self {
         let (shape, width) = (conv.shape, 2 * S::LANES);
-        let steps = shape.inputs.div_ceil(2);
+        let steps = P::steps(shape.inputs);
         let mut weights = vec![Pair::<S>::zeroed(); shape.outputs.div_ceil(width) * POINTS * steps];
         let mut points = vec![0; POINTS * 2 * steps];
         for output in 0..shape.outputs {
@@ -136,9 +161,13 @@ impl<S: Simd> Winograd<S> {
                 &mut weights[output / width * POINTS * steps..][..POINTS * steps],
             );
         }
+        weights
+            .chunks_exact_mut(steps)
+            .for_each(|panel| product.complete_panel(panel));
         let padding = vec![conv.input_zero_point; shape.inputs.next_multiple_of(width)];
         Self {
             simd,
+            product,
             shape,
             weights,
             padding,
@@ -252,7 +281,7 @@ impl<S: Simd> Winograd<S> {
     }
 }
 
-impl<S: Simd> IntConvKernel for Winograd<S> {
+impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
     fn name(&self) -> &'static str {
         "winograd"
     }
@@ -263,15 +292,15 @@ impl<S: Simd> IntConvKernel for Winograd<S> {
         let output = self.finisher.destination(output);
         let (grid, steps, vectors) = (
             tiles(result),
-            shape.inputs.div_ceil(2),
-            shape.inputs.div_ceil(2 * S::LANES),
+            P::steps(shape.inputs),
+            P::steps(shape.inputs).div_ceil(S::LANES),
         );
         let (vector, pair) = (size_of::<S::Ints>(), size_of::<Pair<S>>());
         let group_tiles = (GROUP_BYTES / (POINTS * vectors * vector)).clamp(16, 30);
         let partition = Partition::new(
             grid.pixels(),
             group_tiles,
-            S::TILE_ROWS,
+            integer_tile::<S>(),
             shape.outputs.div_ceil(2 * S::LANES),
             workers.threads(),
         );
@@ -305,6 +334,13 @@ impl<S: Simd> IntConvKernel for Winograd<S> {
                     }
                 },
             );
+            for points in points.chunks_exact_mut(input_pitch) {
+                self.product.complete_rows(
+                    bytemuck::cast_slice_mut(&mut points[..group.len() * vectors]),
+                    vectors * vector,
+                    steps,
+                );
+            }
             for panel in panels {
                 for point in 0..POINTS {
                     let band = Band {
@@ -312,7 +348,7 @@ impl<S: Simd> IntConvKernel for Winograd<S> {
                         stride: vectors * vector,
                         rows: group.len(),
                     };
-                    Words(simd).multiply(
+                    self.product.multiply_words(
                         band,
                         &self.weights[(panel * POINTS + point) * steps..][..steps],
                         &mut products[point * product_pitch..],

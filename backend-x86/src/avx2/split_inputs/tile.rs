@@ -3,9 +3,10 @@
 use std::arch::asm;
 use std::arch::x86_64::__m256i;
 
-use qkernels::tiled::{Band, Lookahead, Pair, Simd, for_each_tile};
+use qkernels::tiled::{Band, Cursor, Lookahead, Pair, Simd, for_each_tile};
 
 use crate::avx2::Avx2;
+use crate::avx2::vector::pinned;
 
 #[inline(always)]
 pub(super) fn products<const SIGNED: bool>(
@@ -42,16 +43,6 @@ pub(super) fn multiply<const SIGNED: bool>(
     unsafe { tiles(simd, band, starts, panel, sums) }
 }
 
-/// Keeps `vector` in a register at this point. Left alone, the compiler reorders a block's additions
-/// into trees that need more registers than there are.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn pinned(mut vector: __m256i) -> __m256i {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
-    vector
-}
-
 /// Adds each two words, with the ones read from memory because no register is left for them.
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -77,51 +68,22 @@ fn tiles<const SIGNED: bool, const BLOCK: usize, const VECTORS: usize>(
     let blocks = panel.as_chunks::<BLOCK>().0;
     let mut ahead = Lookahead::new(panel, blocks.len() * (band.rows / 4));
     let (sums, starts) = (&mut sums[..band.rows], &starts[..band.rows]);
-    assert!(
-        band.stride == 4 * panel.len() && band.rows.saturating_mul(band.stride) <= band.bytes.len()
-    );
+    let all = band.cursor(0..band.rows, panel.len());
     for_each_tile!(band.rows, 4, |first, HEIGHT| {
         let tile: &mut [_; HEIGHT] = sums[first..].first_chunk_mut().expect("a whole tile");
         let start = |row: usize| simd.splat(if SIGNED { starts[first + row] } else { 0 });
-        let inputs = Inputs {
-            simd,
-            first: band.bytes.as_ptr().wrapping_add(first * band.stride),
-            stride: band.stride,
-        };
+        let inputs = all.down(first);
         // SAFETY: the band has the tile's rows, each with as many steps as the panel.
         unsafe {
             if BLOCK <= 2 {
                 short_blocks::<SIGNED, BLOCK, VECTORS, HEIGHT>(
-                    inputs, blocks, start, tile, &mut ahead,
+                    simd, inputs, blocks, start, tile, &mut ahead,
                 );
             } else {
-                long_blocks::<SIGNED, BLOCK, HEIGHT>(inputs, blocks, start, tile, &mut ahead);
+                long_blocks::<SIGNED, BLOCK, HEIGHT>(simd, inputs, blocks, start, tile, &mut ahead);
             }
         }
     });
-}
-
-/// The rows of a tile, from the current block on.
-#[derive(Clone, Copy)]
-struct Inputs {
-    simd: Avx2,
-    first: *const u8,
-    stride: usize,
-}
-
-impl Inputs {
-    /// # Safety
-    /// The row must exist and have that step.
-    #[inline(always)]
-    unsafe fn broadcast(self, row: usize, step: usize) -> __m256i {
-        // SAFETY: the caller's promise.
-        self.simd.splat(unsafe {
-            self.first
-                .add(row * self.stride + 4 * step)
-                .cast::<i32>()
-                .read_unaligned()
-        })
-    }
 }
 
 /// The registers hold a block's weights and all the sums.
@@ -135,13 +97,13 @@ unsafe fn short_blocks<
     const VECTORS: usize,
     const HEIGHT: usize,
 >(
-    mut inputs: Inputs,
+    simd: Avx2,
+    mut inputs: Cursor<'_>,
     blocks: &[[Pair<Avx2>; BLOCK]],
     start: impl Fn(usize) -> __m256i,
     sums: &mut [Pair<Avx2>; HEIGHT],
     ahead: &mut Lookahead,
 ) {
-    let simd = inputs.simd;
     let mut tile = [[simd.splat(0); VECTORS]; HEIGHT];
     for (row, sums) in tile.iter_mut().enumerate() {
         *sums = [start(row); VECTORS];
@@ -153,14 +115,19 @@ unsafe fn short_blocks<
             // SAFETY: the caller's promise.
             unsafe {
                 for (step, weights) in weights.iter().enumerate() {
-                    add_products::<SIGNED>(simd, &mut words, inputs.broadcast(row, step), weights);
+                    add_products::<SIGNED>(
+                        simd,
+                        &mut words,
+                        simd.splat(inputs.read(row, step)),
+                        weights,
+                    );
                 }
                 for (sum, words) in sums.iter_mut().zip(words) {
                     *sum = pinned(simd.add(*sum, widened(words)));
                 }
             }
         }
-        inputs.first = inputs.first.wrapping_add(4 * BLOCK);
+        inputs.advance(BLOCK);
     }
     for (sums, tile) in sums.iter_mut().zip(tile) {
         sums[..VECTORS].copy_from_slice(&tile);
@@ -173,32 +140,36 @@ unsafe fn short_blocks<
 /// As for [`short_blocks`].
 #[inline(always)]
 unsafe fn long_blocks<const SIGNED: bool, const BLOCK: usize, const HEIGHT: usize>(
-    mut inputs: Inputs,
+    simd: Avx2,
+    mut inputs: Cursor<'_>,
     blocks: &[[Pair<Avx2>; BLOCK]],
     start: impl Fn(usize) -> __m256i,
     sums: &mut [Pair<Avx2>; HEIGHT],
     ahead: &mut Lookahead,
 ) {
-    let simd = inputs.simd;
     for (row, sums) in sums.iter_mut().enumerate() {
         *sums = [start(row); 2];
     }
     for block in blocks {
         ahead.step(simd);
         let mut words = [[simd.splat(0); 2]; HEIGHT];
-        for (step, &weights) in block.iter().enumerate() {
-            for (row, words) in words.iter_mut().enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    add_products::<SIGNED>(simd, words, inputs.broadcast(row, step), &weights)
-                };
-            }
+        // The compiler would not unroll a loop this long.
+        macro_rules! steps {
+            ($($step:literal)*) => {$(
+                if let Some(&weights) = block.get($step) {
+                    for (row, words) in words.iter_mut().enumerate() {
+                        // SAFETY: the caller's promise.
+                        unsafe { add_products::<SIGNED>(simd, words, simd.splat(inputs.read(row, $step)), &weights) };
+                    }
+                }
+            )*};
         }
+        steps!(0 1 2 3 4 5 6 7);
         for (sum, &words) in sums.as_flattened_mut().iter_mut().zip(words.as_flattened()) {
             // SAFETY: `sum` is a reference. Volatile keeps the sums from competing for registers.
             unsafe { std::ptr::write_volatile(sum, simd.add_word_pairs(*sum, words)) };
         }
-        inputs.first = inputs.first.wrapping_add(4 * BLOCK);
+        inputs.advance(BLOCK);
     }
 }
 
