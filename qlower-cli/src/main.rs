@@ -1,3 +1,7 @@
-//! The qlower command.
+//! The `qlower` command.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    qlower_cli::run(std::env::args_os()).into()
+}

@@ -1,0 +1,255 @@
+//! The command line. The doc comments here are its help.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use qlower::data::{self, Dataset, Interpolation, Size};
+use qlower::{Model, SessionOptions};
+
+use crate::commands::ShapeArg;
+use crate::console;
+
+/// Turns a PyTorch model into a small, fast int8 model that gives the same bits on every CPU
+#[derive(Parser)]
+#[command(
+    name = "qlower",
+    bin_name = "qlower",
+    version,
+    after_help = "\
+Examples:
+  qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
+  qlower lower resnet18_pt2e.pt2 -o r18.qmodel
+  qlower run r18.qmodel --input x.npy -o y.npy
+
+A .pt2 file comes from torch.export.save(torch.export.export(model.eval(), (x,)), \"model.pt2\")."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Quantize a float model to int8, with ranges taken from sample data
+    Quantize(Quantize),
+    /// Turn a model that PT2E has quantized into a real integer model, keeping its scales
+    Lower(Lower),
+    /// Run a model, float or quantized, and save its outputs
+    Run(Run),
+    /// Time a model
+    Bench(Bench),
+    /// Show a model's inputs, outputs, size and layers, and what runs in float
+    Inspect(Inspect),
+    /// List the kernels that this CPU can run, and the default
+    Backends,
+    /// Print a script that completes qlower's commands in a shell
+    #[command(after_help = "Example:\n  source <(qlower completions bash)")]
+    Completions {
+        /// The shell to write for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
+  qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
+  qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel")]
+pub struct Quantize {
+    /// A float model (.pt2)
+    pub model: PathBuf,
+    /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
+    #[arg(long, value_name = "DATA")]
+    pub calib: PathBuf,
+    /// The .qmodel file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// How each activation's range is chosen [default: mse]
+    #[arg(long, value_name = "METHOD")]
+    pub observer: Option<Observer>,
+    /// The share of values, in percent, that `--observer percentile` keeps [default: 99.99]
+    #[arg(long, value_name = "PERCENT")]
+    pub percentile: Option<f64>,
+    /// Give each weight tensor one scale, instead of one for each output channel
+    #[arg(long)]
+    pub per_tensor: bool,
+    #[command(flatten)]
+    pub engine: Engine,
+    #[command(flatten)]
+    pub pixels: Pixels,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Observer {
+    /// From the least value seen to the greatest
+    #[value(name = "minmax", alias = "min-max")]
+    MinMax,
+    /// The least squared error over a histogram
+    #[value(alias = "histogram")]
+    Mse,
+    /// All but the rarest values
+    Percentile,
+    /// The least loss of information over a histogram
+    Entropy,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  qlower lower resnet18_pt2e.pt2 -o r18.qmodel")]
+pub struct Lower {
+    /// A model with quantize and dequantize nodes, such as convert_pt2e's result exported to .pt2
+    pub model: PathBuf,
+    /// The .qmodel file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  qlower run r18.qmodel --input x.npy -o y.npy
+  qlower run r18.qmodel --input photos/ -o logits.npy
+  qlower run two_outputs.qmodel --input samples.npz -o outputs.npz")]
+pub struct Run {
+    /// A model (.qmodel or .pt2)
+    pub model: PathBuf,
+    /// A .npy, a .npz, an image, or a folder of those; with labels, top-1 accuracy is printed
+    #[arg(short, long, value_name = "DATA")]
+    pub input: PathBuf,
+    /// The file to write: .npy, or .npz for an array for each output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub engine: Engine,
+    #[command(flatten)]
+    pub pixels: Pixels,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  qlower bench r18.qmodel --threads 1
+  qlower bench r18.qmodel --input images/ --profile
+  qlower bench unet.qmodel --shape 1x3x512x512 --json")]
+pub struct Bench {
+    /// A model (.qmodel or .pt2)
+    pub model: PathBuf,
+    /// Also show each layer's time, kernel, speed and share of the CPU's ceiling
+    #[arg(long)]
+    pub profile: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Time on real data, as speed can depend on the values [default: seeded normal noise]
+    #[arg(short, long, value_name = "DATA")]
+    pub input: Option<PathBuf>,
+    /// Samples in each run [default: 1]
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    pub batch: Option<usize>,
+    /// An input's whole shape, such as 1x3x224x224; NAME=SHAPE where there are several
+    #[arg(long, conflicts_with_all = ["batch", "input"])]
+    pub shape: Vec<ShapeArg>,
+    /// How long to measure
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    pub time: Duration,
+    /// Measure this many runs instead
+    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = at_least_one())]
+    pub runs: Option<usize>,
+    /// Runs before measuring [default: as many as fit in 0.2 seconds]
+    #[arg(long, value_name = "N")]
+    pub warmup: Option<usize>,
+    /// For each line of standard input, run for that many milliseconds and print the times
+    #[arg(long, hide = true, conflicts_with = "profile")]
+    pub paced: bool,
+    #[command(flatten)]
+    pub engine: Engine,
+    #[command(flatten)]
+    pub pixels: Pixels,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  qlower inspect r18.qmodel")]
+pub struct Inspect {
+    /// A model (.qmodel or .pt2)
+    pub model: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Execution (never changes a result)")]
+pub struct Engine {
+    /// The kernels to use; `qlower backends` lists them [default: the fastest]
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::Other)]
+    backend: Option<String>,
+    /// The number of threads [default: the cores available]
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    threads: Option<usize>,
+    /// Prefer kernels whose packed weights take less memory, even if they are slower
+    #[arg(long)]
+    compact: bool,
+}
+
+impl Engine {
+    pub fn options(&self) -> SessionOptions {
+        let mut options = SessionOptions::default();
+        options.backend = self.backend.clone();
+        options.threads = self.threads;
+        options.compact = self.compact;
+        options
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Images")]
+pub struct Pixels {
+    /// Subtracted from pixels in 0..1: one value or R,G,B [default: ImageNet's; 0 for grey]
+    #[arg(long, value_delimiter = ',', num_args = 1.., allow_negative_numbers = true)]
+    mean: Option<Vec<f32>>,
+    /// What pixels are then divided by: one value or R,G,B [default: ImageNet's; 1 for grey]
+    #[arg(long, value_delimiter = ',', num_args = 1..)]
+    std: Option<Vec<f32>>,
+    /// The model takes pixels from 0 to 255, so neither scale nor normalize them
+    #[arg(long, conflicts_with_all = ["mean", "std"])]
+    raw_pixels: bool,
+    /// Scale the shorter side to N, or stretch to HxW [default: from the model, 256 for 224]
+    #[arg(long, value_name = "N|HxW")]
+    resize: Option<Size>,
+    /// Then keep the centre [default: the model's size]
+    #[arg(long, value_name = "N|HxW")]
+    crop: Option<Size>,
+    /// The filter for resizing: bilinear or bicubic [default: bilinear]
+    #[arg(long, value_name = "FILTER")]
+    interpolation: Option<Interpolation>,
+}
+
+impl Pixels {
+    /// Opens data for a model, and tells the user what was assumed.
+    pub fn open(&self, path: &Path, model: &Model) -> Result<Dataset> {
+        let mut options = data::Options::default();
+        options.mean = self.mean.clone();
+        options.std = self.std.clone();
+        options.raw_pixels = self.raw_pixels;
+        options.resize = self.resize;
+        options.crop = self.crop;
+        options.interpolation = self.interpolation;
+        let dataset = Dataset::open(path, model.graph(), &options)?;
+        dataset.notes().iter().for_each(|note| console::note(note));
+        dataset.warnings().iter().for_each(|w| console::warning(w));
+        Ok(dataset)
+    }
+}
+
+fn at_least_one() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok();
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds, such as 0.5")
+}

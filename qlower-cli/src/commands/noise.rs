@@ -1,0 +1,169 @@
+//! Made-up inputs for timing a model without data.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use qlower::qgraph::{Dim, Graph, Value};
+use qlower::{DType, Tensor};
+
+use crate::{console, text};
+
+/// More than any real input, and little enough to allocate.
+const MAX_ELEMENTS: usize = 1 << 29;
+
+/// A value of `--shape`: `1x3x224x224` or `image=1x3x224x224`.
+#[derive(Clone)]
+pub struct ShapeArg {
+    input: Option<String>,
+    sizes: Vec<usize>,
+}
+
+impl FromStr for ShapeArg {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (input, sizes) = match text.rsplit_once('=') {
+            Some((input, sizes)) => (Some(input.to_owned()), sizes),
+            None => (None, text),
+        };
+        let size = |size: &str| size.trim().parse().ok().filter(|&size| size > 0);
+        let sizes = sizes.trim_matches(['[', ']']).split(['x', 'X', ',']);
+        let sizes: Option<_> = sizes.map(size).collect();
+        let sizes = sizes.ok_or("expected sizes such as 1x3x224x224, or NAME=1x3x224x224")?;
+        Ok(Self { input, sizes })
+    }
+}
+
+/// An input of seeded noise for each of the model's, with the shapes given or else usual ones.
+pub fn inputs(graph: &Graph, batch: usize, given: &[ShapeArg]) -> Result<Vec<Tensor>> {
+    let inputs: Vec<_> = graph.inputs().iter().map(|&id| graph.value(id)).collect();
+    let mut shapes = vec![None; inputs.len()];
+    let mut symbols = BTreeMap::new();
+    for shape in given {
+        let index = position(&inputs, shape)?;
+        shapes[index] = Some(shape.sizes.clone());
+        let axes = inputs[index].shape.iter().zip(&shape.sizes);
+        symbols.extend(axes.filter_map(|(dim, &size)| Some((dim.as_symbol()?, size))));
+    }
+    let mut random = Random(0);
+    let mut tensors = Vec::new();
+    for (input, shape) in inputs.iter().zip(shapes) {
+        let shape = match shape {
+            Some(shape) => shape,
+            None => usual_shape(input, batch, &mut symbols)?,
+        };
+        tensors.push(random.tensor(input.dtype, shape)?);
+    }
+    Ok(tensors)
+}
+
+fn position(inputs: &[&Value], shape: &ShapeArg) -> Result<usize> {
+    let found = match &shape.input {
+        Some(name) => inputs.iter().position(|input| input.name == *name),
+        None => (inputs.len() == 1).then_some(0),
+    };
+    found.ok_or_else(|| {
+        let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
+        let names = names.join(", ");
+        anyhow!("--shape needs the form NAME=SHAPE with one of the model's inputs: {names}")
+    })
+}
+
+fn usual_shape<'a>(
+    input: &'a Value,
+    batch: usize,
+    symbols: &mut BTreeMap<&'a str, usize>,
+) -> Result<Vec<usize>> {
+    let usual_length = if input.shape.len() == 4 { 224 } else { 128 };
+    let mut assumed = false;
+    let mut shape = Vec::new();
+    for (axis, dim) in input.shape.iter().enumerate() {
+        // An axis such as `32*s` is to come near the usual length; its symbol is not.
+        let size_with = |value: usize| dim.substitute(&|_| Some(value.into())).ok()?.size();
+        let reaching = (1..usual_length).find(|&value| size_with(value) >= Some(usual_length));
+        for symbol in dim.symbols() {
+            symbols.entry(symbol).or_insert_with(|| match axis {
+                0 => batch,
+                _ => {
+                    assumed = true;
+                    reaching.unwrap_or(usual_length)
+                }
+            });
+        }
+        match dim
+            .substitute(&|symbol| symbols.get(symbol).map(|&size| Dim::from(size)))?
+            .size()
+        {
+            Some(size) => shape.push(size),
+            None => bail!("give the shape of {:?} with --shape", input.name),
+        }
+    }
+    if assumed {
+        let (name, shape) = (&input.name, text::shape(&shape));
+        console::note(&format!(
+            "{name:?} takes any size, and is timed at {shape}; --shape sets another"
+        ));
+    }
+    Ok(shape)
+}
+
+/// Knuth's 64-bit linear congruential generator.
+struct Random(u64);
+
+impl Random {
+    fn next(&mut self) -> u32 {
+        self.0 = (self.0.wrapping_mul(6364136223846793005)).wrapping_add(1442695040888963407);
+        (self.0 >> 32) as u32
+    }
+
+    /// Twelve uniform values sum to a close likeness of the standard normal distribution.
+    fn normal(&mut self) -> f32 {
+        let sum: f64 = (0..12).map(|_| f64::from(self.next())).sum();
+        (sum / f64::from(u32::MAX) - 6.0) as f32
+    }
+
+    fn tensor(&mut self, dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
+        let too_large = || format!("an input of shape {} is too large", text::shape(&shape));
+        let len = shape
+            .iter()
+            .try_fold(1usize, |len, &size| len.checked_mul(size));
+        let len = len.with_context(too_large)?;
+        ensure!(len <= MAX_ELEMENTS, too_large());
+        Ok(match dtype {
+            DType::F32 => Tensor::new(shape, (0..len).map(|_| self.normal()).collect()),
+            DType::U8 => Tensor::new(shape, (0..len).map(|_| self.next() as u8).collect()),
+            DType::I8 => Tensor::new(shape, (0..len).map(|_| self.next() as i8).collect()),
+            // These are indices or masks, and 1 is valid as either.
+            DType::I32 => Tensor::new(shape, vec![1i32; len]),
+            DType::I64 => Tensor::new(shape, vec![1i64; len]),
+            DType::Bool => Tensor::new(shape, vec![true; len]),
+        }?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_is_standard_normal() {
+        let noise = Random(0).tensor(DType::F32, vec![10_000]).unwrap();
+        let values = noise.as_slice::<f32>().unwrap();
+        let mean = values.iter().sum::<f32>() / 1e4;
+        let variance = values.iter().map(|v| v * v).sum::<f32>() / 1e4;
+        assert!(mean.abs() < 0.05 && (variance - 1.0).abs() < 0.05);
+    }
+
+    #[test]
+    fn a_given_shape_sets_the_symbols_of_other_inputs() {
+        let mut graph = Graph::new();
+        let shape = || vec![Dim::symbol("batch"), Dim::symbol("length")];
+        graph.add_input("ids", DType::I64, shape()).unwrap();
+        graph.add_input("mask", DType::Bool, shape()).unwrap();
+        let made = inputs(&graph, 1, &["mask=2x7".parse().unwrap()]).unwrap();
+        assert_eq!([made[0].shape(), made[1].shape()], [[2, 7]; 2]);
+        assert_eq!(inputs(&graph, 3, &[]).unwrap()[1].shape(), [3, 128]);
+        assert!(inputs(&graph, 1, &["2x7".parse().unwrap()]).is_err());
+    }
+}

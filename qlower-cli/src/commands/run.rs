@@ -1,0 +1,137 @@
+//! `run`: streams data through a model into a `.npy` or `.npz` file.
+
+use anyhow::{Result, anyhow, ensure};
+use qlower::data::{self, Batch, Source};
+use qlower::qgraph::Graph;
+use qlower::{Model, Tensor};
+
+use super::sink::Sink;
+use crate::args::Run;
+use crate::text::{self, count, plain};
+use crate::{console, output};
+
+/// Enough samples at once to keep threads busy on a small model, in little memory.
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_SAMPLES: usize = 256;
+
+pub fn run(args: &Run) -> Result<String> {
+    let model = Model::load(&args.model)?;
+    let graph = model.graph();
+    let data = args.pixels.open(&args.input, &model)?;
+    output::check(&args.output, &args.model, Some(&data))?;
+    let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
+    let mut sink = Sink::new(&args.output, &names)?;
+    let session = model.session(&args.engine.options())?;
+    if let Some(notice) = session.notice(data.len()) {
+        console::note(&notice);
+    }
+
+    let bar = console::progress_bar("running", data.len());
+    let mut accuracy = Accuracy::default();
+    let mut shapes = Vec::new();
+    for batch in data::batches(&data, graph, batch_size(graph, &data)?) {
+        let batch = batch?;
+        let in_batch = |error| anyhow!("{}: {error}", batch.names[0]);
+        let mut results = session.run(&batch.inputs).map_err(|e| in_batch(e.into()))?;
+        if batch.padding > 0 || batch.names.len() < data.len() {
+            for (result, name) in results.iter_mut().zip(&names) {
+                *result = rows_of(result, name, &batch).map_err(in_batch)?;
+            }
+        }
+        if let [scores] = &results[..] {
+            accuracy.add(scores, &batch.labels);
+        }
+        grow(&mut shapes, &results).map_err(in_batch)?;
+        sink.append(results)?;
+        bar.inc(batch.names.len() as u64);
+    }
+    sink.finish()?;
+
+    let written = (names.iter().zip(&shapes)).map(|(n, s)| format!("{n} {}", text::shape(s)));
+    let report = format!(
+        "Wrote {} from {}: {}",
+        args.output.display(),
+        count(data.len(), "sample"),
+        written.collect::<Vec<_>>().join(", "),
+    );
+    Ok(output::report(
+        &args.output,
+        plain(&report) + "\n" + &accuracy.report(),
+    ))
+}
+
+fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {
+    // Cutting the data up would change such a model's results.
+    if !graph.samples_are_independent() {
+        return Ok(data.len());
+    }
+    let first = data.samples().next().transpose()?;
+    let inputs = first.iter().flat_map(|sample| &sample.inputs);
+    let bytes: usize = inputs.map(|input| input.bytes().len()).sum();
+    Ok((BATCH_BYTES / bytes.max(1)).clamp(1, BATCH_SAMPLES))
+}
+
+/// The part of one batch's result that joins those of the other batches.
+fn rows_of(result: &Tensor, name: &str, batch: &Batch) -> Result<Tensor> {
+    if let Some(rows) = batch.without_padding(result) {
+        return Ok(rows);
+    }
+    ensure!(
+        batch.padding == 0,
+        "the output {name:?} has no row for each sample, so padding the batch would change it; \
+         give a multiple of {} samples, or export the model with a dynamic batch",
+        batch.names.len() + batch.padding,
+    );
+    Ok(result.reshape([&[1], result.shape()].concat())?)
+}
+
+/// Adds a batch's rows to the shapes of the whole outputs.
+fn grow(shapes: &mut Vec<Vec<usize>>, results: &[Tensor]) -> Result<()> {
+    if shapes.is_empty() {
+        shapes.extend(results.iter().map(|result| result.shape().to_vec()));
+        return Ok(());
+    }
+    for (shape, result) in shapes.iter_mut().zip(results) {
+        ensure!(
+            shape[1..] == result.shape()[1..],
+            "its output has the shape {} and earlier ones {}, which one array cannot hold; \
+             give samples of one size (--resize and --crop do that for images)",
+            text::shape(&result.shape()[1..]),
+            text::shape(&shape[1..]),
+        );
+        shape[0] += result.shape()[0];
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Accuracy {
+    right: usize,
+    labelled: usize,
+}
+
+impl Accuracy {
+    fn add(&mut self, scores: &Tensor, labels: &[Option<i64>]) {
+        let (Some(values), &[rows, classes @ (2..)]) = (scores.as_slice::<f32>(), scores.shape())
+        else {
+            return;
+        };
+        if rows != labels.len() {
+            return;
+        }
+        for (row, label) in values.chunks_exact(classes).zip(labels) {
+            let best = (1..classes).fold(0, |best, i| if row[i] > row[best] { i } else { best });
+            self.labelled += usize::from(label.is_some());
+            self.right += usize::from(*label == Some(best as i64));
+        }
+    }
+
+    fn report(&self) -> String {
+        let Self { right, labelled } = *self;
+        if labelled == 0 {
+            return String::new();
+        }
+        let percent = 100.0 * right as f64 / labelled as f64;
+        format!("Top-1 accuracy: {percent:.2}% ({right} of {labelled})\n")
+    }
+}

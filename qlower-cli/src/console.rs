@@ -1,0 +1,46 @@
+//! Results go to standard output; notes, errors and progress go to standard error.
+
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::text::plain;
+
+/// A reader that has left, as `head` does, is no failure.
+pub fn print(result: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(result.as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            bail!("cannot write to standard output: {cause}")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn note(note: &str) {
+    let _ = writeln!(io::stderr(), "note: {}", plain(note));
+}
+
+pub fn warning(warning: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", plain(warning));
+}
+
+pub fn error(error: &anyhow::Error) {
+    let lines: Vec<_> = error.to_string().lines().map(plain).collect();
+    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+}
+
+/// A bar that is drawn only when standard error is a terminal, and is gone once dropped.
+pub fn progress_bar(stage: &'static str, total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}/{len}, {eta} left")
+        .expect("the template is valid")
+        .progress_chars("=> ");
+    let bar = ProgressBar::new(total as u64)
+        .with_style(style)
+        .with_message(stage)
+        .with_finish(ProgressFinish::AndClear);
+    bar.tick();
+    bar
+}

@@ -1,0 +1,39 @@
+//! The `qlower` command as a function, for programs that offer it under their own entry point.
+//!
+//! ```
+//! assert_eq!(qlower_cli::run(["qlower", "backends"]), 0);
+//! assert_eq!(qlower_cli::run(["qlower", "inspect", "no-such-model.pt2"]), 1);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod console;
+mod output;
+mod summary;
+mod text;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+/// Runs a command line, whose first item is the program's name, and returns its exit status:
+/// 0, or 1 after a message on standard error.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let cli = match args::Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            // Nobody is left to tell if the help cannot be printed.
+            let _ = usage.print();
+            return usage.use_stderr().into();
+        }
+    };
+    match commands::execute(cli.command).and_then(|result| console::print(&result)) {
+        Ok(()) => 0,
+        Err(error) => {
+            console::error(&error);
+            1
+        }
+    }
+}

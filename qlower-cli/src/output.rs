@@ -1,0 +1,38 @@
+//! Checks an output path before any long work.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use qlower::data::Dataset;
+use qlower::qformats::AtomicFile;
+
+/// Refuses an output that cannot be written, or that would replace the model or some of the data.
+pub fn check(output: &Path, model: &Path, data: Option<&Dataset>) -> Result<()> {
+    // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
+    if output.is_file() {
+        let mut inputs = data.into_iter().flat_map(Dataset::files).chain([model]);
+        if inputs.any(|input| same_file::is_same_file(input, output).unwrap_or(false)) {
+            bail!(
+                "{} is both an input and the output; choose another name for -o",
+                output.display(),
+            );
+        }
+    }
+    AtomicFile::create(output)?;
+    Ok(())
+}
+
+/// The report on a file that was written. It is dropped if that file is standard output itself.
+pub fn report(output: &Path, report: String) -> String {
+    let names_stdout = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new);
+    if names_stdout.contains(&output) {
+        String::new()
+    } else {
+        report
+    }
+}
+
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension()
+        .is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}

@@ -1,0 +1,99 @@
+//! Numbers, names and tables as people read them.
+
+use std::fmt::Display;
+
+/// A name from a user's file, with nothing left in it that a terminal would obey.
+pub fn plain(name: &str) -> String {
+    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut text = String::with_capacity(name.len());
+    for c in name.chars() {
+        if c.is_control() || reorders_text(c) {
+            text.extend(c.escape_default());
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn shape(sizes: &[impl Display]) -> String {
+    let sizes: Vec<_> = sizes.iter().map(ToString::to_string).collect();
+    format!("[{}]", sizes.join(", "))
+}
+
+fn scaled(value: u64, unit: &str) -> String {
+    let prefixes = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
+    match prefixes.iter().find(|(size, _)| value as f64 >= *size) {
+        Some((size, prefix)) => format!("{:.2} {prefix}{unit}", value as f64 / size),
+        None => format!("{value} {unit}").trim_end().to_owned(),
+    }
+}
+
+pub fn bytes(bytes: u64) -> String {
+    scaled(bytes, "B")
+}
+
+pub fn amount(amount: u64) -> String {
+    scaled(amount, "")
+}
+
+/// Only all is 100%, and only none is 0%.
+pub fn percent(share: f64) -> String {
+    if share <= 0.0 || share >= 1.0 {
+        format!("{:.0}%", share * 100.0)
+    } else {
+        format!("{:.1}%", (share * 100.0).clamp(0.1, 99.9))
+    }
+}
+
+/// Lines up rows whose first `left` columns are text, and whose others are numbers.
+pub fn table(left: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let escape = |row: Vec<String>| row.iter().map(|cell| plain(cell)).collect();
+    let rows: Vec<Vec<String>> = rows.into_iter().map(escape).collect();
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in &rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            // One very long name must not push every row off the screen.
+            *width = cell.chars().count().min(60).max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in &rows {
+        let pad = |(column, (cell, &width))| match column < left {
+            true => format!("{cell:<width$}"),
+            false => format!("{cell:>width$}"),
+        };
+        let cells: Vec<_> = row.iter().zip(&widths).enumerate().map(pad).collect();
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
+}
+
+/// A row of a [`table`] from anything that can be displayed.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(crate) use row;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_never_rounded_to_all_or_none() {
+        let shares = [0.0, 1e-9, 0.5, 0.99999, 1.0].map(percent);
+        assert_eq!(shares, ["0%", "0.1%", "50.0%", "99.9%", "100%"]);
+    }
+
+    #[test]
+    fn a_table_keeps_names_as_text() {
+        let rows = [row!["a\x1b[2J\n", 5], row!["é", bytes(11_700_000)]];
+        let expected = "a\\u{1b}[2J\\n         5\né             11.70 MB\n";
+        assert_eq!(table(1, rows), expected);
+    }
+}
