@@ -128,10 +128,8 @@ impl Advice {
             &[
                 "import torch",
                 "from torch._export.converter import TS2EPConverter",
-                &format!(
-                    "model = torch.jit.load({}, map_location=\"cpu\").eval()",
-                    self.file
-                ),
+                "from torch.jit._serialization import load  # torch.jit.load, which new versions hide",
+                &format!("model = load({}, map_location=\"cpu\").eval()", self.file),
                 EXAMPLE,
                 r#"torch.export.save(TS2EPConverter(model, example).convert(), "exported.pt2")"#,
             ],

@@ -1,0 +1,11 @@
+//! Tests of the readers and writers. That imported models compute what PyTorch does is tested in
+//! the `qlower` crate, which can run them.
+
+mod arrays;
+mod atomic;
+mod limits;
+mod mutations;
+mod pt2;
+mod qmodel;
+mod refusals;
+mod support;

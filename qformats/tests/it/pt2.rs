@@ -1,0 +1,211 @@
+use qgraph::{DType, Dim, Graph, Op};
+use serde_json::json;
+
+use crate::support::*;
+
+pub fn cases() -> Vec<String> {
+    let folders = std::fs::read_dir(testdata("pt2")).unwrap();
+    let mut cases: Vec<_> = folders
+        .map(|folder| folder.unwrap().file_name().into_string().unwrap())
+        .collect();
+    cases.sort();
+    assert!(cases.len() >= 25);
+    cases
+}
+
+fn inputs(graph: &Graph) -> Vec<String> {
+    graph
+        .inputs()
+        .iter()
+        .map(|&id| graph.value(id))
+        .map(|input| format!("{} {:?}", input.name, input.shape))
+        .collect()
+}
+
+#[test]
+fn each_layout_and_spelling_gives_the_same_signature_and_module_paths() {
+    for case in [
+        "network",
+        "network-core",
+        "torch2.8-network",
+        "torch2.5-network",
+    ] {
+        let graph = model(&archive(case)).unwrap();
+        assert_eq!(
+            inputs(&graph),
+            ["image [batch, 3, 8, 8]", "extra [batch, 2]"],
+            "{case}"
+        );
+        let outputs: Vec<_> = graph
+            .outputs()
+            .iter()
+            .map(|output| output.name.as_str())
+            .collect();
+        assert_eq!(outputs, ["output_0", "output_1"]);
+        assert_eq!(
+            graph.value(graph.outputs()[0].value).shape,
+            [Dim::symbol("batch"), 10.into()]
+        );
+        let convolutions = graph
+            .nodes()
+            .iter()
+            .filter(|node| matches!(node.op, Op::Conv(_)));
+        let modules: Vec<_> = convolutions.map(|node| node.module.as_str()).collect();
+        assert_eq!(
+            modules,
+            [
+                "stem.0",
+                "block.0",
+                "inverted.0.0",
+                "inverted.1.0",
+                "inverted.2"
+            ],
+            "{case}"
+        );
+    }
+}
+
+#[test]
+fn derived_sizes_stay_symbolic() {
+    for case in ["sizes", "torch2.8-sizes"] {
+        assert_eq!(
+            inputs(&model(&archive(case)).unwrap()),
+            ["X [batch, 2, 2*X_dim2, X_dim3]"]
+        );
+    }
+}
+
+#[test]
+fn dead_float_weights_are_not_read() {
+    let bytes = archive("pt2e-per-tensor");
+    let graph = model(&bytes).unwrap();
+    let constants = graph
+        .values()
+        .iter()
+        .filter(|value| value.constant.is_some());
+    assert!(
+        constants
+            .filter(|value| value.shape.len() > 1)
+            .all(|value| value.dtype == DType::I8)
+    );
+    let unreadable = edit_json(&archive("storages"), "weights_config.json", |json| {
+        json["config"]["unused"]["path_name"] = json!("nowhere");
+    });
+    assert_eq!(
+        model(&unreadable).unwrap(),
+        model(&archive("storages")).unwrap()
+    );
+}
+
+#[test]
+fn one_message_lists_every_unsupported_operator_with_its_modules() {
+    let message = model(&file("refused/unsupported.pt2"))
+        .unwrap_err()
+        .to_string();
+    for line in [
+        "aten.avg_pool2d.default (with `divisor_override`) in pool\n",
+        "aten.fractional_max_pool2d.default in encoder.1\n",
+        "aten.log_sigmoid.default in decoder.0, decoder.2\n",
+        "aten.lgamma.default in the model's own forward",
+    ] {
+        assert!(message.contains(line), "{message}");
+    }
+    assert!(
+        !message.contains("relu") && !message.contains("conv"),
+        "{message}"
+    );
+}
+
+#[test]
+fn names_from_the_file_cannot_drive_a_terminal() {
+    let bytes = edit_json(&archive("network"), "model.json", |json| {
+        json["graph_module"]["graph"]["nodes"][1]["target"] = json!("torch.ops.mine.\u{1b}[2J");
+    });
+    assert_refused(model(&bytes), &["mine.\\u{1b}[2J"]);
+}
+
+#[test]
+fn training_mode_and_state_are_refused() {
+    for name in ["training", "training-core", "dropout"] {
+        assert_refused(
+            model(&file(&format!("refused/{name}.pt2"))),
+            &["training mode", "model.eval()"],
+        );
+    }
+    for name in ["stateful", "stateful-core"] {
+        assert_refused(
+            model(&file(&format!("refused/{name}.pt2"))),
+            &["each call changes `total`"],
+        );
+    }
+}
+
+#[test]
+fn another_schema_says_which_side_to_upgrade() {
+    for (major, advice) in [(5, "torch 2.5 or later"), (9, "upgrade qlower")] {
+        let bytes = edit_json(&archive("network"), "model.json", |json| {
+            *json = json!({"schema_version": {"major": major, "minor": 0}});
+        });
+        assert_refused(model(&bytes), &[advice]);
+    }
+}
+
+#[test]
+fn a_cut_archive_is_never_taken_for_the_checkpoint_inside_it() {
+    for case in ["network", "torch2.8-network", "torch2.5-network"] {
+        let bytes = archive(case);
+        for length in (4..bytes.len()).step_by(bytes.len() / 40) {
+            assert_refused(model(&bytes[..length]), &["cut short"]);
+        }
+    }
+}
+
+#[test]
+fn an_altered_weight_is_refused() {
+    for case in ["network", "torch2.8-network", "torch2.5-network"] {
+        let bytes = archive(case);
+        let graph = model(&bytes).unwrap();
+        let weight = graph
+            .constant(graph.find("stem.0.weight").unwrap())
+            .unwrap();
+        assert_refused(
+            model(&replace(&bytes, &weight.bytes()[..8], &[0; 8])),
+            &["stem.0.weight", "checksum"],
+        );
+    }
+}
+
+#[test]
+fn a_view_beyond_its_storage_is_refused() {
+    let bytes = edit_json(&archive("storages"), "weights_config.json", |json| {
+        json["config"]["left"]["tensor_meta"]["storage_offset"] = json!({"as_int": 40});
+    });
+    assert_refused(model(&bytes), &["`left`", "beyond its storage"]);
+}
+
+#[test]
+fn a_pickle_may_name_only_tensor_constructors() {
+    let bytes = without_checksums(archive("torch2.5-network"));
+    let bytes = replace(
+        &bytes,
+        b"torch._utils\n_rebuild_tensor_v2",
+        b"other_module\nsome_function_name",
+    );
+    assert_refused(
+        model(&bytes),
+        &["other_module.some_function_name", "never runs"],
+    );
+}
+
+#[test]
+fn no_archive_holds_a_path_of_the_machine_that_made_it() {
+    for case in cases() {
+        for (name, content) in unzip(&archive(&case)) {
+            let text = String::from_utf8_lossy(&content);
+            assert!(
+                !text.contains("stack_trace") && !text.contains("site-packages"),
+                "{case}: {name}"
+            );
+        }
+    }
+}
