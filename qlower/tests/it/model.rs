@@ -10,8 +10,11 @@ use crate::support::*;
 
 #[test]
 fn the_file_does_not_depend_on_order_backend_or_threads() {
-    let (model, x) = (resnet(None), images(1, 12));
-    let shuffled = [rows(&x, (0..12).map(|index| index * 5 % 12))];
+    // A few outliers, so that each method has its own idea of the range.
+    let mut pixels = floats(&images(1, 400)).to_vec();
+    pixels[100] = 40.0;
+    let (model, x) = (resnet(None), tensor(&[400, 3, 8, 8], &pixels));
+    let shuffled = [rows(&x, (0..400).map(|index| index * 7 % 400))];
     let mut files = Vec::new();
     for range in [
         RangeMethod::MinMax,

@@ -110,11 +110,18 @@ fn calibrating_on_zeros_works_and_is_pointed_out() {
 #[test]
 fn an_axis_of_length_zero_is_no_division_by_zero() {
     let mut net = Net::default();
-    let x = net.input("x", &[0, 4]);
+    let x = net.input("x", &[2, 4]);
+    let nothing = Op::Slice {
+        axis: 1,
+        start: 0.into(),
+        end: 0.into(),
+        step: 1,
+    };
+    let x = net.op("nothing", nothing, &[x]);
     let hidden = net.linear("hidden", x, 4);
     let hidden = net.relu(hidden);
     let y = net.linear("head", hidden, 2);
-    let x = tensor(&[3, 0, 4], &[]);
+    let x = uniform(1, &[3, 2, 4], -1.0, 1.0);
     assert_eq!(run(&quantize(&net.finish(&[y]), &x), &x).shape(), [3, 0, 2]);
 
     let quantized = quantize(&resnet(None), &images(1, 4));

@@ -150,7 +150,7 @@ fn a_float_tail_does_not_pull_the_blocks_before_it_into_float() {
     }
     check(
         &net.finish(&[x]),
-        "quantize A, conv A>B, conv B>f, add fB>C, dequantize C, conv C>f, float add",
+        "quantize A, conv A>B, conv B>f, add fB>C, conv C>f, dequantize C, float add",
     );
 }
 
