@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -223,7 +224,9 @@ def mistaken_files(folder: Path) -> None:
         "module": model,
     }.items():
         torch.save(content, folder / f"{name}.pt")
-        torch.save(content, folder / f"{name}-legacy.pt", _use_new_zipfile_serialization=False)
+        # This format would hold the source and the local path of each module's class.
+        with mock.patch("torch.serialization.get_source_lines_and_file", return_value=([], 0, "")):
+            torch.save(content, folder / f"{name}-legacy.pt", _use_new_zipfile_serialization=False)
     torch.save({"epoch": 3, "model": model}, folder / "module-in-checkpoint.pt")
     torch.save(torch.ones(3), folder / "tensor.pt")
     (folder / "module.pkl").write_bytes(pickle.dumps(model))

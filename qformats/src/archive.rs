@@ -29,12 +29,11 @@ impl<'a> Archive<'a> {
         if !tail.windows(4).any(|bytes| bytes == END_OF_DIRECTORY) {
             return Err(cut());
         }
-        let mut zip =
-            zip::ZipArchive::new(BufReader::with_capacity(512, file.clone())).map_err(zip_error)?;
-        // The directory found is that of an archive stored inside this one, whose own is lost.
-        if zip.offset() != 0 {
-            return Err(cut());
-        }
+        // Left to guess where the archive starts, the crate can settle on one that is stored inside.
+        let mut config = zip::read::Config::default();
+        config.archive_offset = zip::read::ArchiveOffset::Known(0);
+        let reader = BufReader::with_capacity(512, file.clone());
+        let mut zip = zip::ZipArchive::with_config(config, reader).map_err(zip_error)?;
         limits.check_nodes(zip.len())?;
         let mut members = Vec::new();
         for index in 0..zip.len() {

@@ -198,13 +198,26 @@ fn a_pickle_may_name_only_tensor_constructors() {
 }
 
 #[test]
-fn no_archive_holds_a_path_of_the_machine_that_made_it() {
-    for case in cases() {
-        for (name, content) in unzip(&archive(&case)) {
+fn no_test_file_holds_a_path_of_the_machine_that_made_it() {
+    let refused = std::fs::read_dir(testdata("refused"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    for path in cases()
+        .iter()
+        .map(|case| testdata(&format!("pt2/{case}/model.pt2")))
+        .chain(refused)
+    {
+        let bytes = std::fs::read(&path).unwrap();
+        let members = if bytes.starts_with(b"PK") {
+            unzip(&bytes)
+        } else {
+            vec![(String::new(), bytes)]
+        };
+        for (name, content) in members {
             let text = String::from_utf8_lossy(&content);
             assert!(
                 !text.contains("stack_trace") && !text.contains("site-packages"),
-                "{case}: {name}"
+                "{path:?}: {name}"
             );
         }
     }
