@@ -1,6 +1,9 @@
 //! Tests of the library, from a graph or a file to its results.
 
 mod batches;
+mod data_arrays;
+#[cfg(feature = "images")]
+mod data_images;
 mod memory;
 mod model;
 mod pitfalls;

@@ -1,0 +1,8 @@
+//! The `qlower` binary, run as a user runs it.
+
+mod archives;
+mod refusals;
+mod reports;
+mod running;
+mod support;
+mod workflow;

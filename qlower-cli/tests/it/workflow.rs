@@ -1,0 +1,110 @@
+//! From the bundled float model to a quantized one's outputs.
+
+use std::fs;
+
+use crate::support::{Desk, agreement, floats};
+
+#[test]
+fn a_float_model_becomes_a_small_one_that_agrees_with_it() {
+    let desk = Desk::with_demo();
+    let said = desk.run("quantize m.pt2 --calib x.npy -o m.qmodel");
+    for words in [
+        "Wrote m.qmodel",
+        "978.50 kB -> ",
+        "x smaller",
+        "100% of",
+        "nothing",
+    ] {
+        assert!(said.out.contains(words), "{}", said.out);
+    }
+    assert_eq!(said.err, "", "no progress bar unless on a terminal");
+    assert!(desk.bytes("m.qmodel").len() * 3 < desk.bytes("m.pt2").len());
+
+    desk.run("run m.pt2 --input x.npy -o float.npy");
+    let said = desk.run("run m.qmodel --input x.npz -o int8.npy");
+    let logits = desk.array("int8.npy");
+    assert!(agreement(&desk.array("float.npy"), &logits) > 25.0);
+
+    let labels = crate::support::arrays(&desk.path("x.npz")).remove(1).1;
+    let rows = floats(&logits)
+        .chunks(10)
+        .zip(labels.as_slice::<i64>().unwrap());
+    let right = rows.filter(|&(row, &label)| row.iter().all(|&v| v <= row[label as usize]));
+    assert!(
+        said.out.contains(&format!("({} of 16)", right.count())),
+        "{}",
+        said.out
+    );
+}
+
+#[test]
+fn no_backend_or_thread_count_changes_a_bit() {
+    let desk = Desk::with_demo();
+    desk.save("x.npy", &{
+        let two = floats(&desk.array("x.npy"))[..2 * 784].to_vec();
+        qlower::Tensor::new([2, 1, 28, 28], two).unwrap()
+    });
+    let backends = desk.run("backends").out;
+    assert!(
+        backends.contains("reference") && backends.contains("portable"),
+        "{backends}"
+    );
+    let results = backends.lines().zip(1..).map(|(line, threads)| {
+        let backend = line.split(' ').next().unwrap();
+        let engine = format!("--backend {backend} --threads {threads}");
+        desk.run(&format!(
+            "quantize m.pt2 --calib x.npy -o m.qmodel {engine}"
+        ));
+        desk.run(&format!("run m.qmodel --input x.npy -o y.npy {engine}"));
+        (desk.bytes("m.qmodel"), desk.bytes("y.npy"))
+    });
+    let results: Vec<_> = results.collect();
+    assert!(results.iter().all(|result| *result == results[0]));
+}
+
+#[test]
+fn each_option_of_quantize_changes_the_file() {
+    let desk = Desk::with_demo();
+    let options = ["", "--observer minmax", "--percentile 99", "--per-tensor"];
+    let mut files = Vec::from(options.map(|option| {
+        desk.run(&format!(
+            "quantize m.pt2 --calib x.npy -o m.qmodel {option}"
+        ));
+        desk.bytes("m.qmodel")
+    }));
+    files.sort();
+    files.dedup();
+    assert_eq!(files.len(), options.len());
+}
+
+#[test]
+fn a_folder_of_images_gives_the_same_file_as_their_array() {
+    let desk = Desk::with_demo();
+    fs::create_dir(desk.path("images")).unwrap();
+    fs::write(desk.path("images/Thumbs.db"), "").unwrap();
+    for (index, picture) in floats(&desk.array("x.npy")).chunks(784).enumerate() {
+        let levels = picture.iter().map(|v| (v * 255.0).round() as u8).collect();
+        let image = image::GrayImage::from_raw(28, 28, levels).unwrap();
+        image
+            .save(desk.path(&format!("images/{index:02}.png")))
+            .unwrap();
+    }
+    desk.run("quantize m.pt2 --calib x.npy -o array.qmodel");
+    let said = desk.run("quantize m.pt2 --calib images -o images.qmodel");
+    for words in [
+        "16 images read as grey",
+        "--mean 0 --std 1 (assumed",
+        "skipped 1 file",
+    ] {
+        assert!(said.err.contains(words), "{}", said.err);
+    }
+    assert!(desk.bytes("images.qmodel") == desk.bytes("array.qmodel"));
+
+    desk.run("run images.qmodel --input images/00.png -o plain.npy");
+    desk.run("run images.qmodel --input images/00.png --mean -0.5 --std 2 -o shifted.npy");
+    assert_ne!(desk.array("plain.npy"), desk.array("shifted.npy"));
+    desk.refuses(
+        "run m.pt2 -o plain.npy --input images/../x.npy --resize 32",
+        &["only to images"],
+    );
+}

@@ -1,0 +1,231 @@
+//! Images as people keep them become what torchvision would make of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use image::{DynamicImage, Rgb, RgbImage};
+use jpeg_encoder::{ColorType, Encoder};
+use qlower::data::{Dataset, Options, Size};
+use qlower::{DType, Tensor};
+use tempfile::{TempDir, tempdir};
+
+use crate::data_arrays::{all, floats, refused, takes, takes_floats};
+
+fn raw() -> Options {
+    let mut options = Options::default();
+    options.raw_pixels = true;
+    options
+}
+
+fn read(path: &Path, shape: &str, options: &Options) -> Tensor {
+    let dataset = Dataset::open(path, &takes_floats(shape), options).unwrap();
+    all(&dataset).remove(0).inputs.remove(0)
+}
+
+fn save(folder: &TempDir, name: &str, image: impl Into<DynamicImage>) -> PathBuf {
+    let path = folder.path().join(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    image.into().save(&path).unwrap();
+    path
+}
+
+/// Each pixel's red is its column and its green is its row.
+fn grid(height: u32, width: u32) -> RgbImage {
+    RgbImage::from_fn(width, height, |x, y| Rgb([x as u8, y as u8, 255]))
+}
+
+fn jpeg(pixels: &[u8], (height, width): (u16, u16), color: ColorType, exif: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut encoder = Encoder::new(&mut bytes, 100);
+    if !exif.is_empty() {
+        encoder.add_app_segment(1, exif.to_vec()).unwrap();
+    }
+    encoder.encode(pixels, width, height, color).unwrap();
+    bytes
+}
+
+#[track_caller]
+fn assert_close(actual: &Tensor, expected: &[f32], tolerance: f32) {
+    assert_eq!(actual.len(), expected.len());
+    let mut pairs = floats(actual).iter().zip(expected);
+    assert!(
+        pairs.all(|(a, b)| (a - b).abs() <= tolerance),
+        "{:?}",
+        floats(actual)
+    );
+}
+
+#[test]
+fn an_image_of_the_right_size_is_only_normalized() {
+    let folder = tempdir().unwrap();
+    let path = save(&folder, "a.png", grid(1, 2));
+    let dataset = Dataset::open(path, &takes_floats("n,3,1,2"), &Options::default()).unwrap();
+    let (green, blue) = (-0.456 / 0.224, (1.0 - 0.406) / 0.225);
+    let expected = [
+        -0.485 / 0.229,
+        (1.0 / 255.0 - 0.485) / 0.229,
+        green,
+        green,
+        blue,
+        blue,
+    ];
+    assert_eq!(floats(&all(&dataset)[0].inputs[0]), expected);
+    let said = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 (assumed";
+    assert!(dataset.notes()[1].contains(said));
+}
+
+#[test]
+fn every_depth_and_codec_gives_the_same_values() {
+    let folder = tempdir().unwrap();
+    let colour = DynamicImage::from(grid(5, 6));
+    let grey = DynamicImage::from(colour.to_luma8());
+    let values = |name, image: DynamicImage| read(&save(&folder, name, image), "n,3,5,6", &raw());
+    let expected = values("rgb.png", colour.clone());
+    assert_eq!(values("rgba.png", colour.to_rgba8().into()), expected);
+    assert_eq!(values("deep.png", colour.to_rgba16().into()), expected);
+    assert_eq!(values("upper.BMP", colour.clone()), expected);
+    assert_eq!(values("lossless.webp", colour.clone()), expected);
+    let expected = values("grey-as-rgb.png", grey.to_rgb8().into());
+    assert_eq!(values("grey.png", grey.clone()), expected);
+    assert_eq!(
+        values("deep-grey.png", grey.to_luma_alpha16().into()),
+        expected
+    );
+}
+
+#[test]
+fn the_input_decides_channels_layout_and_type() {
+    let folder = tempdir().unwrap();
+    let path = save(
+        &folder,
+        "a.png",
+        RgbImage::from_pixel(6, 5, Rgb([255, 0, 0])),
+    );
+    assert_close(
+        &read(&path, "n,1,5,6", &Options::default()),
+        &[0.299; 30],
+        1e-4,
+    );
+    assert_eq!(
+        floats(&read(&path, "n,5,6,3", &raw())),
+        [255., 0., 0.].repeat(30)
+    );
+    let bytes = takes(&[("x", DType::U8, "n,5,6,3")]);
+    let dataset = Dataset::open(&path, &bytes, &Options::default()).unwrap();
+    assert_eq!(all(&dataset)[0].inputs[0].bytes(), [255, 0, 0].repeat(30));
+    refused(
+        Dataset::open(&path, &takes_floats("n,30"), &raw()),
+        &["[n, 30]", ".npy"],
+    );
+}
+
+#[test]
+fn other_sizes_are_scaled_and_centre_cropped() {
+    let folder = tempdir().unwrap();
+    let path = save(&folder, "a.png", grid(32, 64));
+    // 14 with ImageNet's margin is 16, so the picture is halved to 16x32 and cut at (1, 9).
+    let cropped = read(&path, "n,3,14,14", &raw());
+    assert_eq!(
+        [0, 13, 196].map(|index| floats(&cropped)[index]),
+        [18.5, 44.5, 2.5]
+    );
+
+    assert_eq!(read(&path, "n,3,h,w", &raw()).shape(), [1, 3, 32, 64]);
+    let mut options = raw();
+    options.resize = Some(Size::Side(16));
+    assert_eq!(read(&path, "n,3,h,w", &options).shape(), [1, 3, 16, 32]);
+    options.crop = Some(Size::Side(14));
+    assert_eq!(read(&path, "n,3,h,w", &options), cropped);
+
+    refused(
+        Dataset::open(&path, &takes_floats("n,3,8,8"), &options),
+        &["--crop", "14x14"],
+    );
+    options.resize = Some(Size::Exact(8, 20));
+    refused(
+        Dataset::open(&path, &takes_floats("n,3,h,w"), &options),
+        &["a.png", "8x20"],
+    );
+}
+
+#[test]
+fn jpegs_may_be_grey_cmyk_or_rotated() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("photo.JPG");
+    let values = |bytes: Vec<u8>, shape| {
+        fs::write(&path, bytes).unwrap();
+        read(&path, shape, &raw())
+    };
+    let cyan = [255, 0, 0, 0].repeat(64);
+    for color in [ColorType::Cmyk, ColorType::CmykAsYcck] {
+        let decoded = values(jpeg(&cyan, (8, 8), color, &[]), "n,8,8,3");
+        assert_close(&decoded, &[0., 255., 255.].repeat(64), 3.0);
+    }
+
+    // Orientation 6: the stored left half, which is black, belongs at the top.
+    let exif = b"Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let halves = [[0; 8], [200; 8]].concat().repeat(8);
+    let upright = values(jpeg(&halves, (8, 16), ColorType::Luma, exif), "n,1,h,w");
+    assert_eq!(upright.shape(), [1, 1, 16, 8]);
+    assert_close(&upright, &[[0.; 64], [200.; 64]].concat(), 1.0);
+}
+
+#[test]
+fn subfolders_are_classes() {
+    let folder = tempdir().unwrap();
+    for name in ["dog/1.png", "cat/2.png", "cat/more/1.png", ".cache/1.png"] {
+        save(&folder, name, grid(2, 2));
+    }
+    let labels = || {
+        let dataset = Dataset::open(folder.path(), &takes_floats("n,3,2,2"), &raw()).unwrap();
+        all(&dataset).iter().map(|s| s.label).collect::<Vec<_>>()
+    };
+    assert_eq!(labels(), [Some(0), Some(0), Some(1)]);
+    save(&folder, "loose.png", grid(2, 2));
+    assert_eq!(labels(), [None; 4]);
+}
+
+#[test]
+fn a_bad_image_is_named() {
+    let photo = jpeg(&grid(64, 64), (64, 64), ColorType::Rgb, &[]);
+    let cases: [(&str, &[u8], &str); 5] = [
+        ("cut.jpg", &photo[..photo.len() - 100], "cut short"),
+        ("empty.png", b"", "cannot be read"),
+        ("page.jpg", b"<html>Not found</html>", "cannot be read"),
+        (
+            "lfs.png",
+            b"version https://git-lfs.github.com/spec/v1\n",
+            "git lfs pull",
+        ),
+        ("scan.tiff", b"II*\0", "convert to"),
+    ];
+    for (name, bytes, cause) in cases {
+        let folder = tempdir().unwrap();
+        save(&folder, "good.png", grid(2, 2));
+        fs::write(folder.path().join(name), bytes).unwrap();
+        refused(
+            Dataset::open(folder.path(), &takes_floats("n,3,2,2"), &raw()),
+            &[name, cause],
+        );
+    }
+}
+
+#[test]
+fn senseless_statistics_are_refused() {
+    let folder = tempdir().unwrap();
+    let path = save(&folder, "a.png", grid(2, 2));
+    let cases: [(&[f32], f32, &str); 4] = [
+        (&[127.5], 127.5, "by 255"),
+        (&[0.5, 0.5], 1.0, "3 channels"),
+        (&[f32::NAN], 1.0, "finite"),
+        (&[0.5], 0.0, "above 0"),
+    ];
+    for (mean, std, cause) in cases {
+        let mut options = Options::default();
+        (options.mean, options.std) = (Some(mean.to_vec()), Some(vec![std]));
+        refused(
+            Dataset::open(&path, &takes_floats("n,3,2,2"), &options),
+            &[cause],
+        );
+    }
+}
