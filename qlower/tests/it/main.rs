@@ -1,5 +1,6 @@
 //! Tests of the library, from a graph or a file to its results.
 
+mod archives;
 mod batches;
 mod data_arrays;
 #[cfg(feature = "images")]
