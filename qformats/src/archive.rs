@@ -29,7 +29,8 @@ impl<'a> Archive<'a> {
         if !tail.windows(4).any(|bytes| bytes == END_OF_DIRECTORY) {
             return Err(cut());
         }
-        // Left to guess where the archive starts, the crate can settle on one that is stored inside.
+        // Left to guess where the archive starts, the crate is misled by the zip64 records that
+        // PyTorch always writes, whenever they are as long as the directory's first entry.
         let mut config = zip::read::Config::default();
         config.archive_offset = zip::read::ArchiveOffset::Known(0);
         let reader = BufReader::with_capacity(512, file.clone());

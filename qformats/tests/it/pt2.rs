@@ -160,6 +160,36 @@ fn a_cut_archive_is_never_taken_for_the_checkpoint_inside_it() {
     }
 }
 
+/// PyTorch names the folder inside after the file, and ends every archive with zip64 records.
+#[test]
+fn the_name_that_an_archive_was_saved_under_does_not_matter() {
+    let original = archive("storages");
+    let expected = model(&original).unwrap();
+    for length in 1..20 {
+        let mut members = unzip(&original);
+        for (name, _) in &mut members {
+            *name = format!("{}/{}", "m".repeat(length), name.split_once('/').unwrap().1);
+        }
+        let bytes = zip(&members);
+        let (body, end) = bytes.split_at(bytes.len() - 22);
+        let wide = |field: &[u8]| [field, &[0; 8][field.len()..]].concat();
+        let record = [&b"PK\x06\x06"[..], &wide(&[44]), &[45, 0, 45, 0], &[0; 8]].concat();
+        let sizes = [8..10, 10..12, 12..16, 16..20]
+            .map(|field| wide(&end[field]))
+            .concat();
+        let locator = [
+            &b"PK\x06\x07\0\0\0\0"[..],
+            &(body.len() as u64).to_le_bytes(),
+            &[1, 0, 0, 0],
+        ]
+        .concat();
+        assert_eq!(
+            model(&[body, &record, &sizes, &locator, end].concat()).unwrap(),
+            expected
+        );
+    }
+}
+
 #[test]
 fn an_altered_weight_is_refused() {
     for case in ["network", "torch2.8-network", "torch2.5-network"] {
