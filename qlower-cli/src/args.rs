@@ -11,6 +11,7 @@ use qlower::{Model, SessionOptions};
 
 use crate::commands::ShapeArg;
 use crate::console;
+use crate::numbers::Numbers;
 
 /// Turns a PyTorch model into a small, fast int8 model that gives the same bits on every CPU
 #[derive(Parser)]
@@ -208,11 +209,11 @@ impl Engine {
 #[command(next_help_heading = "Images")]
 pub struct Pixels {
     /// Subtracted from pixels in 0..1: one value or R,G,B [default: ImageNet's; 0 for grey]
-    #[arg(long, value_delimiter = ',', num_args = 1.., allow_negative_numbers = true)]
-    mean: Option<Vec<f32>>,
+    #[arg(long, allow_hyphen_values = true)]
+    mean: Option<Numbers>,
     /// What pixels are then divided by: one value or R,G,B [default: ImageNet's; 1 for grey]
-    #[arg(long, value_delimiter = ',', num_args = 1..)]
-    std: Option<Vec<f32>>,
+    #[arg(long, allow_hyphen_values = true)]
+    std: Option<Numbers>,
     /// The model takes pixels from 0 to 255, so neither scale nor normalize them
     #[arg(long, conflicts_with_all = ["mean", "std"])]
     raw_pixels: bool,
@@ -231,8 +232,8 @@ impl Pixels {
     /// Opens data for a model, and tells the user what was assumed.
     pub fn open(&self, path: &Path, model: &Model) -> Result<Dataset> {
         let mut options = data::Options::default();
-        options.mean = self.mean.clone();
-        options.std = self.std.clone();
+        options.mean = self.mean.clone().map(|numbers| numbers.0);
+        options.std = self.std.clone().map(|numbers| numbers.0);
         options.raw_pixels = self.raw_pixels;
         options.resize = self.resize;
         options.crop = self.crop;

@@ -10,6 +10,7 @@
 mod args;
 mod commands;
 mod console;
+mod numbers;
 mod output;
 mod summary;
 mod text;
@@ -20,7 +21,8 @@ use clap::Parser;
 
 /// Runs a command line, whose first item is the program's name, and returns its exit status:
 /// 0, or 1 after a message on standard error.
-pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    let arguments = numbers::join_lists(arguments.into_iter().map(Into::into));
     let cli = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(usage) => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use qformats::Limits;
 use qformats::array::{ArrayFile, ArrayInfo};
-use qgraph::Tensor;
+use qgraph::{DType, Tensor};
 
 use super::fit::Fit;
 use super::inputs::{self, Slot};
@@ -13,7 +13,6 @@ use super::{Error, Options, Sample, Samples, count, tensors};
 
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
 const CHUNK: usize = 1 << 18;
-const LABELS: [&str; 2] = ["labels", "label"];
 
 /// Arrays that hold the same number of samples, one for each of the model's inputs.
 #[derive(Debug)]
@@ -55,8 +54,7 @@ impl Arrays {
         let mut file = ArrayFile::open(path, &Limits::default())?;
         let arrays = file.arrays().to_vec();
         let is_input = |name: &str| slots.iter().any(|slot| slot.name == name);
-        let is_labels = |name: &str| LABELS.contains(&name) && !is_input(name);
-        let labels = (arrays.iter()).position(|a| a.name.as_deref().is_some_and(is_labels));
+        let labels = find_labels(&arrays, slots);
         if let Some((name, cause)) = file.unreadable().iter().find(|(name, _)| is_input(name)) {
             return Err(Error::unusable(
                 format!("{}, array {name:?}", path.display()),
@@ -173,6 +171,18 @@ impl Origin {
             Self::Memory(_) => "the data".into(),
         }
     }
+}
+
+/// Names such as `y` may be anything, so they are labels only if they look like class numbers.
+fn find_labels(arrays: &[ArrayInfo], slots: &[Slot]) -> Option<usize> {
+    let names = ["labels", "label", "y", "targets", "target"].into_iter();
+    let mut spare = names.filter(|&name| slots.iter().all(|slot| slot.name != name));
+    spare.find_map(|name| {
+        arrays.iter().position(|array| {
+            let classes = array.dtype != DType::F32 && array.shape.len() == 1 && arrays.len() > 1;
+            array.name.as_deref() == Some(name) && (name.starts_with("label") || classes)
+        })
+    })
 }
 
 /// The position of the array that feeds each input.

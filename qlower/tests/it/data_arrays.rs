@@ -204,6 +204,8 @@ fn archives_feed_inputs_by_name() {
     let single = takes_floats("n,2");
     let any_name = with(&[("images", &b), ("labels", &labels)], &single).unwrap();
     assert_eq!(all(&any_name)[0].label, Some(7));
+    let x_and_y = with(&[("X", &b), ("y", &labels)], &single).unwrap();
+    assert_eq!(all(&x_and_y)[1].label, Some(9));
     refused(
         with(&[("p", &b), ("q", &b)], &single),
         &["\"p\", \"q\"", "x=..."],
