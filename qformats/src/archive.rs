@@ -31,8 +31,9 @@ impl<'a> Archive<'a> {
         }
         // Left to guess where the archive starts, the crate is misled by the zip64 records that
         // PyTorch always writes, whenever they are as long as the directory's first entry.
-        let mut config = zip::read::Config::default();
-        config.archive_offset = zip::read::ArchiveOffset::Known(0);
+        let config = zip::read::Config {
+            archive_offset: zip::read::ArchiveOffset::Known(0),
+        };
         let reader = BufReader::with_capacity(512, file.clone());
         let mut zip = zip::ZipArchive::with_config(config, reader).map_err(zip_error)?;
         limits.check_nodes(zip.len())?;
