@@ -80,11 +80,19 @@ pub(super) fn at_word_bounds() -> BoxedStrategy<Convolution> {
 pub(super) fn at_winograd_bounds() -> BoxedStrategy<Convolution> {
     const SUM: i32 = (1 << 18) - 1;
     let extreme = || (zero_points(), Inputs::extreme());
-    let largest = select(&[227, -227, 228, -228, 255, -255][..]).prop_map(Weights::OneChannelAt);
+    let largest = (
+        select(&[138, 139, 140, 227, 228, 255][..]),
+        select(&[1, -1][..]),
+    )
+        .prop_map(|(magnitude, sign)| Weights::OneChannelAt(sign * magnitude));
+    let worst = (
+        zero_points(),
+        prop_oneof![Inputs::extreme(), Just(Inputs::Chequered)],
+    );
     // Inputs of 255 are 127 from the centre, so they overflow later than inputs of 0.
     let sums = select(&[SUM, -SUM, -SUM, SUM + 1, -SUM - 1, -SUM - 1, SUM + 2100][..]);
     prop_oneof![
-        exact_sums(shapes::three_by_three(), extreme(), largest),
+        exact_sums(shapes::three_by_three(), worst, largest),
         exact_sums(
             shapes::deep_three_by_three(),
             extreme(),
@@ -119,7 +127,7 @@ impl Case for Convolution {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
         let zero = self.input_zero_point;
-        let input = (self.inputs).draw(image.elements(), image.channels, zero, random);
+        let input = self.inputs.draw(image, zero, random);
         let (weights, weight_zero_points) = self.weights.draw(&shape, random);
         let plain = Finish::plain(shape.outputs);
         let conv = IntConv {

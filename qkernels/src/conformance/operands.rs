@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::random::Random;
-use crate::ConvShape;
+use crate::{ConvShape, Image};
 
 /// Once in how many values something happens; 0 is never.
 pub(super) fn rarities() -> impl Strategy<Value = usize> {
@@ -20,6 +20,8 @@ pub(super) enum Inputs {
     All(u8),
     /// 0 or 255.
     Extremes,
+    /// Squares of 2x2 pixels of 0 and 255, which take Winograd's input transform to its largest values.
+    Chequered,
     Uniform,
     /// As real activations are, with a spike now and then.
     NearZero {
@@ -100,11 +102,21 @@ impl Inputs {
         .boxed()
     }
 
-    /// `len` bytes, in rows of `row` bytes.
-    pub(super) fn draw(self, len: usize, row: usize, zero: u8, random: &mut Random) -> Vec<u8> {
+    pub(super) fn draw(self, image: Image, zero: u8, random: &mut Random) -> Vec<u8> {
+        let len = image.elements();
         match self {
             Self::All(byte) => vec![byte; len],
             Self::Extremes => random.many(len, |random| random.pick(&[0, 255])),
+            Self::Chequered => {
+                let phases =
+                    random.many(image.channels, |random| [random.below(4), random.below(4)]);
+                let byte = |index: usize| {
+                    let [_, y, x] = image.locate(index / image.channels);
+                    let [down, across] = phases[index % image.channels];
+                    [0, 255][((y + down) / 2 + (x + across) / 2) % 2]
+                };
+                (0..len).map(byte).collect()
+            }
             Self::Uniform => random.many(len, Random::byte),
             Self::NearZero {
                 spread,
@@ -119,7 +131,7 @@ impl Inputs {
             }),
             Self::Lanes(lanes) => {
                 let mut bytes = vec![0; len];
-                let rows = bytes.chunks_mut(row.max(1));
+                let rows = bytes.chunks_mut(image.channels.max(1));
                 for block in rows.flat_map(|row| row.chunks_mut(4 * lanes.steps)) {
                     lanes.fill(block, 0, zero, random);
                     lanes.fill(block, 1, zero, random);
@@ -151,7 +163,8 @@ pub(super) enum Weights {
     Pairs {
         excess_rarity: usize,
     },
-    /// The centred weights of one output channel all have this value. Winograd takes 227.
+    /// The centred weights of one output channel all have this value. Winograd takes 227, or 138
+    /// where it adds inputs to weights.
     OneChannelAt(i32),
     /// The centred weights of one output channel have one sign and this sum. Winograd takes 2^18 - 1.
     OneChannelSumsTo(i32),

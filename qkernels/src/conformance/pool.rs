@@ -54,7 +54,7 @@ impl Pool {
     /// The input, and the output's length.
     fn draw(&self, trial: &mut Trial<'_>) -> (Vec<u8>, usize) {
         let (image, zero) = (self.image, self.input_zero_point);
-        let input = (self.inputs).draw(image.elements(), image.channels, zero, &mut trial.random);
+        let input = self.inputs.draw(image, zero, &mut trial.random);
         (input, self.pooling.output(image).elements())
     }
 }

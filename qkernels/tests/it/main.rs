@@ -1,5 +1,9 @@
 //! The portable backend against the reference, and the reference against recorded and worked values.
 
+mod mutants;
+mod pytorch;
+mod worked;
+
 qkernels::conformance_tests!(
     portable,
     Some(qkernels::portable()),

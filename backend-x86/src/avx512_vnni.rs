@@ -1,0 +1,138 @@
+//! AVX-512 with VNNI. It needs no VBMI, which the first such CPUs lack.
+
+use bytemuck::{cast, pod_read_unaligned as read};
+use qkernels::tiled::{InstructionSet, Pair, Simd, Words};
+use qkernels::{Grid, Table};
+
+use super::intrinsics::*;
+use crate::macros::instructions;
+use crate::vnni::{Bytes, Vnni};
+
+/// The indices that transpose a 4x4 matrix.
+const TRANSPOSE: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
+
+/// Proof that the CPU has AVX-512 with VNNI.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx512Vnni(HasAvx512Vnni);
+
+impl Avx512Vnni {
+    pub(crate) fn new() -> Option<Self> {
+        HasAvx512Vnni::detect().map(Self)
+    }
+
+    instructions! {
+        fn join(self, low: &[u8], high: &[u8]) -> __m512i { _mm512_inserti64x4::<1>(_mm512_castsi256_si512(read(&low[..32])), read(&high[..32])) }
+
+        // For the byte at bit `shift` of each word: the word of `table` that holds its entry.
+        fn entry_pairs(self, table: &Table, words: __m512i, shift: i32) -> __m512i {
+            let [a, b, c, d]: [__m512i; 4] = read(table);
+            let indices = _mm512_srl_epi16(words, _mm_cvtsi32_si128(shift + 1));
+            let upper_half = _mm512_test_epi16_mask(words, _mm512_set1_epi16(0x80 << shift));
+            _mm512_mask_blend_epi16(upper_half, _mm512_permutex2var_epi16(a, indices, b), _mm512_permutex2var_epi16(c, indices, d))
+        }
+    }
+}
+
+impl InstructionSet for Avx512Vnni {
+    const NAME: &'static str = "avx512-vnni";
+    type Dot = Bytes<Self>;
+    type WordProduct = Words<Self>;
+
+    fn dot(self) -> Self::Dot {
+        Bytes(self)
+    }
+
+    fn word_product(self) -> Self::WordProduct {
+        Words(self)
+    }
+}
+
+impl Vnni for Avx512Vnni {
+    instructions! {
+        fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_dpbusd_epi32(sum, unsigned, signed) }
+        fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
+            // Each quarter of a vector gets four channels of all four pixels, and transposes them.
+            let (first, second) = (self.join(pixels[0], pixels[1]), self.join(pixels[2], pixels[3]));
+            let low: __m512i = cast([0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27]);
+            let (high, transpose) = (self.add(low, self.splat(4)), cast([TRANSPOSE; 4]));
+            [
+                _mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, low, second), transpose),
+                _mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, high, second), transpose),
+            ]
+        }
+    }
+}
+
+impl Simd for Avx512Vnni {
+    const LANES: usize = 16;
+    const TILE_ROWS: usize = 12;
+    // Cores with one 512-bit multiplier peak at 32, and those with two at 64.
+    const WORD_MACS_PER_CYCLE: f64 = 40.0;
+
+    type Ints = __m512i;
+    type Floats = __m512;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        self.0.enable(body)
+    }
+
+    instructions! {
+        fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+
+        fn splat(self, value: i32) -> __m512i { _mm512_set1_epi32(value) }
+        fn add(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
+        fn sub(self, a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi32(a, b) }
+        fn mul(self, a: __m512i, b: __m512i) -> __m512i { _mm512_mullo_epi32(a, b) }
+        fn shift_left(self, a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
+        fn shift_right(self, a: __m512i, bits: i32) -> __m512i { _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits)) }
+
+        fn add_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
+        fn sub_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi16(a, b) }
+        fn shift_words_left(self, a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi16(a, _mm_cvtsi32_si128(bits)) }
+        fn dot_words(self, sum: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sum, a, b) }
+
+        fn max_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu8(a, b) }
+        fn widen_to_ints(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi32(read(&bytes[..16])) }
+        fn widen_to_words(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi16(read(&bytes[..32])) }
+        fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
+            let (low, high) = (&low[..32], &high[..32]);
+            [
+                self.add(self.widen_to_ints(low), self.shift_left(self.widen_to_ints(high), 16)),
+                self.add(self.widen_to_ints(&low[16..]), self.shift_left(self.widen_to_ints(&high[16..]), 16)),
+            ]
+        }
+        fn lookup(self, table: &Table, bytes: __m512i) -> __m512i {
+            // Permutes move words, so fetch two neighbouring entries for each byte and choose by its lowest bit.
+            const ODD_PLACES: u64 = 0xaaaa_aaaa_aaaa_aaaa;
+            let (even, odd) = (self.entry_pairs(table, bytes, 0), self.entry_pairs(table, bytes, 8));
+            let first = _mm512_mask_blend_epi8(ODD_PLACES, even, self.shift_words_left(odd, 8));
+            let second = _mm512_mask_blend_epi8(ODD_PLACES, _mm512_srl_epi16(even, _mm_cvtsi32_si128(8)), odd);
+            _mm512_mask_blend_epi8(_mm512_test_epi8_mask(bytes, _mm512_set1_epi8(1)), first, second)
+        }
+
+        fn splat_float(self, value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn to_floats(self, a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
+        fn add_floats(self, a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn mul_floats(self, a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div_floats(self, a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn greater(self, a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn lesser(self, a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
+        fn any_nan(self, values: [__m512; 4]) -> bool {
+            let [a, b, c, d] = values;
+            _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, b) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(c, d) != 0
+        }
+        fn round_to_bytes(self, steps: [__m512; 4], grid: Grid) -> __m512i {
+            // Only the upper bound must come first: NaN and huge negatives convert to the lowest integer.
+            let (high, zero) = (_mm512_set1_ps(grid.steps()[1]), _mm512_set1_epi16(grid.zero_point().into()));
+            let mut ints = [zero; 4];
+            for (int, steps) in ints.iter_mut().zip(steps) {
+                *int = _mm512_cvtps_epi32(_mm512_min_ps(high, steps));
+            }
+            let first = _mm512_add_epi16(_mm512_packs_epi32(ints[0], ints[1]), zero);
+            let second = _mm512_add_epi16(_mm512_packs_epi32(ints[2], ints[3]), zero);
+            let bytes = _mm512_max_epu8(_mm512_packus_epi16(first, second), _mm512_set1_epi8(grid.min() as i8));
+            _mm512_permutexvar_epi32(self.widen_to_ints(&TRANSPOSE), bytes)
+        }
+    }
+}
