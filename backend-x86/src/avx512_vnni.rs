@@ -77,6 +77,11 @@ impl Simd for Avx512Vnni {
         self.0.enable(body)
     }
 
+    #[inline(always)]
+    fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
+        self.interleave_bytes([low, &[0; 32], high, &[0; 32]])
+    }
+
     instructions! {
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
@@ -95,13 +100,6 @@ impl Simd for Avx512Vnni {
         fn max_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu8(a, b) }
         fn widen_to_ints(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi32(read(&bytes[..16])) }
         fn widen_to_words(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi16(read(&bytes[..32])) }
-        fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
-            let (low, high) = (&low[..32], &high[..32]);
-            [
-                self.add(self.widen_to_ints(low), self.shift_left(self.widen_to_ints(high), 16)),
-                self.add(self.widen_to_ints(&low[16..]), self.shift_left(self.widen_to_ints(&high[16..]), 16)),
-            ]
-        }
         fn lookup(self, table: &Table, bytes: __m512i) -> __m512i {
             // Permutes move words, so fetch two neighbouring entries for each byte and choose by its lowest bit.
             const ODD_PLACES: u64 = 0xaaaa_aaaa_aaaa_aaaa;

@@ -11,7 +11,8 @@ pub(crate) struct HasAvxVnni(());
 
 impl HasAvxVnni {
     pub(crate) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("avxvnni")).then_some(Self(()))
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("avxvnni"))
+            .then_some(Self(()))
     }
 
     #[inline(always)]

@@ -12,6 +12,18 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512_vnni;
+#[cfg(target_arch = "x86_64")]
+mod avx_vnni;
+#[cfg(target_arch = "x86_64")]
+mod intrinsics;
+#[cfg(any(test, target_arch = "x86_64"))]
+mod macros;
+#[cfg(test)]
+mod software;
+#[cfg(any(test, target_arch = "x86_64"))]
+mod vnni;
 
 use std::sync::Arc;
 
@@ -20,13 +32,13 @@ use qkernels::Backend;
 /// The x86 backends that this CPU can run, fastest first.
 pub fn available() -> Vec<Arc<dyn Backend>> {
     #[cfg(target_arch = "x86_64")]
-    let backends = [avx2::Avx2::new().map(backend)];
+    let backends = [avx512_vnni::Avx512Vnni::new().map(backend), avx_vnni::AvxVnni::new().map(backend), avx2::Avx2::new().map(backend)];
     #[cfg(not(target_arch = "x86_64"))]
     let backends = [None];
     backends.into_iter().flatten().collect()
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(test, target_arch = "x86_64"))]
 fn backend(set: impl qkernels::tiled::InstructionSet) -> Arc<dyn Backend> {
     Arc::new(qkernels::tiled::Tiled(set))
 }

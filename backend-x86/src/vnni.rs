@@ -24,7 +24,16 @@ impl<S: Vnni> Dot<S> for Bytes<S> {
         let simd = self.0;
         simd.vectorize(
             #[inline(always)]
-            || multiply_tiles(simd, band, panel, sums, #[inline(always)] |sum, a, b| simd.dot_bytes(sum, a, b)),
+            || {
+                multiply_tiles(
+                    simd,
+                    band,
+                    panel,
+                    sums,
+                    #[inline(always)]
+                    |sum, a, b| simd.dot_bytes(sum, a, b),
+                )
+            },
         );
     }
 
@@ -33,11 +42,28 @@ impl<S: Vnni> Dot<S> for Bytes<S> {
         self.0.interleave_bytes(pixels)
     }
 
-    fn sum_taps(self, inputs: &[Pair<S>], offsets: &[usize], stride: usize, weights: &[Pair<S>], sums: &mut [Pair<S>]) {
+    fn sum_taps(
+        self,
+        inputs: &[Pair<S>],
+        offsets: &[usize],
+        stride: usize,
+        weights: &[Pair<S>],
+        sums: &mut [Pair<S>],
+    ) {
         let simd = self.0;
         simd.vectorize(
             #[inline(always)]
-            || sum_taps::<S>(inputs, offsets, stride, weights, sums, #[inline(always)] |sum, a, b| simd.dot_bytes(sum, a, b)),
+            || {
+                sum_taps::<S>(
+                    inputs,
+                    offsets,
+                    stride,
+                    weights,
+                    sums,
+                    #[inline(always)]
+                    |sum, a, b| simd.dot_bytes(sum, a, b),
+                )
+            },
         );
     }
 }

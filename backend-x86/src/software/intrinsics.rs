@@ -4,8 +4,8 @@
 
 #[cfg(target_arch = "x86_64")]
 pub(super) use std::arch::x86_64::{
-    __m128i, __m256, __m256i, _mm256_broadcastsi128_si256, _mm256_permute4x64_epi64, _mm256_set_m128i,
-    _mm256_shuffle_epi8, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8,
+    __m128i, __m256, __m256i, _mm256_broadcastsi128_si256, _mm256_permute4x64_epi64,
+    _mm256_set_m128i, _mm256_shuffle_epi8, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8,
 };
 use std::array::from_fn;
 
@@ -75,7 +75,11 @@ fn zip<T: Pod, V: Pod>(a: V, b: V, operation: impl Fn(T, T) -> T) -> V {
 }
 
 /// Each 128 bits of the result are the narrowed elements of those bits of `a`, then of `b`.
-fn pack<Wide: Pod, Narrow: Pod>(a: __m512i, b: __m512i, narrow: impl Fn(Wide) -> Narrow) -> __m512i {
+fn pack<Wide: Pod, Narrow: Pod>(
+    a: __m512i,
+    b: __m512i,
+    narrow: impl Fn(Wide) -> Narrow,
+) -> __m512i {
     let count = 16 / size_of::<Wide>();
     build(|i| narrow(elements([&a, &b][i / count % 2])[i / (2 * count) * count + i % count]))
 }
@@ -99,8 +103,16 @@ fn mask(len: usize, bit: impl Fn(usize) -> bool) -> u64 {
 /// Adds to each 32 bits of `sum`, without saturation, the products of those bits of `a` and `b`.
 fn dot<A: Pod + Into<i32>, B: Pod + Into<i32>, V: Pod>(sum: V, a: V, b: V) -> V {
     let count = 4 / size_of::<A>();
-    let product = |i: usize| elements::<A, _>(&a)[i].into().wrapping_mul(elements::<B, _>(&b)[i].into());
-    build(|lane| (0..count).map(|i| product(count * lane + i)).fold(elements(&sum)[lane], i32::wrapping_add))
+    let product = |i: usize| {
+        elements::<A, _>(&a)[i]
+            .into()
+            .wrapping_mul(elements::<B, _>(&b)[i].into())
+    };
+    build(|lane| {
+        (0..count)
+            .map(|i| product(count * lane + i))
+            .fold(elements(&sum)[lane], i32::wrapping_add)
+    })
 }
 
 /// Shifts count by the low 64 bits, and anything past the width gives what the width would.

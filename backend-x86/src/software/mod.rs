@@ -18,8 +18,25 @@ use qkernels::conformance_tests;
 
 use crate::backend;
 
-const KERNELS: [&str; 8] = ["bytes", "depthwise bytes", "depthwise float", "depthwise words", "float", "reference", "winograd", "words"];
+const KERNELS: [&str; 8] = [
+    "bytes",
+    "depthwise bytes",
+    "depthwise float",
+    "depthwise words",
+    "float",
+    "reference",
+    "winograd",
+    "words",
+];
 
-conformance_tests!(avx512_vnni_in_software, avx512_vnni::Avx512Vnni::new().map(backend), KERNELS);
+conformance_tests!(
+    avx512_vnni_in_software,
+    avx512_vnni::Avx512Vnni::new().map(backend),
+    KERNELS
+);
 #[cfg(target_arch = "x86_64")]
-conformance_tests!(avx_vnni_in_software, avx_vnni::AvxVnni::new().map(backend), KERNELS);
+conformance_tests!(
+    avx_vnni_in_software,
+    avx_vnni::AvxVnni::new().map(backend),
+    KERNELS
+);
