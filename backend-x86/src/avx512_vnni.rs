@@ -21,7 +21,7 @@ impl Avx512Vnni {
     }
 
     instructions! {
-        fn join(self, low: &[u8], high: &[u8]) -> __m512i { _mm512_inserti64x4::<1>(_mm512_castsi256_si512(read(&low[..32])), read(&high[..32])) }
+        fn join(self, low: &[u8], high: &[u8]) -> __m512i { opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(read(&low[..32])), read(&high[..32]))) }
 
         // For the byte at bit `shift` of each word: the word of `table` that holds its entry.
         fn entry_pairs(self, table: &Table, words: __m512i, shift: i32) -> __m512i {
@@ -56,8 +56,8 @@ impl Vnni for Avx512Vnni {
             let low: __m512i = cast([0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27]);
             let (high, transpose) = (self.add(low, self.splat(4)), cast([TRANSPOSE; 4]));
             [
-                _mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, low, second), transpose),
-                _mm512_shuffle_epi8(_mm512_permutex2var_epi32(first, high, second), transpose),
+                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, low, second)), transpose),
+                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, high, second)), transpose),
             ]
         }
     }

@@ -1,5 +1,6 @@
 //! The CPU's own instructions, for the VNNI backends. Tests compile those a second time on `software`'s.
 
+use std::arch::asm;
 pub(crate) use std::arch::x86_64::*;
 
 use pulp::core_arch::x86::Avx512vnni;
@@ -44,4 +45,38 @@ impl HasAvx512Vnni {
         // SAFETY: `self` exists only where the CPU has those features.
         unsafe { enabled(body) }
     }
+}
+
+// Unless it tunes for one CPU, the compiler turns `vpdpwssd` back into a multiply and an add, which
+// halves the rate of Winograd's products. These two take the place of the standard library's.
+
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+pub(crate) fn _mm256_dpwssd_avx_epi32(mut sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: it touches only these registers. The prefix asks for AVX-VNNI's encoding, not AVX-512's.
+    unsafe {
+        asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+pub(crate) fn _mm512_dpwssd_epi32(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+/// Hides where `vector` came from. Left alone, the compiler merges shuffles into slower ones.
+#[inline]
+#[target_feature(enable = "avx512f")]
+pub(crate) fn opaque(mut vector: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe {
+        asm!("/* {} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags));
+    }
+    vector
 }

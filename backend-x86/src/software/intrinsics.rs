@@ -137,6 +137,7 @@ software! {
     fn _mm512_dpbusd_epi32(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { dot::<u8, i8, _>(sum, a, b) }
     fn _mm512_dpwssd_epi32(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { dot::<i16, i16, _>(sum, a, b) }
 
+    fn opaque(vector: __m512i) -> __m512i { vector }
     fn _mm_prefetch<const HINT>(_address: *const i8) -> () {}
     fn _mm_cvtsi32_si128(value: i32) -> __m128i { cast([value, 0, 0, 0]) }
     fn _mm512_set1_epi8(value: i8) -> __m512i { build(|_| value) }
