@@ -1,6 +1,6 @@
 """Records what PyTorch's quantize and dequantize operators give, for qkernels' tests.
 
-    python tools/record_quantize.py > qkernels/tests/pytorch.txt
+python tools/record_quantize.py > qkernels/tests/pytorch.txt
 """
 
 import argparse
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-import torch.ao.quantization.fx._decomposed  # noqa: F401  (registers the operators)
+import torch.ao.quantization.fx._decomposed  # Registers the operators.
 
 OPERATORS = torch.ops.quantized_decomposed
 GRIDS = [
@@ -21,9 +21,7 @@ GRIDS = [
 SPECIAL = [np.nan, np.inf, -np.inf, -0.0, 1e-42, 3e38, -3e38, 2.0**31]
 
 
-def near_ties(
-    random: np.random.Generator, steps: torch.Tensor, scales: torch.Tensor
-) -> torch.Tensor:
+def near_ties(random: np.random.Generator, steps: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     """Values within two floats of the tie above each of `steps`, and some special ones."""
     values = ((steps + 0.5) * scales.double()).float()
     nudges = torch.from_numpy(random.integers(-2, 3, values.shape, dtype=np.int32))

@@ -32,7 +32,11 @@ use qkernels::Backend;
 /// The x86 backends that this CPU can run, fastest first.
 pub fn available() -> Vec<Arc<dyn Backend>> {
     #[cfg(target_arch = "x86_64")]
-    let backends = [avx512_vnni::Avx512Vnni::new().map(backend), avx_vnni::AvxVnni::new().map(backend), avx2::Avx2::new().map(backend)];
+    let backends = [
+        avx512_vnni::Avx512Vnni::new().map(backend),
+        avx_vnni::AvxVnni::new().map(backend),
+        avx2::Avx2::new().map(backend),
+    ];
     #[cfg(not(target_arch = "x86_64"))]
     let backends = [None];
     backends.into_iter().flatten().collect()
