@@ -38,7 +38,7 @@ impl CrossedWords {
 impl WordProduct<Avx2> for CrossedWords {
     const NAME: &'static str = "crossed words";
     const MACS_PER_CYCLE: f64 = 26.0;
-    const ROW_CYCLES: f64 = 8.0;
+    const ROW_CYCLES: f64 = 10.0;
     const ADDS_OPERANDS: bool = true;
 
     fn steps(depth: usize) -> usize {

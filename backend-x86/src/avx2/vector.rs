@@ -111,15 +111,16 @@ impl Simd for Avx2 {
             _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(c, d))) != 0
         }
         fn round_to_bytes(self, steps: [__m256; 4], grid: Grid) -> __m256i {
-            // Only the upper bound must come first: NaN and huge negatives convert to the lowest integer.
-            let (high, zero) = (_mm256_set1_ps(grid.steps()[1]), _mm256_set1_epi16(grid.zero_point().into()));
-            let mut ints = [zero; 4];
-            for (int, steps) in ints.iter_mut().zip(steps) {
-                *int = _mm256_cvtps_epi32(_mm256_min_ps(high, steps));
-            }
-            let first = _mm256_add_epi16(_mm256_packs_epi32(ints[0], ints[1]), zero);
-            let second = _mm256_add_epi16(_mm256_packs_epi32(ints[2], ints[3]), zero);
+            // Only an upper bound is needed: NaN and huge negatives convert to the lowest integer.
+            let ([a, b, c, d], high) = (steps, _mm256_set1_ps(255.0));
+            self.round_moderate_to_bytes([_mm256_min_ps(high, a), _mm256_min_ps(high, b), _mm256_min_ps(high, c), _mm256_min_ps(high, d)], grid)
+        }
+        fn round_moderate_to_bytes(self, steps: [__m256; 4], grid: Grid) -> __m256i {
+            let ([a, b, c, d], zero) = (steps, _mm256_set1_epi16(grid.zero_point().into()));
+            let first = _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)), zero);
+            let second = _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d)), zero);
             let bytes = _mm256_max_epu8(_mm256_packus_epi16(first, second), _mm256_set1_epi8(grid.min() as i8));
+            let bytes = _mm256_min_epu8(bytes, _mm256_set1_epi8(grid.max() as i8));
             let (low, high) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
             _mm256_setr_m128i(_mm_unpacklo_epi32(low, high), _mm_unpackhi_epi32(low, high))
         }

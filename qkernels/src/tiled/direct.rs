@@ -12,7 +12,7 @@ use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Workers};
 /// Larger ones should be read as seldom as the second cache allows.
 pub(super) fn band_rows(row_bytes: usize, weight_bytes: usize) -> usize {
     if weight_bytes <= 200 << 10 {
-        ((12 << 10) / row_bytes).clamp(24, 96)
+        ((12 << 10) / row_bytes).clamp(24, 128)
     } else {
         ((256 << 10) / row_bytes).clamp(24, 200)
     }

@@ -1,10 +1,10 @@
 //! Turns a panel's exact sums into output, for every integer convolution.
 
 use super::elementwise::{dequantize_vector, to_steps};
-use super::simd::{copy_short, each, load, store};
+use super::simd::{copy_short, each, inlined, load, store};
 use super::tasks::Shared;
 use super::{Pair, Simd};
-use crate::{Clamp, Dequantizer, Epilogue, Grid, IntConv, Output, Quantizer, Table};
+use crate::{Clamp, Dequantizer, Epilogue, Grid, IntConv, Output, Quantizer, Rounding};
 
 /// Adding and subtracting it rounds a small float to an integer, ties to even.
 const ROUNDER: f32 = 12_582_912.0;
@@ -44,6 +44,8 @@ struct Panel<S: Simd> {
     offsets: [S::Floats; 2],
     first_channel: usize,
     width: usize,
+    /// Whether no rescaled sum can reach 2^30.
+    moderate: bool,
 }
 
 impl<S: Simd> Panel<S> {
@@ -91,11 +93,18 @@ impl<S: Simd> Finisher<S> {
             conv.bias[channel].wrapping_add(shift.wrapping_mul(total))
         };
         let starts: Vec<i32> = (0..channels).map(start).collect();
+        let moderate = |channel: usize| {
+            let largest_sum =
+                255.0 * 255.0 * conv.shape.depth() as f32 + (conv.bias[channel] as f32).abs();
+            largest_sum * conv.multipliers[channel].abs() + conv.offsets[channel].abs()
+                < (1 << 30) as f32
+        };
         let panel = |first_channel: usize| Panel {
             start: load(&starts[first_channel..]),
             multipliers: load(&conv.multipliers[first_channel..]),
             offsets: load(&conv.offsets[first_channel..]),
             first_channel,
+            moderate: (first_channel..channels).take(2 * S::LANES).all(moderate),
             width: (section - first_channel % section).min(2 * S::LANES),
         };
         let firsts =
@@ -201,38 +210,72 @@ impl<S: Simd> Block<'_, S> {
     #[inline(always)]
     fn write<const WHOLE: bool>(&self, epilogue: &Epilogue) {
         let simd = self.simd;
-        match epilogue {
+        let to_bytes = |grid: Grid, table| {
+            inlined!(
+                move |steps| match (simd.round_to_bytes(steps, grid), table) {
+                    (bytes, None) => bytes,
+                    (bytes, Some(table)) => simd.lookup(table, bytes),
+                }
+            )
+        };
+        match *epilogue {
             Epilogue::Floats(clamp) => simd.vectorize(
                 #[inline(always)]
-                || self.write_floats::<WHOLE>(*clamp),
+                || self.write_floats::<WHOLE>(clamp),
             ),
-            Epilogue::Bytes { grid, table: None } => simd.vectorize(
+            Epilogue::Bytes { grid, table: None } if self.panel.moderate => {
+                simd.vectorize(
+                    #[inline(always)]
+                    move || {
+                        self.write_bytes::<WHOLE>(
+                            None,
+                            #[inline(always)]
+                            |steps| simd.round_moderate_to_bytes(steps, grid),
+                        )
+                    },
+                );
+            }
+            Epilogue::Bytes { grid, ref table } => simd.vectorize(
                 #[inline(always)]
-                || self.write_bytes::<WHOLE>(*grid, None, None),
+                move || self.write_bytes::<WHOLE>(None, to_bytes(grid, table.as_deref())),
             ),
-            Epilogue::Bytes {
-                grid,
-                table: Some(table),
-            } => simd.vectorize(
+            Epilogue::Add {
+                rounded: None,
+                addend,
+                sum,
+                table: None,
+            } if sum.rule == Rounding::PyTorch => simd.vectorize(
                 #[inline(always)]
-                || self.write_bytes::<WHOLE>(*grid, Some(table), None),
+                move || {
+                    let sum = Quantizer {
+                        rule: Rounding::PyTorch,
+                        ..sum
+                    };
+                    self.write_bytes::<WHOLE>(
+                        Some(Residual {
+                            rounded: None,
+                            addend,
+                            sum,
+                        }),
+                        to_bytes(sum.grid, None),
+                    );
+                },
             ),
             Epilogue::Add {
                 rounded,
                 addend,
                 sum,
-                table,
+                ref table,
             } => simd.vectorize(
                 #[inline(always)]
-                || {
+                move || {
                     self.write_bytes::<WHOLE>(
-                        sum.grid,
-                        table.as_deref(),
                         Some(Residual {
-                            rounded: *rounded,
-                            addend: *addend,
-                            sum: *sum,
+                            rounded,
+                            addend,
+                            sum,
                         }),
+                        to_bytes(sum.grid, table.as_deref()),
                     );
                 },
             ),
@@ -261,9 +304,8 @@ impl<S: Simd> Block<'_, S> {
     #[inline(always)]
     fn write_bytes<const WHOLE: bool>(
         self,
-        grid: Grid,
-        table: Option<&Table>,
         residual: Option<Residual>,
+        to_bytes: impl Fn([S::Floats; 4]) -> S::Ints,
     ) {
         let (simd, panel, full) = (self.simd, *self.panel, 2 * S::LANES);
         let (width, last) = (if WHOLE { full } else { panel.width }, self.sums.len() - 1);
@@ -275,13 +317,13 @@ impl<S: Simd> Block<'_, S> {
             &[]
         };
         assert!(residual.is_none() || extent <= addend.len());
-        // Two pixels fill a vector of bytes. A last odd one is paired with itself.
-        let mut first = 0;
-        while first <= last {
-            let pixels = [first, last.min(first + 1)];
+        // Two pixels fill a vector of bytes.
+        let write_two = inlined!(|sums: [&Pair<S>; 2], offsets: [usize; 2]| {
             let [[a, b], [c, d]] = each!(2, |index| {
-                let (sums, offset) = (&self.sums[pixels[index]], pixels[index] * self.channels);
-                let values = each!(2, |half| panel.rescale(simd, sums, half));
+                let (values, offset) = (
+                    each!(2, |half| panel.rescale(simd, sums[index], half)),
+                    offsets[index],
+                );
                 match residual {
                     None => values,
                     // SAFETY: the addend holds the block's extent.
@@ -295,18 +337,22 @@ impl<S: Simd> Block<'_, S> {
                     ),
                 }
             });
-            let mut bytes = simd.round_to_bytes([a, b, c, d], grid);
-            if let Some(table) = table {
-                bytes = simd.lookup(table, bytes);
-            }
+            let bytes = to_bytes([a, b, c, d]);
             each!(2, |index| {
                 // SAFETY: these are the panel's channels of one of the block's pixels, inside its extent.
-                let target = unsafe {
-                    std::slice::from_raw_parts_mut(output.add(pixels[index] * self.channels), width)
-                };
+                let target =
+                    unsafe { std::slice::from_raw_parts_mut(output.add(offsets[index]), width) };
                 copy_short(&bytemuck::bytes_of(&bytes)[index * full..][..full], target);
             });
-            first += 2;
+        });
+        let (twos, odd) = self.sums.as_chunks();
+        let mut offset = 0;
+        for [first, second] in twos {
+            write_two([first, second], [offset, offset + self.channels]);
+            offset += 2 * self.channels;
+        }
+        if let [odd] = odd {
+            write_two([odd; 2], [offset; 2]);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 
 use super::plain::{Bytes, Widening};
-use super::{Band, Dot, InstructionSet, Pair, Simd};
+use super::{Band, Dot, InstructionSet, Pair, Simd, Words};
 use crate::{IntConv, Scratch};
 
 /// The centred weights of one group, with what is known of its inputs.
@@ -150,6 +150,7 @@ pub struct Candidate<'a, S> {
 fn candidates<S: InstructionSet>(simd: S, weights: &Matrix) -> Vec<Candidate<'_, S>> {
     let mut all = simd.candidates(weights);
     all.push(Widening::candidate(simd, simd.word_product(), weights));
+    all.push(Widening::candidate(simd, Words(simd), weights));
     if S::Dot::DEPTH > 2 && weights.fits_bytes {
         all.push(Bytes::candidate(simd.dot(), weights));
     }
@@ -164,7 +165,7 @@ pub(super) fn cheapest<S: InstructionSet>(simd: S, weights: &Matrix) -> Candidat
 
 /// The multiply-adds a second of the best multiplier, on operands that fit the first cache and need no remainder.
 pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
-    let (rows, depth, outputs) = (24, 256, 64);
+    let (rows, depth, outputs) = (48, 256, 256);
     let weights = Matrix {
         values: vec![1; outputs * depth],
         depth,
@@ -185,12 +186,12 @@ pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
         };
         let once = |_| {
             let start = Instant::now();
-            for _ in 0..8 {
+            for _ in 0..2 {
                 multiplier.multiply(band, 0..weights.panels::<S>(), workspace, &mut |sums| {
                     _ = std::hint::black_box(sums)
                 });
             }
-            (8 * rows * depth * outputs) as f64 / start.elapsed().as_secs_f64().max(1e-9)
+            (2 * rows * depth * outputs) as f64 / start.elapsed().as_secs_f64().max(1e-9)
         };
         (0..50).map(once).fold(0.0, f64::max)
     };

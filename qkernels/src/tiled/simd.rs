@@ -89,6 +89,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn any_nan(self, values: [Self::Floats; 4]) -> bool;
     /// [`Grid::round`] of every lane, in order, as one vector of bytes.
     fn round_to_bytes(self, steps: [Self::Floats; 4], grid: Grid) -> Self::Ints;
+
+    /// The same for steps that are known to be numbers within 32-bit integers.
+    #[inline(always)]
+    fn round_moderate_to_bytes(self, steps: [Self::Floats; 4], grid: Grid) -> Self::Ints {
+        self.round_to_bytes(steps, grid)
+    }
 }
 
 /// The vector at the start of `values`, with zeros past their end.
@@ -150,6 +156,17 @@ macro_rules! each {
     ([$($value:literal),*], |$index:ident| $body:expr) => { [$({ let $index: usize = $value; $body }),*] };
 }
 pub(super) use each;
+
+/// A closure that is certain to inline. The attribute is stable only on an argument.
+macro_rules! inlined {
+    ($closure:expr) => {
+        std::convert::identity(
+            #[inline(always)]
+            $closure,
+        )
+    };
+}
+pub(super) use inlined;
 
 /// Declares each of its functions `#[inline(always)]`, as the operations of [`Simd`] must be.
 #[doc(hidden)]

@@ -78,8 +78,13 @@ impl<const SIGNED: bool> Scan<SIGNED> {
     /// The block, up to `longest`, that a sample of `inputs` shows to be fastest; none if nibbles are faster.
     pub(super) fn best_block(self, inputs: &[u8], longest: usize, panels: usize) -> Option<usize> {
         let vectors = inputs.as_chunks::<32>().0;
+        // The sample may cost a hundredth of the products. One too small to tell anything is left out.
+        let affordable = vectors.len() * panels / 80;
+        if affordable < 8 {
+            return Some(2);
+        }
         // An odd stride visits every part of a row.
-        let stride = (vectors.len() / (8 * panels).clamp(16, 128)) | 1;
+        let stride = (vectors.len() / affordable.min(128)) | 1;
         let counts = self.simd.vectorize(
             #[inline(always)]
             || {
