@@ -318,42 +318,43 @@ impl<S: Simd> Block<'_, S> {
         };
         assert!(residual.is_none() || extent <= addend.len());
         // Two pixels fill a vector of bytes.
-        let write_two = inlined!(|sums: [&Pair<S>; 2], offsets: [usize; 2]| {
+        let to_steps = inlined!(|sums: [&Pair<S>; 2], offsets: [usize; 2]| {
             let [[a, b], [c, d]] = each!(2, |index| {
-                let (values, offset) = (
-                    each!(2, |half| panel.rescale(simd, sums[index], half)),
-                    offsets[index],
-                );
+                let (values, offset) = (each!(2, |half| panel.rescale(simd, sums[index], half)), offsets[index]);
                 match residual {
                     None => values,
                     // SAFETY: the addend holds the block's extent.
-                    Some(residual) if WHOLE => residual.add(simd, values, unsafe {
-                        addend.get_unchecked(offset..offset + full)
-                    }),
-                    Some(residual) => residual.add(
-                        simd,
-                        values,
-                        bytemuck::bytes_of(&load_panel::<S>(&addend[offset..])),
-                    ),
+                    Some(residual) if WHOLE => residual.add(simd, values, unsafe { addend.get_unchecked(offset..offset + full) }),
+                    Some(residual) => residual.add(simd, values, bytemuck::bytes_of(&load_panel::<S>(&addend[offset..]))),
                 }
             });
-            let bytes = to_bytes([a, b, c, d]);
+            [a, b, c, d]
+        });
+        let write = inlined!(|bytes: S::Ints, offsets: [usize; 2]| {
             each!(2, |index| {
                 // SAFETY: these are the panel's channels of one of the block's pixels, inside its extent.
-                let target =
-                    unsafe { std::slice::from_raw_parts_mut(output.add(offsets[index]), width) };
+                let target = unsafe { std::slice::from_raw_parts_mut(output.add(offsets[index]), width) };
                 copy_short(&bytemuck::bytes_of(&bytes)[index * full..][..full], target);
             });
         });
         let (twos, odd) = self.sums.as_chunks();
-        let mut offset = 0;
-        for [first, second] in twos {
-            write_two([first, second], [offset, offset + self.channels]);
-            offset += 2 * self.channels;
-        }
         if let [odd] = odd {
-            write_two([odd; 2], [offset; 2]);
+            let offsets = [last * self.channels; 2];
+            write(to_bytes(to_steps([odd; 2], offsets)), offsets);
         }
+        // Each turn ends the two pixels that the turn before began. One long chain of dependent
+        // instructions would fill the core's scheduler and leave its ports idle.
+        let [[first, second], rest @ ..] = twos else { return };
+        let mut offsets = [0, self.channels];
+        let mut steps = to_steps([first, second], offsets);
+        for [first, second] in rest {
+            let next = each!(2, |index| offsets[index] + 2 * self.channels);
+            let bytes = to_bytes(steps);
+            steps = to_steps([first, second], next);
+            write(bytes, offsets);
+            offsets = next;
+        }
+        write(to_bytes(steps), offsets);
     }
 }
 
