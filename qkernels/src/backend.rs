@@ -1,7 +1,8 @@
 //! The operators that a backend supplies.
 
 use crate::{
-    Dequantizer, Error, FloatConv, Grid, Image, IntConv, Output, Pooling, Quantizer, Table, Workers,
+    Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling, Quantizer,
+    RowScales, Table, Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
@@ -39,6 +40,31 @@ pub trait Backend: Send + Sync {
         image: Image,
         input: &[f32],
         output: &mut [u8],
+        workers: &mut dyn Workers,
+    );
+
+    /// The lowest and the highest of `input` and +0; both NaN if any value is.
+    fn range(&self, input: &[f32]) -> [f32; 2];
+
+    /// Cuts `input` into one equal row for each of `scales`, and quantizes each at the smallest scale
+    /// that covers its range around `zero_point`: `max(high / (255 - zero_point), -low / zero_point)`.
+    ///
+    /// Values are multiplied by the scale's `f32` reciprocal. A row that is not finite gets the scale NaN.
+    fn quantize_rows(
+        &self,
+        zero_point: u8,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        workers: &mut dyn Workers,
+    );
+
+    /// Multiplies the matrices of two batches.
+    fn matmul(
+        &self,
+        matmul: &MatMul,
+        operands: [&[f32]; 2],
+        output: &mut [f32],
         workers: &mut dyn Workers,
     );
 
@@ -84,7 +110,19 @@ pub trait IntConvKernel: Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Convolves `input`, which has the sizes `image`.
-    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers);
+    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
+        self.run_scaled(image, input, None, output, workers);
+    }
+
+    /// The same, with any `scales` that were taken at run time. Those cannot go with [`Output::Add`].
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        output: Output<'_>,
+        workers: &mut dyn Workers,
+    );
 }
 
 /// A float convolution with packed weights.

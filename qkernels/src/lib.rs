@@ -19,6 +19,7 @@ mod backend;
 pub mod conformance;
 mod contract;
 mod conv;
+mod dynamic;
 mod error;
 
 pub mod float;
@@ -33,6 +34,7 @@ mod workers;
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
 pub use conv::{ConvShape, Epilogue, FloatConv, IntConv, Output};
+pub use dynamic::{MatMul, RowScales, Strides};
 pub use error::Error;
 pub use geometry::{Image, Pooling, Span, Window};
 pub use portable::portable;

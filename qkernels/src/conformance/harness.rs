@@ -30,7 +30,8 @@ macro_rules! conformance_tests {
                 convolution Convolution, convolution_3x3 Convolution3x3, depthwise Depthwise,
                 linear Linear, word_bounds WordBounds, winograd_bounds WinogradBounds,
                 float_convolution FloatConvolution, quantize Quantize, quantize_planes QuantizePlanes,
-                dequantize Dequantize, add Add, lookup Lookup, max_pool MaxPool, average_pool AveragePool
+                dequantize Dequantize, add Add, lookup Lookup, max_pool MaxPool, average_pool AveragePool,
+                quantize_rows QuantizeRows, matmul MatMul
             );
 
             #[test]

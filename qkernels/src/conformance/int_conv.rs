@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::dynamic::DrawnScales;
 use super::epilogue::{Channel, Ending, Finish};
 use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
@@ -162,12 +163,14 @@ impl Case for Convolution {
         };
         trial.kernel = Some(kernels[1].name());
         let len = shape.output(image).elements();
+        let drawn = DrawnScales::sometimes(shape.output(image), zero, &mut trial.random);
+        let scales = drawn.as_ref().map(DrawnScales::view);
         match conv.epilogue {
             Epilogue::Floats(_) => trial.compare(kernels, len, |kernel, floats, workers| {
-                kernel.run(image, &input, Output::Floats(floats), workers)
+                kernel.run_scaled(image, &input, scales, Output::Floats(floats), workers)
             }),
             Epilogue::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
-                kernel.run(image, &input, Output::Bytes(bytes), workers)
+                kernel.run_scaled(image, &input, scales, Output::Bytes(bytes), workers)
             }),
             Epilogue::Add { .. } => {
                 let addend = &trial.random.many(len, Random::byte);

@@ -12,6 +12,7 @@
 //! tolerance is that all NaNs are equal. [`conformance_tests!`](crate::conformance_tests) declares the
 //! tests of a backend.
 
+mod dynamic;
 mod elementwise;
 mod epilogue;
 mod float_conv;
@@ -66,6 +67,10 @@ pub enum Operator {
     MaxPool,
     /// [`Backend::average_pool`].
     AveragePool,
+    /// [`Backend::range`] and [`Backend::quantize_rows`].
+    QuantizeRows,
+    /// [`Backend::matmul`].
+    MatMul,
 }
 
 impl Operator {
@@ -85,6 +90,8 @@ impl Operator {
         Self::Lookup,
         Self::MaxPool,
         Self::AveragePool,
+        Self::QuantizeRows,
+        Self::MatMul,
     ];
 
     fn cases(self) -> BoxedStrategy<Box<dyn Case>> {
@@ -108,6 +115,8 @@ impl Operator {
             Self::Lookup => boxed(elementwise::lookup()),
             Self::MaxPool => boxed(pool::max()),
             Self::AveragePool => boxed(pool::average()),
+            Self::QuantizeRows => boxed(dynamic::rows()),
+            Self::MatMul => boxed(dynamic::products()),
         }
     }
 }
@@ -129,6 +138,8 @@ impl fmt::Display for Operator {
             Self::Lookup => "lookup",
             Self::MaxPool => "max pool",
             Self::AveragePool => "average pool",
+            Self::QuantizeRows => "quantize rows",
+            Self::MatMul => "matmul",
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, Output,
-    Table, Workers, rescale,
+    RowScales, Table, Workers, rescale,
 };
 
 /// Calls `product` with each input of output `index`, or `padding`, and the index of its weight.
@@ -66,9 +66,23 @@ impl IntConvKernel for Integer {
         "reference"
     }
 
-    fn run(&self, image: Image, input: &[u8], mut output: Output<'_>, _: &mut dyn Workers) {
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        mut output: Output<'_>,
+        _: &mut dyn Workers,
+    ) {
         let result = self.shape.checked_output(image, input.len(), output.len());
-        let zero = self.input_zero_point;
+        let padding = self.input_zero_point;
+        if let Some(rows) = scales {
+            rows.check(result.pixels());
+            assert!(
+                !matches!(output, Output::Add { .. }),
+                "run-time scales cannot go with an addition"
+            );
+        }
         let look_up = |table: &Option<Box<Table>>, byte: u8| {
             table
                 .as_ref()
@@ -76,18 +90,28 @@ impl IntConvKernel for Integer {
         };
         for index in 0..result.elements() {
             let channel = index % result.channels;
+            let (mut zero, mut multiplier) = (padding, self.multipliers[channel]);
+            if let Some(rows) = scales {
+                let row = index / result.channels / rows.pixels;
+                zero = rows
+                    .zero_points
+                    .map_or(zero, |zero_points| zero_points[row]);
+                multiplier *= rows.scales[row];
+            }
             let mut sum = self.bias[channel];
             for_each_product(
                 &self.shape,
                 [image, result],
                 input,
-                zero,
+                padding,
                 index,
                 |byte, weight| {
-                    sum += (i32::from(byte) - i32::from(zero)) * i32::from(self.centred[weight]);
+                    sum = sum.wrapping_add(
+                        (i32::from(byte) - i32::from(zero)) * i32::from(self.centred[weight]),
+                    );
                 },
             );
-            let value = rescale(sum, self.multipliers[channel], self.offsets[channel]);
+            let value = rescale(sum, multiplier, self.offsets[channel]);
             match (&self.epilogue, &mut output) {
                 (Epilogue::Bytes { grid, table }, Output::Bytes(bytes)) => {
                     bytes[index] = look_up(table, grid.round(value))

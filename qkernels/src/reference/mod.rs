@@ -1,12 +1,14 @@
 //! The plain definition of every backend operator.
 
 mod conv;
+mod matmul;
 
 use std::time::Instant;
 
+use crate::dynamic::covering_scale;
 use crate::{
-    Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
-    IntConvKernel, Pooling, Quantizer, Table, Workers,
+    Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Grid, Image,
+    IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Table, Workers,
 };
 
 /// The backend that defines the results: plain loops on one thread, slow and easy to read.
@@ -65,6 +67,52 @@ impl Backend for Reference {
             let plane = n * image.channels + index % image.channels;
             *byte = quantizer.quantize(input[(plane * image.height + y) * image.width + x]);
         }
+    }
+
+    fn range(&self, input: &[f32]) -> [f32; 2] {
+        if input.iter().any(|value| value.is_nan()) {
+            return [f32::NAN; 2];
+        }
+        let widen = |[low, high]: [f32; 2], &value: &f32| {
+            [
+                if value < low { value } else { low },
+                if value > high { value } else { high },
+            ]
+        };
+        input.iter().fold([0.0; 2], widen)
+    }
+
+    fn quantize_rows(
+        &self,
+        zero_point: u8,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        _: &mut dyn Workers,
+    ) {
+        let len = input.len() / scales.len().max(1);
+        assert_eq!(
+            [input.len(), output.len()],
+            [len * scales.len(); 2],
+            "the lengths"
+        );
+        for (row, scale) in scales.iter_mut().enumerate() {
+            let values = &input[row * len..][..len];
+            *scale = covering_scale(self.range(values), zero_point);
+            map(values, &mut output[row * len..][..len], |value| {
+                Grid::new(zero_point, 0..=255).round(value * (1.0 / *scale))
+            });
+        }
+    }
+
+    fn matmul(
+        &self,
+        matmul: &MatMul,
+        operands: [&[f32]; 2],
+        output: &mut [f32],
+        _: &mut dyn Workers,
+    ) {
+        matmul::multiply(matmul, operands, output);
     }
 
     fn dequantize(

@@ -12,7 +12,7 @@ use super::epilogue::{Destination, Finisher, load_panel};
 use super::multiplier::pack_channel;
 use super::simd::each;
 use super::{Dot, InstructionSet, Pair, Simd, Words, tasks};
-use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Scratch, Workers};
+use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Scratch, Workers};
 
 /// The bytes of stacks that a strip of columns may keep in the first cache.
 const STACK_BYTES: usize = 16 << 10;
@@ -242,9 +242,16 @@ impl<S: Simd, D: Dot<S>> IntConvKernel for Depthwise<S, D> {
         D::NAMES[1]
     }
 
-    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        output: Output<'_>,
+        workers: &mut dyn Workers,
+    ) {
         let result = self.shape.checked_output(image, input.len(), output.len());
-        let output = self.finisher.destination(output);
+        let output = self.finisher.destination(output, scales, result);
         if result.elements() == 0 {
             return;
         }

@@ -4,7 +4,7 @@ use super::epilogue::Finisher;
 use super::gather::Patches;
 use super::tasks::{self, Partition};
 use super::{Band, Candidate, Multiplier, Simd};
-use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Workers};
+use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Workers};
 
 /// The rows of a band, for rows of `row_bytes` and weights of `weight_bytes`.
 ///
@@ -52,10 +52,17 @@ impl<S: Simd> IntConvKernel for Direct<S> {
         self.groups[0].name()
     }
 
-    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        output: Output<'_>,
+        workers: &mut dyn Workers,
+    ) {
         let shape = &self.shape;
         let result = shape.checked_output(image, input.len(), output.len());
-        let output = self.finisher.destination(output);
+        let output = self.finisher.destination(output, scales, result);
         let panels = shape.group_outputs().div_ceil(2 * S::LANES);
         let band_rows = band_rows(shape.depth(), shape.depth() * shape.group_outputs());
         let tile = integer_tile::<S>();

@@ -74,14 +74,15 @@ pub(crate) fn quantize_slice<S: Simd>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let quantizer = quantizer;
+            // A copy of its own can stay in registers.
+            let quantizer = &{ quantizer };
             for (input, output) in input
                 .chunks_exact(width)
                 .zip(output.chunks_exact_mut(width))
             {
                 let steps = each!(4, |part| to_steps(
                     simd,
-                    &quantizer,
+                    quantizer,
                     load(&input[part * S::LANES..])
                 ));
                 if simd.any_nan(steps) {

@@ -4,10 +4,12 @@ use super::elementwise::{dequantize_vector, to_steps};
 use super::simd::{copy_short, each, inlined, load, store};
 use super::tasks::Shared;
 use super::{Pair, Simd};
-use crate::{Clamp, Dequantizer, Epilogue, Grid, IntConv, Output, Quantizer, Rounding};
+use crate::{
+    Clamp, Dequantizer, Epilogue, Grid, Image, IntConv, Output, Quantizer, Rounding, RowScales,
+};
 
 /// Adding and subtracting it rounds a small float to an integer, ties to even.
-const ROUNDER: f32 = 12_582_912.0;
+pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// Whether the epilogue's addition could give NaN, which the vector code does not look for.
 pub(super) fn may_add_to_nan(conv: &IntConv<'_>) -> bool {
@@ -40,6 +42,8 @@ pub(super) fn may_add_to_nan(conv: &IntConv<'_>) -> bool {
 struct Panel<S: Simd> {
     /// The integer bias, and what the input's zero point adds to every sum.
     start: Pair<S>,
+    /// The sum of each channel's centred weights.
+    totals: Pair<S>,
     multipliers: [S::Floats; 2],
     offsets: [S::Floats; 2],
     first_channel: usize,
@@ -48,14 +52,48 @@ struct Panel<S: Simd> {
     moderate: bool,
 }
 
+/// The [`RowScales`] of a block's pixels: one for each if `advance` is 1, and one for all if it is 0.
+#[derive(Clone, Copy)]
+struct PixelScales<'a> {
+    scales: &'a [f32],
+    zero_points: Option<&'a [u8]>,
+    packed_zero_point: u8,
+    advance: usize,
+}
+
 impl<S: Simd> Panel<S> {
     #[inline(always)]
-    fn rescale(&self, simd: S, sums: &Pair<S>, half: usize) -> S::Floats {
-        let sum = simd.to_floats(simd.add(sums[half], self.start[half]));
-        simd.add_floats(
-            simd.mul_floats(sum, self.multipliers[half]),
-            self.offsets[half],
-        )
+    fn rescale(
+        &self,
+        simd: S,
+        sums: &Pair<S>,
+        scales: Option<PixelScales<'_>>,
+        pixel: usize,
+    ) -> [S::Floats; 2] {
+        each!(2, |half| {
+            let (mut sum, mut multiplier) = (
+                simd.add(sums[half], self.start[half]),
+                self.multipliers[half],
+            );
+            if let Some(PixelScales {
+                scales,
+                zero_points,
+                packed_zero_point,
+                advance,
+            }) = scales
+            {
+                multiplier = simd.mul_floats(multiplier, simd.splat_float(scales[pixel * advance]));
+                if let Some(zero_points) = zero_points {
+                    let shift =
+                        i32::from(packed_zero_point) - i32::from(zero_points[pixel * advance]);
+                    sum = simd.add(sum, simd.mul(self.totals[half], simd.splat(shift)));
+                }
+            }
+            simd.add_floats(
+                simd.mul_floats(simd.to_floats(sum), multiplier),
+                self.offsets[half],
+            )
+        })
     }
 }
 
@@ -64,11 +102,13 @@ pub(super) struct Destination<'a> {
     bytes: Shared<'a, u8>,
     floats: Shared<'a, f32>,
     addend: &'a [u8],
+    scales: Option<RowScales<'a>>,
 }
 
 pub(super) struct Finisher<S: Simd> {
     simd: S,
     channels: usize,
+    input_zero_point: u8,
     panels: Vec<Panel<S>>,
     epilogue: Epilogue,
 }
@@ -82,15 +122,14 @@ impl<S: Simd> Finisher<S> {
         centre: impl Fn(usize) -> u8,
     ) -> Self {
         let channels = conv.shape.outputs;
+        let total = |channel: usize| {
+            conv.centred(channel)
+                .fold(0i32, |sum, weight| sum.wrapping_add(weight.into()))
+        };
+        let totals: Vec<i32> = (0..channels).map(total).collect();
         let start = |channel: usize| {
             let shift = i32::from(centre(channel / section)) - i32::from(conv.input_zero_point);
-            let total = if shift == 0 {
-                0
-            } else {
-                conv.centred(channel)
-                    .fold(0i32, |sum, weight| sum.wrapping_add(weight.into()))
-            };
-            conv.bias[channel].wrapping_add(shift.wrapping_mul(total))
+            conv.bias[channel].wrapping_add(shift.wrapping_mul(totals[channel]))
         };
         let starts: Vec<i32> = (0..channels).map(start).collect();
         let moderate = |channel: usize| {
@@ -101,6 +140,7 @@ impl<S: Simd> Finisher<S> {
         };
         let panel = |first_channel: usize| Panel {
             start: load(&starts[first_channel..]),
+            totals: load(&totals[first_channel..]),
             multipliers: load(&conv.multipliers[first_channel..]),
             offsets: load(&conv.offsets[first_channel..]),
             first_channel,
@@ -112,12 +152,25 @@ impl<S: Simd> Finisher<S> {
         Self {
             simd,
             channels,
+            input_zero_point: conv.input_zero_point,
             panels: firsts.map(panel).collect(),
             epilogue: conv.epilogue.clone(),
         }
     }
 
-    pub(super) fn destination<'a>(&self, output: Output<'a>) -> Destination<'a> {
+    pub(super) fn destination<'a>(
+        &self,
+        output: Output<'a>,
+        scales: Option<RowScales<'a>>,
+        result: Image,
+    ) -> Destination<'a> {
+        if let Some(rows) = scales {
+            rows.check(result.pixels());
+            assert!(
+                !matches!(output, Output::Add { .. }),
+                "run-time scales cannot go with an addition"
+            );
+        }
         let (bytes, floats, addend): (&mut [u8], &mut [f32], &[u8]) = match (&self.epilogue, output)
         {
             (Epilogue::Bytes { .. }, Output::Bytes(bytes)) => (bytes, &mut [], &[]),
@@ -129,6 +182,7 @@ impl<S: Simd> Finisher<S> {
             bytes: Shared::new(bytes),
             floats: Shared::new(floats),
             addend,
+            scales,
         }
     }
 
@@ -144,18 +198,40 @@ impl<S: Simd> Finisher<S> {
         output: &Destination<'_>,
     ) {
         let (panel, channels) = (&self.panels[panel], self.channels);
-        let block = Block {
-            simd: self.simd,
-            panel,
-            sums,
-            output,
-            channels,
-            offset: first_pixel * channels + panel.first_channel,
-        };
-        match (sums.is_empty(), panel.width == 2 * S::LANES) {
-            (true, _) => {}
-            (_, true) => block.write::<true>(&self.epilogue),
-            (_, false) => block.write::<false>(&self.epilogue),
+        let (mut pixel, mut rest) = (first_pixel, sums);
+        while !rest.is_empty() {
+            let mut len = rest.len();
+            let scales = output.scales.map(|rows| {
+                let (row, advance) = if rows.pixels == 1 {
+                    (pixel, 1)
+                } else {
+                    (pixel / rows.pixels, 0)
+                };
+                if advance == 0 {
+                    len = len.min((row + 1) * rows.pixels - pixel);
+                }
+                PixelScales {
+                    scales: &rows.scales[row..],
+                    zero_points: rows.zero_points.map(|zeros| &zeros[row..]),
+                    packed_zero_point: self.input_zero_point,
+                    advance,
+                }
+            });
+            let block = Block {
+                simd: self.simd,
+                panel,
+                sums: &rest[..len],
+                output,
+                channels,
+                offset: pixel * channels + panel.first_channel,
+                scales,
+            };
+            if panel.width == 2 * S::LANES {
+                block.write::<true>(&self.epilogue)
+            } else {
+                block.write::<false>(&self.epilogue)
+            }
+            (pixel, rest) = (pixel + len, &rest[len..]);
         }
     }
 }
@@ -203,6 +279,7 @@ struct Block<'a, S: Simd> {
     output: &'a Destination<'a>,
     channels: usize,
     offset: usize,
+    scales: Option<PixelScales<'a>>,
 }
 
 impl<S: Simd> Block<'_, S> {
@@ -223,11 +300,14 @@ impl<S: Simd> Block<'_, S> {
                 #[inline(always)]
                 || self.write_floats::<WHOLE>(clamp),
             ),
-            Epilogue::Bytes { grid, table: None } if self.panel.moderate => {
+            Epilogue::Bytes { grid, table: None }
+                if self.panel.moderate && self.scales.is_none() =>
+            {
                 simd.vectorize(
                     #[inline(always)]
                     move || {
                         self.write_bytes::<WHOLE>(
+                            None,
                             None,
                             #[inline(always)]
                             |steps| simd.round_moderate_to_bytes(steps, grid),
@@ -237,7 +317,9 @@ impl<S: Simd> Block<'_, S> {
             }
             Epilogue::Bytes { grid, ref table } => simd.vectorize(
                 #[inline(always)]
-                move || self.write_bytes::<WHOLE>(None, to_bytes(grid, table.as_deref())),
+                move || {
+                    self.write_bytes::<WHOLE>(self.scales, None, to_bytes(grid, table.as_deref()))
+                },
             ),
             Epilogue::Add {
                 rounded: None,
@@ -252,6 +334,7 @@ impl<S: Simd> Block<'_, S> {
                         ..sum
                     };
                     self.write_bytes::<WHOLE>(
+                        None,
                         Some(Residual {
                             rounded: None,
                             addend,
@@ -270,6 +353,7 @@ impl<S: Simd> Block<'_, S> {
                 #[inline(always)]
                 move || {
                     self.write_bytes::<WHOLE>(
+                        None,
                         Some(Residual {
                             rounded,
                             addend,
@@ -287,11 +371,8 @@ impl<S: Simd> Block<'_, S> {
         let (simd, panel) = (self.simd, *self.panel);
         let width = if WHOLE { 2 * S::LANES } else { panel.width };
         for (pixel, sums) in self.sums.iter().enumerate() {
-            let values = each!(2, |half| clamp_vector(
-                simd,
-                clamp,
-                panel.rescale(simd, sums, half)
-            ));
+            let values = panel.rescale(simd, sums, self.scales, pixel);
+            let values = each!(2, |half| clamp_vector(simd, clamp, values[half]));
             // SAFETY: these are the panel's channels of one of the block's pixels.
             store(values, unsafe {
                 self.output
@@ -304,6 +385,7 @@ impl<S: Simd> Block<'_, S> {
     #[inline(always)]
     fn write_bytes<const WHOLE: bool>(
         self,
+        scales: Option<PixelScales<'_>>,
         residual: Option<Residual>,
         to_bytes: impl Fn([S::Floats; 4]) -> S::Ints,
     ) {
@@ -318,43 +400,55 @@ impl<S: Simd> Block<'_, S> {
         };
         assert!(residual.is_none() || extent <= addend.len());
         // Two pixels fill a vector of bytes.
-        let to_steps = inlined!(|sums: [&Pair<S>; 2], offsets: [usize; 2]| {
+        let to_steps = inlined!(|sums: [&Pair<S>; 2], pixels: [usize; 2]| {
             let [[a, b], [c, d]] = each!(2, |index| {
-                let (values, offset) = (each!(2, |half| panel.rescale(simd, sums[index], half)), offsets[index]);
+                let (values, offset) = (
+                    panel.rescale(simd, sums[index], scales, pixels[index]),
+                    pixels[index] * self.channels,
+                );
                 match residual {
                     None => values,
                     // SAFETY: the addend holds the block's extent.
-                    Some(residual) if WHOLE => residual.add(simd, values, unsafe { addend.get_unchecked(offset..offset + full) }),
-                    Some(residual) => residual.add(simd, values, bytemuck::bytes_of(&load_panel::<S>(&addend[offset..]))),
+                    Some(residual) if WHOLE => residual.add(simd, values, unsafe {
+                        addend.get_unchecked(offset..offset + full)
+                    }),
+                    Some(residual) => residual.add(
+                        simd,
+                        values,
+                        bytemuck::bytes_of(&load_panel::<S>(&addend[offset..])),
+                    ),
                 }
             });
             [a, b, c, d]
         });
-        let write = inlined!(|bytes: S::Ints, offsets: [usize; 2]| {
+        let write = inlined!(|bytes: S::Ints, pixels: [usize; 2]| {
             each!(2, |index| {
                 // SAFETY: these are the panel's channels of one of the block's pixels, inside its extent.
-                let target = unsafe { std::slice::from_raw_parts_mut(output.add(offsets[index]), width) };
+                let target = unsafe {
+                    std::slice::from_raw_parts_mut(output.add(pixels[index] * self.channels), width)
+                };
                 copy_short(&bytemuck::bytes_of(&bytes)[index * full..][..full], target);
             });
         });
         let (twos, odd) = self.sums.as_chunks();
         if let [odd] = odd {
-            let offsets = [last * self.channels; 2];
-            write(to_bytes(to_steps([odd; 2], offsets)), offsets);
+            write(to_bytes(to_steps([odd; 2], [last; 2])), [last; 2]);
         }
         // Each turn ends the two pixels that the turn before began. One long chain of dependent
         // instructions would fill the core's scheduler and leave its ports idle.
-        let [[first, second], rest @ ..] = twos else { return };
-        let mut offsets = [0, self.channels];
-        let mut steps = to_steps([first, second], offsets);
+        let [[first, second], rest @ ..] = twos else {
+            return;
+        };
+        let mut pixels = [0, 1];
+        let mut steps = to_steps([first, second], pixels);
         for [first, second] in rest {
-            let next = each!(2, |index| offsets[index] + 2 * self.channels);
+            let next = each!(2, |index| pixels[index] + 2);
             let bytes = to_bytes(steps);
             steps = to_steps([first, second], next);
-            write(bytes, offsets);
-            offsets = next;
+            write(bytes, pixels);
+            pixels = next;
         }
-        write(to_bytes(steps), offsets);
+        write(to_bytes(steps), pixels);
     }
 }
 

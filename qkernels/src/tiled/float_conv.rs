@@ -130,7 +130,7 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
     }
 }
 
-fn multiply<S: Simd>(simd: S, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+pub(super) fn multiply<S: Simd>(simd: S, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
     use bytemuck::cast;
     simd.vectorize(
         #[inline(always)]

@@ -15,9 +15,11 @@ mod elementwise;
 mod epilogue;
 mod float_conv;
 mod gather;
+mod matmul;
 mod multiplier;
 mod plain;
 mod pool;
+mod row_ranges;
 mod simd;
 mod tasks;
 mod tile;
@@ -34,7 +36,7 @@ pub use words::WordProduct;
 
 use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
-    IntConvKernel, Pooling, Quantizer, Reference, Table, Workers,
+    IntConvKernel, MatMul, Pooling, Quantizer, Reference, Table, Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.
@@ -131,6 +133,37 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return self.quantize(quantizer, input, output, workers);
         }
         elementwise::quantize_planes(self.0, quantizer, image, input, output, workers);
+    }
+
+    fn range(&self, input: &[f32]) -> [f32; 2] {
+        self.0.vectorize(
+            #[inline(always)]
+            || row_ranges::range(input),
+        )
+    }
+
+    fn quantize_rows(
+        &self,
+        zero_point: u8,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        row_ranges::quantize(self.0, zero_point, input, output, scales, workers);
+    }
+
+    fn matmul(
+        &self,
+        matmul: &MatMul,
+        operands: [&[f32]; 2],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        if output.is_empty() || matmul.depth == 0 {
+            return Reference.matmul(matmul, operands, output, workers);
+        }
+        matmul::multiply(self.0, matmul, operands, output, workers);
     }
 
     fn dequantize(

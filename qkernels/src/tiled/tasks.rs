@@ -40,12 +40,14 @@ pub(super) fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
     bound(index)..bound(index + 1)
 }
 
+type ChunkTask<'a, T> = dyn Fn(Range<usize>, &mut [T], &mut Scratch) + Sync + 'a;
+
 /// Runs `task` on each run of `size` elements of `output`, with the run's range.
 pub(super) fn run_on_chunks<T: Send>(
     workers: &mut dyn Workers,
     output: &mut [T],
     size: usize,
-    task: &(dyn Fn(Range<usize>, &mut [T], &mut Scratch) + Sync),
+    task: &ChunkTask<'_, T>,
 ) {
     let len = output.len();
     let output = Shared::new(output);

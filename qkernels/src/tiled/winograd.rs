@@ -14,7 +14,7 @@ use super::multiplier::pack_channel;
 use super::simd::each;
 use super::tasks::{self, Partition};
 use super::{Band, InstructionSet, Pair, Simd, WordProduct, Words};
-use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, Workers};
+use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Workers};
 
 const POINTS: usize = 36;
 const INVERSE_OF_NINE: i32 = 954_437_177;
@@ -286,10 +286,17 @@ impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
         "winograd"
     }
 
-    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        output: Output<'_>,
+        workers: &mut dyn Workers,
+    ) {
         let (simd, shape) = (self.simd, &self.shape);
         let result = shape.checked_output(image, input.len(), output.len());
-        let output = self.finisher.destination(output);
+        let output = self.finisher.destination(output, scales, result);
         let (grid, steps, vectors) = (
             tiles(result),
             P::steps(shape.inputs),

@@ -30,7 +30,14 @@ impl IntConvKernel for Saturating {
     }
 
     /// Runs the reference on each row, with what saturation would lose taken from the bias.
-    fn run(&self, image: Image, input: &[u8], mut output: Output<'_>, workers: &mut dyn Workers) {
+    fn run_scaled(
+        &self,
+        image: Image,
+        input: &[u8],
+        scales: Option<RowScales<'_>>,
+        mut output: Output<'_>,
+        workers: &mut dyn Workers,
+    ) {
         let ConvShape {
             inputs, outputs, ..
         } = self.conv.shape;
@@ -43,6 +50,13 @@ impl IntConvKernel for Saturating {
                     *bias -= pair - pair.clamp(i16::MIN.into(), i16::MAX.into());
                 }
             }
+            let scales = scales.map(|rows| RowScales {
+                scales: &rows.scales[index / rows.pixels..][..1],
+                zero_points: rows
+                    .zero_points
+                    .map(|zeros| &zeros[index / rows.pixels..][..1]),
+                pixels: 1,
+            });
             let conv = IntConv {
                 weights: &self.weights,
                 weight_zero_points: &self.zero_points,
@@ -69,12 +83,37 @@ impl IntConvKernel for Saturating {
             Reference
                 .int_conv(&conv)
                 .unwrap()
-                .run(pixel, row, output, workers);
+                .run_scaled(pixel, row, scales, output, workers);
         }
     }
 }
 
 impl Backend for Mutant {
+    fn range(&self, input: &[f32]) -> [f32; 2] {
+        Reference.range(input)
+    }
+
+    fn quantize_rows(
+        &self,
+        zero_point: u8,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        Reference.quantize_rows(zero_point, input, output, scales, workers);
+    }
+
+    fn matmul(
+        &self,
+        matmul: &MatMul,
+        operands: [&[f32]; 2],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        Reference.matmul(matmul, operands, output, workers);
+    }
+
     fn name(&self) -> &'static str {
         "mutant"
     }

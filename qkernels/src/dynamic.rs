@@ -1,0 +1,127 @@
+//! Quantization whose scales are taken from the data at run time.
+
+/// The scales of a convolution's input, where each row or sample has its own.
+///
+/// They multiply the convolution's multipliers: a result is `f32(sum) * (multiplier * scale) + offset`.
+#[derive(Clone, Copy, Debug)]
+pub struct RowScales<'a> {
+    /// One scale for each run of `pixels` output pixels.
+    pub scales: &'a [f32],
+    /// Zero points that take the place of the packed one, likewise. Padding keeps the packed byte, so
+    /// pad the input first. The sums wrap unless they fit 32 bits for every zero point.
+    pub zero_points: Option<&'a [u8]>,
+    /// The output pixels that share a scale: 1 for the rows of a linear layer.
+    pub pixels: usize,
+}
+
+impl RowScales<'_> {
+    /// Panics unless every one of `pixels` output pixels has its entries.
+    pub(crate) fn check(&self, pixels: usize) {
+        assert_eq!(
+            self.scales.len().checked_mul(self.pixels),
+            Some(pixels),
+            "the number of scales"
+        );
+        assert!(
+            self.zero_points
+                .is_none_or(|zeros| zeros.len() == self.scales.len()),
+            "the number of zero points"
+        );
+    }
+}
+
+/// The smallest scale at which bytes around `zero_point` cover `[low, high]`, as far as they have that sign.
+pub(crate) fn covering_scale([low, high]: [f32; 2], zero_point: u8) -> f32 {
+    let side = |reach: f32, steps: u8| {
+        if steps == 0 {
+            0.0
+        } else {
+            reach / f32::from(steps)
+        }
+    };
+    if low.is_finite() && high.is_finite() {
+        side(-low, zero_point)
+            .max(side(high, 255 - zero_point))
+            .max(f32::MIN_POSITIVE)
+    } else {
+        f32::NAN
+    }
+}
+
+/// Where the elements of a batch of matrices lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strides {
+    /// The distances along the two batch axes; 0 repeats a matrix.
+    pub batch: [usize; 2],
+    /// The distance between rows.
+    pub row: usize,
+    /// The distance between columns.
+    pub column: usize,
+}
+
+impl Strides {
+    pub(crate) fn start(&self, [outer, inner]: [usize; 2]) -> usize {
+        outer * self.batch[0] + inner * self.batch[1]
+    }
+}
+
+/// A batch of products of two float matrices, neither of which is known at load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatMul {
+    /// The sizes of two batch axes, such as samples and heads.
+    pub batch: [usize; 2],
+    /// The rows of the left matrix.
+    pub rows: usize,
+    /// Its columns, and the rows of the right one.
+    pub depth: usize,
+    /// The columns of the right matrix.
+    pub columns: usize,
+    /// The layout of the left operand.
+    pub left: Strides,
+    /// The layout of the right operand.
+    pub right: Strides,
+    /// Whether the result is `[outer, rows, inner, columns]`, with heads side by side, rather than
+    /// `[outer, inner, rows, columns]`.
+    pub interleaved: bool,
+    /// Whether to multiply integers. Each left row and each right column is then scaled to 16-bit words,
+    /// as finely as the exact sum fits 32 bits, and a result is `f32(sum) * (left scale * right scale)`.
+    /// A row or column that is not finite gives NaN. Otherwise each result starts at +0 and adds its
+    /// rounded products in order.
+    pub integer: bool,
+}
+
+impl MatMul {
+    /// The values in the result.
+    pub fn outputs(&self) -> usize {
+        [self.batch[1], self.rows, self.columns]
+            .into_iter()
+            .fold(self.batch[0], usize::saturating_mul)
+    }
+
+    /// The index in the result of a row's first value.
+    pub(crate) fn output_row(&self, [outer, inner]: [usize; 2], row: usize) -> usize {
+        let within = if self.interleaved {
+            row * self.batch[1] + inner
+        } else {
+            inner * self.rows + row
+        };
+        (outer * self.batch[1] * self.rows + within) * self.columns
+    }
+
+    /// The largest word. Two of them still add up to a word, which one way to multiply needs.
+    pub(crate) fn largest_word(&self) -> f32 {
+        (i32::MAX as usize / self.depth.max(1))
+            .isqrt()
+            .clamp(1, 16383) as f32
+    }
+}
+
+/// The scale that takes the magnitude `largest` to `largest_word`.
+#[inline(always)]
+pub(crate) fn word_scale(largest: f32, largest_word: f32) -> f32 {
+    if largest.is_finite() {
+        (largest / largest_word).max(f32::MIN_POSITIVE)
+    } else {
+        f32::NAN
+    }
+}
