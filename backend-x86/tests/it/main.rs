@@ -22,6 +22,7 @@ conformance_tests!(
         "split signed inputs",
         "split weights",
         "winograd",
+        "words",
         "crossed words"
     ]
 );
