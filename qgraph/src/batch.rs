@@ -1,6 +1,6 @@
 //! Follows the samples of a batch through a graph.
 
-use crate::{Dim, Graph, Node, Op, Quantization, Result, ValueId};
+use crate::{Dim, Graph, Node, Op, Quantization, Result, Scope, ValueId};
 
 /// Where a value holds the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -127,6 +127,9 @@ impl Tracer<'_> {
             .iter()
             .map(|id| self.samples[id.index()])
             .collect();
+        if let Op::Range { start, .. } = &node.op {
+            return (!self.depends_on_batch(start)).then_some(Shared);
+        }
         let (x, result) = (
             &self.graph.value(node.inputs[0]).shape,
             &self.graph.value(node.output()).shape,
@@ -149,8 +152,24 @@ impl Tracer<'_> {
             }
             _ => None,
         };
+        let dynamic = match &node.op {
+            Op::DynamicQuantize(dynamic) => Some(dynamic),
+            Op::Integer(integer) => integer.dynamic.as_ref(),
+            _ => None,
+        };
+        if let (Some(dynamic), Along(axis)) = (dynamic, inputs[0]) {
+            let mixes = match dynamic.scope {
+                Scope::Tensor => true,
+                Scope::Sample => axis != 0,
+                Scope::Row => axis + 1 == x.len(),
+                Scope::Column => axis + 2 == x.len(),
+            };
+            if mixes {
+                return None;
+            }
+        }
         let axis = match op {
-            Op::Binary(_) => self.broadcast(node, 0),
+            Op::Binary(_) | Op::Compare(_) | Op::Where => self.broadcast(node, 0),
             Op::MatMul => self.broadcast(node, 2).or_else(|| {
                 first
                     .filter(|axis| axis + 2 == x.len())
@@ -165,18 +184,39 @@ impl Tracer<'_> {
                 }
                 _ => None,
             },
-            Op::Conv(_) | Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool { .. } => {
-                first.filter(|&axis| axis == 0)
-            }
+            Op::Conv(_)
+            | Op::MaxPool(_)
+            | Op::AvgPool { .. }
+            | Op::AdaptiveAvgPool { .. }
+            | Op::Resize(_)
+            | Op::DepthToSpace { .. } => first.filter(|&axis| axis == 0),
             Op::BatchNorm { .. } => first.filter(|&axis| axis != 1),
-            Op::Linear => first.filter(|axis| axis + 1 < x.len()),
-            Op::Clamp(_) | Op::Unary(_) | Op::Cast { .. } | Op::Identity => first,
+            Op::Linear | Op::LayerNorm { .. } => first.filter(|axis| axis + 1 < x.len()),
+            Op::Clamp(_)
+            | Op::Unary(_)
+            | Op::Cast { .. }
+            | Op::Identity
+            | Op::DynamicQuantize(_) => first,
             Op::Quantize(Quantization { axis: channels, .. })
             | Op::Dequantize(Quantization { axis: channels, .. }) => {
                 first.filter(|&axis| Some(axis) != *channels)
             }
-            Op::Softmax { axis: summed, .. } => first.filter(|axis| axis != summed),
-            Op::Mean { axes, keep_dims } => first.filter(|axis| !axes.contains(axis)).map(|axis| {
+            Op::Softmax { axis: summed, .. }
+            | Op::SafeSoftmax { axis: summed }
+            | Op::CumSum { axis: summed } => first.filter(|axis| axis != summed),
+            Op::ArgMax { axis: gone } => first
+                .filter(|axis| axis != gone)
+                .map(|axis| axis - usize::from(axis > *gone)),
+            Op::Gather { axis: indexed } => match inputs[..] {
+                [Shared, Along(axis)] => Some(indexed + axis),
+                [Along(axis), Shared] if axis < *indexed => Some(axis),
+                [Along(axis), Shared] if axis > *indexed => Some(axis + result.len() - x.len()),
+                _ => None,
+            },
+            Op::Mean { axes, keep_dims }
+            | Op::Reduce {
+                axes, keep_dims, ..
+            } => first.filter(|axis| !axes.contains(axis)).map(|axis| {
                 axis - axes
                     .iter()
                     .filter(|&&gone| gone < axis && !keep_dims)
@@ -198,7 +238,7 @@ impl Tracer<'_> {
                             && result[axis].exact_div(self.batch).is_some()
                     })
             }
-            Op::Integer(_) => None,
+            Op::Range { .. } | Op::Integer(_) => None,
         };
         axis.map(Along)
     }

@@ -36,12 +36,14 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], shape: &[usize]) -> Option<T
         Op::Binary(binary) => {
             let (a, b) = (x.as_slice::<f32>()?, inputs[1].as_slice::<f32>()?);
             let pairs = broadcast(x, shape).zip(broadcast(inputs[1], shape));
-            floats(pairs.map(|(i, j)| match binary {
-                Binary::Add => a[i] + b[j],
-                Binary::Sub => a[i] - b[j],
-                Binary::Mul => a[i] * b[j],
-                Binary::Div => a[i] / b[j],
-            }))
+            let apply: fn(f32, f32) -> f32 = match binary {
+                Binary::Add => |a, b| a + b,
+                Binary::Sub => |a, b| a - b,
+                Binary::Mul => |a, b| a * b,
+                Binary::Div => |a, b| a / b,
+                _ => return None,
+            };
+            floats(pairs.map(|(i, j)| apply(a[i], b[j])))
         }
         Op::Quantize(grid) => {
             let values = channels(grid, shape).zip(x.as_slice::<f32>()?);

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
 use crate::infer::{check_shape, infer};
-use crate::{DType, Dim, Op, Quantization, Tensor};
+use crate::{DType, Dim, Dynamic, Op, Quantization, Tensor};
 
 /// Names a value within one [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -250,6 +250,15 @@ impl Graph {
             return None;
         };
         Some((node.inputs[0], grid))
+    }
+
+    /// The floats and the rule behind a value, if a dynamic quantize node computes it.
+    pub(crate) fn dynamic(&self, id: ValueId) -> Option<(ValueId, &Dynamic)> {
+        let node = self.producer(id)?;
+        let Op::DynamicQuantize(dynamic) = &node.op else {
+            return None;
+        };
+        Some((node.inputs[0], dynamic))
     }
 
     /// The type and shape that `op` would give on `inputs`.

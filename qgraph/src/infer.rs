@@ -1,6 +1,7 @@
 //! The type and shape of each operator's result, and what it demands of its inputs.
 
 pub(crate) mod integer;
+mod types;
 mod window;
 
 use crate::error::{Result, ensure, invalid};
@@ -14,7 +15,7 @@ pub(crate) fn infer(op: &Op, inputs: &[&Value]) -> Result<(DType, Vec<Dim>)> {
     let dtypes: Vec<DType> = inputs.iter().map(|value| value.dtype).collect();
     let shape = result_shape(op, &shapes)?;
     check_shape(&shape)?;
-    let dtype = result_dtype(op, &dtypes)?;
+    let dtype = types::result_dtype(op, &dtypes)?;
     if let Op::Integer(integer) = op {
         integer::check(integer, inputs, &shape)?;
     }
@@ -40,42 +41,7 @@ fn is_negative(dim: &Dim) -> bool {
     dim.as_number().is_some_and(|number| number < 0)
 }
 
-fn result_dtype(op: &Op, inputs: &[DType]) -> Result<DType> {
-    let all = |wanted: DType| match inputs.iter().find(|&&dtype| dtype != wanted) {
-        Some(other) => Err(invalid!("it takes {wanted}, but an input is {other}")),
-        None => Ok(wanted),
-    };
-    match op {
-        Op::Conv(_)
-        | Op::Linear
-        | Op::MatMul
-        | Op::BatchNorm { .. }
-        | Op::Binary(_)
-        | Op::Clamp(_)
-        | Op::Unary(_)
-        | Op::Softmax { .. }
-        | Op::MaxPool(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool { .. }
-        | Op::Mean { .. } => all(DType::F32),
-        Op::Concat { .. }
-        | Op::Reshape { .. }
-        | Op::Permute { .. }
-        | Op::Slice { .. }
-        | Op::Expand { .. }
-        | Op::Pad { .. }
-        | Op::Identity => all(inputs[0]),
-        Op::Cast { to } => Ok(*to),
-        Op::Quantize(grid) => all(DType::F32).map(|_| grid.dtype),
-        Op::Dequantize(grid) => all(grid.dtype).map(|_| DType::F32),
-        Op::Integer(integer) => Ok(integer
-            .output
-            .as_ref()
-            .map_or(DType::F32, |grid| grid.dtype)),
-    }
-}
-
-fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
+pub(crate) fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
     let only = || exactly(inputs).map(|[x]| x);
     match op {
         Op::Conv(conv) => weighted(inputs).and_then(|[x, weight]| window::conv(conv, x, weight)),
@@ -97,26 +63,63 @@ fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
         },
         Op::BatchNorm { epsilon } => {
             let [x, statistics @ ..] = exactly::<5>(inputs)?;
-            ensure!(
-                epsilon.is_finite() && *epsilon >= 0.0,
-                "epsilon is {epsilon}"
-            );
+            check_epsilon(*epsilon)?;
             ensure!(
                 statistics.iter().all(|&shape| x.get(1..2) == Some(shape)),
                 "the parameters {statistics:?} do not match the channels of {x:?}"
             );
             Ok(x.to_vec())
         }
-        Op::Binary(_) => exactly(inputs).and_then(|[a, b]| broadcast(a, b)),
+        Op::LayerNorm { epsilon } => {
+            check_epsilon(*epsilon)?;
+            let [x, parameters @ ..] = match inputs {
+                &[x] => [
+                    x,
+                    &x[x.len().saturating_sub(1)..],
+                    &x[x.len().saturating_sub(1)..],
+                ],
+                _ => exactly(inputs)?,
+            };
+            ensure!(
+                !x.is_empty() && parameters == [&x[x.len() - 1..]; 2],
+                "the parameters {parameters:?} do not match the last axis of {x:?}"
+            );
+            Ok(x.to_vec())
+        }
+        Op::Where => {
+            exactly(inputs).and_then(|[condition, a, b]| broadcast(condition, &broadcast(a, b)?))
+        }
+        Op::Binary(_) | Op::Compare(_) => exactly(inputs).and_then(|[a, b]| broadcast(a, b)),
         Op::Clamp(clamp) => check_clamp(clamp).and(only().map(Vec::from)),
-        Op::Unary(Unary::LeakyRelu(slope)) if !slope.is_finite() => {
+        Op::Unary(Unary::LeakyRelu(slope) | Unary::Elu(slope)) if !slope.is_finite() => {
             Err(invalid!("the slope is {slope}"))
         }
         Op::Unary(_) | Op::Cast { .. } | Op::Identity => only().map(Vec::from),
-        Op::Softmax { axis, .. } => length(only()?, *axis).and(only().map(Vec::from)),
+        Op::Softmax { axis, .. } | Op::SafeSoftmax { axis } | Op::CumSum { axis } => {
+            length(only()?, *axis).and(only().map(Vec::from))
+        }
         Op::MaxPool(pool) | Op::AvgPool { pool, .. } => window::pool(pool, only()?),
         Op::AdaptiveAvgPool { size } => window::adaptive(size, only()?),
-        Op::Mean { axes, keep_dims } => mean(only()?, axes, *keep_dims),
+        Op::Mean { axes, keep_dims }
+        | Op::Reduce {
+            axes, keep_dims, ..
+        } => reduce(only()?, axes, *keep_dims),
+        Op::ArgMax { axis } => {
+            ensure!(
+                length(only()?, *axis)?.size() != Some(0),
+                "axis {axis} is empty"
+            );
+            reduce(only()?, &[*axis], false)
+        }
+        Op::Resize(resize) => window::resize(resize, only()?),
+        Op::DepthToSpace { block } => window::depth_to_space(block, only()?),
+        Op::Gather { axis } => {
+            let [x, indices] = exactly(inputs)?;
+            length(x, *axis)?;
+            Ok([&x[..*axis], indices, &x[axis + 1..]].concat())
+        }
+        Op::Range { count, .. } => exactly(inputs).map(|[]| vec![count.clone()]),
+        Op::DynamicQuantize(dynamic) => dynamic.check(only()?).and(only().map(Vec::from)),
         Op::Concat { axis } => concat(inputs, *axis),
         Op::Reshape { shape } => {
             let x = only()?;
@@ -184,10 +187,18 @@ fn weighted<'a>(inputs: &[&'a [Dim]]) -> Result<[&'a [Dim]; 2]> {
     Ok([x, weight])
 }
 
-fn length(shape: &[Dim], axis: usize) -> Result<&Dim> {
+pub(crate) fn length(shape: &[Dim], axis: usize) -> Result<&Dim> {
     shape
         .get(axis)
         .ok_or_else(|| invalid!("the shape {shape:?} has no axis {axis}"))
+}
+
+fn check_epsilon(epsilon: f64) -> Result<()> {
+    ensure!(
+        epsilon.is_finite() && epsilon >= 0.0,
+        "epsilon is {epsilon}"
+    );
+    Ok(())
 }
 
 fn check_clamp(Clamp { min, max }: &Clamp) -> Result<()> {
@@ -210,7 +221,7 @@ fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     Ok(shape)
 }
 
-fn mean(x: &[Dim], axes: &[usize], keep_dims: bool) -> Result<Vec<Dim>> {
+fn reduce(x: &[Dim], axes: &[usize], keep_dims: bool) -> Result<Vec<Dim>> {
     ensure!(
         axes.is_sorted_by(|a, b| a < b) && axes.last().is_some_and(|&last| last < x.len()),
         "{axes:?} are not axes of {x:?} in rising order"

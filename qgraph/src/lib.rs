@@ -37,8 +37,10 @@
 
 mod batch;
 mod codes;
+mod compose;
 mod cost;
 mod dim;
+mod dynamic;
 mod error;
 mod evaluate;
 mod float_layers;
@@ -52,11 +54,16 @@ mod tensor;
 mod text;
 
 pub use batch::free_batch;
+pub use compose::{Composer, ConvTranspose, PadMode};
 pub use dim::Dim;
+pub use dynamic::{Codes, Dynamic, RangeRule, Scope};
 pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
-pub use op::{Binary, Clamp, Conv, Integer, Op, Pool, Unary};
+pub use op::{
+    Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
+    Unary,
+};
 pub use passes::{lower, raise, simplify};
 pub use quantization::{Quantization, Rounding};
 pub use symbols::Bindings;

@@ -1,10 +1,12 @@
 mod attributes;
+mod resize;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Dim, Quantization};
+use crate::{DType, Dim, Dynamic, Quantization};
 use attributes::any_float;
-pub use attributes::{Binary, Clamp, Conv, Pool, Unary};
+pub use attributes::{Binary, Clamp, Compare, Conv, Pool, Reduction, Unary};
+pub use resize::{Coordinates, Resize, Sampling};
 
 /// An operator. Importers translate each framework's spellings into this small set.
 ///
@@ -26,8 +28,18 @@ pub enum Op {
         /// Added to the variance.
         epsilon: f64,
     },
-    /// Arithmetic on two operands, which broadcast as in NumPy.
+    /// `(x - mean) / sqrt(variance + epsilon)` along the last axis of `x[.., d]`, where the variance
+    /// divides by `d`. With three inputs, that times `weight[d]` plus `bias[d]`.
+    LayerNorm {
+        /// Added to the variance.
+        epsilon: f64,
+    },
+    /// Arithmetic or logic on two operands, which broadcast as in NumPy.
     Binary(Binary),
+    /// Compares two operands of one type, which broadcast, and gives bools.
+    Compare(Compare),
+    /// `condition`, `a` and `b`, which broadcast: `a` where the bool holds, and else `b`. Any type.
+    Where,
     /// Limits each element: ReLU, ReLU6, hardtanh.
     Clamp(Clamp),
     /// A function of each element.
@@ -38,6 +50,12 @@ pub enum Op {
         axis: usize,
         /// Whether to give the logarithm.
         log: bool,
+    },
+    /// Softmax, but zeros where the whole axis is minus infinity, as in a row of attention that
+    /// is all masked.
+    SafeSoftmax {
+        /// The axis that sums to one.
+        axis: usize,
     },
     /// The largest element of each window; padding never wins.
     MaxPool(Pool),
@@ -59,6 +77,49 @@ pub enum Op {
         axes: Vec<usize>,
         /// Whether they stay, with length 1.
         keep_dims: bool,
+    },
+    /// Reduces some axes; the type stays.
+    Reduce {
+        /// What is computed.
+        reduction: Reduction,
+        /// The axes, in rising order; at least one.
+        axes: Vec<usize>,
+        /// Whether they stay, with length 1.
+        keep_dims: bool,
+    },
+    /// The position, as i64, of the first largest f32, i32 or i64. NaN counts as largest.
+    ArgMax {
+        /// The axis to search, which is not empty and does not stay.
+        axis: usize,
+    },
+    /// Running sums of f32, i32 or i64, each up to and including its own element.
+    CumSum {
+        /// The axis to sum along.
+        axis: usize,
+    },
+    /// Resamples an image. Unless it interpolates, it only moves elements.
+    Resize(Resize),
+    /// Spreads channels over one or two spatial axes: `x[n, (i, j, c), y, x]` goes to
+    /// `result[n, c, y * block[0] + i, x * block[1] + j]`.
+    DepthToSpace {
+        /// The factor by which each spatial axis grows.
+        block: Vec<usize>,
+    },
+    /// `data` and `indices` (i32 or i64), whose shape replaces one axis: an embedding, on axis 0.
+    /// A negative index counts from the end, and one outside the axis is an error of the run.
+    Gather {
+        /// The axis that is indexed.
+        axis: usize,
+    },
+    /// `start + i * step` for each `i` below `count`, as i64. It has no inputs, and is how a
+    /// symbolic size becomes a value.
+    Range {
+        /// The first number.
+        start: Dim,
+        /// The result's length.
+        count: Dim,
+        /// The distance between numbers.
+        step: i64,
     },
     /// Joins its inputs.
     Concat {
@@ -112,6 +173,8 @@ pub enum Op {
     Quantize(Quantization),
     /// Codes to f32.
     Dequantize(Quantization),
+    /// f32 to codes on a grid that is chosen at run time, and back to f32.
+    DynamicQuantize(Dynamic),
     /// A float operator on quantized values.
     Integer(Box<Integer>),
 }
@@ -124,6 +187,9 @@ pub enum Op {
 /// In a convolution or linear layer the input has one 8-bit grid; the weight is an 8-bit constant
 /// with one grid, or one for each output; the bias is an f32 constant, or an i32 constant with zero
 /// point 0 whose scale is taken to be the product of the other two.
+///
+/// The table of a gather may have a grid for each position on the gathered axis. Its indices have
+/// none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Integer {
@@ -131,6 +197,13 @@ pub struct Integer {
     pub op: Op,
     /// The grid of each input; `None` for one that is f32.
     pub inputs: Vec<Option<Quantization>>,
+    /// How the first input, which is then f32, is quantized at run time.
+    ///
+    /// A convolution takes the scope of the tensor or a sample, and a linear layer that of the
+    /// tensor or a row. Both take any 8-bit rule, and only an f32 bias. A matrix product takes
+    /// [`Dynamic::WORD_ROWS`], which implies [`Dynamic::WORD_COLUMNS`] for its second input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dynamic: Option<Dynamic>,
     /// Limits on the real result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clamp: Option<Clamp>,
@@ -173,6 +246,19 @@ impl Op {
             Self::Binary(Binary::Sub) => "sub",
             Self::Binary(Binary::Mul) => "mul",
             Self::Binary(Binary::Div) => "div",
+            Self::Binary(Binary::Remainder) => "remainder",
+            Self::Binary(Binary::Min) => "min",
+            Self::Binary(Binary::Max) => "max",
+            Self::Binary(Binary::Pow) => "pow",
+            Self::Binary(Binary::Prelu) => "prelu",
+            Self::Binary(Binary::And) => "and",
+            Self::Binary(Binary::Or) => "or",
+            Self::Compare(Compare::Equal) => "equal",
+            Self::Compare(Compare::NotEqual) => "not_equal",
+            Self::Compare(Compare::Less) => "less",
+            Self::Compare(Compare::LessOrEqual) => "less_or_equal",
+            Self::Where => "where",
+            Self::LayerNorm { .. } => "layer_norm",
             Self::Clamp(Clamp::RELU) => "relu",
             Self::Clamp(Clamp::RELU6) => "relu6",
             Self::Clamp(_) => "clamp",
@@ -188,12 +274,34 @@ impl Op {
             Self::Unary(Unary::Abs) => "abs",
             Self::Unary(Unary::Exp) => "exp",
             Self::Unary(Unary::Sqrt) => "sqrt",
+            Self::Unary(Unary::Erf) => "erf",
+            Self::Unary(Unary::Log) => "log",
+            Self::Unary(Unary::Sin) => "sin",
+            Self::Unary(Unary::Cos) => "cos",
+            Self::Unary(Unary::Floor) => "floor",
+            Self::Unary(Unary::Round) => "round",
+            Self::Unary(Unary::Softplus) => "softplus",
+            Self::Unary(Unary::Elu(_)) => "elu",
+            Self::SafeSoftmax { .. } => "safe_softmax",
             Self::Softmax { log: false, .. } => "softmax",
             Self::Softmax { log: true, .. } => "log_softmax",
             Self::MaxPool(_) => "max_pool",
             Self::AvgPool { .. } => "avg_pool",
             Self::AdaptiveAvgPool { .. } => "adaptive_avg_pool",
             Self::Mean { .. } => "mean",
+            Self::Reduce { reduction, .. } => match reduction {
+                Reduction::Sum => "sum",
+                Reduction::Product => "product",
+                Reduction::Min => "reduce_min",
+                Reduction::Max => "reduce_max",
+            },
+            Self::ArgMax { .. } => "argmax",
+            Self::CumSum { .. } => "cumsum",
+            Self::Resize(_) => "resize",
+            Self::DepthToSpace { .. } => "depth_to_space",
+            Self::Gather { .. } => "gather",
+            Self::Range { .. } => "range",
+            Self::DynamicQuantize(_) => "dynamic_quantize",
             Self::Concat { .. } => "concat",
             Self::Reshape { .. } => "reshape",
             Self::Permute { .. } => "permute",
@@ -216,6 +324,12 @@ impl Op {
         }
     }
 
+    /// The shape of the result for inputs of these shapes, whatever their types.
+    pub fn result_shape(&self, inputs: &[&[Dim]]) -> crate::Result<Vec<Dim>> {
+        let shape = crate::infer::result_shape(self, inputs)?;
+        crate::infer::check_shape(&shape).map(|()| shape)
+    }
+
     /// Every grid that the operator carries: those of its inputs, then that of its result.
     pub fn quantizations_mut(&mut self) -> Vec<&mut Quantization> {
         match self {
@@ -234,6 +348,8 @@ impl Op {
     pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Conv(_) | Self::Linear => Kind::Weighted,
+            Self::Resize(resize) if resize.sampling == Sampling::Linear => Kind::Arithmetic,
+            Self::Binary(Binary::And | Binary::Or) => Kind::FloatOnly,
             Self::Binary(_)
             | Self::Clamp(_)
             | Self::Unary(_)
@@ -241,24 +357,42 @@ impl Op {
             | Self::AvgPool { .. }
             | Self::AdaptiveAvgPool { .. }
             | Self::Mean { .. } => Kind::Arithmetic,
-            Self::MatMul | Self::BatchNorm { .. } | Self::Softmax { .. } => Kind::FloatOnly,
-            Self::Concat { .. }
+            Self::MatMul
+            | Self::BatchNorm { .. }
+            | Self::Softmax { .. }
+            | Self::SafeSoftmax { .. }
+            | Self::LayerNorm { .. }
+            | Self::Compare(_)
+            | Self::Where
+            | Self::Reduce { .. }
+            | Self::ArgMax { .. }
+            | Self::CumSum { .. }
+            | Self::Range { .. } => Kind::FloatOnly,
+            Self::Resize(_)
+            | Self::DepthToSpace { .. }
+            | Self::Gather { .. }
+            | Self::Concat { .. }
             | Self::Reshape { .. }
             | Self::Permute { .. }
             | Self::Slice { .. }
             | Self::Expand { .. }
             | Self::Pad { .. }
             | Self::Identity => Kind::Movement,
-            Self::Cast { .. } | Self::Quantize(_) | Self::Dequantize(_) => Kind::Conversion,
+            Self::Cast { .. }
+            | Self::Quantize(_)
+            | Self::Dequantize(_)
+            | Self::DynamicQuantize(_) => Kind::Conversion,
             Self::Integer(_) => Kind::Integer,
         }
     }
 
     /// The attributes that may hold symbols.
-    pub(crate) fn dims_mut(&mut self) -> Vec<&mut Dim> {
+    pub fn dims_mut(&mut self) -> Vec<&mut Dim> {
         match self {
             Self::Reshape { shape } | Self::Expand { shape } => shape.iter_mut().collect(),
             Self::Slice { start, end, .. } => vec![start, end],
+            Self::Range { start, count, .. } => vec![start, count],
+            Self::Resize(resize) => resize.size.iter_mut().collect(),
             Self::Integer(integer) => integer.op.dims_mut(),
             Self::Conv(_)
             | Self::Linear
@@ -278,7 +412,17 @@ impl Op {
             | Self::Cast { .. }
             | Self::Identity
             | Self::Quantize(_)
-            | Self::Dequantize(_) => Vec::new(),
+            | Self::Dequantize(_)
+            | Self::DynamicQuantize(_)
+            | Self::LayerNorm { .. }
+            | Self::Compare(_)
+            | Self::Where
+            | Self::SafeSoftmax { .. }
+            | Self::Reduce { .. }
+            | Self::ArgMax { .. }
+            | Self::CumSum { .. }
+            | Self::DepthToSpace { .. }
+            | Self::Gather { .. } => Vec::new(),
         }
     }
 }

@@ -6,7 +6,10 @@
 use std::fmt::{self, Debug, Display, Formatter};
 
 use crate::codes::type_range;
-use crate::{Clamp, Data, Graph, Node, Op, Pool, Quantization, Rounding, Tensor, Unary};
+use crate::{
+    Clamp, Codes, Data, Dynamic, Graph, Node, Op, Pool, Quantization, RangeRule, Rounding, Tensor,
+    Unary,
+};
 
 /// Lists longer than this are not written out.
 const SHORT: usize = 4;
@@ -54,6 +57,7 @@ impl Graph {
             .collect();
         if let Op::Integer(integer) = &node.op {
             f.write_str("int ")?;
+            operands[0].extend(integer.dynamic.as_ref().map(Dynamic::to_string));
             for (operand, grid) in operands.iter_mut().zip(&integer.inputs) {
                 operand.extend(grid.as_ref().map(Quantization::to_string));
             }
@@ -81,11 +85,31 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             )?;
             write_if(f, conv.groups != 1, format_args!("groups={}", conv.groups))
         }
-        Op::BatchNorm { epsilon } => write!(f, " epsilon={epsilon:?}"),
+        Op::BatchNorm { epsilon } | Op::LayerNorm { epsilon } => write!(f, " epsilon={epsilon:?}"),
         Op::Clamp(Clamp::RELU | Clamp::RELU6) => Ok(()),
         Op::Clamp(Clamp { min, max }) => write!(f, " min={min:?} max={max:?}"),
         Op::Unary(Unary::LeakyRelu(slope)) => write!(f, " slope={slope:?}"),
-        Op::Softmax { axis, .. } | Op::Concat { axis } => write!(f, " axis={axis}"),
+        Op::Unary(Unary::Elu(alpha)) => write!(f, " alpha={alpha:?}"),
+        Op::Resize(resize) => {
+            write!(
+                f,
+                " sampling={:?} coordinates={:?}",
+                resize.sampling, resize.coordinates
+            )?;
+            resize
+                .factors
+                .iter()
+                .try_for_each(|factors| write!(f, " factors={}", List(factors)))
+        }
+        Op::DepthToSpace { block } => write!(f, " block={}", List(block)),
+        Op::Range { start, step, .. } => write!(f, " start={start} step={step}"),
+        Op::DynamicQuantize(dynamic) => write!(f, " {dynamic}"),
+        Op::Softmax { axis, .. }
+        | Op::SafeSoftmax { axis }
+        | Op::ArgMax { axis }
+        | Op::CumSum { axis }
+        | Op::Gather { axis }
+        | Op::Concat { axis } => write!(f, " axis={axis}"),
         Op::MaxPool(pool) => write_pool(f, pool),
         Op::AvgPool {
             pool,
@@ -94,7 +118,9 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             write_pool(f, pool)?;
             write_if(f, *count_include_pad, "count_include_pad")
         }
-        Op::Mean { axes, .. } | Op::Permute { axes } => write!(f, " axes={}", List(axes)),
+        Op::Mean { axes, .. } | Op::Reduce { axes, .. } | Op::Permute { axes } => {
+            write!(f, " axes={}", List(axes))
+        }
         Op::Slice {
             axis,
             start,
@@ -130,6 +156,8 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::Linear
         | Op::MatMul
         | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Where
         | Op::Unary(_)
         | Op::AdaptiveAvgPool { .. }
         | Op::Reshape { .. }
@@ -202,6 +230,21 @@ impl Display for Quantization {
             Rounding::PyTorch => ">",
             Rounding::Onnx => ",onnx>",
         })
+    }
+}
+
+impl Display for Dynamic {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "<{},", format!("{:?}", self.scope).to_lowercase())?;
+        let (name, Codes { qmin, qmax, .. }) = match self.rule {
+            RangeRule::Fixed { zero_point } => return write!(f, "{zero_point}>"),
+            RangeRule::Words => return f.write_str("words>"),
+            RangeRule::Onnx => return f.write_str("onnx>"),
+            RangeRule::Affine(codes) => ("affine", codes),
+            RangeRule::Symmetric(codes) => ("symmetric", codes),
+            RangeRule::Nudged(codes) => ("nudged", codes),
+        };
+        write!(f, "{name},{qmin}..{qmax}>")
     }
 }
 

@@ -4,7 +4,9 @@ use super::check_clamp;
 use crate::codes::{codes, type_range};
 use crate::error::{Result, ensure, invalid};
 use crate::op::Kind;
-use crate::{DType, Dim, FloatReason, Integer, Quantization, Tensor, Value};
+use crate::{
+    DType, Dim, Dynamic, FloatReason, Integer, Op, Quantization, RangeRule, Scope, Tensor, Value,
+};
 
 /// A bias's scale is a product that its source rounded to f32, as it did the factors.
 const BIAS_SCALE_TOLERANCE: f64 = 1e-6;
@@ -21,8 +23,20 @@ pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Res
         inputs.len(),
         integer.inputs.len()
     );
-    for (grid, input) in integer.inputs.iter().zip(inputs) {
-        let dtype = grid.as_ref().map_or(DType::F32, |grid| grid.dtype);
+    let mut real_types = vec![DType::F32; inputs.len()];
+    if let Op::Gather { .. } = integer.op {
+        ensure!(
+            integer.inputs[1].is_none(),
+            "its indices cannot have a grid"
+        );
+        real_types[1] = inputs[1].dtype;
+    }
+    ensure!(
+        super::types::result_dtype(&integer.op, &real_types) == Ok(DType::F32),
+        "it has no integer form for these inputs"
+    );
+    for ((grid, input), real) in integer.inputs.iter().zip(inputs).zip(real_types) {
+        let dtype = grid.as_ref().map_or(real, |grid| grid.dtype);
         ensure!(
             input.dtype == dtype,
             "it takes {dtype}, but {:?} is {}",
@@ -39,24 +53,54 @@ pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Res
             "its result must have one 8-bit grid"
         );
     }
+    if let Some(dynamic) = &integer.dynamic {
+        dynamic.check(&inputs[0].shape)?;
+        let floats = if integer.op == Op::MatMul { 2 } else { 1 };
+        ensure!(
+            takes_dynamic(&integer.op, dynamic)
+                && integer.inputs[..floats].iter().all(Option::is_none),
+            "it cannot quantize its input at run time in this way"
+        );
+    }
     if kind == Kind::Weighted {
-        return check_weighted(&integer.inputs, inputs);
+        return check_weighted(integer, inputs);
     }
     ensure!(
         integer
             .inputs
             .iter()
             .flatten()
-            .all(Quantization::suits_activations),
+            .all(|grid| takes_grid(&integer.op, grid)),
         "each quantized input must have one 8-bit grid"
     );
     Ok(())
 }
 
-fn check_weighted(grids: &[Option<Quantization>], inputs: &[&Value]) -> Result<()> {
+/// Whether an operator without weights can read codes on this grid.
+pub(crate) fn takes_grid(op: &Op, grid: &Quantization) -> bool {
+    match op {
+        Op::Gather { axis } if grid.axis == Some(*axis) => grid.dtype.size() == 1,
+        _ => grid.suits_activations(),
+    }
+}
+
+/// Whether all the elements of the first input that meet in one sum share a grid.
+pub(crate) fn takes_dynamic(op: &Op, dynamic: &Dynamic) -> bool {
+    let bytes = dynamic.rule != RangeRule::Words;
+    match op {
+        Op::Conv(_) => bytes && matches!(dynamic.scope, Scope::Tensor | Scope::Sample),
+        Op::Linear => bytes && matches!(dynamic.scope, Scope::Tensor | Scope::Row),
+        Op::MatMul => *dynamic == Dynamic::WORD_ROWS,
+        _ => false,
+    }
+}
+
+fn check_weighted(integer: &Integer, inputs: &[&Value]) -> Result<()> {
     let refusal = |reason: FloatReason| invalid!("{reason}");
-    let weight = inputs[1].constant.as_ref();
-    let product = Product::new(grids[0].as_ref(), grids[1].as_ref(), weight).map_err(refusal)?;
+    let (grids, weight) = (&integer.inputs, inputs[1].constant.as_ref());
+    let input = (integer.dynamic.as_ref().map(InputGrid::Dynamic))
+        .or(grids[0].as_ref().map(InputGrid::Static));
+    let product = Product::new(input, grids[1].as_ref(), weight).map_err(refusal)?;
     let (Some(bias), Some(grid)) = (inputs.get(2), grids.get(2)) else {
         return Ok(());
     };
@@ -72,23 +116,30 @@ fn check_weighted(grids: &[Option<Quantization>], inputs: &[&Value]) -> Result<(
     Ok(())
 }
 
+/// How the input of a convolution or linear layer is quantized.
+#[derive(Clone, Copy)]
+pub(crate) enum InputGrid<'a> {
+    Static(&'a Quantization),
+    Dynamic(&'a Dynamic),
+}
+
 /// A quantized input and weight whose products can be summed exactly in 32 bits.
 pub(crate) struct Product<'a> {
-    pub input: &'a Quantization,
+    input: InputGrid<'a>,
     pub weight: &'a Quantization,
     codes: &'a Tensor,
 }
 
 impl<'a> Product<'a> {
     pub fn new(
-        input: Option<&'a Quantization>,
+        input: Option<InputGrid<'a>>,
         weight: Option<&'a Quantization>,
         codes: Option<&'a Tensor>,
     ) -> Result<Self, FloatReason> {
         let codes = codes.ok_or(FloatReason::WeightNotConstant)?;
         let weight = weight.ok_or(FloatReason::WeightNotQuantized)?;
         let input = input.ok_or(FloatReason::InputNotQuantized)?;
-        if !input.suits_activations() {
+        if matches!(input, InputGrid::Static(grid) if !grid.suits_activations()) {
             return Err(FloatReason::InputGrid);
         }
         if weight.dtype.size() != 1 || weight.axis.is_some_and(|axis| axis != 0) {
@@ -110,9 +161,12 @@ impl<'a> Product<'a> {
 
     /// Whether these codes can start the sum as they are.
     pub fn takes_bias(&self, bias: &Tensor, grid: &Quantization) -> bool {
+        let InputGrid::Static(input) = self.input else {
+            return false;
+        };
         let takes = |(channel, &code): (usize, &i32)| {
             let (scale, zero_point) = grid.channel(channel);
-            let wanted = self.input.scales[0] * self.weight.channel(channel).0;
+            let wanted = input.scales[0] * self.weight.channel(channel).0;
             zero_point == 0
                 && (scale / wanted - 1.0).abs() <= BIAS_SCALE_TOLERANCE
                 && self.fits(channel, code)
@@ -127,11 +181,14 @@ impl<'a> Product<'a> {
 
     /// Whether no input can take an output channel's sum beyond an i32.
     fn fits(&self, channel: usize, bias: i32) -> bool {
-        let (range, zero) = (type_range(self.input.dtype), self.input.zero_points[0]);
-        let reach = u64::from(
-            zero.abs_diff(*range.start())
-                .max(zero.abs_diff(*range.end())),
-        );
+        let reach = u64::from(match self.input {
+            InputGrid::Static(grid) => {
+                let (range, zero) = (type_range(grid.dtype), grid.zero_points[0]);
+                zero.abs_diff(*range.start())
+                    .max(zero.abs_diff(*range.end()))
+            }
+            InputGrid::Dynamic(dynamic) => dynamic.rule.reach(),
+        });
         let fits = |magnitude: u64| {
             reach
                 .saturating_mul(magnitude)

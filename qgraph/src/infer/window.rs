@@ -1,7 +1,7 @@
-//! Shapes of convolution and pooling.
+//! Shapes of convolution, pooling and resampling.
 
 use crate::error::{Result, ensure, invalid};
-use crate::{Conv, Dim, Pool};
+use crate::{Conv, Dim, Pool, Resize};
 
 /// Keeps the products below within an i64.
 const MAX_ATTRIBUTE: usize = 1 << 30;
@@ -56,6 +56,36 @@ pub(super) fn adaptive(size: &[usize], x: &[Dim]) -> Result<Vec<Dim>> {
         "the image {x:?} is empty"
     );
     Ok([&x[..2], &Dim::shape(size)].concat())
+}
+
+pub(super) fn resize(resize: &Resize, x: &[Dim]) -> Result<Vec<Dim>> {
+    let Resize { size, factors, .. } = resize;
+    check_rank(size.len(), x)?;
+    ensure!(
+        x[2..].iter().all(|dim| dim.size() != Some(0)),
+        "the image {x:?} is empty"
+    );
+    if let Some(factors) = factors {
+        ensure!(
+            factors.len() == size.len() && factors.iter().all(|&f| f.is_finite() && f > 0.0),
+            "the factors {factors:?} are not valid for {} spatial axes",
+            size.len()
+        );
+    }
+    Ok([&x[..2], size].concat())
+}
+
+pub(super) fn depth_to_space(block: &[usize], x: &[Dim]) -> Result<Vec<Dim>> {
+    check_rank(block.len(), x)?;
+    let block = Dim::shape(block);
+    let channels = x[1]
+        .exact_div(&Dim::product(&block)?)
+        .ok_or_else(|| invalid!("the channels of {x:?} do not fill blocks of {block:?}"))?;
+    let image = x[2..].iter().zip(&block).map(|(dim, by)| dim.mul(by));
+    [Ok(x[0].clone()), Ok(channels)]
+        .into_iter()
+        .chain(image)
+        .collect()
 }
 
 fn check_rank(spatial: usize, x: &[Dim]) -> Result<()> {

@@ -70,7 +70,9 @@ impl Pool {
     }
 }
 
-/// Arithmetic on two operands.
+/// A function of two operands of one type: f32, i32 or i64 unless it says otherwise.
+///
+/// Integers wrap around, and an integer divided by 0 gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Binary {
@@ -80,8 +82,50 @@ pub enum Binary {
     Sub,
     /// `a * b`.
     Mul,
-    /// `a / b`.
+    /// `a / b`; integers round towards 0.
     Div,
+    /// `a - floor(a / b) * b`, which has the sign of `b`.
+    Remainder,
+    /// The smaller; NaN if either is.
+    Min,
+    /// The larger; NaN if either is.
+    Max,
+    /// `a` to the power `b`, in f32.
+    Pow,
+    /// `a` where it is positive, and else `a * b`, in f32.
+    Prelu,
+    /// Both, of bools.
+    And,
+    /// Either, of bools.
+    Or,
+}
+
+/// A comparison of f32, i32 or i64; bools can be equal or not. "Greater" swaps the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Compare {
+    /// `a == b`.
+    Equal,
+    /// `a != b`, which alone holds for NaN.
+    NotEqual,
+    /// `a < b`.
+    Less,
+    /// `a <= b`.
+    LessOrEqual,
+}
+
+/// How many elements of f32, i32 or i64 become one. None at all give the neutral element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reduction {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Product,
+    /// The smallest, or NaN if there is one. Of bools, whether all hold.
+    Min,
+    /// The largest, or NaN if there is one. Of bools, whether any holds.
+    Max,
 }
 
 /// A function of one element.
@@ -112,6 +156,22 @@ pub enum Unary {
     Exp,
     /// The square root.
     Sqrt,
+    /// The error function.
+    Erf,
+    /// The natural logarithm.
+    Log,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// The whole number below.
+    Floor,
+    /// The nearest whole number; a tie goes to the even one.
+    Round,
+    /// `log(1 + exp(x))`, without overflow.
+    Softplus,
+    /// `x` where it is positive, and else this factor times `exp(x) - 1`.
+    Elu(f32),
 }
 
 /// Limits on a real value; an open side is infinite.

@@ -20,7 +20,7 @@ type Weight = (Tensor, Option<Quantization>);
 pub(super) fn fold(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let operands = match site.op {
         Op::Binary(Binary::Add | Binary::Mul) => 0..2,
-        Op::Binary(_) | Op::BatchNorm { .. } => 0..1,
+        Op::Binary(Binary::Sub | Binary::Div) | Op::BatchNorm { .. } => 0..1,
         _ => return Ok(None),
     };
     for operand in operands {
@@ -146,29 +146,19 @@ fn affines(graph: &Graph, site: &Site, operand: usize, axis: usize) -> Option<Ve
             if sizes.any(|(size, along)| size != 1 && along != axis) {
                 return None;
             }
-            let of = |value: f64| match binary {
-                Binary::Add => Affine {
-                    gain: 1.0,
-                    shift: value,
-                },
-                Binary::Sub => Affine {
-                    gain: 1.0,
-                    shift: -value,
-                },
-                Binary::Mul => Affine {
-                    gain: value,
-                    shift: 0.0,
-                },
-                Binary::Div => Affine {
-                    gain: 1.0 / value,
-                    shift: 0.0,
-                },
+            let of: fn(f64) -> (f64, f64) = match binary {
+                Binary::Add => |value| (1.0, value),
+                Binary::Sub => |value| (1.0, -value),
+                Binary::Mul => |value| (value, 0.0),
+                Binary::Div => |value| (1.0 / value, 0.0),
+                _ => return None,
             };
             values(other)?
                 .into_iter()
                 .cycle()
                 .take(channels)
                 .map(of)
+                .map(|(gain, shift)| Affine { gain, shift })
                 .collect()
         }
         _ => return None,

@@ -35,9 +35,9 @@ pub(super) fn quantized_result(rewrite: &mut Rewrite, site: &Site) -> Patch {
     Ok(None)
 }
 
-/// A convolution or linear layer on quantized operands whose result is wanted unrounded.
+/// A product or an embedding on quantized operands whose result is wanted unrounded.
 pub(super) fn float_result(rewrite: &mut Rewrite, site: &Site) -> Patch {
-    if site.op.kind() != Kind::Weighted {
+    if site.op.kind() != Kind::Weighted && !matches!(site.op, Op::MatMul | Op::Gather { .. }) {
         return Ok(None);
     }
     let Ok(operands) = operands(rewrite.graph(), site.op, &site.inputs) else {
@@ -99,12 +99,15 @@ fn may_give_nan(graph: &Graph, node: &Node, integer: &Integer) -> bool {
             .and_then(|tensor| tensor.as_slice::<f32>());
         values.is_some_and(|values| values.iter().all(|value| value.is_finite()))
     };
-    matches!(integer.op, Op::Binary(Binary::Div) | Op::Unary(Unary::Sqrt))
-        || integer
-            .inputs
-            .iter()
-            .zip(&node.inputs)
-            .any(|(grid, &id)| grid.is_none() && !finite(id))
+    matches!(
+        integer.op,
+        Op::Binary(Binary::Div | Binary::Remainder | Binary::Pow)
+            | Op::Unary(Unary::Sqrt | Unary::Log)
+    ) || integer
+        .inputs
+        .iter()
+        .zip(&node.inputs)
+        .any(|(grid, &id)| grid.is_none() && !finite(id))
 }
 
 fn with_clamp(integer: &Integer, clamp: Clamp) -> Op {
@@ -126,10 +129,14 @@ fn integer(
     clamp: Option<Clamp>,
     output: Option<&Quantization>,
 ) -> (Op, Vec<ValueId>) {
+    let dynamic = match operands[0] {
+        Operand::Dynamic(_, dynamic) => Some(dynamic),
+        _ => None,
+    };
     let (values, inputs) = operands
         .into_iter()
         .map(|operand| match operand {
-            Operand::Float(id) => (id, None),
+            Operand::Plain(id) | Operand::Dynamic(id, _) => (id, None),
             Operand::Codes(id, grid) => (id, Some(grid)),
             Operand::RealBias(id, real) => (rewrite.constant(&rewrite.name(id), real), None),
         })
@@ -137,6 +144,7 @@ fn integer(
     let plain = Integer {
         op: op.clone(),
         inputs,
+        dynamic,
         clamp: None,
         output: output.cloned(),
     };

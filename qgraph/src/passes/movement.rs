@@ -12,10 +12,15 @@ pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
         // Before a quantize it is fused with that instead.
         Op::Clamp(_) => !matches!(site.sole_reader, Some(Op::Quantize(_))),
         Op::MaxPool(_) => true,
+        // A table is read straight into floats.
+        Op::Gather { .. } if rewrite.graph().stored(site.inputs[0]).is_some() => false,
         op => op.kind() == Kind::Movement,
     };
+    let (data, indices) = site
+        .inputs
+        .split_at(data_inputs(site.op, site.inputs.len()));
     let Some((codes, grid)) = chooses
-        .then(|| common_grid(rewrite.graph(), &site.inputs))
+        .then(|| common_grid(rewrite.graph(), data))
         .flatten()
     else {
         return Ok(None);
@@ -30,6 +35,7 @@ pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
     if !exact {
         return Ok(None);
     }
+    let codes = [&codes, indices].concat();
     let moved = rewrite.replace(site, on_codes(site.op, &grid, codes.len()), &codes)?;
     rewrite.dequantize(moved, grid).map(Some)
 }
@@ -89,11 +95,22 @@ pub(super) fn hoist_quantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
     Ok(Some(codes))
 }
 
+/// How many of an operator's inputs hold elements rather than indices.
+fn data_inputs(op: &Op, inputs: usize) -> usize {
+    match op {
+        Op::Gather { .. } => 1,
+        _ => inputs,
+    }
+}
+
 fn on_codes(op: &Op, grid: &Quantization, inputs: usize) -> Op {
     let grid = Some(grid.clone());
     Integer {
         op: op.clone(),
-        inputs: vec![grid.clone(); inputs],
+        inputs: (0..inputs)
+            .map(|input| grid.clone().filter(|_| input < data_inputs(op, inputs)))
+            .collect(),
+        dynamic: None,
         clamp: None,
         output: grid,
     }

@@ -1,12 +1,15 @@
 //! Whether a node's operands let it run in integers. Lowering and its report both ask here.
 
-use crate::infer::integer::Product;
+use crate::infer::integer::{InputGrid, Product, takes_dynamic, takes_grid};
 use crate::op::Kind;
-use crate::{FloatReason, Graph, Op, Quantization, Tensor, ValueId};
+use crate::{Dynamic, FloatReason, Graph, Op, Quantization, Tensor, ValueId};
 
 /// An operand of an integer operator.
 pub(crate) enum Operand {
-    Float(ValueId),
+    /// An operand that stays as it is: floats, or indices.
+    Plain(ValueId),
+    /// Floats that are quantized at run time.
+    Dynamic(ValueId, Dynamic),
     Codes(ValueId, Quantization),
     /// A quantized bias that cannot join the integer sum: its codes, and their real values.
     RealBias(ValueId, Tensor),
@@ -18,13 +21,18 @@ pub(crate) fn operands(
     inputs: &[ValueId],
 ) -> Result<Vec<Operand>, FloatReason> {
     match op.kind() {
-        Kind::Weighted => weighted(graph, inputs),
+        Kind::Weighted => weighted(graph, op, inputs),
+        Kind::FloatOnly if *op == Op::MatMul => match [0, 1].map(|i| graph.dynamic(inputs[i])) {
+            [
+                Some((a, rows @ &Dynamic::WORD_ROWS)),
+                Some((b, &Dynamic::WORD_COLUMNS)),
+            ] => Ok(vec![Operand::Dynamic(a, *rows), Operand::Plain(b)]),
+            _ => Err(FloatReason::NoIntegerKernel),
+        },
         Kind::Arithmetic | Kind::Movement => {
             let operand = |&id: &ValueId| match graph.dequantized(id) {
-                Some((codes, grid)) if grid.suits_activations() => {
-                    Operand::Codes(codes, grid.clone())
-                }
-                _ => Operand::Float(id),
+                Some((codes, grid)) if takes_grid(op, grid) => Operand::Codes(codes, grid.clone()),
+                _ => Operand::Plain(id),
             };
             let operands: Vec<Operand> = inputs.iter().map(operand).collect();
             if operands
@@ -42,21 +50,33 @@ pub(crate) fn operands(
     }
 }
 
-fn weighted(graph: &Graph, inputs: &[ValueId]) -> Result<Vec<Operand>, FloatReason> {
+fn weighted(graph: &Graph, op: &Op, inputs: &[ValueId]) -> Result<Vec<Operand>, FloatReason> {
     let (weight, codes, weight_grid) = graph
         .stored(inputs[1])
         .ok_or(FloatReason::WeightNotConstant)?;
-    let input = graph.dequantized(inputs[0]);
-    let product = Product::new(input.map(|(_, grid)| grid), weight_grid, Some(codes))?;
+    let input = match (graph.dequantized(inputs[0]), graph.dynamic(inputs[0])) {
+        (Some((codes, grid)), _) => {
+            Some((Operand::Codes(codes, grid.clone()), InputGrid::Static(grid)))
+        }
+        (_, Some((_, dynamic))) if !takes_dynamic(op, dynamic) => {
+            return Err(FloatReason::InputGrid);
+        }
+        (_, Some((x, dynamic))) => {
+            Some((Operand::Dynamic(x, *dynamic), InputGrid::Dynamic(dynamic)))
+        }
+        (None, None) => None,
+    };
+    let product = Product::new(
+        input.as_ref().map(|(_, grid)| *grid),
+        weight_grid,
+        Some(codes),
+    )?;
     let (input, _) = input.ok_or(FloatReason::InputNotQuantized)?;
-    let mut operands = vec![
-        Operand::Codes(input, product.input.clone()),
-        Operand::Codes(weight, product.weight.clone()),
-    ];
+    let mut operands = vec![input, Operand::Codes(weight, product.weight.clone())];
     if let Some(&bias) = inputs.get(2) {
         operands.push(
             match graph.stored(bias).ok_or(FloatReason::BiasNotConstant)? {
-                (_, _, None) => Operand::Float(bias),
+                (_, _, None) => Operand::Plain(bias),
                 (id, codes, Some(grid)) if product.takes_bias(codes, grid) => {
                     Operand::Codes(id, grid.clone())
                 }

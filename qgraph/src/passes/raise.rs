@@ -1,7 +1,7 @@
 //! The statement of an integer operator in float operators.
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::Op;
+use crate::{Dynamic, Op};
 
 pub(super) fn expand(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let Op::Integer(integer) = site.op else {
@@ -11,6 +11,13 @@ pub(super) fn expand(rewrite: &mut Rewrite, site: &Site) -> Patch {
     for (input, grid) in inputs.iter_mut().zip(&integer.inputs) {
         if let Some(grid) = grid {
             *input = rewrite.dequantize(*input, grid.clone())?;
+        }
+    }
+    if let Some(dynamic) = integer.dynamic {
+        let second = (integer.op == Op::MatMul).then_some(Dynamic::WORD_COLUMNS);
+        for (input, dynamic) in inputs.iter_mut().zip([dynamic].into_iter().chain(second)) {
+            let name = format!("{}.rounded", rewrite.name(*input));
+            *input = rewrite.node(&name, "", Op::DynamicQuantize(dynamic), &[*input])?;
         }
     }
     let steps = [

@@ -145,7 +145,8 @@ pub(super) fn sweep(old: &Graph, rules: &mut [Rule]) -> Result<Graph> {
 }
 
 fn apply(rewrite: &mut Rewrite, site: &Site, rules: &mut [Rule]) -> Result<ValueId> {
-    for rule in rules {
+    // Every rule is about what a node reads.
+    for rule in rules.iter_mut().filter(|_| !site.inputs.is_empty()) {
         let Some(patch) = rule(rewrite, site)? else {
             continue;
         };

@@ -107,6 +107,7 @@ fn an_integer_layer_that_could_overflow_cannot_be_built() {
     let before = graph.clone();
     let grid = |dtype| Some(Quantization::per_tensor(dtype, 1.0, 0));
     let layer = Integer {
+        dynamic: None,
         op: Op::Linear,
         inputs: vec![grid(DType::U8), grid(DType::I8)],
         clamp: None,

@@ -48,16 +48,7 @@ fn role(graph: &Graph, node: &Node) -> Role {
         | Op::Pad { .. }
         | Op::Identity => Role::Selection,
         Op::Concat { .. } => Role::Concat,
-        Op::Conv(_)
-        | Op::Linear
-        | Op::MatMul
-        | Op::BatchNorm { .. }
-        | Op::Binary(Binary::Div)
-        | Op::Softmax { .. }
-        | Op::Cast { .. }
-        | Op::Quantize(_)
-        | Op::Dequantize(_)
-        | Op::Integer(_) => Role::Float,
+        _ => Role::Float,
     }
 }
 

@@ -90,6 +90,9 @@ impl Expansion<'_> {
 
     fn integer(&mut self, integer: &Integer, keep_bytes: bool) -> Result<SlotId, String> {
         let dtype = self.graph.value(self.node.output()).dtype;
+        if integer.dynamic.is_some() {
+            return Err("running dynamic quantization is not supported".into());
+        }
         let first = vec![self.node.inputs[0].index()];
         if let Some(convolution) = Convolution::integer(self.graph, self.node, integer)? {
             return Ok(self.push(Kind::Convolution(Box::new(convolution)), first, dtype));
@@ -166,6 +169,7 @@ impl Expansion<'_> {
     }
 
     fn kind(&self, op: &Op) -> Result<Kind, String> {
+        let unsupported = || format!("running {} is not supported", op.name());
         let average = |region| Kind::Average(region, None);
         Ok(match op.clone() {
             Op::Conv(_) | Op::Linear => {
@@ -173,9 +177,9 @@ impl Expansion<'_> {
             }
             Op::MatMul => Kind::MatMul,
             Op::BatchNorm { epsilon } => Kind::BatchNorm { epsilon },
-            Op::Binary(op) => Kind::Binary(binary(op)),
+            Op::Binary(op) => Kind::Binary(binary(op).ok_or_else(unsupported)?),
             Op::Clamp(qgraph::Clamp { min, max }) => Kind::Unary(Unary::Clamp(Clamp { min, max })),
-            Op::Unary(function) => Kind::Unary(unary(function)),
+            Op::Unary(function) => Kind::Unary(unary(function).ok_or_else(unsupported)?),
             Op::Softmax { axis, log } => Kind::Softmax { axis, log },
             Op::MaxPool(pool) => Kind::MaxPool(geometry::sliding(&pool, false)?),
             Op::AvgPool {
@@ -209,6 +213,7 @@ impl Expansion<'_> {
             Op::Quantize(grid) => quantize(&grid),
             Op::Dequantize(grid) => dequantize(&grid),
             Op::Integer(_) => return Err("an integer operator cannot hold another".into()),
+            _ => return Err(unsupported()),
         })
     }
 }
@@ -227,17 +232,18 @@ fn dequantize(grid: &Quantization) -> Kind {
     }
 }
 
-fn binary(op: qgraph::Binary) -> Binary {
-    match op {
+fn binary(op: qgraph::Binary) -> Option<Binary> {
+    Some(match op {
         qgraph::Binary::Add => Binary::Add,
         qgraph::Binary::Sub => Binary::Sub,
         qgraph::Binary::Mul => Binary::Mul,
         qgraph::Binary::Div => Binary::Div,
-    }
+        _ => return None,
+    })
 }
 
-fn unary(function: qgraph::Unary) -> Unary {
-    match function {
+fn unary(function: qgraph::Unary) -> Option<Unary> {
+    Some(match function {
         qgraph::Unary::Sigmoid => Unary::Sigmoid,
         qgraph::Unary::Tanh => Unary::Tanh,
         qgraph::Unary::Silu => Unary::Silu,
@@ -250,5 +256,6 @@ fn unary(function: qgraph::Unary) -> Unary {
         qgraph::Unary::Abs => Unary::Abs,
         qgraph::Unary::Exp => Unary::Exp,
         qgraph::Unary::Sqrt => Unary::Sqrt,
-    }
+        _ => return None,
+    })
 }

@@ -93,6 +93,7 @@ impl Network {
             Op::Quantize(_) | Op::Dequantize(_) => op,
             op if is_float => op,
             op => Integer {
+                dynamic: None,
                 op,
                 inputs: grids,
                 clamp,

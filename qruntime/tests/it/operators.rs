@@ -235,6 +235,7 @@ fn grids_by_channel_and_of_32_bits() {
 
 fn integer(op: Op, inputs: &[Option<Quantization>], output: Quantization) -> Integer {
     Integer {
+        dynamic: None,
         op,
         inputs: inputs.to_vec(),
         clamp: None,

@@ -1,0 +1,169 @@
+//! Quantization whose grid is chosen at run time.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, ensure};
+use crate::quantization::code_range;
+use crate::{DType, Dim};
+
+/// A grid that is taken from the values themselves, each time the model runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dynamic {
+    /// Which elements share a grid.
+    pub scope: Scope,
+    /// How their range becomes a grid.
+    pub rule: RangeRule,
+}
+
+/// The elements that share a [`Dynamic`] grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// All of them, so that a sample's result depends on the rest of its batch.
+    Tensor,
+    /// Those with the same position on the first axis.
+    Sample,
+    /// Those that differ only along the last axis.
+    Row,
+    /// Those that differ only along the last axis but one.
+    Column,
+}
+
+/// How a range becomes a grid. `min` and `max` are first widened to hold 0; all arithmetic is f32.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum RangeRule {
+    /// qlower's own: codes 0 to 255 and the scale `max(max / (255 - z), -min / z)`, where a term
+    /// that would divide by 0 is left out.
+    Fixed {
+        /// `z`, the code of 0.
+        zero_point: u8,
+    },
+    /// qlower's own for the operands of a matrix product: symmetric 16-bit words, as many bits
+    /// wide as an exact sum allows.
+    Words,
+    /// ONNX's `DynamicQuantizeLinear`: codes 0 to 255, the scale `(max - min) / 255` or 1 if that
+    /// is 0, the zero point `round(clamp(-min / scale))`, and ONNX's rounding rule.
+    Onnx,
+    /// PyTorch's `choose_qparams`: the scale `max((max - min) / (qmax - qmin), epsilon)` and the
+    /// zero point `clamp(qmin - round(min / scale))`.
+    Affine(Codes),
+    /// PyTorch's `choose_qparams_symmetric` and `choose_qparams_per_token`: the scale
+    /// `max(max(-min, max) / ((qmax - qmin) / 2), epsilon)` and the zero point 0, or 128 for u8.
+    Symmetric(Codes),
+    /// PyTorch's `choose_qparams_per_token_asymmetric`: the scale of [`RangeRule::Affine`]. With
+    /// `low = min / scale` and `high = max / scale`, the zero point is `round(clamp(qmin - low))`
+    /// if `(qmin + low) + (qmax + high) > 0`, and else `round(clamp(qmax - high))`.
+    Nudged(Codes),
+}
+
+/// The settings of PyTorch's rules, which all round by [PyTorch's rule](crate::Rounding::PyTorch).
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Codes {
+    /// i8 or u8.
+    pub dtype: DType,
+    /// The lowest code.
+    pub qmin: i32,
+    /// The highest code.
+    pub qmax: i32,
+    /// The smallest scale.
+    pub epsilon: f32,
+}
+
+impl Dynamic {
+    /// The left operand of an integer matrix product.
+    pub const WORD_ROWS: Self = Self {
+        scope: Scope::Row,
+        rule: RangeRule::Words,
+    };
+    /// The right operand of an integer matrix product.
+    pub const WORD_COLUMNS: Self = Self {
+        scope: Scope::Column,
+        rule: RangeRule::Words,
+    };
+
+    pub(crate) fn check(&self, shape: &[Dim]) -> Result<()> {
+        let axes = match self.scope {
+            Scope::Tensor => 0,
+            Scope::Sample | Scope::Row => 1,
+            Scope::Column => 2,
+        };
+        ensure!(
+            shape.len() >= axes,
+            "the shape {shape:?} has too few axes for the scope {:?}",
+            self.scope
+        );
+        ensure!(
+            self.scope != Scope::Column || self.rule == RangeRule::Words,
+            "only words can be scaled by column"
+        );
+        if let RangeRule::Affine(codes) | RangeRule::Symmetric(codes) | RangeRule::Nudged(codes) =
+            self.rule
+        {
+            let Codes {
+                dtype,
+                qmin,
+                qmax,
+                epsilon,
+            } = codes;
+            let fits = |(low, high)| low <= qmin && qmin < qmax && qmax <= high;
+            ensure!(
+                dtype.size() == 1 && code_range(dtype).is_some_and(fits),
+                "the codes {qmin} to {qmax} of {dtype} are not a range of 8 bits"
+            );
+            ensure!(
+                epsilon.is_normal() && epsilon > 0.0,
+                "the smallest scale is {epsilon}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl RangeRule {
+    /// The scale and zero point that a rule of ONNX or PyTorch gives to the values `min..=max`.
+    /// The zero point is a code of the rule's own type. `None` for qlower's rules, which belong
+    /// to the kernels' contract.
+    pub fn choose(&self, min: f32, max: f32) -> Option<(f32, i32)> {
+        let (min, max) = (min.min(0.0), max.max(0.0));
+        let ends = |codes: &Codes| (codes.qmin as f32, codes.qmax as f32);
+        let (scale, zero_point) = match self {
+            Self::Fixed { .. } | Self::Words => return None,
+            Self::Onnx => {
+                let scale = Some((max - min) / 255.0).filter(|&scale| scale != 0.0);
+                let scale = scale.unwrap_or(1.0);
+                (scale, (-min / scale).clamp(0.0, 255.0))
+            }
+            Self::Affine(codes) => {
+                let (qmin, qmax) = ends(codes);
+                let scale = ((max - min) / (qmax - qmin)).max(codes.epsilon);
+                let zero_point = qmin - (min / scale).round_ties_even();
+                (scale, zero_point.max(qmin).min(qmax))
+            }
+            Self::Symmetric(codes) => {
+                let (qmin, qmax) = ends(codes);
+                let scale = (max.max(-min) / ((qmax - qmin) / 2.0)).max(codes.epsilon);
+                (scale, if codes.dtype == DType::U8 { 128.0 } else { 0.0 })
+            }
+            Self::Nudged(codes) => {
+                let (qmin, qmax) = ends(codes);
+                let scale = ((max - min) / (qmax - qmin)).max(codes.epsilon);
+                let (low, high) = (min / scale, max / scale);
+                let from_min = (qmin + low) + (qmax + high) > 0.0;
+                let zero_point = if from_min { qmin - low } else { qmax - high };
+                (scale, zero_point.max(qmin).min(qmax))
+            }
+        };
+        Some((scale, zero_point.round_ties_even() as i32))
+    }
+
+    /// The greatest distance between a code and the zero point.
+    pub(crate) fn reach(&self) -> u32 {
+        match *self {
+            Self::Fixed { zero_point } => zero_point.max(255 - zero_point).into(),
+            _ => 255,
+        }
+    }
+}
