@@ -27,7 +27,7 @@ def check(qlower: Path, file: Path) -> None:
 
     images = torch.randn(2, 3, 224, 224)
     np.save("x.npy", images.numpy())
-    subprocess.run([qlower, "run", "exported.pt2", "--input", "x.npy", "-o", "y.npy"], check=True, capture_output=True)
+    subprocess.run([qlower, "run", "exported.pt2", "--input", "x.npy", "-o", "y.npy"], check=True)
     expected = build(small_classifier)(images).detach().numpy()
     np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-3, atol=1e-5)
 

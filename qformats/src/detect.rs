@@ -116,7 +116,7 @@ fn bare_pickle(bytes: &[u8], advice: &Advice) -> Error {
     let object = (0..3).fold(Pickle::parse(bytes), |previous, _| {
         Pickle::parse(previous?.rest)
     });
-    advice.pickled(object.ok().as_ref(), Pickler::Torch)
+    advice.pickled(object.ok().as_ref(), Pickler::LegacyTorch)
 }
 
 /// A `ModelProto` opens with its small `ir_version`, then the tag of another of its fields.

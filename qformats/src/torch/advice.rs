@@ -1,6 +1,6 @@
 //! For each thing that PyTorch saves and that is no exported model, the Python that makes one.
 //!
-//! `tools/check_advice.py` runs these lines as they are printed.
+//! `tools/check_advice.py` runs these lines as they are printed, for each file in `testdata/refused`.
 
 use std::path::Path;
 
@@ -17,6 +17,8 @@ const EXPORT: &str =
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pickler {
     Torch,
+    /// `torch.save` before it used zip. Current versions refuse it with `weights_only`.
+    LegacyTorch,
     Plain,
 }
 
@@ -82,7 +84,7 @@ impl Advice {
             Pickler::Torch if weights_only => {
                 format!("torch.load({file}, map_location=\"cpu\", weights_only=True){item}")
             }
-            Pickler::Torch => {
+            Pickler::Torch | Pickler::LegacyTorch => {
                 format!("torch.load({file}, map_location=\"cpu\", weights_only=False){item}")
             }
         }
@@ -173,7 +175,7 @@ fn no_model() -> Error {
 
 fn imports(pickler: Pickler) -> &'static str {
     match pickler {
-        Pickler::Torch => "import torch",
+        Pickler::Torch | Pickler::LegacyTorch => "import torch",
         Pickler::Plain => "import pickle, torch",
     }
 }

@@ -23,7 +23,10 @@ fn each_pytorch_file_gets_the_python_for_its_kind() {
     ];
     for (name, phrases) in [
         ("state_dict.pt", &weights[..]),
-        ("state_dict-legacy.pt", &weights),
+        (
+            "state_dict-legacy.pt",
+            &["a state_dict", "weights_only=False"],
+        ),
         ("state_dict.pkl", &["a state_dict", "pickle.load"]),
         ("checkpoint.pt", &checkpoint),
         ("checkpoint-legacy.pt", &checkpoint),
