@@ -23,6 +23,7 @@ pub(crate) fn read_model(
     path: Option<&Path>,
     limits: &Limits,
 ) -> Result<(Graph, ModelFormat)> {
+    let _environment = qkernels::FloatEnvironment::standard();
     limits.check_file(file.len())?;
     let head = file.head(HEAD_BYTES)?;
     let advice = Advice::new(path);

@@ -16,6 +16,7 @@ use Samples::{Along, Shared};
 /// Makes a fixed batch size the symbol `batch`, if the [samples are
 /// independent](Graph::samples_are_independent). Any other graph comes back as it is.
 pub fn free_batch(graph: &Graph) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let (Some(size), Some(samples)) = (graph.fixed_batch(), trace(graph)) else {
         return Ok(graph.clone());
     };

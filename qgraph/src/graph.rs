@@ -141,6 +141,7 @@ impl Graph {
         op: Op,
         inputs: &[ValueId],
     ) -> Result<ValueId> {
+        let _environment = qkernels::FloatEnvironment::standard();
         let (dtype, shape) = self
             .result_type(&op, inputs)
             .map_err(|reason| Error::Node {

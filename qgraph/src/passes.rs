@@ -24,6 +24,7 @@ use rewrite::sweep;
 ///
 /// Folding reorders float arithmetic, so results may change in their last bits.
 pub fn simplify(graph: &Graph) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let mut folder = constants::Folder::new(graph);
     let mut merger = tidy::Merger::default();
     let graph = sweep(
@@ -52,6 +53,7 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
 ///
 /// [`Graph::float_layers`] names what is left in float, and why.
 pub fn lower(graph: &Graph) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let graph = simplify(graph)?;
     let mut merger = tidy::Merger::default();
     let graph = sweep(
@@ -83,6 +85,7 @@ pub fn lower(graph: &Graph) -> Result<Graph> {
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(graph: &Graph) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let graph = sweep(graph, &mut [&mut raise::expand])?;
     let mut merger = tidy::Merger::default();
     sweep(

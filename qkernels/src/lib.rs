@@ -20,8 +20,8 @@ pub mod conformance;
 mod contract;
 mod conv;
 mod dynamic;
+mod environment;
 mod error;
-
 pub mod float;
 mod geometry;
 mod portable;
@@ -35,6 +35,7 @@ pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
 pub use conv::{ConvShape, Epilogue, FloatConv, IntConv, Output};
 pub use dynamic::{MatMul, RowScales, Strides};
+pub use environment::FloatEnvironment;
 pub use error::Error;
 pub use geometry::{Image, Pooling, Span, Window};
 pub use portable::portable;

@@ -22,6 +22,7 @@ pub fn quantize_per_tensor<T: Code>(
     range: RangeInclusive<T>,
     output: &mut [T],
 ) -> Result<(), Error> {
+    let _environment = crate::FloatEnvironment::standard();
     check_length("the output", output.len(), input.len())?;
     check_parameters(&[scale], &range)?;
     let quantizer = Quantizer::new(scale, zero_point, range, Rounding::PyTorch);
@@ -42,6 +43,7 @@ pub fn dequantize_per_tensor<T: Code>(
     zero_point: T,
     output: &mut [f32],
 ) -> Result<(), Error> {
+    let _environment = crate::FloatEnvironment::standard();
     check_length("the output", output.len(), input.len())?;
     let dequantizer = Dequantizer::new(scale, zero_point);
     dequantize_slice(
@@ -146,6 +148,7 @@ pub fn quantize_per_channel<T: Code, S: Scale>(
     range: RangeInclusive<T>,
     output: &mut [T],
 ) -> Result<(), Error> {
+    let _environment = crate::FloatEnvironment::standard();
     check_parameters(channels.scales, &range)?;
     channels.for_each_run(input, output, |input, scale, zero_point, output| {
         let (factor, grid) = (scale.reciprocal(), Grid::new(zero_point, range.clone()));
@@ -166,6 +169,7 @@ pub fn dequantize_per_channel<T: Code, S: Scale>(
     channels: &PerChannel<'_, T, S>,
     output: &mut [f32],
 ) -> Result<(), Error> {
+    let _environment = crate::FloatEnvironment::standard();
     channels.for_each_run(input, output, |input, scale, zero_point, output| {
         for (value, &code) in output.iter_mut().zip(input) {
             *value = scale.times(code.into() - zero_point.into());

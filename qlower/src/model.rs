@@ -159,6 +159,7 @@ impl Model {
 
     /// The model's sizes and layers, and what runs in float and why.
     pub fn summary(&self) -> Summary {
+        let _environment = FloatEnvironment::standard();
         let batch = self.fixed_batch().map(session::fixed_batch_notice);
         let notices = batch.into_iter().chain(self.notices.iter().cloned());
         Summary::new(self, self.source_bytes, notices.collect())

@@ -24,8 +24,6 @@
 
 mod arena;
 mod batch;
-#[allow(unsafe_code)]
-mod environment;
 mod error;
 mod layout;
 mod options;
@@ -38,10 +36,10 @@ mod session;
 mod sizes;
 mod tensors;
 
-pub use environment::FloatEnvironment;
 pub use error::{Error, Result};
 pub use options::{Options, backends};
 pub use pool::default_threads;
 pub use profile::{Profile, StepProfile};
+pub use qkernels::FloatEnvironment;
 pub use session::Session;
 pub use tensors::{Input, Observation};

@@ -152,6 +152,7 @@ impl ArrayFile {
     /// # Panics
     /// If there is no array at `index`.
     pub fn read(&mut self, index: usize) -> Result<Tensor> {
+        let _environment = qkernels::FloatEnvironment::standard();
         self.readers[index]
             .read(None, &self.limits)
             .map_err(|error| self.locate(error, index))
@@ -165,6 +166,7 @@ impl ArrayFile {
     /// # Panics
     /// If there is no array at `index`.
     pub fn read_samples(&mut self, index: usize, samples: Range<usize>) -> Result<Tensor> {
+        let _environment = qkernels::FloatEnvironment::standard();
         self.readers[index]
             .read(Some(samples), &self.limits)
             .map_err(|error| self.locate(error, index))

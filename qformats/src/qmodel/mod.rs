@@ -32,6 +32,7 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<u64> {
 
 /// Writes a graph and gives the number of bytes; with [`std::io::sink`] that is all it does.
 pub fn write(graph: &Graph, mut writer: impl Write) -> Result<u64> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let (description, mut tensors) = description::describe(graph);
     // Widest first, so that every tensor is aligned with no padding between.
     tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.kind.element().size()));

@@ -35,6 +35,7 @@ impl Dataset {
     /// An array's first axis counts samples. A `.npz` holds an array for each input, by name, and
     /// may hold `labels`. A folder is read in the order of its names, with subfolders as classes.
     pub fn open(path: impl AsRef<Path>, graph: &Graph, options: &Options) -> Result<Self, Error> {
+        let _environment = qkernels::FloatEnvironment::standard();
         let path = path.as_ref();
         let slots = Slot::all(graph);
         let mut notes = Vec::new();
@@ -174,10 +175,14 @@ impl Source for Dataset {
     }
 
     fn samples(&self) -> Samples<'_> {
-        match &self.content {
+        let mut samples: Samples = match &self.content {
             Content::Arrays(parts) => Box::new(parts.iter().flat_map(Arrays::samples)),
             #[cfg(feature = "images")]
             Content::Images(images) => images.samples(),
-        }
+        };
+        Box::new(std::iter::from_fn(move || {
+            let _environment = qkernels::FloatEnvironment::standard();
+            samples.next()
+        }))
     }
 }

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 /// While it lives, this thread rounds to nearest, keeps denormals and traps nothing.
 ///
 /// Audio hosts, game engines and libraries built with `-ffast-math` turn flush-to-zero on, which
-/// would change results. Dropping the guard gives the host its setting back. A
-/// [`Session`](crate::Session) takes care of this by itself; the guard is for arithmetic outside it.
+/// would change results. Dropping the guard gives the host its setting back. Graph passes, files,
+/// sessions and this crate's functions on slices hold one by themselves; a caller of a
+/// [`Backend`](crate::Backend) or of an observer has to.
 #[must_use = "the host's setting returns as soon as the guard is dropped"]
 #[derive(Debug)]
 pub struct FloatEnvironment {
