@@ -29,6 +29,8 @@ pub struct Value {
     pub constant: Option<Tensor>,
     /// The position in [`Graph::nodes`] of the node that computes it.
     pub producer: Option<usize>,
+    /// See [`Graph::set_range`].
+    pub range: Option<[f32; 2]>,
 }
 
 impl Value {
@@ -178,6 +180,32 @@ impl Graph {
         Ok(())
     }
 
+    /// Notes the lowest and highest element measured in a node's result that is not rounded. It
+    /// changes nothing that the graph computes, and lets an exporter round the value for runtimes
+    /// that must. [`lower`](crate::lower) and [`raise`](crate::raise) keep it.
+    pub fn set_range(&mut self, id: ValueId, min: f32, max: f32) -> Result<()> {
+        ensure!(
+            id.0 < self.values.len() && self.producer(id).is_some(),
+            "only a node's result can have a measured range"
+        );
+        ensure!(
+            min.is_finite() && max.is_finite() && min <= max,
+            "{min} to {max} is not a finite range"
+        );
+        self.values[id.0].range = Some([min, max]);
+        Ok(())
+    }
+
+    /// This graph with the ranges that its nodes' namesakes have in `source`.
+    pub(crate) fn with_ranges_of(mut self, source: &Self) -> Self {
+        for value in self.values.iter_mut().filter(|v| v.producer.is_some()) {
+            value.range = source
+                .find(&value.name)
+                .and_then(|id| source.value(id).range);
+        }
+        self
+    }
+
     /// All values, each after those that it is computed from.
     pub fn values(&self) -> &[Value] {
         &self.values
@@ -283,6 +311,7 @@ impl Graph {
             shape,
             constant: None,
             producer: None,
+            range: None,
         });
         id
     }
