@@ -52,9 +52,9 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
 /// [`simplify`]. Every rounding that the graph states is kept.
 ///
 /// [`Graph::float_layers`] names what is left in float, and why.
-pub fn lower(graph: &Graph) -> Result<Graph> {
+pub fn lower(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let graph = simplify(graph)?;
+    let graph = simplify(source)?;
     let mut merger = tidy::Merger::default();
     let graph = sweep(
         &graph,
@@ -79,17 +79,19 @@ pub fn lower(graph: &Graph) -> Result<Graph> {
             &mut tidy::name_dequantize,
         ],
     )
+    .map(|graph| graph.with_ranges_of(source))
 }
 
 /// States each integer operator as dequantize, float operator, clamp and quantize.
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
-pub fn raise(graph: &Graph) -> Result<Graph> {
+pub fn raise(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let graph = sweep(graph, &mut [&mut raise::expand])?;
+    let graph = sweep(source, &mut [&mut raise::expand])?;
     let mut merger = tidy::Merger::default();
     sweep(
         &graph,
         &mut [&mut |rewrite, site| merger.merge(rewrite, site)],
     )
+    .map(|graph| graph.with_ranges_of(source))
 }

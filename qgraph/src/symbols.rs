@@ -94,7 +94,7 @@ impl Graph {
         for output in self.outputs() {
             graph.add_output(&output.name, output.value)?;
         }
-        Ok(graph)
+        Ok(graph.with_ranges_of(self))
     }
 }
 

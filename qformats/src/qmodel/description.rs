@@ -41,6 +41,9 @@ enum StoredValue {
         /// For each of the operator's per-channel grids in turn; their lists in `op` are empty.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         channels: Vec<Channels>,
+        /// The measured range of a result that is not rounded.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        range: Option<[f32; 2]>,
     },
 }
 
@@ -77,6 +80,7 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
                 op,
                 inputs,
                 channels,
+                range: value.range,
             }
         } else if let Some(tensor) = &value.constant {
             let key = tensors.add(
@@ -194,6 +198,7 @@ fn add(
             mut op,
             inputs,
             channels,
+            range,
         } => {
             for (grid, channels) in per_channel_grids(&mut op).zip(channels) {
                 move_in(grid, &channels, tensors)?;
@@ -202,7 +207,11 @@ fn add(
                 .into_iter()
                 .map(|position| earlier(ids, position))
                 .collect::<Result<Vec<_>>>()?;
-            graph.add_node(&name, &module, op, &inputs)?
+            let id = graph.add_node(&name, &module, op, &inputs)?;
+            if let Some([min, max]) = range {
+                graph.set_range(id, min, max)?;
+            }
+            id
         }
     })
 }
