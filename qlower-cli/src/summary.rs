@@ -47,7 +47,12 @@ pub fn inspection(summary: &Summary) -> String {
         row![
             layer.name,
             layer.op,
-            if layer.integer { "int8" } else { "float" },
+            match layer.op {
+                _ if layer.integer => "int8",
+                // These stand between the two.
+                "quantize" | "dequantize" => "",
+                _ => "float",
+            },
             text::shape(&layer.output_shape),
             unless_zero(layer.macs, amount),
             unless_zero(layer.weight_bytes, bytes),

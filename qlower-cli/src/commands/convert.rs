@@ -24,8 +24,11 @@ pub fn quantize(args: &Quantize) -> Result<String> {
 
     let bar = console::progress_bar("calibrating", data.len());
     let mut report = |progress: &Progress| {
-        bar.set_message(progress.stage);
-        bar.set_length(progress.total.unwrap_or(data.len()) as u64);
+        if bar.message() != progress.stage {
+            bar.reset();
+            bar.set_message(progress.stage);
+            bar.set_length(progress.total.unwrap_or(data.len()) as u64);
+        }
         bar.set_position(progress.done as u64);
         ControlFlow::Continue(())
     };

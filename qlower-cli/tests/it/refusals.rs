@@ -45,6 +45,11 @@ fn bad_input_leaves_an_existing_output_as_it_was() {
         &["NaN", "sample 11"],
     );
     desk.refuses("quantize m.pt2 -o old.qmodel", &["--calib"]);
+    #[cfg(unix)]
+    desk.refuses(
+        "run m.pt2 --input /dev/stdin -o old.npy",
+        &["save it as a file"],
+    );
     desk.refuses("lower m.pt2 -o old.qmodel", &["quantize"]);
     desk.refuses("bench m.pt2 --threads 0", &["--threads"]);
 }

@@ -45,8 +45,13 @@ impl Dataset {
                 label: None,
             }]
         };
-        let files = if fs::metadata(path).map_err(Error::io(path))?.is_dir() {
+        let kind = fs::metadata(path).map_err(Error::io(path))?;
+        let files = if kind.is_dir() {
             folder::scan(path, &mut notes)?
+        } else if !kind.is_file() {
+            let problem =
+                "is a pipe or a device, but data is read more than once; save it as a file";
+            return Err(Error::unusable(path.display(), problem));
         } else if folder::is_image(path) {
             Files::Images(alone())
         } else {
