@@ -62,6 +62,11 @@ fn round_one(shape: &[usize], values: &[f32], whole: &MinMax, per_channel: bool)
         qkernels::quantize_per_tensor(values, scale, 0, -LIMIT..=LIMIT, codes)?;
         scales.push(scale);
     }
+    let (filter, taps) = (values.len() / shape[0], shape[2..].iter().product());
+    let filters = values.chunks(filter).zip(codes.chunks_mut(filter));
+    for ((values, codes), &scale) in filters.zip(scales.iter().cycle()) {
+        balance(values, scale, taps, codes);
+    }
     let grid = match per_channel {
         true => Quantization::per_channel(DType::I8, 0, scales, vec![0; channels]),
         false => Quantization::per_tensor(DType::I8, scales[0], 0),
@@ -70,6 +75,47 @@ fn round_one(shape: &[usize], values: &[f32], whole: &MinMax, per_channel: bool)
         codes: Tensor::new(shape, codes)?,
         grid: grid.with_range((-LIMIT).into(), LIMIT.into()),
     })
+}
+
+/// Rounds a few weights of one output channel the other way, so that the errors cancel: within each
+/// window of `taps` weights, and then over all of them.
+///
+/// A layer's inputs are mostly positive, and neighbouring pixels are alike, so the sum of the
+/// errors reaches the result almost whole. The weights that move are those nearest to a tie.
+fn balance(values: &[f32], scale: f64, taps: usize, codes: &mut [i8]) {
+    let steps_per_unit = 1.0 / scale;
+    let error = |(&code, &value): (&i8, &f32)| f64::from(code) - f64::from(value) * steps_per_unit;
+    let mut errors: Vec<f64> = codes.iter().zip(values).map(error).collect();
+
+    let mut windows = Vec::with_capacity(values.len() / taps);
+    for (codes, errors) in codes.chunks_mut(taps).zip(errors.chunks_mut(taps)) {
+        let mut excess: f64 = errors.iter().sum();
+        while excess.abs() > 0.5 && round_other_way(codes, errors, excess.signum()) {
+            excess -= excess.signum();
+        }
+        windows.push((excess, codes, errors));
+    }
+
+    let excess: f64 = windows.iter().map(|window| window.0).sum();
+    let (sign, moves) = (excess.signum(), excess.abs().round_ties_even() as usize);
+    windows.retain(|window| window.0 * sign > 0.0);
+    windows.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
+    for (_, codes, errors) in windows.into_iter().take(moves) {
+        round_other_way(codes, errors, sign);
+    }
+}
+
+/// Moves the code that errs most in the direction of `sign` to the other side of its weight.
+fn round_other_way(codes: &mut [i8], errors: &mut [f64], sign: f64) -> bool {
+    let step = sign as i8;
+    let movable =
+        (0..codes.len()).filter(|&at| errors[at] * sign > 0.0 && codes[at] != -step * LIMIT);
+    let Some(at) = movable.max_by(|&a, &b| errors[a].abs().total_cmp(&errors[b].abs())) else {
+        return false;
+    };
+    codes[at] -= step;
+    errors[at] -= sign;
+    true
 }
 
 fn extremes(values: &[f32]) -> MinMax {

@@ -185,3 +185,49 @@ fn a_shared_weight_is_stored_once() {
     let quantized = quantize_faithfully(&net.finish(&[y]), &uniform(2, &[16, 32], -1.0, 1.0), 35.0);
     assert_eq!(quantized.summary().weight_bytes, 32 * 32);
 }
+
+#[test]
+fn the_rounding_errors_of_weights_cancel() {
+    for (op, shape) in [
+        (Op::Conv(Conv::uniform(2, 1, 0)), &[6, 40, 3, 3][..]),
+        (Op::Linear, &[6, 300]),
+    ] {
+        let pruned = |&weight: &f32| if weight.abs() < 0.1 { 0.0 } else { weight };
+        let weights: Vec<f32> = floats(&uniform(1, shape, -1.0, 1.0))
+            .iter()
+            .map(pruned)
+            .collect();
+        let mut net = Net::default();
+        let x = net.input("x", &shape[1..]);
+        let y = net.layer("layer", op, x, &[tensor(shape, &weights)]);
+        let quantized = quantize(&net.finish(&[y]), &uniform(2, shape, 0.0, 1.0));
+
+        let layer = &quantized.graph().nodes()[1];
+        let Op::Integer(integer) = &layer.op else {
+            panic!("{}", quantized.graph());
+        };
+        let codes: &[i8] = quantized
+            .graph()
+            .constant(layer.inputs[1])
+            .unwrap()
+            .as_slice()
+            .unwrap();
+        let (filter, taps) = (codes.len() / 6, shape[2..].iter().product());
+        let scales = &integer.inputs[1].as_ref().unwrap().scales;
+        let error = |at: usize| f64::from(codes[at]) - f64::from(weights[at]) / scales[at / filter];
+        let errors: Vec<f64> = (0..codes.len()).map(error).collect();
+        for (length, limit) in [(1, 1.0), (taps, 1.0), (filter, 0.501)] {
+            assert!(
+                errors
+                    .chunks(length)
+                    .all(|run| run.iter().sum::<f64>().abs() < limit)
+            );
+        }
+        assert!(
+            weights
+                .iter()
+                .zip(codes)
+                .all(|(&weight, &code)| weight != 0.0 || code == 0)
+        );
+    }
+}
