@@ -110,6 +110,7 @@ impl Simd for Avx512Vnni {
         }
 
         fn splat_float(self, value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn settle(self, a: __m512) -> __m512 { cast(opaque(cast(a))) }
         fn to_floats(self, a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn add_floats(self, a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn mul_floats(self, a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }

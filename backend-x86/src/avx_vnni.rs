@@ -97,6 +97,7 @@ impl Simd for AvxVnni {
         fn lookup(table: &Table, bytes: __m256i) -> __m256i;
 
         fn splat_float(value: f32) -> __m256;
+        fn settle(a: __m256) -> __m256;
         fn to_floats(a: __m256i) -> __m256;
         fn add_floats(a: __m256, b: __m256) -> __m256;
         fn mul_floats(a: __m256, b: __m256) -> __m256;

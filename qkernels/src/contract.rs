@@ -52,6 +52,13 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// All bytes, counted from zero.
+    pub(crate) const UNSIGNED: Self = Self {
+        zero_point: 0,
+        min: 0,
+        max: 255,
+    };
+
     /// A grid over `range`. A reversed range gives its end for every value, as `torch.clamp` does.
     pub fn new<T: Code>(zero_point: T, range: RangeInclusive<T>) -> Self {
         let max = range.end().to_byte();

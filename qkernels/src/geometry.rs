@@ -180,7 +180,7 @@ impl Pooling {
     }
 
     /// What output `index` covers along `axis`, which has `len` inputs.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, axis: usize, index: usize, len: usize) -> Span {
         match *self {
             Self::Sliding {

@@ -10,7 +10,8 @@ use bytemuck::pod_read_unaligned as read;
 use qkernels::tiled::{Band, Lookahead, Pair, Simd, WordProduct, for_each_tile};
 
 use super::Avx2;
-use super::vector::{instructions, pinned};
+use super::vector::pinned;
+use crate::macros::instructions;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CrossedWords(pub(super) Avx2);

@@ -7,18 +7,7 @@ use qkernels::tiled::{Pair, Simd};
 use qkernels::{Grid, Table};
 
 use super::Avx2;
-
-/// Declares inlined operations whose bodies may use the instructions that `self` proves.
-macro_rules! instructions {
-    ($($visibility:vis fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
-        #[inline(always)]
-        $visibility fn $name($($parameters)*) -> $result {
-            // SAFETY: `self` exists only where the CPU has the instructions, and none of them reads memory.
-            unsafe { $body }
-        }
-    )*};
-}
-pub(crate) use instructions;
+use crate::macros::instructions;
 
 /// Keeps `vector` in a register at this point. Left alone, the compiler merges shuffles into slower ones,
 /// and reorders additions into trees that need more registers than there are.
@@ -100,6 +89,7 @@ impl Simd for Avx2 {
         }
 
         fn splat_float(self, value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn settle(self, a: __m256) -> __m256 { _mm256_castsi256_ps(pinned(_mm256_castps_si256(a))) }
         fn to_floats(self, a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
         fn add_floats(self, a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
         fn mul_floats(self, a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }

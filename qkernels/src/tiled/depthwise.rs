@@ -2,7 +2,8 @@
 //!
 //! A channel's taps come from different pixels, so the input is first interleaved into *stacks*: lines
 //! in which each lane holds one channel of two or four vertically neighbouring taps. A stack serves
-//! every column of the window, and later output rows too.
+//! every column of the window, and later output rows too. Where the stacks are higher than the window,
+//! neighbouring output rows share all of them, each with the weights shifted to its *phase*.
 
 use std::ops::Range;
 
@@ -38,7 +39,9 @@ struct Depthwise<S: Simd, D> {
     shape: ConvShape,
     /// The stacks that cover the window's height.
     levels: usize,
-    /// By panel, column and level.
+    /// The output rows that share their stacks.
+    phases: usize,
+    /// By panel, phase, column and level.
     weights: Vec<Pair<S>>,
     /// A vector of the input's zero point.
     padding: S::Ints,
@@ -58,21 +61,22 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
         let (shape, width) = (conv.shape, 2 * S::LANES);
         let [height, columns] = shape.window.size;
         let levels = height.div_ceil(D::DEPTH);
-        let mut weights =
-            vec![Pair::<S>::zeroed(); shape.outputs.div_ceil(width) * columns * levels];
+        let (stride, spare_rows) = (shape.window.stride[0], levels * D::DEPTH - height);
+        let phases = if shape.window.dilation[0] == 1 {
+            1 + spare_rows / stride
+        } else {
+            1
+        };
+        let panel_len = phases * columns * levels;
+        let mut weights = vec![Pair::<S>::zeroed(); shape.outputs.div_ceil(width) * panel_len];
+        let mut taps = Vec::new();
         for channel in 0..shape.outputs {
-            for column in 0..columns {
-                let taps: Vec<i16> = conv
-                    .centred(channel)
-                    .skip(column)
-                    .step_by(columns)
-                    .collect();
-                pack_channel::<S>(
-                    &taps,
-                    D::DEPTH,
-                    channel % width,
-                    &mut weights[(channel / width * columns + column) * levels..][..levels],
-                );
+            let panel = &mut weights[channel / width * panel_len..][..panel_len];
+            for (index, steps) in panel.chunks_exact_mut(levels).enumerate() {
+                taps.clear();
+                taps.resize(index / columns * stride, 0);
+                taps.extend(conv.centred(channel).skip(index % columns).step_by(columns));
+                pack_channel::<S>(&taps, D::DEPTH, channel % width, steps);
             }
         }
         let mut padding = S::Ints::zeroed();
@@ -82,6 +86,7 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
             dot,
             shape,
             levels,
+            phases,
             weights,
             padding,
             finisher: Finisher::new(simd, conv, shape.outputs, |_| 0),
@@ -90,15 +95,17 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
 
     /// The stacks kept at a time. Those of a level are used again where a later row lands on them.
     fn slots(&self) -> usize {
-        let window = &self.shape.window;
-        self.levels
-            .max((self.levels - 1) * self.rows_between_reuse(window.stride[0]).unwrap_or(1) + 1)
+        (self.levels - 1) * self.turns_between_reuse().unwrap_or(1) + 1
     }
 
-    /// After how many output rows the stack of one level serves the level above it, if that is soon.
-    fn rows_between_reuse(&self, stride: usize) -> Option<usize> {
-        let distance = D::DEPTH * self.shape.window.dilation[0];
-        Some(distance / stride).filter(|&rows| distance.is_multiple_of(stride) && rows <= 4)
+    /// After how many turns, each of all the phases, the stack of one level serves the level above it, if that is soon.
+    fn turns_between_reuse(&self) -> Option<usize> {
+        let window = &self.shape.window;
+        let (distance, advance) = (
+            D::DEPTH * window.dilation[0],
+            self.phases * window.stride[0],
+        );
+        Some(distance / advance).filter(|&turns| distance.is_multiple_of(advance) && turns <= 4)
     }
 
     /// Fills `stack` from the padded rows `top`, `top + dilation`, ... starting at the padded column `left`.
@@ -179,8 +186,8 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
         );
         let offsets: &mut [usize] = bytemuck::cast_slice_mut(offsets);
 
-        // The slots are a ring that turns by one for each output row.
-        let reuse = self.rows_between_reuse(window.stride[0]);
+        // The slots are a ring that turns by one after all the phases.
+        let reuse = self.turns_between_reuse();
         let slot = |turn: usize, level: usize| {
             let slot = turn + level * reuse.unwrap_or(1);
             if slot < slots { slot } else { slot - slots }
@@ -197,31 +204,40 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
             let input = input
                 .get(image.offset(region.image, 0, 0) + panel * 2 * S::LANES..)
                 .unwrap_or_default();
-            let weights = &self.weights[panel * taps..][..taps];
-            let (mut turn, mut waiting) = (0, 0);
+            let weights = &self.weights[panel * self.phases * taps..][..self.phases * taps];
+            let (mut turn, mut phase, mut waiting) = (0, 0, 0);
             for y in region.rows.clone() {
-                let reused = reuse.is_some_and(|rows| y - region.rows.start >= rows);
-                for level in if reused { levels - 1 } else { 0 }..levels {
-                    let corner = [
-                        y * window.stride[0] + level * D::DEPTH * window.dilation[0],
-                        region.columns.start * window.stride[1],
-                    ];
-                    self.stack(
-                        image,
-                        input,
-                        corner,
-                        &mut stacks[slot(turn, level) * len..][..len],
-                    );
+                if phase == 0 {
+                    let reused =
+                        reuse.is_some_and(|turns| y - region.rows.start >= turns * self.phases);
+                    for level in if reused { levels - 1 } else { 0 }..levels {
+                        let corner = [
+                            y * window.stride[0] + level * D::DEPTH * window.dilation[0],
+                            region.columns.start * window.stride[1],
+                        ];
+                        self.stack(
+                            image,
+                            input,
+                            corner,
+                            &mut stacks[slot(turn, level) * len..][..len],
+                        );
+                    }
                 }
+                let (offsets, weights) = (
+                    &offsets[turn * taps..][..taps],
+                    &weights[phase * taps..][..taps],
+                );
                 self.dot.sum_taps(
                     stacks,
-                    &offsets[turn * taps..][..taps],
+                    offsets,
                     window.stride[1],
                     weights,
                     &mut sums[waiting * pixels..][..pixels],
                 );
-                turn = if turn + 1 == slots { 0 } else { turn + 1 };
-                waiting += 1;
+                (phase, waiting) = (phase + 1, waiting + 1);
+                if phase == self.phases {
+                    (phase, turn) = (0, if turn + 1 == slots { 0 } else { turn + 1 });
+                }
                 if waiting == rows_at_once || y + 1 == region.rows.end {
                     let first = (region.image * result.height + y + 1 - waiting) * result.width
                         + region.columns.start;

@@ -300,6 +300,23 @@ impl<S: Simd> Block<'_, S> {
                 #[inline(always)]
                 || self.write_floats::<WHOLE>(clamp),
             ),
+            // After ReLU the grid is usually all bytes from zero, and its clamps then compile away.
+            Epilogue::Bytes {
+                grid: Grid::UNSIGNED,
+                table: None,
+            } if WHOLE && self.panel.moderate && self.scales.is_none() => {
+                simd.vectorize(
+                    #[inline(always)]
+                    move || {
+                        self.write_bytes::<WHOLE>(
+                            None,
+                            None,
+                            #[inline(always)]
+                            |steps| simd.round_moderate_to_bytes(steps, Grid::UNSIGNED),
+                        )
+                    },
+                );
+            }
             Epilogue::Bytes { grid, table: None }
                 if self.panel.moderate && self.scales.is_none() =>
             {
@@ -419,7 +436,12 @@ impl<S: Simd> Block<'_, S> {
                     ),
                 }
             });
-            [a, b, c, d]
+            [
+                simd.settle(a),
+                simd.settle(b),
+                simd.settle(c),
+                simd.settle(d),
+            ]
         });
         let write = inlined!(|bytes: S::Ints, pixels: [usize; 2]| {
             each!(2, |index| {

@@ -123,21 +123,19 @@ impl<'a, T: Pod> Patches<'a, T> {
                 [..last * advance + (rows - 1) * pitch + copied];
             let target = &mut target[(inside.start - columns.start) * self.stride..]
                 [..last * self.stride + (rows - 1) * run + copied];
-            for x in 0..inside.len() {
-                for row in 0..rows {
-                    // SAFETY: both slices reach the end of the last pixel's last copy.
-                    unsafe {
-                        let (from, to) = (
-                            source.as_ptr().add(x * advance + row * pitch),
-                            target.as_mut_ptr().add(x * self.stride + row * run),
-                        );
-                        if run <= block {
-                            to.cast::<[u8; BLOCK]>()
-                                .write(from.cast::<[u8; BLOCK]>().read())
-                        } else {
-                            to.copy_from_nonoverlapping(from, run)
-                        }
+            let (from, to, distances) = (
+                source.as_ptr(),
+                target.as_mut_ptr(),
+                [advance, pitch, self.stride],
+            );
+            // SAFETY: both slices reach the end of the last pixel's last copy.
+            unsafe {
+                match (run <= block, rows) {
+                    (true, 3) => copy_windows(from, to, distances, [inside.len(), 3, run], block),
+                    (true, _) => {
+                        copy_windows(from, to, distances, [inside.len(), rows, run], block)
                     }
+                    (false, _) => copy_windows(from, to, distances, [inside.len(), rows, run], run),
                 }
             }
         }
@@ -170,6 +168,30 @@ impl<'a, T: Pod> Patches<'a, T> {
                 }
             }
         }
+    }
+}
+
+/// Copies `len` values for each of `rows` runs of each of `pixels` windows. Constant arguments make it fast.
+///
+/// # Safety
+/// Every copy must be in bounds, and the source and the target apart.
+#[inline(always)]
+unsafe fn copy_windows<T>(
+    mut from: *const T,
+    mut to: *mut T,
+    [advance, pitch, stride]: [usize; 3],
+    [pixels, rows, run]: [usize; 3],
+    len: usize,
+) {
+    for _ in 0..pixels {
+        for row in 0..rows {
+            // SAFETY: the caller's promise.
+            unsafe {
+                to.add(row * run)
+                    .copy_from_nonoverlapping(from.add(row * pitch), len)
+            };
+        }
+        (from, to) = (from.wrapping_add(advance), to.wrapping_add(stride));
     }
 }
 

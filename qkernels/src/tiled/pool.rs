@@ -20,11 +20,19 @@ impl Window<'_> {
     /// Lanes past a pixel's last channel hold its neighbour's, and are never stored.
     #[inline(always)]
     fn fold<S: Simd, T>(&self, mut state: T, step: impl Fn(T, S::Ints) -> T) -> T {
-        for y in self.rows.positions() {
-            let mut offset = self.image.offset(0, y, self.columns.start);
-            for _ in 0..self.columns.count {
-                state = step(state, load(&self.input[offset..]));
-                offset += self.columns.step * self.image.channels;
+        let (channels, columns) = (self.image.channels, self.columns);
+        let (advance, size) = (columns.step * channels, size_of::<S::Ints>());
+        for y in self.rows.positions().filter(|_| columns.count > 0) {
+            let line = &self.input[self.image.offset(0, y, columns.start)..];
+            let whole = (columns.count - 1) * advance + size <= line.len();
+            for offset in (0..columns.count).map(|x| x * advance) {
+                // SAFETY: the vector of the last column was just found to be in bounds.
+                let bytes = if whole {
+                    load(unsafe { line.get_unchecked(offset..offset + size) })
+                } else {
+                    load(&line[offset..])
+                };
+                state = step(state, bytes);
             }
         }
         state

@@ -73,6 +73,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// `value` in every lane.
     fn splat_float(self, value: f32) -> Self::Floats;
+    /// `a`, computed by this point: the compiler may not put that off until it is used.
+    #[inline(always)]
+    fn settle(self, a: Self::Floats) -> Self::Floats {
+        a
+    }
+
     /// Each integer as the nearest float.
     fn to_floats(self, a: Self::Ints) -> Self::Floats;
     /// `a + b`.
@@ -133,10 +139,13 @@ pub(super) fn store<V: Pod, T: Pod>(vector: V, values: &mut [T]) {
 pub(super) fn copy_short(source: &[u8], target: &mut [u8]) {
     let len = target.len();
     let source = &source[..len];
-    let mut both_ends = |size: usize| {
-        target[..size].copy_from_slice(&source[..size]);
-        target[len - size..].copy_from_slice(&source[len - size..]);
-    };
+    let mut both_ends = std::convert::identity(
+        #[inline(always)]
+        |size: usize| {
+            target[..size].copy_from_slice(&source[..size]);
+            target[len - size..].copy_from_slice(&source[len - size..]);
+        },
+    );
     match len {
         0 => {}
         1 => both_ends(1),

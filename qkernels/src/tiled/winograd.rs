@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::direct::integer_tile;
-use super::epilogue::{Destination, Finisher, load_panel};
+use super::epilogue::{Destination, Finisher};
 use super::multiplier::pack_channel;
 use super::simd::each;
 use super::tasks::{self, Partition};
@@ -123,6 +123,35 @@ fn transform_outputs<S: Simd>(simd: S, m: [S::Ints; 6]) -> [S::Ints; 4] {
     ]
 }
 
+/// An input whose pixels can all be read in whole panels, though the last would reach past its end.
+#[derive(Clone, Copy)]
+struct Overhang<'a> {
+    input: &'a [u8],
+    /// A copy of the input from `tail_start` on, and some more bytes.
+    tail: &'a [u8],
+    tail_start: usize,
+}
+
+impl<'a> Overhang<'a> {
+    /// For reads of at most half the length of `tail`.
+    fn new(input: &'a [u8], tail: &'a mut [u8]) -> Self {
+        let tail_start = input.len().saturating_sub(tail.len() / 2);
+        tail[..input.len() - tail_start].copy_from_slice(&input[tail_start..]);
+        Self {
+            input,
+            tail,
+            tail_start,
+        }
+    }
+
+    #[inline(always)]
+    fn pixel(self, offset: usize, len: usize) -> &'a [u8] {
+        self.input
+            .get(offset..offset + len)
+            .unwrap_or_else(|| &self.tail[offset - self.tail_start..][..len])
+    }
+}
+
 struct Winograd<S: Simd, P> {
     simd: S,
     product: P,
@@ -180,7 +209,7 @@ impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
     fn transform_tile(
         &self,
         image: Image,
-        input: &[u8],
+        input: Overhang<'_>,
         [n, y, x]: [usize; 3],
         points: &mut [S::Ints],
         pitch: usize,
@@ -193,30 +222,35 @@ impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
             };
             for column in 0..6 {
                 if let Some(x) = window.source(1, 4 * x, column, image.width) {
-                    pixels[6 * row + column] = &input[image.offset(n, y, x)..];
+                    pixels[6 * row + column] =
+                        input.pixel(image.offset(n, y, x), self.padding.len());
                 }
             }
         }
-        for part in 0..self.padding.len() / width {
-            let mut rows = [[simd.splat(0); 6]; 6];
-            for (row, pixels) in rows.iter_mut().zip(pixels.as_chunks::<6>().0) {
-                *row = transform_inputs(
-                    simd,
-                    each!(6, |column| simd.widen_to_words(bytemuck::bytes_of(
-                        &load_panel::<S>(&pixels[column][part * width..])
-                    ))),
-                );
-            }
+        let parts = self.padding.len() / width;
+        assert!((POINTS - 1) * pitch + parts <= points.len());
+        for part in 0..parts {
+            let rows = each!(6, |row| transform_inputs(
+                simd,
+                each!(6, |column| {
+                    // SAFETY: each pixel was found to hold whole panels, or replaced by one that does.
+                    simd.widen_to_words(unsafe {
+                        pixels[6 * row + column].get_unchecked(part * width..(part + 1) * width)
+                    })
+                })
+            ));
             // A constant input shows in this one point alone, 36-fold, so centring takes one subtraction.
             let centring = simd.splat(36 * i32::from(CENTRE) * 0x1_0001);
-            for column in 0..6 {
+            each!(6, |column| {
                 let mut line = transform_inputs(simd, each!(6, |row| rows[row][column]));
                 if column == 1 {
                     line[1] = simd.sub_words(line[1], centring);
                 }
-                each!(6, |row| points[(6 * row + column) * pitch + part] =
-                    line[row]);
-            }
+                // SAFETY: the last point's last part was found to be in bounds.
+                each!(6, |row| *unsafe {
+                    points.get_unchecked_mut((6 * row + column) * pitch + part)
+                } = line[row]);
+            });
         }
     }
 
@@ -224,21 +258,24 @@ impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
     #[inline(always)]
     fn recover_tile(&self, products: &[Pair<S>], pitch: usize, sums: &mut [Pair<S>], line: usize) {
         let simd = self.simd;
+        assert!((POINTS - 1) * pitch < products.len() && 3 * line + 4 <= sums.len());
         for half in 0..2 {
-            let mut rows = [[simd.splat(0); 4]; 6];
-            for (index, row) in rows.iter_mut().enumerate() {
-                *row = transform_outputs(
-                    simd,
-                    each!(6, |column| products[(6 * index + column) * pitch][half]),
-                );
-            }
-            for column in 0..4 {
+            // SAFETY: the last point was just found to be in bounds.
+            let rows = each!(6, |row| transform_outputs(
+                simd,
+                each!(6, |column| unsafe {
+                    products.get_unchecked((6 * row + column) * pitch)[half]
+                })
+            ));
+            each!(4, |column| {
                 let scaled = transform_outputs(simd, each!(6, |row| rows[row][column]));
-                each!(4, |row| sums[row * line + column][half] = simd.shift_right(
-                    simd.mul(scaled[row], simd.splat(INVERSE_OF_NINE)),
-                    6
-                ));
-            }
+                each!(4, |row| {
+                    // SAFETY: so was the end of the last line.
+                    let sum = unsafe { sums.get_unchecked_mut(row * line + column) };
+                    sum[half] =
+                        simd.shift_right(simd.mul(scaled[row], simd.splat(INVERSE_OF_NINE)), 6);
+                });
+            });
         }
     }
 
@@ -317,11 +354,13 @@ impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
         let product_pitch = most | 1;
         tasks::run(workers, partition.tasks(), &|task, scratch| {
             let (group, panels) = partition.task(task);
-            let [points, products, sums] = scratch.take([
+            let [tail, points, products, sums] = scratch.take([
+                2 * self.padding.len(),
                 POINTS * input_pitch * vector,
                 POINTS * product_pitch * pair,
                 16 * most * pair,
             ]);
+            let input = Overhang::new(input, tail);
             let points: &mut [S::Ints] = bytemuck::cast_slice_mut(points);
             let (products, sums): (&mut [Pair<S>], &mut [Pair<S>]) = (
                 bytemuck::cast_slice_mut(products),

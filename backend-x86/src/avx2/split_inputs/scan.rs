@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned as read};
 use qkernels::tiled::Simd;
 
 use crate::avx2::Avx2;
-use crate::avx2::vector::instructions;
+use crate::macros::instructions;
 
 /// One input that was moved out of a band, alone among the four of its step.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -144,34 +144,59 @@ impl<const SIGNED: bool> Scan<SIGNED> {
         split: &mut [u8],
         remainders: &mut [Remainder],
     ) -> Option<usize> {
-        // One bit of a byte mask for each lane: the first and the third byte of a block.
-        let lanes = (0..32)
-            .step_by(4 * BLOCK)
-            .fold(0, |lanes, start| lanes | 0b101 << start);
         let (vectors, rest) = inputs.as_chunks::<32>();
-        let mut last = [self.centre; 32];
-        last[..rest.len()].copy_from_slice(rest);
-        let split = &mut split.as_chunks_mut::<32>().0[..inputs.len().div_ceil(32)];
+        let mut last = [[self.centre; 32]];
+        last[0][..rest.len()].copy_from_slice(rest);
+        let (whole, after) = split.as_chunks_mut::<32>().0.split_at_mut(vectors.len());
+        let mut count = 0;
+        for (first, sources, targets) in [
+            (0, vectors, whole),
+            (vectors.len(), &last[..rest.len().min(1)], after),
+        ] {
+            let mut done = 0;
+            while let Some((skipped, mut broken)) =
+                self.copy_until_broken::<BLOCK>(&sources[done..], &mut targets[done..])
+            {
+                let index = done + skipped;
+                while broken != 0 {
+                    let (lane, place) = (
+                        broken.trailing_zeros() as usize,
+                        [32 * (first + index), stride],
+                    );
+                    count += self.relieve::<BLOCK>(
+                        &sources[index],
+                        lane,
+                        &mut targets[index],
+                        place,
+                        &mut remainders[count..],
+                    )?;
+                    broken &= broken - 1;
+                }
+                done = index + 1;
+            }
+        }
+        Some(count)
+    }
+
+    /// Centres vectors up to the first that breaks the bound. Returns that one, with a bit at the first byte of each such lane.
+    fn copy_until_broken<const BLOCK: usize>(
+        self,
+        sources: &[[u8; 32]],
+        targets: &mut [[u8; 32]],
+    ) -> Option<(usize, u32)> {
         self.simd.vectorize(
             #[inline(always)]
             move || {
-                let mut count = 0;
-                for (index, target) in split.iter_mut().enumerate() {
-                    let source = vectors.get(index).unwrap_or(&last);
-                    *target = bytemuck::cast(self.centred(read(source)));
-                    let mut broken = self.byte_mask(self.over_bound(read(source), BLOCK)) & lanes;
-                    while broken != 0 {
-                        count += self.relieve::<BLOCK>(
-                            source,
-                            broken.trailing_zeros() as usize,
-                            target,
-                            [32 * index, stride],
-                            &mut remainders[count..],
-                        )?;
-                        broken &= broken - 1;
+                let lanes = const { u32::MAX as u64 / ((1 << (4 * BLOCK)) - 1) * 0b101 } as u32;
+                for (index, (source, target)) in sources.iter().zip(targets).enumerate() {
+                    let bytes = read(source);
+                    *target = bytemuck::cast(self.centred(bytes));
+                    let broken = self.byte_mask(self.over_bound(bytes, BLOCK));
+                    if broken != 0 {
+                        return Some((index, broken & lanes));
                     }
                 }
-                Some(count)
+                None
             },
         )
     }
