@@ -72,11 +72,7 @@ pub(super) fn multiply<S: InstructionSet>(
             &mut packed[..rows.len() * stride],
             cast_slice_mut(row_scales),
         );
-        let (floats, words, sums): (&mut [Pair<S>], &mut [Pair<S>], &mut [Pair<S>]) = (
-            cast_slice_mut(floats),
-            cast_slice_mut(words),
-            cast_slice_mut(sums),
-        );
+        let [floats, words, sums] = [floats, words, sums].map(cast_slice_mut::<u8, Pair<S>>);
         let (left, right) = (
             &left[matmul.left.start(item)..],
             &right[matmul.right.start(item)..],

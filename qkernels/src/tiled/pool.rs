@@ -26,8 +26,8 @@ impl Window<'_> {
             let line = &self.input[self.image.offset(0, y, columns.start)..];
             let whole = (columns.count - 1) * advance + size <= line.len();
             for offset in (0..columns.count).map(|x| x * advance) {
-                // SAFETY: the vector of the last column was just found to be in bounds.
                 let bytes = if whole {
+                    // SAFETY: the vector of the last column was just found to be in bounds.
                     load(unsafe { line.get_unchecked(offset..offset + size) })
                 } else {
                     load(&line[offset..])

@@ -261,11 +261,10 @@ impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
         assert!((POINTS - 1) * pitch < products.len() && 3 * line + 4 <= sums.len());
         for half in 0..2 {
             // SAFETY: the last point was just found to be in bounds.
+            let product = |point: usize| unsafe { products.get_unchecked(point * pitch) };
             let rows = each!(6, |row| transform_outputs(
                 simd,
-                each!(6, |column| unsafe {
-                    products.get_unchecked((6 * row + column) * pitch)[half]
-                })
+                each!(6, |column| product(6 * row + column)[half])
             ));
             each!(4, |column| {
                 let scaled = transform_outputs(simd, each!(6, |row| rows[row][column]));
