@@ -12,6 +12,17 @@ pub enum Error {
         /// What there is, best first.
         available: Vec<&'static str>,
     },
+    /// The C compiler could not compile that backend.
+    #[error(
+        "this build lacks the backend {name:?}; build with a newer C compiler, or choose one of: {}",
+        available.join(", ")
+    )]
+    BackendNotBuilt {
+        /// What was asked for.
+        name: String,
+        /// What there is, best first.
+        available: Vec<&'static str>,
+    },
     /// The thread count is out of range.
     #[error("cannot run on {0} threads; choose from 1 to {MAX_THREADS}")]
     Threads(usize),

@@ -37,7 +37,7 @@ mod sizes;
 mod tensors;
 
 pub use error::{Error, Result};
-pub use options::{Options, backends};
+pub use options::{Options, backends, backends_not_built, find_backend};
 pub use pool::default_threads;
 pub use profile::{Profile, StepProfile};
 pub use qkernels::FloatEnvironment;

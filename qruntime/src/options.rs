@@ -57,9 +57,27 @@ pub fn backends() -> Vec<&'static str> {
     available().map(|backend| backend.name()).collect()
 }
 
+/// The backends for this kind of CPU that the build lacks, because its C compiler could not compile them.
+pub fn backends_not_built() -> &'static [&'static str] {
+    backend_arm::not_built()
+}
+
+/// The kernels of one of [`backends`], or of the best for `None`.
+pub fn find_backend(name: Option<&str>) -> Result<Arc<dyn Backend>> {
+    let found = available().find(|backend| name.is_none_or(|name| name == backend.name()));
+    found.ok_or_else(|| {
+        let (name, available) = (name.unwrap_or_default().to_owned(), backends());
+        match backends_not_built().contains(&name.as_str()) {
+            true => Error::BackendNotBuilt { name, available },
+            false => Error::Backend { name, available },
+        }
+    })
+}
+
 fn available() -> impl Iterator<Item = Arc<dyn Backend>> {
     let everywhere = [qkernels::portable(), Arc::new(Reference)];
-    backend_x86::available().into_iter().chain(everywhere)
+    let tuned = [backend_x86::available(), backend_arm::available()];
+    tuned.into_iter().flatten().chain(everywhere)
 }
 
 /// The options as the program and its plans need them.
@@ -71,15 +89,8 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn new(options: &Options) -> Result<Self> {
-        let name = options.backend.as_deref();
-        let backend = available()
-            .find(|backend| name.is_none_or(|name| name == backend.name()))
-            .ok_or_else(|| Error::Backend {
-                name: name.unwrap_or_default().into(),
-                available: backends(),
-            })?;
         Ok(Self {
-            backend,
+            backend: find_backend(options.backend.as_deref())?,
             compact: options.compact,
             max_arena_bytes: options.max_arena_bytes,
         })

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod codegen;
 mod matrix;
 mod process;
 mod table;
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Task {
     /// Time operators on each backend, then whole models, with or without the peers.
     BenchMatrix(Box<matrix::Options>),
+    /// Write the Rust bindings of the Arm micro-kernels, or check that they are fresh.
+    Codegen(codegen::Options),
     #[command(hide = true)]
     TimeKernels(Box<matrix::Options>),
 }
@@ -24,6 +27,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::BenchMatrix(options) => matrix::run(&options),
+        Task::Codegen(options) => codegen::run(&options),
         Task::TimeKernels(options) => matrix::time_kernels(&options),
     };
     match result {

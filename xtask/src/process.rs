@@ -29,7 +29,8 @@ pub fn json<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
         .with_context(|| format!("`{}` did not print the expected JSON", describe(command)))
 }
 
-fn output(command: &mut Command) -> Result<Vec<u8>> {
+/// What the program prints.
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| cannot_start(command))?;
     ensure!(

@@ -77,6 +77,7 @@ pub fn time_kernels(options: &Options) -> Result<()> {
 /// The named backend, or all but the reference, which takes minutes.
 fn backends(name: Option<&str>) -> Result<Vec<Arc<dyn Backend>>> {
     let mut backends = backend_x86::available();
+    backends.extend(backend_arm::available());
     backends.push(qkernels::portable());
     if let Some(name) = name {
         backends.push(Arc::new(Reference));

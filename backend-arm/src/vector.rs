@@ -1,0 +1,121 @@
+//! NEON's vector operations, which every Arm backend shares.
+
+use std::arch::aarch64::*;
+
+use bytemuck::{cast, pod_read_unaligned as read};
+use qkernels::tiled::Simd;
+use qkernels::{Grid, Table};
+
+/// The output channels of a panel.
+pub(crate) const CHANNELS: usize = 8;
+
+/// A 32-bit lane for each channel of a panel.
+pub(crate) type Lanes = [int32x4_t; 2];
+
+/// Proof that the CPU has some extensions of NEON.
+pub(crate) trait Extensions: Copy + Send + Sync + 'static {}
+
+/// NEON with the extensions `E`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neon<E>(pub E);
+
+/// Declares inlined functions whose bodies may use NEON's instructions on registers.
+macro_rules! instructions {
+    ($($(#[$attribute:meta])* fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+        $(#[$attribute])*
+        #[inline(always)]
+        fn $name($($parameters)*) -> $result {
+            // SAFETY: this is compiled only for targets that have NEON, and no instruction reads memory.
+            unsafe { $body }
+        }
+    )*};
+}
+pub(crate) use instructions;
+
+impl<E: Extensions> Simd for Neon<E> {
+    const LANES: usize = 4;
+    // Sixteen sums leave a register for each row's inputs, which the multiplies take by lane.
+    const TILE_ROWS: usize = 8;
+    // That of `dot_words`: four instructions for eight products.
+    const WORD_MACS_PER_CYCLE: f64 = 3.4;
+
+    type Ints = int32x4_t;
+    type Floats = float32x4_t;
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        // Nothing needs enabling, but a function of its own gives each loop all the registers.
+        #[inline(never)]
+        fn apart<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        apart(body)
+    }
+
+    instructions! {
+        fn splat(self, value: i32) -> int32x4_t { vdupq_n_s32(value) }
+        fn add(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vaddq_s32(a, b) }
+        fn sub(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vsubq_s32(a, b) }
+        fn mul(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vmulq_s32(a, b) }
+        fn shift_left(self, a: int32x4_t, bits: i32) -> int32x4_t { vshlq_s32(a, vdupq_n_s32(bits)) }
+        fn shift_right(self, a: int32x4_t, bits: i32) -> int32x4_t { vshlq_s32(a, vdupq_n_s32(-bits)) }
+
+        fn add_words(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vaddq_s16(cast(a), cast(b))) }
+        fn sub_words(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vsubq_s16(cast(a), cast(b))) }
+        fn shift_words_left(self, a: int32x4_t, bits: i32) -> int32x4_t { cast(vshlq_s16(cast(a), vdupq_n_s16(bits as i16))) }
+        fn dot_words(self, sum: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+            let (a, b) = (cast(a), cast(b));
+            vaddq_s32(sum, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+        }
+
+        fn max_bytes(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vmaxq_u8(cast(a), cast(b))) }
+        fn widen_to_ints(self, bytes: &[u8]) -> int32x4_t {
+            // One shuffle, in which an index past the table gives zero.
+            let spread: [u32; 4] = [0xffff_ff00, 0xffff_ff01, 0xffff_ff02, 0xffff_ff03];
+            cast(vqtbl1q_u8(cast(vdupq_n_u32(read(&bytes[..4]))), cast(spread)))
+        }
+        fn widen_to_words(self, bytes: &[u8]) -> int32x4_t { cast(vmovl_u8(read(&bytes[..8]))) }
+        fn interleave_words(self, low: &[u8], high: &[u8]) -> Lanes {
+            let (low, high) = (cast(self.widen_to_words(low)), cast(self.widen_to_words(high)));
+            [cast(vzip1q_u16(low, high)), cast(vzip2q_u16(low, high))]
+        }
+        fn lookup(self, table: &Table, bytes: int32x4_t) -> int32x4_t {
+            // An instruction covers a quarter of the table, and leaves the other bytes as they are.
+            let [first, second, third, fourth]: [uint8x16x4_t; 4] = read(table);
+            let bytes = cast(bytes);
+            let mut entries = vqtbl4q_u8(first, bytes);
+            entries = vqtbx4q_u8(entries, second, veorq_u8(bytes, vdupq_n_u8(64)));
+            entries = vqtbx4q_u8(entries, third, veorq_u8(bytes, vdupq_n_u8(128)));
+            cast(vqtbx4q_u8(entries, fourth, veorq_u8(bytes, vdupq_n_u8(192))))
+        }
+
+        fn splat_float(self, value: f32) -> float32x4_t { vdupq_n_f32(value) }
+        fn to_floats(self, a: int32x4_t) -> float32x4_t { vcvtq_f32_s32(a) }
+        fn add_floats(self, a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
+        fn mul_floats(self, a: float32x4_t, b: float32x4_t) -> float32x4_t { vmulq_f32(a, b) }
+        fn div_floats(self, a: float32x4_t, b: float32x4_t) -> float32x4_t { vdivq_f32(a, b) }
+        // Neither `fmax` nor `fmaxnm` gives the second operand for NaN and for two zeros.
+        fn greater(self, a: float32x4_t, b: float32x4_t) -> float32x4_t { vbslq_f32(vcgtq_f32(a, b), a, b) }
+        fn lesser(self, a: float32x4_t, b: float32x4_t) -> float32x4_t { vbslq_f32(vcltq_f32(a, b), a, b) }
+        fn any_nan(self, values: [float32x4_t; 4]) -> bool {
+            let [a, b, c, d] = values;
+            vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))).is_nan()
+        }
+        fn round_to_bytes(self, steps: [float32x4_t; 4], grid: Grid) -> int32x4_t {
+            let ([a, b, c, d], bounds) = (steps, grid.steps());
+            let first = vuzp1q_u16(round_within(a, bounds), round_within(b, bounds));
+            let second = vuzp1q_u16(round_within(c, bounds), round_within(d, bounds));
+            cast(vaddq_u8(vuzp1q_u8(cast(first), cast(second)), vdupq_n_u8(grid.zero_point())))
+        }
+    }
+}
+
+instructions! {
+    /// Leaves the bounded and rounded steps, modulo 256, in the lowest byte of each lane.
+    fn round_within(steps: float32x4_t, [low, high]: [f32; 2]) -> uint16x8_t {
+        // `fmaxnm` turns a quiet NaN into the bound. Steps are results of arithmetic, so none signals.
+        let bounded = vminq_f32(vmaxnmq_f32(steps, vdupq_n_f32(low)), vdupq_n_f32(high));
+        // At this magnitude a float's last bit is worth 1, so the addition rounds, ties to even.
+        cast(vaddq_f32(bounded, vdupq_n_f32(12_582_912.0)))
+    }
+}

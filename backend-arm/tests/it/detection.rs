@@ -1,0 +1,45 @@
+//! Which backends there are.
+
+use crate::named;
+
+/// The conformance tests run on every backend that `named` finds, and pass over the others.
+#[test]
+fn the_expected_backends_run() {
+    let expected = std::env::var("QLOWER_EXPECT_BACKENDS").unwrap_or_default();
+    for name in expected.split([',', ' ']).filter(|name| !name.is_empty()) {
+        assert!(
+            named(name).is_some(),
+            "QLOWER_EXPECT_BACKENDS names {name}, which did not run; these did: {:?}; these were not built: {:?}",
+            found(),
+            backend_arm::not_built()
+        );
+    }
+}
+
+#[test]
+fn the_backends_are_those_of_this_cpu_fastest_first() {
+    #[cfg(neon)]
+    let on_this_cpu = [
+        ("neon-i8mm", std::arch::is_aarch64_feature_detected!("i8mm")),
+        (
+            "neon-dotprod",
+            std::arch::is_aarch64_feature_detected!("dotprod"),
+        ),
+        ("neon", true),
+    ];
+    #[cfg(not(neon))]
+    let on_this_cpu: [(&str, bool); 0] = [];
+    let usable =
+        |(name, present)| (present && !backend_arm::not_built().contains(&name)).then_some(name);
+    assert_eq!(
+        found(),
+        Vec::from_iter(on_this_cpu.into_iter().filter_map(usable))
+    );
+}
+
+fn found() -> Vec<&'static str> {
+    backend_arm::available()
+        .iter()
+        .map(|backend| backend.name())
+        .collect()
+}
