@@ -107,6 +107,13 @@ impl<E: Extensions> Simd for Neon<E> {
             let second = vuzp1q_u16(round_within(c, bounds), round_within(d, bounds));
             cast(vaddq_u8(vuzp1q_u8(cast(first), cast(second)), vdupq_n_u8(grid.zero_point())))
         }
+        fn round_moderate_to_bytes(self, steps: [float32x4_t; 4], grid: Grid) -> int32x4_t {
+            let ([a, b, c, d], zero) = (steps, vdupq_n_s16(grid.zero_point().into()));
+            let first = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(a)), vcvtnq_s32_f32(b)), zero);
+            let second = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(c)), vcvtnq_s32_f32(d)), zero);
+            let bytes = vqmovun_high_s16(vqmovun_s16(first), second);
+            cast(vminq_u8(vmaxq_u8(bytes, vdupq_n_u8(grid.min())), vdupq_n_u8(grid.max())))
+        }
     }
 }
 

@@ -139,58 +139,66 @@ impl Dot<Neon<Baseline>> for LongWords {
         let inputs: *const Apart = inputs.as_ptr().cast();
         // SAFETY: every tap has an input for each of `sums`.
         unsafe {
-            match three_by_three(weights) {
-                Some(weights) => sum_nine(inputs, offsets, stride, weights, sums),
+            match three_by_three(offsets, weights) {
+                Some(columns) => sum_nine(inputs, columns, stride, sums),
                 None => sum_any(inputs, offsets, stride, weights, sums),
             }
         }
     }
 }
 
-/// The weights by column and row, if they are six taps of which every second one is half padding.
+/// A column of a 3x3 window. Its two taps have four rows, of which the first or the last is padding.
+#[derive(Clone, Copy)]
+struct Column {
+    /// In vectors: where the two rows of the whole tap are, and where the third is.
+    offsets: [usize; 2],
+    weights: [int16x8_t; 3],
+}
+
 #[inline(always)]
-fn three_by_three(weights: &[Lanes]) -> Option<[[int16x8_t; 3]; 3]> {
-    let columns: &[[Lanes; 2]; 3] = bytemuck::try_cast_slice(weights).ok()?.try_into().ok()?;
-    let column = |index: usize| -> [int16x8_t; 4] {
-        cast([apart(columns[index][0]), apart(columns[index][1])])
+fn three_by_three(offsets: &[usize], weights: &[Lanes]) -> Option<[Column; 3]> {
+    let (offsets, weights): (&[usize; 6], &[Lanes; 6]) =
+        (offsets.try_into().ok()?, weights.try_into().ok()?);
+    let weights = weights.map(apart);
+    let columns = |whole: usize| {
+        let (half, row) = (1 - whole, whole);
+        all_zero([0, 2, 4].map(|tap| weights[tap + half][1 - row])).then(|| {
+            [0, 2, 4].map(|tap| Column {
+                offsets: [2 * offsets[tap + whole], 2 * offsets[tap + half] + row],
+                weights: [
+                    weights[tap + whole][0],
+                    weights[tap + whole][1],
+                    weights[tap + half][row],
+                ],
+            })
+        })
     };
-    let [a, b, c] = [column(0), column(1), column(2)];
-    all_zero([a[3], b[3], c[3]]).then_some([
-        [a[0], a[1], a[2]],
-        [b[0], b[1], b[2]],
-        [c[0], c[1], c[2]],
-    ])
+    columns(0).or_else(|| columns(1))
 }
 
 /// The registers hold all the weights.
 ///
 /// # Safety
-/// Each of the six taps must have an input for each of `sums`.
+/// Each tap of `columns` must have an input for each of `sums`.
 #[inline(always)]
-unsafe fn sum_nine(
-    mut inputs: *const Apart,
-    offsets: &[usize],
-    stride: usize,
-    weights: [[int16x8_t; 3]; 3],
-    sums: &mut [Lanes],
-) {
-    let offsets: [[usize; 2]; 3] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(offsets));
+unsafe fn sum_nine(inputs: *const Apart, columns: [Column; 3], stride: usize, sums: &mut [Lanes]) {
+    let mut inputs: *const int16x8_t = inputs.cast();
     for target in sums {
         let mut sum = Lanes::zeroed();
-        for column in 0..3 {
+        for Column { offsets, weights } in &columns {
             // SAFETY: the caller's promise.
-            let ([top, middle], bottom) = unsafe {
+            let ([first, second], third) = unsafe {
                 (
-                    *inputs.add(offsets[column][0]),
-                    (*inputs.add(offsets[column][1]))[0],
+                    *inputs.add(offsets[0]).cast::<Apart>(),
+                    *inputs.add(offsets[1]),
                 )
             };
-            sum = add_products(sum, top, weights[column][0]);
-            sum = add_products(sum, middle, weights[column][1]);
-            sum = add_products(sum, bottom, weights[column][2]);
+            sum = add_products(sum, first, weights[0]);
+            sum = add_products(sum, second, weights[1]);
+            sum = add_products(sum, third, weights[2]);
         }
         *target = sum;
-        inputs = inputs.wrapping_add(stride);
+        inputs = inputs.wrapping_add(2 * stride);
     }
 }
 

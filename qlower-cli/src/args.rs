@@ -45,7 +45,11 @@ pub enum Command {
     /// Show a model's inputs, outputs, size and layers, and what runs in float
     Inspect(Inspect),
     /// List the kernels that this CPU can run, and the default
-    Backends,
+    Backends {
+        /// Also test that each gives the reference's bits on this CPU
+        #[arg(long)]
+        check: bool,
+    },
     /// Print a script that completes qlower's commands in a shell
     #[command(after_help = "Example:\n  source <(qlower completions bash)")]
     Completions {

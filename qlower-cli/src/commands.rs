@@ -1,5 +1,6 @@
 //! The commands. Each returns the text for standard output.
 
+mod backends;
 mod bench;
 mod convert;
 mod noise;
@@ -8,12 +9,11 @@ mod sink;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use qlower::{Model, qruntime};
+use qlower::Model;
 
 pub use self::noise::ShapeArg;
 use crate::args::{Cli, Command, Inspect};
 use crate::summary;
-use crate::text::{row, table};
 
 pub fn execute(command: Command) -> Result<String> {
     match command {
@@ -22,7 +22,7 @@ pub fn execute(command: Command) -> Result<String> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Inspect(args) => inspect(&args),
-        Command::Backends => Ok(backends()),
+        Command::Backends { check } => backends::backends(check),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "qlower", &mut script);
@@ -37,12 +37,6 @@ fn inspect(args: &Inspect) -> Result<String> {
         true => json(&summary),
         false => Ok(summary::inspection(&summary)),
     }
-}
-
-fn backends() -> String {
-    let names = qruntime::backends().into_iter().enumerate();
-    let rows = names.map(|(rank, name)| row![name, if rank == 0 { "(default)" } else { "" }]);
-    table(2, rows)
 }
 
 fn json(report: &impl serde::Serialize) -> Result<String> {

@@ -66,7 +66,7 @@ fn typical_cycles<S: Simd, P: WordProduct<S>>(conv: &IntConv<'_>) -> f64 {
     let tiles = tiles(shape.output(conv.typical_input)).pixels() as f64;
     let [inputs, outputs] =
         [shape.inputs, shape.outputs].map(|channels| channels.div_ceil(2 * S::LANES) as f64);
-    let weights = (POINTS * shape.inputs * 2 * S::LANES) as f64 * outputs;
+    let weights = (POINTS * shape.inputs.next_multiple_of(2) * 2 * S::LANES) as f64 * outputs;
     let transforms = tiles * (100.0 * inputs + 200.0 * outputs + POINTS as f64 * P::ROW_CYCLES);
     // Weights this large come from memory, at about four bytes a cycle.
     (tiles * weights / P::MACS_PER_CYCLE).max(weights / 2.0) + transforms

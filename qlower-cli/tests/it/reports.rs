@@ -129,3 +129,21 @@ fn the_examples_in_the_help_parse() {
     }
     assert!(desk.run("completions zsh").out.contains("--calib"));
 }
+
+#[test]
+fn the_check_covers_every_backend_but_the_reference() {
+    let desk = Desk::empty();
+    let names = |text: &str| -> Vec<String> {
+        text.lines()
+            .map(|line| line.split(' ').next().unwrap().to_owned())
+            .collect()
+    };
+    let mut listed = names(&desk.run("backends").out);
+    assert_eq!(listed.pop().unwrap(), "reference");
+    let checked = desk.run("backends --check").out;
+    assert_eq!(names(&checked), listed);
+    assert!(
+        checked.lines().all(|line| line.contains(" ok: ")),
+        "{checked}"
+    );
+}
