@@ -36,6 +36,7 @@ pub use dataset::Dataset;
 pub use error::Error;
 pub use inputs::fixed_batch;
 pub use options::{Interpolation, Options, Size};
+pub(crate) use tensors::concatenate;
 
 /// Samples that can be read in any number of passes, one at a time.
 pub trait Source: Sync {

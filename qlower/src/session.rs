@@ -97,7 +97,7 @@ impl Session {
         }
         let outputs = parts.into_iter().zip(&self.outputs);
         outputs
-            .map(|(parts, name)| join(&parts, samples.len()).ok_or_else(|| no_rows(name)))
+            .map(|(parts, name)| data::concatenate(&parts).ok_or_else(|| no_rows(name)))
             .collect()
     }
 }
@@ -107,16 +107,4 @@ pub(crate) fn fixed_batch_notice(batch: usize) -> String {
         "the batch is fixed at {batch}, because an operator or a constant depends on it; other \
          numbers of samples run in a loop, padded if need be"
     )
-}
-
-/// Joins tensors that differ only in the length of their first axis, which adds up to `rows`.
-fn join(parts: &[Tensor], rows: usize) -> Option<Tensor> {
-    let like = parts.first()?;
-    let mut bytes = parts.iter().map(Tensor::bytes).collect::<Vec<_>>().concat();
-    if cfg!(target_endian = "big") {
-        let elements = bytes.chunks_mut(like.dtype().size());
-        elements.for_each(<[u8]>::reverse);
-    }
-    let shape = [&[rows], like.shape().get(1..)?].concat();
-    Tensor::from_le_bytes(like.dtype(), shape, &bytes).ok()
 }

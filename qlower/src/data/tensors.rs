@@ -19,7 +19,7 @@ macro_rules! with_elements {
 }
 
 /// Joins tensors along their first axis. `None` unless there is one, and all are otherwise alike.
-pub(super) fn concatenate(parts: &[Tensor]) -> Option<Tensor> {
+pub(crate) fn concatenate(parts: &[Tensor]) -> Option<Tensor> {
     fn join<T: Element>(_: &[T], parts: &[Tensor], shape: Vec<usize>) -> Option<Tensor> {
         let slices: Option<Vec<&[T]>> = parts.iter().map(Tensor::as_slice).collect();
         Tensor::new(shape, slices?.concat()).ok()

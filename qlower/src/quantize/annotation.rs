@@ -24,14 +24,10 @@ pub(super) fn annotate(
     for (id, value) in graph.value_ids().zip(graph.values()) {
         let name = value.name.as_str();
         let module = graph.producer(id).map_or("", |node| &node.module);
-        let codes = if let Some(weight) = weights.get(&id) {
-            Some((
-                annotated.add_constant(name, weight.codes.clone()),
-                &weight.grid,
-            ))
-        } else {
-            None
-        };
+        let codes = weights.get(&id).map(|weight| {
+            let codes = annotated.add_constant(name, weight.codes.clone());
+            (codes, &weight.grid)
+        });
         let copy = if let Some(index) = value.producer {
             let node = &graph.nodes()[index];
             let is_layer = placement.layers().binary_search(&index).is_ok();
