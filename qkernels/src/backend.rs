@@ -24,6 +24,9 @@ pub trait Backend: Send + Sync {
     /// Packs the weights of a float convolution.
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error>;
 
+    /// The operators on single elements and on rows.
+    fn vectors(&self) -> &dyn crate::VectorKernels;
+
     /// Quantizes each value.
     fn quantize(
         &self,

@@ -108,12 +108,15 @@ impl MatMul {
         (outer * self.batch[1] * self.rows + within) * self.columns
     }
 
-    /// The largest word. Two of them still add up to a word, which one way to multiply needs.
     pub(crate) fn largest_word(&self) -> f32 {
-        (i32::MAX as usize / self.depth.max(1))
-            .isqrt()
-            .clamp(1, 16383) as f32
+        largest_word(self.depth)
     }
+}
+
+/// The largest word in a sum of `depth` products. Two of them still add up to a word, which one way
+/// to multiply needs.
+pub(crate) fn largest_word(depth: usize) -> f32 {
+    (i32::MAX as usize / depth.max(1)).isqrt().clamp(1, 16383) as f32
 }
 
 /// The scale that takes the magnitude `largest` to `largest_word`.

@@ -29,6 +29,7 @@ mod reference;
 mod slices;
 #[doc(hidden)]
 pub mod tiled;
+mod vector;
 mod workers;
 
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
@@ -44,4 +45,5 @@ pub use slices::{
     PerChannel, Scale, dequantize_per_channel, dequantize_per_tensor, quantize_per_channel,
     quantize_per_tensor,
 };
+pub use vector::{Channelwise, VectorKernels};
 pub use workers::{Scratch, Serial, Workers};

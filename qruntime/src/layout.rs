@@ -83,11 +83,19 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
-    /// The logical axes from the outermost to the innermost.
+    /// The logical axes from the outermost to the innermost. One that repeats an element keeps its place.
     pub fn order(&self) -> Vec<usize> {
-        let mut order = row_major(self.rank());
-        order.sort_by_key(|&axis| (Reverse(self.strides[axis]), self.shape[axis] == 1));
-        order
+        let mut stored = row_major(self.rank());
+        stored.retain(|&axis| !self.repeats(axis));
+        stored.sort_by_key(|&axis| (Reverse(self.strides[axis]), self.shape[axis] == 1));
+        for axis in (0..self.rank()).filter(|&axis| self.repeats(axis)) {
+            stored.insert(axis, axis);
+        }
+        stored
+    }
+
+    fn repeats(&self, axis: usize) -> bool {
+        self.strides[axis] == 0
     }
 
     pub fn is_dense_in(&self, order: &[usize]) -> bool {

@@ -2,6 +2,7 @@ use std::time::{Duration, Instant};
 
 use qkernels::{Backend, Workers};
 
+use crate::Result;
 use crate::arena::Arena;
 use crate::plan::Plan;
 
@@ -59,13 +60,13 @@ impl Profile {
         arena: &mut Arena,
         workers: &mut dyn Workers,
         runs: usize,
-    ) -> Self {
+    ) -> Result<Self> {
         let (ceiling, threads) = (backend.measure_ceiling(), workers.threads());
         let mut times = vec![Vec::new(); plan.steps.len()];
         for _ in 0..=runs.max(1) {
             for (step, times) in plan.steps.iter().zip(&mut times) {
                 let start = Instant::now();
-                plan.run_step(step, inputs, arena.bytes(), workers, &mut |_| {});
+                plan.run_step(step, inputs, arena.bytes(), workers, &mut |_| {})?;
                 times.push(start.elapsed());
             }
         }
@@ -88,11 +89,11 @@ impl Profile {
                         .then_some(ceiling * threads as f64),
                 })
             });
-        Self {
+        Ok(Self {
             backend: backend.name(),
             threads,
             ceiling,
             steps: steps.collect(),
-        }
+        })
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use qgraph::{Graph, Tensor, ValueId};
@@ -9,7 +10,7 @@ use crate::options::Target;
 use crate::plan::Plan;
 use crate::pool::{Crew, Pool, lock, share};
 use crate::program::Program;
-use crate::sizes::{Shapes, Sizes};
+use crate::sizes::Sizes;
 use crate::tensors::Output;
 use crate::{FloatEnvironment, Input, Observation, Options, Profile, Result};
 
@@ -102,21 +103,22 @@ impl Session {
             let mut outputs = schedule.outputs()?;
             let mut slices = schedule.slices(inputs, &mut outputs);
             if spread > 0 {
-                share(
-                    crew,
-                    slices.by_ref().take(spread),
-                    |slice, worker, scratch| {
-                        let arena = &mut lock(&arenas[worker]);
-                        slice
-                            .plan
-                            .run(slice, arena, &mut Crew::alone(scratch), &mut |_| {});
-                    },
-                );
+                let failures = Mutex::new(BTreeMap::new());
+                let tasks = slices.by_ref().take(spread).enumerate();
+                share(crew, tasks, |(index, slice), worker, scratch| {
+                    let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
+                    if let Err(error) = slice.plan.run(slice, arena, alone, &mut |_| {}) {
+                        lock(&failures).insert(index, error);
+                    }
+                });
+                if let Some((_, first)) = lock(&failures).pop_first() {
+                    return Err(first);
+                }
             }
             for slice in slices {
                 slice
                     .plan
-                    .run(slice, &mut lock(&arenas[0]), crew, &mut |_| {});
+                    .run(slice, &mut lock(&arenas[0]), crew, &mut |_| {})?;
             }
             outputs.into_iter().map(Output::finish).collect()
         })
@@ -135,7 +137,9 @@ impl Session {
             reserve(arenas, 1, &schedule)?;
             let mut outputs = schedule.outputs()?;
             for slice in schedule.slices(inputs, &mut outputs) {
-                slice.plan.run(slice, &mut lock(&arenas[0]), crew, observe);
+                slice
+                    .plan
+                    .run(slice, &mut lock(&arenas[0]), crew, observe)?;
             }
             outputs.into_iter().map(Output::finish).collect()
         })
@@ -149,14 +153,14 @@ impl Session {
             reserve(arenas, 1, &schedule)?;
             let inputs: Vec<_> = inputs.iter().map(|input| input.bytes).collect();
             let arena = &mut lock(&arenas[0]);
-            Ok(Profile::measure(
+            Profile::measure(
                 &*self.target.backend,
                 &schedule.plan,
                 &inputs,
                 arena,
                 crew,
                 runs,
-            ))
+            )
         })
     }
 
@@ -222,10 +226,9 @@ impl Session {
         }
         // Other callers go on while this one plans.
         drop(plans);
-        let (graph, bindings) = &self.sizes.bind(&shapes)?;
         let plan = Arc::new(Plan::new(
             &self.program,
-            &Shapes { graph, bindings },
+            &self.sizes.bind(&shapes)?,
             &self.target,
         )?);
         let mut plans = lock(&self.plans);

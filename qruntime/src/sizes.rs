@@ -1,6 +1,6 @@
 //! A graph's shapes without its weights.
 
-use qgraph::{Bindings, DType, Dim, Graph, Op, ValueId};
+use qgraph::{Bindings, Dim, Graph, Op, ValueId};
 
 use crate::{Input, Result};
 
@@ -11,37 +11,59 @@ const TYPICAL_SIZE: usize = 224;
 pub(crate) struct Sizes {
     /// The graph's inputs alone.
     signature: Graph,
-    /// The graph value for value, all in f32 and with each constant as an input.
-    skeleton: Graph,
+    /// For each of the graph's values.
+    sources: Vec<Source>,
+}
+
+/// Where a value's shape comes from.
+enum Source {
+    /// It is an input or a constant, or no symbol bears on it.
+    Stated(Vec<Dim>),
+    /// Its operator has to be checked against the sizes of each run.
+    Computed {
+        layer: String,
+        op: Op,
+        inputs: Vec<ValueId>,
+    },
 }
 
 /// Concrete shapes for some or all of a graph's values.
-pub(crate) struct Shapes<'a> {
-    pub graph: &'a Graph,
-    pub bindings: &'a Bindings,
+pub(crate) struct Shapes {
+    values: Vec<Vec<Dim>>,
+    bindings: Bindings,
 }
 
 impl Sizes {
     pub fn new(graph: &Graph) -> Result<Self> {
-        let (mut signature, mut skeleton) = (Graph::new(), Graph::new());
+        let mut signature = Graph::new();
         for &id in graph.inputs() {
             let input = graph.value(id);
             signature.add_input(&input.name, input.dtype, input.shape.clone())?;
         }
-        for (id, value) in graph.value_ids().zip(graph.values()) {
+        let source = |id: ValueId| {
+            let stated = || Source::Stated(graph.value(id).shape.clone());
             let Some(node) = graph.producer(id) else {
-                skeleton.add_input(&value.name, DType::F32, value.shape.clone())?;
-                continue;
+                return stated();
             };
-            let op = match node.op.inner() {
-                Op::Quantize(_) | Op::Dequantize(_) | Op::Cast { .. } => Op::Identity,
+            let mut op = match node.op.inner() {
+                Op::Quantize(_) | Op::Dequantize(_) => Op::Identity,
                 op => op.clone(),
             };
-            skeleton.add_node(&value.name, &node.module, op, &node.inputs)?;
-        }
+            let is_fixed = |&id: &ValueId| graph.value(id).sizes().is_some();
+            if node.inputs.iter().all(is_fixed)
+                && op.dims_mut().iter().all(|dim| dim.as_number().is_some())
+            {
+                return stated();
+            }
+            Source::Computed {
+                layer: graph.label(node).into(),
+                op,
+                inputs: node.inputs.clone(),
+            }
+        };
         Ok(Self {
             signature,
-            skeleton,
+            sources: graph.value_ids().map(source).collect(),
         })
     }
 
@@ -79,11 +101,29 @@ impl Sizes {
         Ok(())
     }
 
-    /// The skeleton with sizes for its symbols; refused if some operator does not fit them.
-    pub fn bind(&self, shapes: &[Vec<usize>]) -> Result<(Graph, Bindings)> {
-        let shapes: Vec<_> = shapes.iter().map(Vec::as_slice).collect();
-        let bindings = self.signature.bindings(&shapes)?;
-        Ok((self.skeleton.bind(&bindings)?, bindings))
+    /// Every value's shape for inputs of these; refused if some operator does not fit them.
+    pub fn bind(&self, inputs: &[Vec<usize>]) -> Result<Shapes> {
+        let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
+        let mut shapes = Shapes {
+            values: Vec::with_capacity(self.sources.len()),
+            bindings: self.signature.bindings(&inputs)?,
+        };
+        for source in &self.sources {
+            let shape = match source {
+                Source::Stated(shape) => shape.iter().map(|dim| shapes.bind(dim)).collect(),
+                Source::Computed { layer, op, inputs } => {
+                    shapes
+                        .infer(op, inputs)
+                        .map_err(|reason| qgraph::Error::Node {
+                            layer: layer.clone(),
+                            op: op.name(),
+                            reason: reason.to_string(),
+                        })
+                }
+            };
+            shapes.values.push(shape?);
+        }
+        Ok(shapes)
     }
 }
 
@@ -101,23 +141,49 @@ pub(crate) fn typical_bindings(graph: &Graph) -> Bindings {
     bindings
 }
 
-impl Shapes<'_> {
+impl Shapes {
+    /// The shapes that the graph states, unchecked.
+    pub fn stated(graph: &Graph, bindings: Bindings) -> Self {
+        let values = graph.values().iter().map(|value| value.shape.clone());
+        Self {
+            values: values.collect(),
+            bindings,
+        }
+    }
+
+    fn bind(&self, dim: &Dim) -> qgraph::Result<Dim> {
+        dim.substitute(&|symbol| self.bindings.get(symbol).map(|&size| size.into()))
+    }
+
+    fn infer(&self, op: &Op, inputs: &[ValueId]) -> qgraph::Result<Vec<Dim>> {
+        let mut op = op.clone();
+        for dim in op.dims_mut() {
+            *dim = self.bind(dim)?;
+        }
+        let inputs: Vec<_> = inputs
+            .iter()
+            .map(|id| &self.values[id.index()][..])
+            .collect();
+        op.result_shape(&inputs)
+    }
+
+    pub fn number(&self, dim: &Dim) -> Result<i64> {
+        self.bind(dim)?.as_number().ok_or_else(|| unknown(dim))
+    }
+
     pub fn size(&self, dim: &Dim) -> Result<usize> {
-        let bound = dim.substitute(&|symbol| self.bindings.get(symbol).map(|&size| size.into()))?;
-        let unknown = || {
-            qgraph::Error::Invalid(format!(
-                "the inputs' shapes give no value to the size {dim}"
-            ))
-        };
-        Ok(bound.size().ok_or_else(unknown)?)
+        self.bind(dim)?.size().ok_or_else(|| unknown(dim))
     }
 
     pub fn of(&self, value: ValueId) -> Result<Vec<usize>> {
-        self.graph
-            .value(value)
-            .shape
-            .iter()
-            .map(|dim| self.size(dim))
-            .collect()
+        let shape = &self.values[value.index()];
+        shape.iter().map(|dim| self.size(dim)).collect()
     }
+}
+
+fn unknown(dim: &Dim) -> crate::Error {
+    qgraph::Error::Invalid(format!(
+        "the inputs' shapes give no value to the size {dim}"
+    ))
+    .into()
 }

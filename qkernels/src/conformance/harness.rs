@@ -31,6 +31,7 @@ macro_rules! conformance_tests {
                 linear Linear, word_bounds WordBounds, winograd_bounds WinogradBounds,
                 float_convolution FloatConvolution, quantize Quantize, quantize_planes QuantizePlanes,
                 dequantize Dequantize, add Add, lookup Lookup, max_pool MaxPool, average_pool AveragePool,
+                unary Unary, binary Binary, softmax Softmax, layer_norm LayerNorm, channelwise Channelwise,
                 quantize_rows QuantizeRows, matmul MatMul
             );
 

@@ -24,6 +24,7 @@ mod pool;
 mod random;
 mod shapes;
 mod trial;
+mod vector;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -67,6 +68,16 @@ pub enum Operator {
     MaxPool,
     /// [`Backend::average_pool`].
     AveragePool,
+    /// [`VectorKernels::unary`](crate::VectorKernels::unary).
+    Unary,
+    /// [`VectorKernels::binary`](crate::VectorKernels::binary).
+    Binary,
+    /// [`VectorKernels::softmax`](crate::VectorKernels::softmax).
+    Softmax,
+    /// [`VectorKernels::layer_norm`](crate::VectorKernels::layer_norm).
+    LayerNorm,
+    /// [`VectorKernels::channelwise`](crate::VectorKernels::channelwise).
+    Channelwise,
     /// [`Backend::range`] and [`Backend::quantize_rows`].
     QuantizeRows,
     /// [`Backend::matmul`].
@@ -90,6 +101,11 @@ impl Operator {
         Self::Lookup,
         Self::MaxPool,
         Self::AveragePool,
+        Self::Unary,
+        Self::Binary,
+        Self::Softmax,
+        Self::LayerNorm,
+        Self::Channelwise,
         Self::QuantizeRows,
         Self::MatMul,
     ];
@@ -115,6 +131,11 @@ impl Operator {
             Self::Lookup => boxed(elementwise::lookup()),
             Self::MaxPool => boxed(pool::max()),
             Self::AveragePool => boxed(pool::average()),
+            Self::Unary => boxed(vector::unary()),
+            Self::Binary => boxed(vector::binary()),
+            Self::Softmax => boxed(vector::softmax()),
+            Self::LayerNorm => boxed(vector::layer_norm()),
+            Self::Channelwise => boxed(vector::channelwise()),
             Self::QuantizeRows => boxed(dynamic::rows()),
             Self::MatMul => boxed(dynamic::products()),
         }
@@ -138,6 +159,11 @@ impl fmt::Display for Operator {
             Self::Lookup => "lookup",
             Self::MaxPool => "max pool",
             Self::AveragePool => "average pool",
+            Self::Unary => "float function",
+            Self::Binary => "float arithmetic",
+            Self::Softmax => "softmax",
+            Self::LayerNorm => "layer norm",
+            Self::Channelwise => "bytes by channel",
             Self::QuantizeRows => "quantize rows",
             Self::MatMul => "matmul",
         })

@@ -1,5 +1,6 @@
 //! Arithmetic on two tensors that broadcast.
 
+use super::math::maximum;
 use super::walk::{self, Axis};
 
 /// Arithmetic on two operands.
@@ -14,73 +15,240 @@ pub enum Binary {
     Mul,
     /// `a / b`.
     Div,
+    /// `a - floor(a / b) * b`, exactly, which has the sign of `b`.
+    Remainder,
+    /// The smaller, with -0 below +0; NaN if either is.
+    Min,
+    /// The larger, likewise.
+    Max,
+    /// `a` to the power `b`; squares and cubes are products.
+    Pow,
+    /// `a` where it is positive, and else `a * b`.
+    Prelu,
 }
 
-/// How two strided operands pair up into a dense result; prepared once and run without allocating.
+impl Binary {
+    /// The result for one pair.
+    #[inline(always)]
+    pub fn apply(self, a: f32, b: f32) -> f32 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Remainder => match libm::fmodf(a, b) {
+                rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+                rest => rest,
+            },
+            Self::Min => -maximum(-a, -b),
+            Self::Max => maximum(a, b),
+            Self::Pow if b == 2.0 => a * a,
+            Self::Pow if b == 3.0 => a * a * a,
+            Self::Pow => libm::powf(a, b),
+            Self::Prelu if a > 0.0 => a,
+            Self::Prelu => a * b,
+        }
+    }
+}
+
+/// How `N` strided operands line up with a dense result; prepared once and run without allocating.
+///
+/// Its methods compute the elements of the result from number `first` on, as many as `output` holds.
+/// They panic if that passes the result's end, or an operand is shorter than its strides reach.
 #[derive(Clone, Debug)]
-pub struct Broadcast {
-    outer: Vec<Axis<2>>,
-    inner: Axis<2>,
+pub struct Broadcast<const N: usize> {
+    outer: Vec<Axis<N>>,
+    rows: Axis<N>,
+    columns: Axis<N>,
+    streamed: Option<usize>,
 }
 
-impl Broadcast {
+impl<const N: usize> Broadcast<N> {
     /// `shape` is the result's, outermost axis first. An operand's stride of 0 repeats it.
     ///
     /// # Panics
-    /// If the three slices differ in length.
-    pub fn new(shape: &[usize], [a, b]: [&[usize]; 2]) -> Self {
-        assert!(shape.len() == a.len() && shape.len() == b.len());
+    /// If the slices differ in length.
+    pub fn new(shape: &[usize], strides: [&[usize]; N]) -> Self {
+        assert!(strides.iter().all(|strides| strides.len() == shape.len()));
         let mut outer = walk::merge((0..shape.len()).map(|axis| Axis {
             len: shape[axis],
-            strides: [a[axis], b[axis]],
+            strides: strides.map(|strides| strides[axis]),
         }));
-        let inner = outer.pop().unwrap_or(Axis::SINGLE);
-        Self { outer, inner }
+        let [columns, rows] = [(); 2].map(|()| outer.pop().unwrap_or(Axis::SINGLE));
+        Self {
+            outer,
+            rows,
+            columns,
+            streamed: None,
+        }
     }
 
-    /// Computes the elements of the result from number `first` on, as many as `output` holds.
-    ///
-    /// # Panics
-    /// If that passes the result's end, or an operand is shorter than its strides reach.
+    /// Lets one operand, which is dense like the result, be given from element `first` on as well.
+    pub fn streaming(self, operand: usize) -> Self {
+        Self {
+            streamed: Some(operand),
+            ..self
+        }
+    }
+
+    /// Where each operand has its part of the result's element `index`, in a call that starts at `first`.
+    pub(crate) fn offsets(&self, first: usize, index: usize) -> [usize; N] {
+        let plane = self.rows.len * self.columns.len;
+        let outer = walk::offsets(&self.outer, index / plane);
+        let inner = walk::offsets(&[self.rows, self.columns], index % plane);
+        std::array::from_fn(|operand| match self.streamed {
+            Some(streamed) if streamed == operand => index - first,
+            _ => outer[operand] + inner[operand],
+        })
+    }
+
+    /// Calls `run` on each row's part of `output`, with the operands' offsets at its start.
+    #[inline(always)]
+    fn for_each_row<Y>(
+        &self,
+        mut first: usize,
+        mut output: &mut [Y],
+        mut run: impl FnMut([usize; N], &mut [Y]),
+    ) {
+        let (rows, len, start) = (self.rows, self.columns.len, first);
+        assert!(first + output.len() <= walk::turns(&self.outer) * rows.len * len);
+        while !output.is_empty() {
+            // Divisions are slow beside a short row, so whole rows of one plane share them.
+            let mut count = match first % len {
+                0 => rows.len - first / len % rows.len,
+                _ => 1,
+            };
+            let (mut offsets, width) = (self.offsets(start, first), len - first % len);
+            while count > 0 && !output.is_empty() {
+                let (row, rest) = output.split_at_mut(output.len().min(width));
+                run(offsets, row);
+                for (offset, stride) in offsets.iter_mut().zip(rows.strides) {
+                    *offset += stride;
+                }
+                (output, first, count) = (rest, first + width, count - 1);
+            }
+        }
+    }
+}
+
+impl Broadcast<2> {
+    /// Arithmetic on floats.
     pub fn apply(&self, op: Binary, operands: [&[f32]; 2], first: usize, output: &mut [f32]) {
+        self.apply_inline(op, operands, first, output);
+    }
+
+    /// The same, compiled for the caller's instruction set.
+    #[inline(always)]
+    pub(crate) fn apply_inline(
+        &self,
+        op: Binary,
+        operands: [&[f32]; 2],
+        first: usize,
+        output: &mut [f32],
+    ) {
         match op {
             Binary::Add => self.zip(operands, first, output, |a, b| a + b),
             Binary::Sub => self.zip(operands, first, output, |a, b| a - b),
             Binary::Mul => self.zip(operands, first, output, |a, b| a * b),
             Binary::Div => self.zip(operands, first, output, |a, b| a / b),
+            Binary::Prelu => self.zip(operands, first, output, |a, b| Binary::Prelu.apply(a, b)),
+            _ => self.apply_rare(op, operands, first, output),
         }
     }
 
-    fn zip(
+    /// These are not worth a copy for each instruction set.
+    #[inline(never)]
+    fn apply_rare(&self, op: Binary, operands: [&[f32]; 2], first: usize, output: &mut [f32]) {
+        match op {
+            Binary::Min => self.zip(operands, first, output, |a, b| Binary::Min.apply(a, b)),
+            Binary::Max => self.zip(operands, first, output, |a, b| Binary::Max.apply(a, b)),
+            Binary::Pow => self.zip(operands, first, output, |a, b| Binary::Pow.apply(a, b)),
+            _ => self.zip(operands, first, output, |a, b| op.apply(a, b)),
+        }
+    }
+
+    /// Any function of two elements.
+    #[inline(always)]
+    pub fn zip<T: Copy, Y>(
         &self,
-        [a, b]: [&[f32]; 2],
+        [a, b]: [&[T]; 2],
         first: usize,
-        mut output: &mut [f32],
-        op: impl Fn(f32, f32) -> f32,
+        output: &mut [Y],
+        op: impl Fn(T, T) -> Y,
     ) {
-        let Axis { len, strides } = self.inner;
-        assert!(first + output.len() <= walk::turns(&self.outer) * len);
-        let (mut row, mut column) = (first / len.max(1), first % len.max(1));
-        while !output.is_empty() {
-            let (run, rest) = output.split_at_mut(output.len().min(len - column));
-            let [at_a, at_b] = walk::offsets(&self.outer, row);
-            let (a, b) = (
-                &a[at_a + column * strides[0]..],
-                &b[at_b + column * strides[1]..],
-            );
-            let count = run.len();
-            let results = run.iter_mut();
-            match strides {
-                [1, 1] => (results.zip(&a[..count]).zip(&b[..count]))
-                    .for_each(|((y, &a), &b)| *y = op(a, b)),
-                [1, 0] => (results.zip(&a[..count])).for_each(|(y, &a)| *y = op(a, b[0])),
-                [0, 1] => (results.zip(&b[..count])).for_each(|(y, &b)| *y = op(a[0], b)),
-                [step_a, step_b] => {
-                    (results.enumerate()).for_each(|(i, y)| *y = op(a[i * step_a], b[i * step_b]))
+        self.for_each_row(
+            first,
+            output,
+            #[inline(always)]
+            |[at_a, at_b], row| {
+                let (a, b, len) = (&a[at_a..], &b[at_b..], row.len());
+                match self.columns.strides {
+                    [1, 1] => {
+                        for ((y, &a), &b) in row.iter_mut().zip(&a[..len]).zip(&b[..len]) {
+                            *y = op(a, b);
+                        }
+                    }
+                    [1, 0] => {
+                        let b = b[0];
+                        for (y, &a) in row.iter_mut().zip(&a[..len]) {
+                            *y = op(a, b);
+                        }
+                    }
+                    [0, 1] => {
+                        let a = a[0];
+                        for (y, &b) in row.iter_mut().zip(&b[..len]) {
+                            *y = op(a, b);
+                        }
+                    }
+                    [step_a, step_b] => {
+                        for (index, y) in row.iter_mut().enumerate() {
+                            *y = op(a[index * step_a], b[index * step_b]);
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Broadcast<3> {
+    /// The element of `a` where the condition is not 0, and else that of `b`.
+    pub fn select<T: Copy>(
+        &self,
+        conditions: &[u8],
+        [a, b]: [&[T]; 2],
+        first: usize,
+        output: &mut [T],
+    ) {
+        #[inline(always)]
+        fn choose<'a, T: Copy + 'a>(
+            row: &mut [T],
+            conditions: &[u8],
+            a: impl Iterator<Item = &'a T>,
+            b: impl Iterator<Item = &'a T>,
+        ) {
+            for (((y, &condition), &a), &b) in row.iter_mut().zip(conditions).zip(a).zip(b) {
+                *y = if condition != 0 { a } else { b };
+            }
+        }
+        self.for_each_row(first, output, |[at, at_a, at_b], row| {
+            let (conditions, a, b, len) = (&conditions[at..], &a[at_a..], &b[at_b..], row.len());
+            let same = |value| (0..len).map(move |_| value);
+            match self.columns.strides {
+                [1, 1, 1] => choose(row, &conditions[..len], a[..len].iter(), b[..len].iter()),
+                [1, 0, 1] => choose(row, &conditions[..len], same(&a[0]), b[..len].iter()),
+                [1, 1, 0] => choose(row, &conditions[..len], a[..len].iter(), same(&b[0])),
+                [1, 0, 0] => choose(row, &conditions[..len], same(&a[0]), same(&b[0])),
+                [step, step_a, step_b] => {
+                    for (index, y) in row.iter_mut().enumerate() {
+                        *y = match conditions[index * step] {
+                            0 => b[index * step_b],
+                            _ => a[index * step_a],
+                        };
+                    }
                 }
             }
-            (output, row, column) = (rest, row + 1, 0);
-        }
+        });
     }
 }
 

@@ -4,6 +4,8 @@
 
 use std::f32::consts::LOG2_E;
 
+use super::real::polynomial;
+
 /// The larger value, with -0 below +0. NaN if either is.
 #[inline(always)]
 pub(super) fn maximum(a: f32, b: f32) -> f32 {
@@ -22,16 +24,6 @@ pub(super) fn maximum(a: f32, b: f32) -> f32 {
 pub(super) fn limit(x: f32, low: f32, high: f32) -> f32 {
     let x = if x < low { low } else { x };
     if x > high { high } else { x }
-}
-
-/// Horner's rule, the constant coefficient first.
-#[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    let mut sum = coefficients[N - 1];
-    for power in (0..N - 1).rev() {
-        sum = sum * x + coefficients[power];
-    }
-    sum
 }
 
 /// `(n, p)` such that `exp(x) = 2^n * (1 + p)`, for `|x| < 128`.
@@ -109,7 +101,7 @@ pub(super) fn erf(x: f32) -> f32 {
 }
 
 /// The natural logarithm of a finite `x` that is at least 1, or NaN.
-pub(super) fn ln_from_one(x: f32) -> f32 {
+pub(crate) fn ln_from_one(x: f32) -> f32 {
     let exponent = (x.to_bits() >> 23 & 0xff) as i32 - 127;
     let mantissa = f64::from(x / power_of_two(exponent));
     // ln m = 2 artanh s, whose series shrinks ninefold with each term.

@@ -1,5 +1,5 @@
-//! The one definition of each float operator that no [`Backend`](crate::Backend) supplies, and the
-//! copies that change a layout.
+//! The one definition of each float operator that multiplies no matrices, and the copies that
+//! change a layout. [`VectorKernels`](crate::VectorKernels) runs the costly ones at full width.
 //!
 //! They give the same bits on every CPU: nothing here fuses a multiply with an add or calls the
 //! system's math library, and sums have a fixed order. Which NaN a function gives is not specified;
@@ -15,18 +15,19 @@
 
 mod binary;
 mod copy;
-mod math;
-mod matmul;
+pub(crate) mod math;
 mod normalize;
 mod pool;
+pub(crate) mod real;
 mod reduce;
+pub(crate) mod rows;
 mod unary;
 mod walk;
 
 pub use binary::{Binary, Broadcast};
 pub use copy::StridedCopy;
-pub use matmul::matmul;
 pub use normalize::BatchNorm;
 pub use pool::{average_pool, max_pool};
-pub use reduce::{log_softmax, mean, softmax};
+pub use reduce::mean;
+pub use rows::{LayerNorm, Softmax, round_to_words};
 pub use unary::{Unary, unify_nans};

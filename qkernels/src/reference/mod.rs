@@ -2,6 +2,7 @@
 
 mod conv;
 mod matmul;
+mod vector;
 
 use std::time::Instant;
 
@@ -37,6 +38,10 @@ impl Backend for Reference {
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error> {
         conv.check()?;
         Ok(Box::new(conv::Float::new(conv)))
+    }
+
+    fn vectors(&self) -> &dyn crate::VectorKernels {
+        self
     }
 
     fn quantize(

@@ -17,12 +17,15 @@ mod float_conv;
 mod gather;
 mod matmul;
 mod multiplier;
+mod normalize;
 mod plain;
 mod pool;
+mod quad;
 mod row_ranges;
 mod simd;
 mod tasks;
 mod tile;
+mod vector;
 mod winograd;
 mod words;
 
@@ -101,6 +104,10 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return Reference.float_conv(conv);
         }
         Ok(float_conv::pack(self.0, conv))
+    }
+
+    fn vectors(&self) -> &dyn crate::VectorKernels {
+        self
     }
 
     fn quantize(

@@ -149,6 +149,10 @@ impl Backend for Mutant {
         Reference.float_conv(conv)
     }
 
+    fn vectors(&self) -> &dyn VectorKernels {
+        &Reference
+    }
+
     fn quantize(
         &self,
         quantizer: &Quantizer,

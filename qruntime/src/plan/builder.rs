@@ -6,7 +6,7 @@ use std::sync::Arc;
 use qgraph::{DType, ValueId};
 use qkernels::{Backend, Workers};
 
-use super::{About, Action, Buffer, Export, MAX_OPERANDS, Place, Plan, Step};
+use super::{About, Action, Buffer, Compute, Export, MAX_OPERANDS, Outcome, Place, Plan, Step};
 use crate::arena::{self, Lifetime};
 use crate::layout::{Layout, row_major};
 use crate::options::Target;
@@ -45,7 +45,7 @@ impl View {
 
 pub(super) struct Builder<'a> {
     pub target: &'a Target,
-    pub shapes: &'a Shapes<'a>,
+    pub shapes: &'a Shapes,
     slots: &'a [Slot],
     /// The module path and the operator that new steps are listed under.
     label: [&'a str; 2],
@@ -61,7 +61,7 @@ pub(super) struct Builder<'a> {
 }
 
 impl Plan {
-    pub fn new(program: &Program, shapes: &Shapes<'_>, target: &Target) -> Result<Self> {
+    pub fn new(program: &Program, shapes: &Shapes, target: &Target) -> Result<Self> {
         let mut builder = Builder::new(&program.slots, shapes, target);
         builder.images = images(&program.layers);
         let mut input_bytes = Vec::new();
@@ -87,7 +87,7 @@ impl Plan {
     pub fn of_layer(
         slots: &[Slot],
         layer: &Layer,
-        shapes: &Shapes<'_>,
+        shapes: &Shapes,
         target: &Target,
     ) -> Result<Self> {
         let mut builder = Builder::new(slots, shapes, target);
@@ -101,10 +101,11 @@ fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
     for layer in layers.iter().rev() {
         let reads_images = match &layer.kind {
             Kind::Convolution(convolution) => !convolution.linear,
-            Kind::MaxPool(_) | Kind::ByteMaxPool { .. } | Kind::Average(Region::Windows(_), _) => {
-                true
-            }
-            Kind::Reshape | Kind::Permute(_) | Kind::MatMul | Kind::Average(..) => false,
+            Kind::Resize(_)
+            | Kind::MaxPool(_)
+            | Kind::ByteMaxPool { .. }
+            | Kind::Average(Region::Windows(_), _) => true,
+            Kind::Reshape | Kind::Permute(_) | Kind::MatMul { .. } | Kind::Average(..) => false,
             _ => images.contains(&layer.output),
         };
         if reads_images {
@@ -115,7 +116,7 @@ fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(slots: &'a [Slot], shapes: &'a Shapes<'a>, target: &'a Target) -> Self {
+    fn new(slots: &'a [Slot], shapes: &'a Shapes, target: &'a Target) -> Self {
         Self {
             target,
             shapes,
@@ -133,7 +134,8 @@ impl<'a> Builder<'a> {
     fn layer(&mut self, layer: &'a Layer) -> Result<()> {
         self.label = [&layer.path, &layer.operator];
         let shape = self.shape(layer.output)?;
-        let result = if shape.contains(&0) {
+        // Samples without elements still have their grids.
+        let result = if shape.contains(&0) && !matches!(layer.kind, Kind::QuantizeDynamic(_)) {
             self.result(layer, &row_major(shape.len()))?
         } else {
             self.steps_of(layer)?
@@ -141,44 +143,6 @@ impl<'a> Builder<'a> {
         let dtype = self.slots[layer.output].dtype;
         self.views.insert(layer.output, View { dtype, ..result });
         Ok(())
-    }
-
-    /// Adds the steps of a layer whose result is not empty.
-    fn steps_of(&mut self, layer: &Layer) -> Result<View> {
-        match &layer.kind {
-            Kind::Convolution(convolution) => self.convolution(layer, convolution),
-            Kind::MatMul => self.matmul(layer),
-
-            Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
-            Kind::Dequantize(affine) => self.dequantize(layer, *affine),
-            Kind::QuantizeAny(grid) => self.quantize_any(layer, grid.clone()),
-            Kind::DequantizeAny(grid) => self.dequantize_any(layer, grid.clone()),
-            Kind::Cast => self.cast(layer),
-
-            Kind::Unary(function) => self.unary(layer, *function),
-            Kind::Binary(op) => self.binary(layer, *op),
-            Kind::BatchNorm { epsilon } => self.batch_norm(layer, *epsilon),
-            Kind::Lookup(table) => self.lookup(layer, **table),
-            Kind::ByteAdd(inputs, sum) => self.byte_add(layer, *inputs, *sum),
-
-            Kind::Softmax { axis, log } => self.softmax(layer, *axis, *log),
-            Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
-            Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
-            Kind::Average(Region::Windows(pooling), exact) => {
-                self.average_pool(layer, *pooling, *exact)
-            }
-            Kind::Average(Region::Axes { axes, keep_dims }, exact) => {
-                self.mean(layer, axes, *keep_dims, *exact)
-            }
-
-            Kind::Identity => self.view(layer.inputs[0]),
-            Kind::Reshape => self.reshape(layer),
-            Kind::Expand => self.expand(layer),
-            Kind::Permute(axes) => self.permute(layer, axes),
-            Kind::Slice { axis, start, step } => self.slice(layer, *axis, start, *step),
-            Kind::Concat { axis } => self.concat(layer, *axis),
-            Kind::Pad { before, element } => self.pad(layer, before, element.clone()),
-        }
     }
 
     pub fn backend(&self) -> Arc<dyn Backend> {
@@ -202,6 +166,21 @@ impl<'a> Builder<'a> {
             self.import(slot, Buffer::Constant(constant.clone()))?;
         }
         Ok(self.views[&slot].clone())
+    }
+
+    /// An `i8` constant as it is stored, where [`Builder::view`] would turn all of it into bytes in each run.
+    pub fn signed_constant(&mut self, slot: SlotId) -> Option<View> {
+        let constant = self.slots[slot]
+            .constant
+            .clone()
+            .filter(|tensor| tensor.dtype() == DType::I8)?;
+        let layout = Layout::dense(constant.shape(), &row_major(constant.shape().len()));
+        Some(View {
+            buffer: self.add_buffer(Buffer::Constant(constant), 0),
+            offset: 0,
+            layout,
+            dtype: DType::I8,
+        })
     }
 
     /// A slot without gaps and with its axes in this order, which may take a copy.
@@ -234,7 +213,7 @@ impl<'a> Builder<'a> {
         Ok(self.allocate(self.slots[layer.output].dtype, &shape, order))
     }
 
-    fn allocate(&mut self, dtype: DType, shape: &[usize], order: &[usize]) -> View {
+    pub fn allocate(&mut self, dtype: DType, shape: &[usize], order: &[usize]) -> View {
         let layout = Layout::dense(shape, order);
         let buffer = self.add_buffer(Buffer::Arena(0), layout.len() * dtype.size());
         View {
@@ -287,7 +266,43 @@ impl<'a> Builder<'a> {
         result: &View,
         compute: impl Fn([&[u8]; N], &mut [u8], &mut dyn Workers) + Send + Sync + 'static,
     ) {
-        const { assert!(N <= MAX_OPERANDS) };
+        self.try_step(
+            kernel,
+            operands,
+            result,
+            move |operands, result, workers| {
+                compute(operands, result, workers);
+                Ok(())
+            },
+        );
+    }
+
+    /// Adds a step that may refuse the values that it meets.
+    pub fn try_step<const N: usize>(
+        &mut self,
+        kernel: &'static str,
+        operands: [&View; N],
+        result: &View,
+        compute: impl Fn([&[u8]; N], &mut [u8], &mut dyn Workers) -> Outcome + Send + Sync + 'static,
+    ) {
+        let compute = move |operands: &[&[u8]], result: &mut [u8], workers: &mut dyn Workers| {
+            compute(
+                std::array::from_fn(|index| operands[index]),
+                result,
+                workers,
+            )
+        };
+        self.add_step(kernel, &operands, result, Box::new(compute));
+    }
+
+    pub fn add_step(
+        &mut self,
+        kernel: &'static str,
+        operands: &[&View],
+        result: &View,
+        compute: Box<Compute>,
+    ) {
+        assert!(operands.len() <= MAX_OPERANDS);
         if result.layout.len() == 0 {
             return;
         }
@@ -304,26 +319,21 @@ impl<'a> Builder<'a> {
         let action = Action::Compute {
             about,
             result: self.touch(result),
-            compute: Box::new(move |operands, result, workers| {
-                compute(
-                    std::array::from_fn(|index| operands[index]),
-                    result,
-                    workers,
-                );
-            }),
+            compute,
         };
         let operands = operands.iter().map(|view| self.touch(view)).collect();
         self.steps.push(Step { operands, action });
     }
 
     /// Notes that each element of the last step's `result` took `depth` multiply-adds.
-    pub fn count_products(&mut self, result: &View, depth: usize) {
+    pub fn count_products(&mut self, result: &View, depth: usize, integer: bool) {
         if let Some(Step {
             action: Action::Compute { about, .. },
             ..
         }) = self.steps.last_mut()
         {
             about.macs = (result.layout.len() as u64).saturating_mul(depth as u64);
+            about.integer = integer;
         }
     }
 

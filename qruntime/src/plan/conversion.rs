@@ -48,7 +48,7 @@ impl Builder<'_> {
     }
 
     /// The operand and the result with the channels outermost, and the length of one channel.
-    fn by_channel(&mut self, layer: &Layer, grid: &Quantization) -> Result<([View; 2], usize)> {
+    fn channels_first(&mut self, layer: &Layer, grid: &Quantization) -> Result<([View; 2], usize)> {
         let layout = self.view(layer.inputs[0])?.layout;
         let mut order = layout.order();
         order.sort_by_key(|&axis| Some(axis) != grid.axis);
@@ -60,7 +60,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn quantize_any(&mut self, layer: &Layer, grid: Quantization) -> Result<View> {
-        let (backend, ([input, result], len)) = (self.backend(), self.by_channel(layer, &grid)?);
+        let (backend, ([input, result], len)) =
+            (self.backend(), self.channels_first(layer, &grid)?);
         self.step(
             "quantize-channels",
             [&input],
@@ -81,7 +82,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn dequantize_any(&mut self, layer: &Layer, grid: Quantization) -> Result<View> {
-        let (backend, ([input, result], len)) = (self.backend(), self.by_channel(layer, &grid)?);
+        let (backend, ([input, result], len)) =
+            (self.backend(), self.channels_first(layer, &grid)?);
         self.step(
             "dequantize-channels",
             [&input],

@@ -1,17 +1,17 @@
 //! Steps that work on each element, and so keep the layout that they are given.
 
 use qkernels::float::{BatchNorm, Binary, Broadcast, Unary};
-use qkernels::{Addition, Quantizer, Table};
+use qkernels::{Addition, Channelwise, Quantizer, Table};
 
 use super::builder::{Builder, View};
 use super::{floats, floats_mut, in_parts};
 use crate::Result;
-use crate::layout::{channels_last, row_major};
+use crate::layout::{channels_last, innermost, row_major};
 use crate::program::{Affine, Layer};
 
 impl Builder<'_> {
     pub(super) fn unary(&mut self, layer: &Layer, function: Unary) -> Result<View> {
-        let [input, result] = self.operand_and_result(layer)?;
+        let (backend, [input, result]) = (self.backend(), self.operand_and_result(layer)?);
         let cost = if matches!(function, Unary::Clamp(_)) {
             1
         } else {
@@ -19,7 +19,9 @@ impl Builder<'_> {
         };
         self.step("unary", [&input], &result, move |[x], y, workers| {
             in_parts(workers, y, 1, cost, |first, part| {
-                function.apply(&floats(x)[first..][..part.len()], part)
+                backend
+                    .vectors()
+                    .unary(function, &floats(x)[first..][..part.len()], part)
             });
         });
         Ok(result)
@@ -34,9 +36,13 @@ impl Builder<'_> {
     }
 
     /// The order of an operand that has the result's shape; channels-last if there is a choice.
-    fn leading_order(&self, layer: &Layer, operands: [&View; 2]) -> Result<Vec<usize>> {
+    fn leading_order(&self, layer: &Layer, operands: &[View]) -> Result<Vec<usize>> {
         let shape = self.shape(layer.output)?;
-        let full = || operands.iter().filter(|view| view.shape() == shape);
+        let full = || {
+            operands
+                .iter()
+                .filter(|view| view.shape() == shape && view.layout.span() >= view.layout.len())
+        };
         let image = self
             .feeds_image_layer(layer, shape.len())
             .then(|| channels_last(shape.len()));
@@ -49,18 +55,79 @@ impl Builder<'_> {
         Ok(order.unwrap_or_else(|| row_major(shape.len())))
     }
 
-    pub(super) fn binary(&mut self, layer: &Layer, op: Binary) -> Result<View> {
-        let (a, b) = (self.view(layer.inputs[0])?, self.view(layer.inputs[1])?);
-        let order = self.leading_order(layer, [&a, &b])?;
+    /// The operands as they lie, room for the result, and how their elements line up.
+    pub(super) fn broadcast<const N: usize>(
+        &mut self,
+        layer: &Layer,
+    ) -> Result<([View; N], View, Broadcast<N>)> {
+        let views = layer
+            .inputs
+            .iter()
+            .map(|&slot| self.view(slot))
+            .collect::<Result<Vec<_>>>()?;
+        let order = self.leading_order(layer, &views)?;
         let result = self.result(layer, &order)?;
-        let [first, second] =
-            [&a, &b].map(|view| view.layout.broadcast(result.shape()).permuted(&order));
-        let pairing = Broadcast::new(&first.shape, [&first.strides, &second.strides]);
-        self.step("binary", [&a, &b], &result, move |operands, y, workers| {
-            in_parts(workers, y, 1, 1, |first, part| {
-                pairing.apply(op, operands.map(floats), first, part)
-            });
-        });
+        let views: [View; N] = std::array::from_fn(|index| views[index].clone());
+        let layouts = views
+            .each_ref()
+            .map(|view| view.layout.broadcast(result.shape()).permuted(&order));
+        let pairing = Broadcast::new(
+            &layouts[0].shape,
+            layouts.each_ref().map(|layout| &layout.strides[..]),
+        );
+        Ok((views, result, pairing))
+    }
+
+    pub(super) fn binary(&mut self, layer: &Layer, op: Binary) -> Result<View> {
+        let (backend, (operands, result, pairing)) = (self.backend(), self.broadcast(layer)?);
+        self.step(
+            "binary",
+            operands.each_ref(),
+            &result,
+            move |operands, y, workers| {
+                in_parts(workers, y, 1, 1, |first, part| {
+                    backend
+                        .vectors()
+                        .binary(op, &pairing, operands.map(floats), first, part)
+                });
+            },
+        );
+        Ok(result)
+    }
+
+    pub(super) fn by_channel(
+        &mut self,
+        layer: &Layer,
+        axis: usize,
+        (input, op, output): (Affine, Binary, Quantizer),
+    ) -> Result<View> {
+        let shape = self.shape(layer.output)?;
+        let (order, channels) = (innermost(shape.len(), axis), shape[axis]);
+        let bytes = self.dense(layer.inputs[0], &order)?;
+        let operands = self.dense(
+            layer.inputs[1],
+            &row_major(self.shape(layer.inputs[1])?.len()),
+        )?;
+        let (backend, result) = (self.backend(), self.result(layer, &order)?);
+        let len = result.layout.len() / (operands.layout.len() / channels);
+        self.step(
+            "by-channel",
+            [&bytes, &operands],
+            &result,
+            move |[x, operands], y, workers| {
+                let samples = x.chunks(len).zip(y.chunks_mut(len));
+                for ((x, y), operands) in samples.zip(floats(operands).chunks(channels)) {
+                    let input = input.dequantizer();
+                    let channelwise = Channelwise {
+                        input,
+                        op,
+                        operands,
+                        output,
+                    };
+                    backend.vectors().channelwise(&channelwise, x, y, workers);
+                }
+            },
+        );
         Ok(result)
     }
 
@@ -71,7 +138,7 @@ impl Builder<'_> {
         sum: Quantizer,
     ) -> Result<View> {
         let (a, b) = (self.view(layer.inputs[0])?, self.view(layer.inputs[1])?);
-        let order = self.leading_order(layer, [&a, &b])?;
+        let order = self.leading_order(layer, &[a, b])?;
         let (a, b) = (
             self.dense(layer.inputs[0], &order)?,
             self.dense(layer.inputs[1], &order)?,

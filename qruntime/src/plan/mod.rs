@@ -5,22 +5,31 @@
 
 mod builder;
 mod conversion;
+mod dispatch;
+mod dynamic;
 mod elementwise;
+mod indexing;
+mod matmul;
 mod movement;
 mod product;
 mod reduction;
+mod resize;
+mod rows;
+mod scan;
+mod whole;
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use qgraph::{DType, Tensor, ValueId};
 use qkernels::Workers;
 
 pub(crate) use conversion::element_bytes;
 
-use crate::Observation;
 use crate::arena::Arena;
 use crate::batch::Slice;
 use crate::tensors::export;
+use crate::{Error, Observation, Result};
 
 /// The most operands that a step has.
 const MAX_OPERANDS: usize = 5;
@@ -54,7 +63,10 @@ pub(crate) struct Step {
     action: Action,
 }
 
-type Compute = dyn Fn(&[&[u8]], &mut [u8], &mut dyn Workers) + Send + Sync;
+type Compute = dyn Fn(&[&[u8]], &mut [u8], &mut dyn Workers) -> Outcome + Send + Sync;
+
+/// Why the values that a step met are refused, if they are.
+type Outcome = Result<(), String>;
 
 enum Action {
     Compute {
@@ -131,15 +143,16 @@ impl Plan {
         arena: &mut Arena,
         workers: &mut dyn Workers,
         observe: &mut dyn FnMut(Observation<'_>),
-    ) {
+    ) -> Result<()> {
         let arena = arena.bytes();
         for step in &self.steps {
-            self.run_step(step, &slice.inputs, arena, workers, observe);
+            self.run_step(step, &slice.inputs, arena, workers, observe)?;
         }
         let (readable, _) = self.split(&slice.inputs, arena, 0..0);
         for (from, to) in self.exports.iter().zip(slice.outputs) {
             export(from.dtype, readable.get(&from.place), to);
         }
+        Ok(())
     }
 
     pub fn run_step(
@@ -149,10 +162,12 @@ impl Plan {
         arena: &mut [u8],
         workers: &mut dyn Workers,
         observe: &mut dyn FnMut(Observation<'_>),
-    ) {
+    ) -> Result<()> {
         match &step.action {
             Action::Compute {
-                result, compute, ..
+                about,
+                result,
+                compute,
             } => {
                 let Buffer::Arena(offset) = self.buffers[result.buffer] else {
                     unreachable!("steps write only to the arena");
@@ -163,7 +178,8 @@ impl Plan {
                 for (operand, place) in operands.iter_mut().zip(&step.operands) {
                     *operand = readable.get(place);
                 }
-                compute(&operands, result, workers);
+                compute(&operands, result, workers)
+                    .map_err(|reason| Error::layer(&about.path, reason))
             }
             &Action::Show {
                 value,
@@ -179,6 +195,7 @@ impl Plan {
                     order,
                     bytes,
                 });
+                Ok(())
             }
         }
     }
@@ -203,7 +220,7 @@ impl Plan {
 }
 
 /// Buffers are aligned for their elements, except that an empty one may point anywhere.
-pub(crate) fn floats(bytes: &[u8]) -> &[f32] {
+pub(crate) fn elements<T: Pod>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() {
         &[]
     } else {
@@ -211,7 +228,7 @@ pub(crate) fn floats(bytes: &[u8]) -> &[f32] {
     }
 }
 
-pub(crate) fn floats_mut(bytes: &mut [u8]) -> &mut [f32] {
+pub(crate) fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
     if bytes.is_empty() {
         &mut []
     } else {
@@ -219,19 +236,27 @@ pub(crate) fn floats_mut(bytes: &mut [u8]) -> &mut [f32] {
     }
 }
 
+pub(crate) fn floats(bytes: &[u8]) -> &[f32] {
+    elements(bytes)
+}
+
+pub(crate) fn floats_mut(bytes: &mut [u8]) -> &mut [f32] {
+    elements_mut(bytes)
+}
+
 /// Calls `work` on parts of `result`, each a whole number of `unit`s, with the number of the part's
 /// first unit. Threads share the parts if there is enough to do; one element takes `cost` operations.
-fn in_parts(
+fn in_parts<T: Pod + Send>(
     workers: &mut dyn Workers,
     result: &mut [u8],
     unit: usize,
     cost: usize,
-    work: impl Fn(usize, &mut [f32]) + Sync,
+    work: impl Fn(usize, &mut [T]) + Sync,
 ) {
     /// Some microseconds of work, so that handing a part out costs little beside it.
     const OPERATIONS: usize = 1 << 15;
     const PARTS_PER_THREAD: usize = 4;
-    let result = floats_mut(result);
+    let result = elements_mut(result);
     let worthwhile = OPERATIONS.div_ceil(cost.max(1));
     let units = worthwhile
         .max(result.len() / (PARTS_PER_THREAD * workers.threads()))

@@ -90,6 +90,28 @@ impl Builder<'_> {
         Ok(result)
     }
 
+    pub(super) fn depth_to_space(&mut self, layer: &Layer, block: &[usize]) -> Result<View> {
+        let input = self.view(layer.inputs[0])?;
+        let result = self.assembly(layer, &input)?;
+        // Both sides as [n, c, x, j, y, i], of which the last two are there only in two dimensions.
+        let (mut from, mut to) = (
+            input.layout.permuted(&[0, 1]),
+            result.layout.permuted(&[0, 1]),
+        );
+        from.shape.clone_from(&to.shape);
+        let mut phase = to.shape[1] * from.strides[1];
+        for (axis, &factor) in (2..input.layout.rank()).zip(block).rev() {
+            let stride = result.layout.strides[axis];
+            from.shape.extend([input.shape()[axis], factor]);
+            from.strides.extend([input.layout.strides[axis], phase]);
+            to.strides.extend([factor * stride, stride]);
+            phase *= factor;
+        }
+        to.shape.clone_from(&from.shape);
+        self.copy(&input.with_layout(from), &result.with_layout(to));
+        Ok(result)
+    }
+
     pub(super) fn pad(
         &mut self,
         layer: &Layer,

@@ -1,10 +1,11 @@
-//! Steps that multiply and add: convolution, linear and matmul.
+//! Steps that multiply and add: convolution and linear.
 
 use qgraph::DType;
-use qkernels::{Clamp, FloatConv, Image, Output, Workers, float};
+use qkernels::{Clamp, FloatConv, Image, Output, RowScales, Workers};
 
 use super::builder::{Builder, View};
-use super::{floats, floats_mut, in_parts};
+use super::dynamic::Grids;
+use super::{floats, floats_mut};
 use crate::layout::{channels_last, row_major};
 use crate::program::{Convolution, Kernel, Layer};
 use crate::{Error, Result};
@@ -25,6 +26,34 @@ impl Builder<'_> {
         let Some(kernel) = kernel.map_err(|reason| Error::layer(&layer.path, reason))? else {
             return self.convolution_by_operands(layer, convolution, (&input, image), &order);
         };
+        if let (Kernel::Integer(kernel), Some(dynamic)) = (&kernel, convolution.dynamic) {
+            let (kernel, moving_zero) = (kernel.clone(), convolution.has_moving_zero());
+            let grids = Grids::of(&input, dynamic.scope);
+            let (padded, image) = match moving_zero {
+                true => self.pad_with_zero_points(&input, &grids, image, convolution.shape.window),
+                false => (input, image),
+            };
+            let result = self.result(layer, &order)?;
+            let (count, dtype) = (grids.count, result.dtype);
+            let pixels = result.layout.len() / convolution.shape.outputs / count;
+            self.step(
+                kernel.name(),
+                [&padded, &grids.view],
+                &result,
+                move |[x, grids], y, workers| {
+                    let (scales, zero_points) = Grids::read(grids, count);
+                    let zero_points = moving_zero.then_some(zero_points);
+                    let scales = RowScales {
+                        scales,
+                        zero_points,
+                        pixels,
+                    };
+                    kernel.run_scaled(image, x, Some(scales), output(dtype, y), workers);
+                },
+            );
+            self.count_products(&result, convolution.shape.depth(), true);
+            return Ok(result);
+        }
         let addend = layer
             .inputs
             .get(1)
@@ -48,18 +77,17 @@ impl Builder<'_> {
                 );
             }
             (Kernel::Integer(kernel), None) => {
-                let is_float = result.dtype == DType::F32;
+                let dtype = result.dtype;
                 self.step(kernel.name(), [&input], &result, move |[x], y, workers| {
-                    let output = if is_float {
-                        Output::Floats(floats_mut(y))
-                    } else {
-                        Output::Bytes(y)
-                    };
-                    kernel.run(image, x, output, workers);
+                    kernel.run(image, x, output(dtype, y), workers);
                 });
             }
         }
-        self.count_products(&result, convolution.shape.depth());
+        self.count_products(
+            &result,
+            convolution.shape.depth(),
+            input.dtype != DType::F32,
+        );
         Ok(result)
     }
 
@@ -116,45 +144,14 @@ impl Builder<'_> {
                 },
             ),
         }
-        self.count_products(&result, shape.depth());
+        self.count_products(&result, shape.depth(), false);
         Ok(result)
     }
+}
 
-    pub(super) fn matmul(&mut self, layer: &Layer) -> Result<View> {
-        let mut operand = |index: usize| {
-            let slot = layer.inputs[index];
-            self.dense(slot, &row_major(self.shape(slot)?.len()))
-        };
-        let (a, b) = (operand(0)?, operand(1)?);
-        let result = self.result(layer, &row_major(a.layout.rank().max(b.layout.rank())))?;
-        let (stack, matrix) = result.shape().split_at(result.layout.rank() - 2);
-        let (rows, columns, depth) = (matrix[0], matrix[1], a.shape()[a.layout.rank() - 1]);
-        let stacks = [&a, &b].map(|operand| {
-            let leading: Vec<_> = (0..operand.layout.rank() - 2).collect();
-            operand.layout.permuted(&leading).broadcast(stack)
-        });
-        self.step("matmul", [&a, &b], &result, move |[a, b], y, workers| {
-            in_parts(workers, y, columns, depth, |mut row, mut part| {
-                while !part.is_empty() {
-                    let count = (rows - row % rows).min(part.len() / columns);
-                    let [at_a, at_b] = stacks.each_ref().map(|stack| stack.offset(row / rows));
-                    let (results, rest) = part.split_at_mut(count * columns);
-                    if depth == 0 {
-                        results.fill(0.0);
-                    } else {
-                        let a = &floats(a)[at_a + row % rows * depth..][..count * depth];
-                        float::matmul(
-                            [a, &floats(b)[at_b..][..depth * columns]],
-                            depth,
-                            columns,
-                            results,
-                        );
-                    }
-                    (row, part) = (row + count, rest);
-                }
-            });
-        });
-        self.count_products(&result, depth);
-        Ok(result)
+fn output(dtype: DType, result: &mut [u8]) -> Output<'_> {
+    match dtype {
+        DType::F32 => Output::Floats(floats_mut(result)),
+        _ => Output::Bytes(result),
     }
 }

@@ -1,18 +1,18 @@
-//! Steps that combine many elements into one: pooling, mean and softmax.
+//! Steps that combine many elements into one: pooling and mean.
 
 use qkernels::{Average, Image, Pooling, float};
 
 use super::builder::{Builder, View};
 use super::{floats, floats_mut, in_parts};
 use crate::Result;
-use crate::layout::{channels_last, image, innermost};
+use crate::layout::{channels_last, image};
 use crate::program::{Layer, Requantize};
 
 type FloatPool = fn(&Pooling, Image, &[f32], usize, &mut [f32]);
 
 impl Builder<'_> {
     /// A pooling's operand and result, both channels-last.
-    fn images(&mut self, layer: &Layer) -> Result<[View; 2]> {
+    pub(super) fn images(&mut self, layer: &Layer) -> Result<[View; 2]> {
         let order = channels_last(self.shape(layer.output)?.len());
         Ok([
             self.dense(layer.inputs[0], &order)?,
@@ -103,14 +103,14 @@ impl Builder<'_> {
         });
     }
 
-    pub(super) fn mean(
+    /// The operand as `[outer, len, inner]`, where `len` covers `axes`, and room for `[outer, inner]`.
+    pub(super) fn reduced(
         &mut self,
         layer: &Layer,
         axes: &[usize],
         keep_dims: bool,
-        exact: Option<Requantize>,
-    ) -> Result<View> {
-        // The averaged axes go side by side and in their logical order, which fixes that of the sum.
+    ) -> Result<([View; 2], [usize; 3])> {
+        // The reduced axes go side by side and in their logical order, which fixes that of the sum.
         let layout = self.view(layer.inputs[0])?.layout;
         let mut kept = layout.order();
         let long = |axis: &usize| axes.contains(axis) && layout.shape[*axis] != 1;
@@ -131,7 +131,18 @@ impl Builder<'_> {
             kept.iter().map(renumbered).collect()
         };
         let result = self.result(layer, &result_order)?;
-        let [outer, len, inner] = [outer, axes, inner].map(|axes| layout.permuted(axes).len());
+        let sizes = [outer, axes, inner].map(|axes| layout.permuted(axes).len());
+        Ok(([input, result], sizes))
+    }
+
+    pub(super) fn mean(
+        &mut self,
+        layer: &Layer,
+        axes: &[usize],
+        keep_dims: bool,
+        exact: Option<Requantize>,
+    ) -> Result<View> {
+        let ([input, result], [outer, len, inner]) = self.reduced(layer, axes, keep_dims)?;
         match exact {
             Some(requantize) => {
                 let image = Image {
@@ -151,28 +162,6 @@ impl Builder<'_> {
                 float::mean(floats(x), len, inner, floats_mut(y))
             }),
         }
-        Ok(result)
-    }
-
-    pub(super) fn softmax(&mut self, layer: &Layer, axis: usize, log: bool) -> Result<View> {
-        let order = innermost(self.shape(layer.output)?.len(), axis);
-        let (input, result) = (
-            self.dense(layer.inputs[0], &order)?,
-            self.result(layer, &order)?,
-        );
-        let (len, softmax) = (
-            input.shape()[axis],
-            if log {
-                float::log_softmax
-            } else {
-                float::softmax
-            },
-        );
-        self.step("softmax", [&input], &result, move |[x], y, workers| {
-            in_parts(workers, y, len, 8, |row, part| {
-                softmax(&floats(x)[row * len..][..part.len()], len, part)
-            });
-        });
         Ok(result)
     }
 }

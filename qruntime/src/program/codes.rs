@@ -1,6 +1,6 @@
 //! From the graph's quantization parameters to the kernels'.
 
-use qgraph::{DType, Quantization};
+use qgraph::{DType, Quantization, RangeRule};
 use qkernels::{Clamp, Dequantizer, Quantizer, Rounding};
 
 /// What bytes mean: `(byte - zero_point) * scale`.
@@ -46,6 +46,15 @@ pub(crate) fn quantizer(grid: &Quantization, channel: usize) -> Quantizer {
             grid.qmin as u8..=grid.qmax as u8,
             rule,
         ),
+    }
+}
+
+/// The byte that means zero under a rule, unless the data decide it.
+pub(crate) fn fixed_zero_point(rule: RangeRule) -> Option<u8> {
+    match rule {
+        RangeRule::Fixed { zero_point } => Some(zero_point),
+        RangeRule::Symmetric(_) => Some(128),
+        RangeRule::Words | RangeRule::Onnx | RangeRule::Affine(_) | RangeRule::Nudged(_) => None,
     }
 }
 

@@ -13,16 +13,13 @@ use crate::sizes::Shapes;
 use crate::tensors::Output;
 
 pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Result<()> {
-    let shapes = Shapes {
-        graph,
-        bindings: &Bindings::new(),
-    };
+    let shapes = Shapes::stated(graph, Bindings::new());
     let (mut arena, mut workers) = (Arena::default(), Serial::default());
     let mut uses = program.uses();
     for layer in std::mem::take(&mut program.layers) {
         let slots = &mut program.slots;
-        // A broadcast is free in a run, and would be large as a constant.
-        let is_constant = !matches!(layer.kind, Kind::Expand)
+        // A broadcast is free in a run, and would be large as a constant. Run-time grids are no tensor.
+        let is_constant = !matches!(layer.kind, Kind::Expand | Kind::QuantizeDynamic(_))
             && layer
                 .inputs
                 .iter()
@@ -40,7 +37,7 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
             inputs: Vec::new(),
             outputs: vec![output.bytes()],
         };
-        plan.run(slice, &mut arena, &mut workers, &mut |_| {});
+        plan.run(slice, &mut arena, &mut workers, &mut |_| {})?;
         slots[layer.output].constant = Some(output.finish()?);
         for input in layer.inputs {
             uses[input] -= 1;

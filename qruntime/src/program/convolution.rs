@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
-use qgraph::{Data, Graph, Integer, Node, Op, Tensor};
+use qgraph::{Data, Dynamic, Graph, Integer, Node, Op, Tensor};
 use qkernels::{
     Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, Workers,
 };
 
 use super::codes::{self, is_plain};
-use super::{Affine, Kind, Program, geometry, quantizer};
+use super::{Affine, Kind, Program, fixed_zero_point, geometry, quantizer};
 use crate::options::Target;
 use crate::pool::{lock, share};
 use crate::sizes::{Shapes, typical_bindings};
@@ -19,6 +19,8 @@ pub(crate) struct Convolution {
     pub shape: ConvShape,
     /// A linear layer has its channels on the last axis, a convolution on axis 1.
     pub linear: bool,
+    /// How the input was quantized, if that is done in each run.
+    pub dynamic: Option<Dynamic>,
     pub weights: Weights,
 }
 
@@ -71,6 +73,7 @@ impl Convolution {
         Ok(Self {
             shape,
             linear,
+            dynamic: None,
             weights: Weights::Operands,
         })
     }
@@ -85,6 +88,7 @@ impl Convolution {
             return Ok(None);
         };
         Ok(Some(Self {
+            dynamic: integer.dynamic,
             weights: Weights::Integer(weights),
             ..Self::float(graph, node)?
         }))
@@ -103,13 +107,22 @@ impl Convolution {
         }
     }
 
+    /// Whether each run brings its zero points. The input is then padded before the kernel sees it.
+    pub fn has_moving_zero(&self) -> bool {
+        self.dynamic
+            .is_some_and(|dynamic| fixed_zero_point(dynamic.rule).is_none())
+    }
+
     /// Packs the weights unless that is done. `None` if they are known only in a run.
     pub fn kernel(
         &self,
         target: &Target,
         typical_input: Image,
     ) -> Result<Option<Kernel>, qkernels::Error> {
-        let (backend, shape) = (&target.backend, self.shape);
+        let (backend, mut shape) = (&target.backend, self.shape);
+        if self.has_moving_zero() {
+            (shape.window.pad_before, shape.window.pad_after) = ([0; 2], [0; 2]);
+        }
         Ok(Some(match &self.weights {
             Weights::Operands => return Ok(None),
             Weights::Packed(kernel) => kernel.clone(),
@@ -162,17 +175,25 @@ fn signed(byte: u8) -> i8 {
 
 impl IntegerWeights {
     fn new(graph: &Graph, node: &Node, integer: &Integer) -> Option<Self> {
-        let (Op::Conv(_) | Op::Linear, [Some(input), Some(weight_grid), ..]) =
+        let (Op::Conv(_) | Op::Linear, [input, Some(weight_grid), ..]) =
             (&integer.op, &integer.inputs[..])
         else {
             return None;
         };
         let weight = graph.constant(node.inputs[1])?;
         let by_output = weight_grid.dtype.size() == 1 && matches!(weight_grid.axis, None | Some(0));
-        if !(by_output && is_plain(input) && integer.output.iter().all(is_plain)) {
+        if !(by_output && input.iter().chain(&integer.output).all(is_plain)) {
             return None;
         }
-        let (input, outputs) = (Affine::new(input, 0), weight.shape()[0]);
+        let input = match integer.dynamic {
+            // The kernel brings in each run's scales, and the zero points that are not fixed.
+            Some(dynamic) => Affine {
+                scale: 1.0,
+                zero_point: fixed_zero_point(dynamic.rule).unwrap_or(128),
+            },
+            None => Affine::new(input.as_ref()?, 0),
+        };
+        let outputs = weight.shape()[0];
         let channels = (0..outputs).map(|channel| Affine::new(weight_grid, channel));
         let clamp = codes::clamp(integer.clamp);
         let (output_scale, epilogue) = match &integer.output {
@@ -244,10 +265,7 @@ pub(super) fn pack(
     target: &Target,
     workers: &mut dyn Workers,
 ) -> Result<()> {
-    let typical = Shapes {
-        graph,
-        bindings: &typical_bindings(graph),
-    };
+    let typical = Shapes::stated(graph, typical_bindings(graph));
     let slots = &program.slots;
     let failures = Mutex::new(Vec::new());
     // The largest weights usually come last, and should not be left for one thread at the end.

@@ -1,13 +1,16 @@
 //! Each node of the graph as one or more layers.
 
-use qgraph::{DType, Graph, Integer, Node, Op, Quantization, ValueId};
-use qkernels::Clamp;
-use qkernels::float::{Binary, Unary};
+use std::collections::BTreeMap;
+
+use qgraph::{
+    DType, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Sampling, Scope, ValueId,
+};
+use qkernels::float::Unary;
 
 use super::codes::{self, is_plain};
+use super::kinds::{self, dequantize, quantize};
 use super::{
-    Affine, Convolution, Kind, Layer, Program, Region, Requantize, Slot, SlotId, geometry,
-    quantizer,
+    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, quantizer,
 };
 use crate::{Error, Result};
 
@@ -29,16 +32,19 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], keep_bytes: bool) -> Re
             .collect(),
         watched: watched.to_vec(),
     };
+    let mut quantized = BTreeMap::new();
     for node in graph.nodes() {
         let mut expansion = Expansion {
             program: &mut program,
+            quantized: &mut quantized,
             graph,
             node,
         };
         let inputs = node.inputs.iter().map(|id| id.index()).collect();
         let result = match &node.op {
             Op::Integer(integer) => expansion.integer(integer, keep_bytes),
-            op => (expansion.kind(op))
+            Op::DynamicQuantize(dynamic) => Ok(expansion.round_trip(*dynamic)),
+            op => kinds::of(op, graph, node)
                 .map(|kind| expansion.push(kind, inputs, graph.value(node.output()).dtype)),
         };
         result.map_err(|reason| Error::layer(graph.label(node), reason))?;
@@ -52,6 +58,8 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], keep_bytes: bool) -> Re
 /// Adds the layers of one node. The last of them gives its result.
 struct Expansion<'a> {
     program: &'a mut Program,
+    /// The dynamic quantizations of each slot so far, which its readers share.
+    quantized: &'a mut BTreeMap<SlotId, Vec<(Groups, SlotId)>>,
     graph: &'a Graph,
     node: &'a Node,
 }
@@ -65,12 +73,17 @@ impl Expansion<'_> {
                 | Kind::QuantizeAny(_)
                 | Kind::Dequantize(_)
                 | Kind::DequantizeAny(_)
+                | Kind::QuantizeDynamic(_)
                 | Kind::Unary(_)
         );
         let shaped_like = if converts {
             slots[inputs[0]].shaped_like
         } else {
             self.node.output()
+        };
+        let operator = match kind {
+            Kind::QuantizeDynamic(_) => "dynamic_quantize",
+            _ => self.node.op.name(),
         };
         let output = slots.len();
         slots.push(Slot {
@@ -80,7 +93,7 @@ impl Expansion<'_> {
         });
         layers.push(Layer {
             path: self.graph.label(self.node).into(),
-            operator: self.node.op.name().into(),
+            operator: operator.into(),
             kind,
             inputs,
             output,
@@ -90,14 +103,19 @@ impl Expansion<'_> {
 
     fn integer(&mut self, integer: &Integer, keep_bytes: bool) -> Result<SlotId, String> {
         let dtype = self.graph.value(self.node.output()).dtype;
-        if integer.dynamic.is_some() {
-            return Err("running dynamic quantization is not supported".into());
-        }
-        let first = vec![self.node.inputs[0].index()];
+        let mut first = vec![self.node.inputs[0].index()];
         if let Some(convolution) = Convolution::integer(self.graph, self.node, integer)? {
+            if let Some(dynamic) = integer.dynamic {
+                let image = !convolution.linear;
+                first = vec![self.quantized_input(Groups { dynamic, image })];
+            }
             return Ok(self.push(Kind::Convolution(Box::new(convolution)), first, dtype));
         }
-        let mut kind = self.kind(&integer.op)?;
+        if let (&Op::Gather { axis }, Some(grid)) = (&integer.op, &integer.inputs[0]) {
+            let picked = self.gather(axis, grid);
+            return Ok(self.finish(picked, integer));
+        }
+        let mut kind = kinds::of(&integer.op, self.graph, self.node)?;
         let output = integer.output.as_ref().filter(|grid| is_plain(grid));
         let input = integer.inputs[0].as_ref().filter(|grid| is_plain(grid));
         let rounding = output.map(|grid| quantizer(grid, 0).after(codes::clamp(integer.clamp)));
@@ -129,8 +147,10 @@ impl Expansion<'_> {
                     *element = vec![rounding.quantize(value)];
                     true
                 }
+                (Kind::Resize(resize), _) => resize.sampling != Sampling::Linear,
                 (
-                    Kind::Reshape
+                    Kind::DepthToSpace(_)
+                    | Kind::Reshape
                     | Kind::Expand
                     | Kind::Permute(_)
                     | Kind::Slice { .. }
@@ -147,15 +167,66 @@ impl Expansion<'_> {
             }
         }
 
-        let mut result = self.push(kind, inputs, DType::F32);
+        let result = self.push(kind, inputs, DType::F32);
+        Ok(self.finish(result, integer))
+    }
+
+    /// Clamps and quantizes an integer operator's real result.
+    fn finish(&mut self, mut result: SlotId, integer: &Integer) -> SlotId {
         if integer.clamp.is_some() {
             let clamp = Unary::Clamp(codes::clamp(integer.clamp));
             result = self.push(Kind::Unary(clamp), vec![result], DType::F32);
         }
-        Ok(match &integer.output {
-            Some(grid) => self.push(quantize(grid), vec![result], dtype),
+        match &integer.output {
+            Some(grid) => self.push(quantize(grid), vec![result], grid.dtype),
             None => result,
-        })
+        }
+    }
+
+    /// The real values of some of a table's codes. The rest of the table is never dequantized.
+    fn gather(&mut self, axis: usize, grid: &Quantization) -> SlotId {
+        let inputs = self.node.inputs.iter().map(|id| id.index()).collect();
+        if grid.axis.is_none() {
+            let codes = self.push(Kind::Gather { axis, grids: None }, inputs, grid.dtype);
+            return self.push(dequantize(grid), vec![codes], DType::F32);
+        }
+        let rows = (0..grid.scales.len()).map(|row| Affine::new(grid, row).dequantizer());
+        let grids = Some(rows.collect());
+        self.push(Kind::Gather { axis, grids }, inputs, DType::F32)
+    }
+
+    /// The node's first input as bytes on run-time grids.
+    fn quantized_input(&mut self, groups: Groups) -> SlotId {
+        let input = self.node.inputs[0].index();
+        let mut known = self.quantized.get(&input).into_iter().flatten();
+        if let Some(&(_, bytes)) = known.find(|(other, _)| *other == groups) {
+            return bytes;
+        }
+        let bytes = self.push(Kind::QuantizeDynamic(groups), vec![input], DType::U8);
+        self.quantized
+            .entry(input)
+            .or_default()
+            .push((groups, bytes));
+        bytes
+    }
+
+    /// A dynamic quantization that no integer operator has taken in.
+    fn round_trip(&mut self, dynamic: Dynamic) -> SlotId {
+        let input = self.node.inputs[0];
+        let rank = self.graph.value(input).shape.len();
+        if dynamic.rule == RangeRule::Words {
+            let axes = match dynamic.scope {
+                Scope::Tensor => 0..rank,
+                Scope::Sample => 1..rank,
+                Scope::Row => rank - 1..rank,
+                Scope::Column => rank - 2..rank - 1,
+            };
+            return self.push(Kind::RoundToWords(axes), vec![input.index()], DType::F32);
+        }
+        let image = rank == 4 && dynamic.scope != Scope::Row;
+        let groups = Groups { dynamic, image };
+        let bytes = self.quantized_input(groups);
+        self.push(Kind::DequantizeDynamic(groups), vec![bytes], DType::F32)
     }
 
     fn dequantized_inputs(&mut self, integer: &Integer) -> Vec<SlotId> {
@@ -167,95 +238,4 @@ impl Expansion<'_> {
             })
             .collect()
     }
-
-    fn kind(&self, op: &Op) -> Result<Kind, String> {
-        let unsupported = || format!("running {} is not supported", op.name());
-        let average = |region| Kind::Average(region, None);
-        Ok(match op.clone() {
-            Op::Conv(_) | Op::Linear => {
-                Kind::Convolution(Box::new(Convolution::float(self.graph, self.node)?))
-            }
-            Op::MatMul => Kind::MatMul,
-            Op::BatchNorm { epsilon } => Kind::BatchNorm { epsilon },
-            Op::Binary(op) => Kind::Binary(binary(op).ok_or_else(unsupported)?),
-            Op::Clamp(qgraph::Clamp { min, max }) => Kind::Unary(Unary::Clamp(Clamp { min, max })),
-            Op::Unary(function) => Kind::Unary(unary(function).ok_or_else(unsupported)?),
-            Op::Softmax { axis, log } => Kind::Softmax { axis, log },
-            Op::MaxPool(pool) => Kind::MaxPool(geometry::sliding(&pool, false)?),
-            Op::AvgPool {
-                pool,
-                count_include_pad,
-            } => average(Region::Windows(geometry::sliding(
-                &pool,
-                count_include_pad,
-            )?)),
-            Op::AdaptiveAvgPool { size } => average(Region::Windows(geometry::adaptive(&size))),
-            Op::Mean { axes, keep_dims } => average(Region::Axes { axes, keep_dims }),
-            Op::Concat { axis } => Kind::Concat { axis },
-            Op::Reshape { .. } => Kind::Reshape,
-            Op::Permute { axes } => Kind::Permute(axes),
-            Op::Slice {
-                axis, start, step, ..
-            } => Kind::Slice { axis, start, step },
-            Op::Expand { .. } => Kind::Expand,
-            Op::Pad { before, value, .. } => {
-                let dtype = match self.node.op {
-                    Op::Integer(_) => DType::F32,
-                    _ => self.graph.value(self.node.output()).dtype,
-                };
-                Kind::Pad {
-                    before,
-                    element: crate::plan::element_bytes(value, dtype),
-                }
-            }
-            Op::Cast { .. } => Kind::Cast,
-            Op::Identity => Kind::Identity,
-            Op::Quantize(grid) => quantize(&grid),
-            Op::Dequantize(grid) => dequantize(&grid),
-            Op::Integer(_) => return Err("an integer operator cannot hold another".into()),
-            _ => return Err(unsupported()),
-        })
-    }
-}
-
-fn quantize(grid: &Quantization) -> Kind {
-    match is_plain(grid) {
-        true => Kind::Quantize(quantizer(grid, 0)),
-        false => Kind::QuantizeAny(grid.clone()),
-    }
-}
-
-fn dequantize(grid: &Quantization) -> Kind {
-    match is_plain(grid) {
-        true => Kind::Dequantize(Affine::new(grid, 0)),
-        false => Kind::DequantizeAny(grid.clone()),
-    }
-}
-
-fn binary(op: qgraph::Binary) -> Option<Binary> {
-    Some(match op {
-        qgraph::Binary::Add => Binary::Add,
-        qgraph::Binary::Sub => Binary::Sub,
-        qgraph::Binary::Mul => Binary::Mul,
-        qgraph::Binary::Div => Binary::Div,
-        _ => return None,
-    })
-}
-
-fn unary(function: qgraph::Unary) -> Option<Unary> {
-    Some(match function {
-        qgraph::Unary::Sigmoid => Unary::Sigmoid,
-        qgraph::Unary::Tanh => Unary::Tanh,
-        qgraph::Unary::Silu => Unary::Silu,
-        qgraph::Unary::Hardswish => Unary::Hardswish,
-        qgraph::Unary::Hardsigmoid => Unary::Hardsigmoid,
-        qgraph::Unary::Gelu => Unary::Gelu,
-        qgraph::Unary::GeluTanh => Unary::GeluTanh,
-        qgraph::Unary::LeakyRelu(slope) => Unary::LeakyRelu(slope),
-        qgraph::Unary::Neg => Unary::Neg,
-        qgraph::Unary::Abs => Unary::Abs,
-        qgraph::Unary::Exp => Unary::Exp,
-        qgraph::Unary::Sqrt => Unary::Sqrt,
-        _ => return None,
-    })
 }

@@ -4,7 +4,7 @@ use qgraph::Graph;
 use qkernels::float::{Binary, Unary};
 use qkernels::{Clamp, Epilogue, Grid, Quantizer, Table};
 
-use super::{Affine, Kind, Layer, Program, SlotId, Weights};
+use super::{Affine, Convolution, Kind, Layer, Program, SlotId, Weights};
 
 pub(super) fn fuse(program: &mut Program, graph: &Graph) {
     let uses = program.uses();
@@ -17,10 +17,13 @@ pub(super) fn fuse(program: &mut Program, graph: &Graph) {
         layers: Vec::new(),
     };
     for mut layer in layers {
-        fusion.clamp_into_quantize(&mut layer);
-        fusion.add_on_bytes(&mut layer);
-        fusion.add_into_convolution(&mut layer);
-        fusion.activation_into_convolution(&mut layer);
+        if !layer.inputs.is_empty() {
+            fusion.clamp_into_quantize(&mut layer);
+            fusion.add_on_bytes(&mut layer);
+            fusion.add_into_convolution(&mut layer);
+            fusion.bytes_by_channel(&mut layer);
+            fusion.activation_into_convolution(&mut layer);
+        }
         fusion.producers[layer.output] = Some(fusion.layers.len());
         fusion.layers.push(Some(layer));
     }
@@ -48,10 +51,10 @@ impl Fusion<'_> {
         self.producer(slot).filter(|_| self.uses[slot] == 1)
     }
 
-    fn private_weights(&mut self, slot: SlotId) -> Option<&mut Weights> {
+    fn private_convolution(&mut self, slot: SlotId) -> Option<&mut Convolution> {
         let position = self.producers[slot].filter(|_| self.uses[slot] == 1)?;
         match &mut self.layers[position].as_mut()?.kind {
-            Kind::Convolution(convolution) => Some(&mut convolution.weights),
+            Kind::Convolution(convolution) => Some(convolution),
             _ => None,
         }
     }
@@ -124,6 +127,51 @@ impl Fusion<'_> {
         }
     }
 
+    fn bytes_by_channel(&mut self, layer: &mut Layer) {
+        let (&Kind::Quantize(output), Some(binary)) =
+            (&layer.kind, self.private_producer(layer.inputs[0]))
+        else {
+            return;
+        };
+        let (op, sides) = match binary.kind {
+            Kind::Binary(op @ (Binary::Add | Binary::Mul)) => (op, 2),
+            Kind::Binary(op @ (Binary::Sub | Binary::Prelu)) => (op, 1),
+            _ => return,
+        };
+        for side in 0..sides {
+            let (real, operand) = (binary.inputs[side], binary.inputs[1 - side]);
+            if let Some((bytes, input)) = self.bytes_behind(real)
+                && self.program.same_shape(self.graph, [real, layer.output])
+                && let Some(axis) = self.channel_axis(real, operand)
+            {
+                *layer = Layer {
+                    path: binary.path.clone(),
+                    operator: binary.operator.clone(),
+                    kind: Kind::ByChannel {
+                        axis,
+                        input,
+                        op,
+                        output,
+                    },
+                    inputs: vec![bytes, operand],
+                    output: layer.output,
+                };
+                return self.bypass(real, bytes);
+            }
+        }
+    }
+
+    /// The one axis of `whole`, apart from the samples, along which a smaller `operand` varies.
+    fn channel_axis(&self, whole: SlotId, operand: SlotId) -> Option<usize> {
+        let [whole, operand] = [whole, operand].map(|slot| self.program.shape(self.graph, slot));
+        let mut long = (whole.len() - operand.len()..)
+            .zip(operand)
+            .filter(|&(axis, dim)| axis > 0 && dim.size() != Some(1));
+        let (axis, _) = long.next()?;
+        let is_usual = axis == 1 || axis + 1 == whole.len();
+        (is_usual && long.next().is_none() && whole != operand).then_some(axis)
+    }
+
     /// The convolution moves to the place of the add, where the other operand is ready.
     fn add_into_convolution(&mut self, layer: &mut Layer) {
         if let Kind::ByteAdd(meanings, sum) = layer.kind {
@@ -159,7 +207,12 @@ impl Fusion<'_> {
         addend: (SlotId, Affine),
         sum: Quantizer,
     ) -> bool {
-        let Some(Weights::Integer(weights)) = self.private_weights(own.0) else {
+        let Some(Convolution {
+            weights: Weights::Integer(weights),
+            dynamic: None,
+            ..
+        }) = self.private_convolution(own.0)
+        else {
             return false;
         };
         let rounded = match (&weights.epilogue, own.1) {
@@ -185,7 +238,7 @@ impl Fusion<'_> {
 
     fn activation_into_convolution(&mut self, layer: &mut Layer) {
         let input = layer.inputs[0];
-        let (clamp, epilogue) = match self.private_weights(input) {
+        let (clamp, epilogue) = match self.private_convolution(input).map(|own| &mut own.weights) {
             Some(Weights::Float { clamp, .. }) => (Some(clamp), None),
             Some(Weights::Integer(weights)) => match &mut weights.epilogue {
                 Epilogue::Floats(clamp) => (Some(clamp), None),

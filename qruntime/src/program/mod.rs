@@ -10,13 +10,18 @@ mod convolution;
 mod expand;
 mod fuse;
 mod geometry;
+mod kinds;
 mod tables;
 
-use qgraph::{DType, Dim, Graph, Quantization, Tensor, ValueId};
-use qkernels::float::{Binary, Unary};
-use qkernels::{Grid, Pooling, Quantizer, Table, Workers};
+use std::sync::Arc;
 
-pub(crate) use codes::{Affine, quantizer};
+use qgraph::{
+    Compare, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Tensor, ValueId,
+};
+use qkernels::float::{Binary, Softmax, Unary};
+use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
+
+pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
 use crate::Result;
@@ -44,7 +49,9 @@ pub(crate) struct Layer {
 /// What a layer does. Between layers an `i8` is held as the byte that stands for it in kernels.
 pub(crate) enum Kind {
     Convolution(Box<Convolution>),
-    MatMul,
+    MatMul {
+        integer: bool,
+    },
 
     Quantize(Quantizer),
     Dequantize(Affine),
@@ -52,19 +59,38 @@ pub(crate) enum Kind {
     QuantizeAny(Quantization),
     /// By channel, or from 32-bit codes.
     DequantizeAny(Quantization),
+    /// To bytes with grids of their own, which only a convolution or the next kind can read.
+    QuantizeDynamic(Groups),
+    DequantizeDynamic(Groups),
+    /// Rounds as an integer matrix product would that sums along these axes.
+    RoundToWords(std::ops::Range<usize>),
     Cast,
 
     Unary(Unary),
     Binary(Binary),
+    /// On integers or bools.
+    Whole(qgraph::Binary),
+    Compare(Compare),
+    Where,
     BatchNorm {
         epsilon: f64,
     },
     Lookup(Box<Table>),
     ByteAdd([Affine; 2], Quantizer),
+    /// Bytes, and floats that vary only along `axis` and from sample to sample.
+    ByChannel {
+        axis: usize,
+        input: Affine,
+        op: Binary,
+        output: Quantizer,
+    },
 
     Softmax {
         axis: usize,
-        log: bool,
+        form: Softmax,
+    },
+    LayerNorm {
+        epsilon: f64,
     },
     MaxPool(Pooling),
     /// `floor` is the result for a window that holds only padding, and no input is below it.
@@ -73,6 +99,29 @@ pub(crate) enum Kind {
         floor: u8,
     },
     Average(Region, Option<Requantize>),
+    Reduce {
+        reduction: Reduction,
+        axes: Vec<usize>,
+        keep_dims: bool,
+    },
+    ArgMax {
+        axis: usize,
+    },
+    CumSum {
+        axis: usize,
+    },
+
+    Resize(Resize),
+    /// With `grids`, one for each position on the axis, it dequantizes what it picks.
+    Gather {
+        axis: usize,
+        grids: Option<Arc<[Dequantizer]>>,
+    },
+    Range {
+        start: Dim,
+        step: i64,
+    },
+    DepthToSpace(Vec<usize>),
 
     Identity,
     Reshape,
@@ -91,6 +140,14 @@ pub(crate) enum Kind {
         before: Vec<usize>,
         element: Vec<u8>,
     },
+}
+
+/// The elements that share each grid of a dynamic quantization.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Groups {
+    pub dynamic: Dynamic,
+    /// Whether the bytes lie channels-last rather than row-major.
+    pub image: bool,
 }
 
 /// What each output of an average covers.
@@ -189,8 +246,11 @@ impl Program {
         }
     }
 
-    fn same_shape(&self, graph: &Graph, slots: [SlotId; 2]) -> bool {
-        let [a, b] = slots.map(|slot| &graph.value(self.slots[slot].shaped_like).shape);
-        a == b
+    fn shape<'a>(&self, graph: &'a Graph, slot: SlotId) -> &'a [Dim] {
+        &graph.value(self.slots[slot].shaped_like).shape
+    }
+
+    fn same_shape(&self, graph: &Graph, [a, b]: [SlotId; 2]) -> bool {
+        self.shape(graph, a) == self.shape(graph, b)
     }
 }

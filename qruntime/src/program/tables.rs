@@ -28,7 +28,9 @@ pub(super) fn tabulate(program: &mut Program, graph: &Graph) {
     let mut bounds: Vec<Bounds> = vec![[0, 255]; program.slots.len()];
     let mut layers = std::mem::take(&mut program.layers);
     for layer in &mut layers {
-        let input = layer.inputs[0];
+        let Some(&input) = layer.inputs.first() else {
+            continue;
+        };
         match (&layer.kind, functions[input].clone()) {
             (Kind::Dequantize(affine), _) => {
                 // A table that others read too is computed anyway, perhaps in an epilogue for free.
@@ -120,7 +122,10 @@ fn output_bounds(layer: &Layer, bounds: &[Bounds]) -> Bounds {
         | Kind::Expand
         | Kind::Permute(_)
         | Kind::Slice { .. }
+        | Kind::Resize(_)
+        | Kind::DepthToSpace(_)
         | Kind::Concat { .. } => of_inputs,
+        Kind::Gather { .. } => bounds[layer.inputs[0]],
         _ => [0, 255],
     }
 }

@@ -1,0 +1,128 @@
+//! The plain definition of the operators on elements and rows.
+
+use crate::float::math::ln_from_one;
+use crate::float::real::decay;
+use crate::float::rows::{self, LANES, RUN};
+use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
+use crate::{Channelwise, Reference, VectorKernels, Workers};
+
+impl VectorKernels for Reference {
+    fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
+        function.apply(input, output);
+    }
+
+    fn binary(
+        &self,
+        op: Binary,
+        pairing: &Broadcast<2>,
+        [a, b]: [&[f32]; 2],
+        first: usize,
+        output: &mut [f32],
+    ) {
+        for (index, y) in (first..).zip(output) {
+            let [at_a, at_b] = pairing.offsets(first, index);
+            *y = op.apply(a[at_a], b[at_b]);
+        }
+    }
+
+    fn softmax(&self, softmax: Softmax, len: usize, input: &[f32], output: &mut [f32]) {
+        rows::check(len, input, output);
+        for (row, results) in input.chunks(len.max(1)).zip(output.chunks_mut(len.max(1))) {
+            let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            let total = sum(row, |x| decay(x - largest));
+            let masked = row.iter().all(|&x| x == f32::NEG_INFINITY);
+            for (y, &x) in results.iter_mut().zip(row) {
+                *y = match softmax {
+                    Softmax::Safe if masked => 0.0,
+                    Softmax::Plain | Softmax::Safe => decay(x - largest) * (1.0 / total),
+                    Softmax::Log => (x - largest) - ln_from_one(total),
+                };
+            }
+        }
+    }
+
+    fn layer_norm(&self, norm: &LayerNorm<'_>, len: usize, input: &[f32], output: &mut [f32]) {
+        rows::check(len, input, output);
+        for (row, results) in input.chunks(len.max(1)).zip(output.chunks_mut(len.max(1))) {
+            let mean = (long_sum(row, |x| x) / len as f64) as f32;
+            let factor = norm.factor(long_sum(row, |x| (x - mean) * (x - mean)), len);
+            for (index, y) in results.iter_mut().enumerate() {
+                *y = (row[index] - mean) * factor;
+                if let Some([weight, bias]) = norm.affine {
+                    *y = *y * weight[index] + bias[index];
+                }
+            }
+        }
+    }
+
+    fn channelwise(
+        &self,
+        channelwise: &Channelwise<'_>,
+        input: &[u8],
+        output: &mut [u8],
+        _: &mut dyn Workers,
+    ) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        for (index, byte) in output.iter_mut().enumerate() {
+            let a = channelwise.input.dequantize(input[index]);
+            let b = channelwise.operands[index % channelwise.operands.len()];
+            *byte = channelwise.output.quantize(channelwise.op.apply(a, b));
+        }
+    }
+}
+
+fn sum(row: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let (groups, rest) = row.split_at(row.len() / LANES * LANES);
+    let mut lanes = [0.0; LANES];
+    for (index, &x) in groups.iter().enumerate() {
+        lanes[index % LANES] += term(x);
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+    }
+    rest.iter().fold(lanes[0], |total, &x| total + term(x))
+}
+
+fn long_sum(row: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+    row.chunks(RUN)
+        .fold(0.0, |total, run| total + f64::from(sum(run, &term)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn softmax_survives_large_and_masked_values() {
+        let mut row = [f32::NEG_INFINITY; 19];
+        let mut output = [1.0; 19];
+        Reference.softmax(Softmax::Safe, 19, &row, &mut output);
+        assert_eq!(output, [0.0; 19]);
+        Reference.softmax(Softmax::Plain, 19, &row, &mut output);
+        assert!(output.iter().all(|y| y.is_nan()));
+
+        (row[2], row[17]) = (1000.0, 1000.0);
+        Reference.softmax(Softmax::Plain, 19, &row, &mut output);
+        assert_eq!(output, row.map(|x| if x > 0.0 { 0.5 } else { 0.0 }));
+
+        Reference.softmax(Softmax::Safe, 2, &[0.0, 3f32.ln()], &mut output[..2]);
+        assert!((output[0] - 0.25).abs() < 1e-7 && (output[1] - 0.75).abs() < 1e-7);
+
+        Reference.softmax(Softmax::Log, 3, &[-500.0, 0.0, 0.0], &mut output[..3]);
+        let half = -std::f32::consts::LN_2;
+        assert_eq!(output[..3], [half - 500.0, half, half]);
+    }
+
+    #[test]
+    fn layer_norm_survives_a_large_mean() {
+        let norm = LayerNorm {
+            affine: Some([&[4.0, 8.0], &[0.0, 1.0]]),
+            epsilon: 7.0,
+        };
+        let mut output = [0.0; 4];
+        Reference.layer_norm(&norm, 2, &[1e6 - 3.0, 1e6 + 3.0, 5.0, 5.0], &mut output);
+        assert_eq!(output, [-3.0, 7.0, 0.0, 1.0]);
+    }
+}

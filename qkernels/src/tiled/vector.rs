@@ -1,0 +1,150 @@
+//! The operators on elements and rows.
+
+use bytemuck::cast_slice_mut;
+
+use super::elementwise::{dequantize_vector, to_steps};
+use super::quad::Quad;
+use super::simd::{each, load, store};
+use super::{Simd, Tiled, normalize, tasks};
+use crate::float::real::gelu;
+use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
+use crate::{Channelwise, Reference, VectorKernels, Workers};
+
+impl<S: Simd> VectorKernels for Tiled<S> {
+    fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        let (simd, len) = (self.0, Quad::<S>::LEN);
+        match function {
+            Unary::Gelu => simd.vectorize(
+                #[inline(always)]
+                || {
+                    for (input, output) in input.chunks(len).zip(output.chunks_mut(len)) {
+                        store(gelu(Quad::load(simd, input)).1, output);
+                    }
+                },
+            ),
+            _ => simd.vectorize(
+                #[inline(always)]
+                || function.apply_inline(input, output),
+            ),
+        }
+    }
+
+    fn binary(
+        &self,
+        op: Binary,
+        pairing: &Broadcast<2>,
+        operands: [&[f32]; 2],
+        first: usize,
+        output: &mut [f32],
+    ) {
+        self.0.vectorize(
+            #[inline(always)]
+            || pairing.apply_inline(op, operands, first, output),
+        );
+    }
+
+    fn softmax(&self, softmax: Softmax, len: usize, input: &[f32], output: &mut [f32]) {
+        rows::check(len, input, output);
+        if len > 0 {
+            normalize::softmax(self.0, softmax, len, input, output);
+        }
+    }
+
+    fn layer_norm(&self, norm: &LayerNorm<'_>, len: usize, input: &[f32], output: &mut [f32]) {
+        rows::check(len, input, output);
+        if len > 0 {
+            normalize::layer_norm(self.0, norm, len, input, output);
+        }
+    }
+
+    fn channelwise(
+        &self,
+        channelwise: &Channelwise<'_>,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &mut dyn Workers,
+    ) {
+        assert_eq!(input.len(), output.len(), "the lengths");
+        let (simd, operands) = (self.0, channelwise.operands);
+        let gives_numbers = channelwise.input.stays_finite()
+            && channelwise.output.keeps_numbers()
+            && (operands.iter()).fold(!operands.is_empty(), |all, b| all & b.is_finite());
+        macro_rules! run {
+            (|$a:ident, $b:ident| $body:expr) => {
+                by_channel(
+                    simd,
+                    channelwise,
+                    input,
+                    output,
+                    workers,
+                    #[inline(always)]
+                    move |$a, $b| $body,
+                )
+            };
+        }
+        // The sign of a zero, which these forms may change, is lost in quantizing.
+        match channelwise.op {
+            Binary::Add if gives_numbers => run!(|a, b| simd.add_floats(a, b)),
+            Binary::Mul if gives_numbers => run!(|a, b| simd.mul_floats(a, b)),
+            Binary::Sub if gives_numbers => {
+                run!(|a, b| simd.add_floats(a, simd.mul_floats(b, simd.splat_float(-1.0))))
+            }
+            Binary::Prelu if gives_numbers => run!(|a, b| {
+                let zero = simd.splat_float(0.0);
+                simd.add_floats(
+                    simd.greater(a, zero),
+                    simd.mul_floats(simd.lesser(a, zero), b),
+                )
+            }),
+            _ => Reference.channelwise(channelwise, input, output, workers),
+        }
+    }
+}
+
+/// The operands are repeated past their end, so that a vector may run from one pixel into the next.
+fn by_channel<S: Simd>(
+    simd: S,
+    channelwise: &Channelwise<'_>,
+    input: &[u8],
+    output: &mut [u8],
+    workers: &mut dyn Workers,
+    op: impl Fn(S::Floats, S::Floats) -> S::Floats + Copy + Sync,
+) {
+    let (channels, width) = (channelwise.operands.len(), 4 * S::LANES);
+    let task_len = (16usize << 10).next_multiple_of(channels * width);
+    tasks::run_on_chunks(workers, output, task_len, &|range, output, scratch| {
+        let [repeated] = scratch.take([4 * (channels + width)]);
+        let repeated: &mut [f32] = cast_slice_mut(repeated);
+        for part in repeated.chunks_mut(channels) {
+            part.copy_from_slice(&channelwise.operands[..part.len()]);
+        }
+        let (input, repeated, channelwise) = (&input[range], &*repeated, *channelwise);
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                let (mut channel, advance) = (0, width % channels);
+                for (input, output) in input.chunks(width).zip(output.chunks_mut(width)) {
+                    let padded: S::Ints;
+                    let bytes = if input.len() == width {
+                        input
+                    } else {
+                        padded = load(input);
+                        bytemuck::bytes_of(&padded)
+                    };
+                    let operands: [S::Floats; 4] = load(&repeated[channel..][..width]);
+                    let steps = each!(4, |part| {
+                        let a =
+                            dequantize_vector(simd, channelwise.input, &bytes[part * S::LANES..]);
+                        to_steps(simd, &channelwise.output, op(a, operands[part]))
+                    });
+                    store(simd.round_to_bytes(steps, channelwise.output.grid), output);
+                    channel += advance;
+                    if channel >= channels {
+                        channel -= channels;
+                    }
+                }
+            },
+        );
+    });
+}

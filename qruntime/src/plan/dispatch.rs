@@ -1,0 +1,70 @@
+//! Hands each kind of layer to the module that plans it.
+
+use super::builder::{Builder, View};
+use crate::Result;
+use crate::program::{Kind, Layer, Region};
+
+impl Builder<'_> {
+    /// Adds the steps of a layer whose result is not empty.
+    pub(super) fn steps_of(&mut self, layer: &Layer) -> Result<View> {
+        match &layer.kind {
+            Kind::Convolution(convolution) => self.convolution(layer, convolution),
+            Kind::MatMul { integer } => self.matmul(layer, *integer),
+
+            Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
+            Kind::Dequantize(affine) => self.dequantize(layer, *affine),
+            Kind::QuantizeAny(grid) => self.quantize_any(layer, grid.clone()),
+            Kind::DequantizeAny(grid) => self.dequantize_any(layer, grid.clone()),
+            Kind::QuantizeDynamic(groups) => self.quantize_dynamic(layer, *groups),
+            Kind::DequantizeDynamic(groups) => self.dequantize_dynamic(layer, *groups),
+            Kind::RoundToWords(axes) => self.round_to_words(layer, axes),
+            Kind::Cast => self.cast(layer),
+
+            Kind::Unary(function) => self.unary(layer, *function),
+            Kind::Binary(op) => self.binary(layer, *op),
+            Kind::Whole(op) => self.whole(layer, *op),
+            Kind::Compare(compare) => self.compare(layer, *compare),
+            Kind::Where => self.select(layer),
+            Kind::BatchNorm { epsilon } => self.batch_norm(layer, *epsilon),
+            Kind::Lookup(table) => self.lookup(layer, **table),
+            Kind::ByteAdd(inputs, sum) => self.byte_add(layer, *inputs, *sum),
+            &Kind::ByChannel {
+                axis,
+                input,
+                op,
+                output,
+            } => self.by_channel(layer, axis, (input, op, output)),
+
+            Kind::Softmax { axis, form } => self.softmax(layer, *axis, *form),
+            Kind::LayerNorm { epsilon } => self.layer_norm(layer, *epsilon),
+            Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
+            Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
+            Kind::Average(Region::Windows(pooling), exact) => {
+                self.average_pool(layer, *pooling, *exact)
+            }
+            Kind::Average(Region::Axes { axes, keep_dims }, exact) => {
+                self.mean(layer, axes, *keep_dims, *exact)
+            }
+            Kind::Reduce {
+                reduction,
+                axes,
+                keep_dims,
+            } => self.reduce(layer, *reduction, axes, *keep_dims),
+            Kind::ArgMax { axis } => self.argmax(layer, *axis),
+            Kind::CumSum { axis } => self.running_sum(layer, *axis),
+
+            Kind::Resize(resize) => self.resize(layer, resize),
+            Kind::Gather { axis, grids } => self.gather(layer, *axis, grids.clone()),
+            Kind::Range { start, step } => self.range(layer, start, *step),
+            Kind::DepthToSpace(block) => self.depth_to_space(layer, block),
+
+            Kind::Identity => self.view(layer.inputs[0]),
+            Kind::Reshape => self.reshape(layer),
+            Kind::Expand => self.expand(layer),
+            Kind::Permute(axes) => self.permute(layer, axes),
+            Kind::Slice { axis, start, step } => self.slice(layer, *axis, start, *step),
+            Kind::Concat { axis } => self.concat(layer, *axis),
+            Kind::Pad { before, element } => self.pad(layer, before, element.clone()),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Picking by index, and counting.
+
+use std::sync::Arc;
+
+use qgraph::{DType, Dim};
+use qkernels::{Code, Dequantizer};
+
+use super::builder::{Builder, View};
+use super::{elements, elements_mut, floats_mut};
+use crate::Result;
+use crate::layout::row_major;
+use crate::program::Layer;
+
+/// The position on an axis of `len` that index number `number` stands for.
+fn position(indices: &[u8], dtype: DType, number: usize, len: usize) -> Result<usize, String> {
+    let index = match dtype {
+        DType::I32 => elements::<i32>(indices)[number].into(),
+        _ => elements::<i64>(indices)[number],
+    };
+    let from_start = if index < 0 { index + len as i64 } else { index };
+    usize::try_from(from_start)
+        .ok()
+        .filter(|&position| position < len)
+        .ok_or_else(|| {
+            format!(
+                "the index {index} is outside its table of {len} entries; check that the inputs, \
+             such as token ids and their number, are meant for this model"
+            )
+        })
+}
+
+impl Builder<'_> {
+    pub(super) fn gather(
+        &mut self,
+        layer: &Layer,
+        axis: usize,
+        grids: Option<Arc<[Dequantizer]>>,
+    ) -> Result<View> {
+        let (table, flip) = match self.signed_constant(layer.inputs[0]) {
+            Some(table) => (table, i8::ZERO_BYTE),
+            None => {
+                let order = self.view(layer.inputs[0])?.layout.order();
+                (self.dense(layer.inputs[0], &order)?, 0)
+            }
+        };
+        let rank = self.shape(layer.inputs[1])?.len();
+        let indices = self.dense(layer.inputs[1], &row_major(rank))?;
+        // The result lies as the table does, with the indices' axes in the place of one.
+        let order = table.layout.order();
+        let renumbered = order.iter().flat_map(|&old| match old.cmp(&axis) {
+            std::cmp::Ordering::Less => old..old + 1,
+            std::cmp::Ordering::Equal => axis..axis + rank,
+            std::cmp::Ordering::Greater => old + rank - 1..old + rank,
+        });
+        let result = self.result(layer, &renumbered.collect::<Vec<_>>())?;
+        let inside = order.iter().skip_while(|&&old| old != axis).skip(1);
+        let inner: usize = inside.map(|&old| table.shape()[old]).product();
+        let [from, to] = [&table, &result].map(|view| inner * view.dtype.size());
+        let (len, count, dtype) = (table.shape()[axis], indices.layout.len(), indices.dtype);
+        self.try_step(
+            "gather",
+            [&table, &indices],
+            &result,
+            move |[table, indices], y, _| {
+                for (outer, y) in y.chunks_mut(count * to).enumerate() {
+                    for (number, y) in y.chunks_mut(to).enumerate() {
+                        let position = position(indices, dtype, number, len)?;
+                        let entry = &table[(outer * len + position) * from..][..from];
+                        if let Some(grids) = &grids {
+                            let grid = grids[position];
+                            for (y, code) in floats_mut(y).iter_mut().zip(entry) {
+                                *y = grid.dequantize(code ^ flip);
+                            }
+                        } else {
+                            y.iter_mut()
+                                .zip(entry)
+                                .for_each(|(y, byte)| *y = byte ^ flip);
+                        }
+                    }
+                }
+                Ok(())
+            },
+        );
+        Ok(result)
+    }
+
+    pub(super) fn range(&mut self, layer: &Layer, start: &Dim, step: i64) -> Result<View> {
+        let (start, result) = (self.shapes.number(start)?, self.result(layer, &[0])?);
+        self.step("range", [], &result, move |[], y, _| {
+            for (y, index) in elements_mut::<i64>(y).iter_mut().zip(0..) {
+                *y = start.wrapping_add(step.wrapping_mul(index));
+            }
+        });
+        Ok(result)
+    }
+}
