@@ -90,10 +90,6 @@ impl<'a> Quantized<'a> {
         })
     }
 
-    pub fn len(&self) -> usize {
-        self.bytes.len()
-    }
-
     /// Quantizes one group of `values` for each grid.
     pub fn fill(
         self,

@@ -89,6 +89,17 @@ fn a_gate_and_a_requantization_become_the_table_of_the_convolution() {
 }
 
 #[test]
+fn a_gate_for_each_channel_stays_in_bytes() {
+    let body = |net: &mut Network, x: Wire| {
+        let pool = Op::AdaptiveAvgPool { size: vec![1, 1] };
+        let mean = net.apply(pool, &[&x], Some(grid(0.002, 0)));
+        let gate = net.conv(&mean, 3, 1, None);
+        net.apply(Op::Binary(Binary::Mul), &[&gate, &x], Some(grid(0.03, 5)))
+    };
+    check(body, "adaptive_avg_pool conv mul");
+}
+
+#[test]
 fn a_chain_without_a_convolution_is_one_lookup() {
     let body = |net: &mut Network, x: Wire| {
         let x = net.apply(Op::Unary(Unary::Gelu), &[&x], Some(grid(0.01, -100)));

@@ -1,5 +1,7 @@
 //! Small random graphs that mix every operator, in floats and in integers.
 
+mod sequences;
+
 use qgraph::{Binary, Clamp, Conv, DType, Dim, Graph, Op, Pool, Quantization, Rounding, Unary};
 
 use crate::network::{Network, Wire};
@@ -104,7 +106,7 @@ impl Generator {
             // A window over the batch would fit only some batches.
             return self.binary(x);
         }
-        match self.below(22) {
+        match self.below(30) {
             0..=3 if x.grid.is_none() => self.quantize(x, axis),
             0 => self
                 .net
@@ -135,6 +137,14 @@ impl Generator {
                     Abs,
                     Exp,
                     Sqrt,
+                    Erf,
+                    Log,
+                    Sin,
+                    Cos,
+                    Floor,
+                    Round,
+                    Softplus,
+                    Elu(0.5),
                 ];
                 let function = self.net.random.pick(&functions);
                 self.apply(Op::Unary(function), &[x])
@@ -149,6 +159,7 @@ impl Generator {
             }
             15 | 16 => self.reduce(x, rank, axis),
             17 => self.normalize_or_multiply(x, &shape),
+            18..=25 => self.extend_sequence(x, axis),
             _ => self.rearrange(x, shape, axis),
         }
     }
@@ -221,7 +232,8 @@ impl Generator {
             ),
         };
         let mut weight = self.net.constant(&weight, Some(weight_grid.clone()));
-        if x.grid.is_none() {
+        let dynamic = x.grid.is_none() && self.chance(60);
+        if x.grid.is_none() && !dynamic {
             weight = self
                 .net
                 .try_apply(Op::Dequantize(weight_grid), &[&weight], None, None)?;
@@ -230,6 +242,9 @@ impl Generator {
             .then(|| Quantization::per_tensor(DType::I32, 1e-4, 0));
         let bias = self.net.constant(&[outputs], wide);
         let operands = &[x, &weight, &bias][..2 + usize::from(self.chance(80))];
+        if dynamic {
+            return self.dynamic(op, operands);
+        }
         match self.chance(if branch { 40 } else { 10 }) {
             true => self.net.try_apply(op, operands, None, None),
             false => self.apply(op, operands),
@@ -242,7 +257,11 @@ impl Generator {
             Binary::Add,
             Binary::Sub,
             Binary::Mul,
+            Binary::Mul,
             Binary::Div,
+            Binary::Min,
+            Binary::Pow,
+            Binary::Prelu,
         ]);
         let shape = self.net.shape(x);
         let other = match self.below(4) {
@@ -270,6 +289,7 @@ impl Generator {
         let twins: Vec<_> = self
             .wires
             .iter()
+            .chain([x])
             .filter(|wire| self.net.shape(wire) == self.net.shape(x))
             .collect();
         self.net.random.pick(&twins).clone()

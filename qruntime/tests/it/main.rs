@@ -1,8 +1,10 @@
 //! The runtime through its public interface.
 
+mod dynamic;
 mod fusions;
 mod generator;
 mod host;
+mod indexing;
 mod memory;
 mod network;
 mod operators;

@@ -106,6 +106,13 @@ impl Network {
         Some(Wire { id, grid: output })
     }
 
+    pub fn integer(&mut self, integer: Integer, inputs: &[&Wire]) -> Option<Wire> {
+        let (grid, op) = (integer.output.clone(), Op::from(integer));
+        let ids: Vec<_> = inputs.iter().map(|wire| wire.id).collect();
+        let id = self.graph.add_node(op.name(), "", op, &ids).ok()?;
+        Some(Wire { id, grid })
+    }
+
     pub fn apply(&mut self, op: Op, inputs: &[&Wire], output: Option<Quantization>) -> Wire {
         self.try_apply(op, inputs, None, output).unwrap()
     }

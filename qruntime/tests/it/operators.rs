@@ -6,15 +6,15 @@ use qgraph::{
 
 use crate::network::{grid, run_everywhere};
 
-fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
+pub fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
     Tensor::new(shape, values.to_vec()).unwrap()
 }
 
-fn floats(shape: &[usize], values: &[i32]) -> Tensor {
+pub fn floats(shape: &[usize], values: &[i32]) -> Tensor {
     Tensor::new(shape, values.iter().map(|&value| value as f32).collect()).unwrap()
 }
 
-fn counting(shape: &[usize]) -> Tensor {
+pub fn counting(shape: &[usize]) -> Tensor {
     floats(
         shape,
         &(0..shape.iter().product::<usize>() as i32).collect::<Vec<_>>(),
@@ -22,7 +22,7 @@ fn counting(shape: &[usize]) -> Tensor {
 }
 
 /// One node on inputs and then constants.
-fn apply(op: impl Into<Op>, inputs: &[Tensor], constants: &[Tensor]) -> Tensor {
+pub fn apply(op: impl Into<Op>, inputs: &[Tensor], constants: &[Tensor]) -> Tensor {
     let mut graph = Graph::new();
     let mut ids = Vec::new();
     for (index, input) in inputs.iter().enumerate() {

@@ -57,7 +57,7 @@ fn canonical(tensor: &Tensor) -> Tensor {
 #[test]
 fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
     let mut operators = BTreeSet::new();
-    for seed in 0..200 {
+    for seed in 0..400 {
         let (graph, sample) = random_graph(seed);
         let input = [input_for(seed, &sample)];
         let values = node_by_node(&graph, &input[0]);
@@ -77,12 +77,12 @@ fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
         }
         operators.extend(graph.nodes().iter().map(|node| node.op.name()));
     }
-    assert!(operators.len() >= 38, "only {operators:?} were tried");
+    assert!(operators.len() >= 70, "only {operators:?} were tried");
 }
 
 #[test]
 fn watched_values_survive_fusion() {
-    for seed in 200..300 {
+    for seed in 400..500 {
         let (graph, sample) = random_graph(seed);
         let mut random = Random(seed);
         let input = random.tensor(DType::F32, &[&[1], &sample[..]].concat());
