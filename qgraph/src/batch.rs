@@ -1,6 +1,6 @@
 //! Follows the samples of a batch through a graph.
 
-use crate::{Dim, Graph, Node, Op, Quantization, Result, Scope, ValueId};
+use crate::{Dim, Graph, Node, Op, Quantization, Result, Scope, Value, ValueId};
 
 /// Where a value holds the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,9 +17,18 @@ use Samples::{Along, Shared};
 /// independent](Graph::samples_are_independent). Any other graph comes back as it is.
 pub fn free_batch(graph: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let (Some(size), Some(samples)) = (graph.fixed_batch(), trace(graph)) else {
+    let Some(size) = graph.fixed_batch() else {
         return Ok(graph.clone());
     };
+    let repeated = if size == 1 {
+        repeat_joined_constants(graph)?
+    } else {
+        graph.clone()
+    };
+    let Some(samples) = trace(&repeated) else {
+        return Ok(graph.clone());
+    };
+    let graph = &repeated;
     let taken: Vec<&str> = graph
         .values()
         .iter()
@@ -53,6 +62,44 @@ pub fn free_batch(graph: &Graph) -> Result<Graph> {
         }
         Ok(())
     })
+}
+
+/// At a batch of 1, exporters drop the step that repeats a class token for each sample. This puts
+/// it back.
+fn repeat_joined_constants(old: &Graph) -> Result<Graph> {
+    let (mut graph, mut copies, mut varies) = (Graph::new(), Vec::new(), Vec::<bool>::new());
+    for (id, value) in old.value_ids().zip(old.values()) {
+        let Some(node) = old.producer(id) else {
+            varies.push(value.constant.is_none());
+            copies.push(match &value.constant {
+                Some(tensor) => graph.add_constant(&value.name, tensor.clone()),
+                None => graph.add_input(&value.name, value.dtype, value.shape.clone())?,
+            });
+            continue;
+        };
+        varies.push(node.inputs.iter().any(|input| varies[input.index()]));
+        let joins = matches!(node.op.inner(), Op::Concat { axis: 1.. })
+            && varies[id.index()]
+            && value.shape[0].size() == Some(1);
+        let mut inputs = Vec::new();
+        for &input in &node.inputs {
+            let (copy, Value { name, shape, .. }) = (copies[input.index()], old.value(input));
+            let expanded = matches!(old.producer(input), Some(Node { op: Op::Expand { .. }, .. }));
+            inputs.push(if joins && !expanded && !varies[input.index()] {
+                let repeat = Op::Expand {
+                    shape: shape.clone(),
+                };
+                graph.add_node(&format!("{name}.repeated"), &node.module, repeat, &[copy])?
+            } else {
+                copy
+            });
+        }
+        copies.push(graph.add_node(&value.name, &node.module, node.op.clone(), &inputs)?);
+    }
+    for output in old.outputs() {
+        graph.add_output(&output.name, copies[output.value.index()])?;
+    }
+    Ok(graph)
 }
 
 impl Graph {

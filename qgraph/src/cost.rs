@@ -1,15 +1,52 @@
 //! Multiply-adds.
 
-use crate::{Dim, Graph, Node, Op};
+use crate::{Bindings, DType, Dim, Graph, Node, Op};
+
+const TYPICAL_SIDE: usize = 224;
+const TYPICAL_TOKENS: usize = 128;
+const TYPICAL_SIGNAL: usize = 16_000;
 
 impl Graph {
+    /// A plausible size for each symbol of the inputs: 1 for a batch, 224 for the side of an image,
+    /// 16,000 for the last axis of a float signal, and 128 for any other, such as tokens.
+    pub fn typical_bindings(&self) -> Bindings {
+        let mut bindings = Bindings::new();
+        for input in self.inputs().iter().map(|&id| self.value(id)) {
+            let rank = input.shape.len();
+            for (axis, dim) in input.shape.iter().enumerate() {
+                let size = match axis {
+                    0 => 1,
+                    _ if rank >= 4 => TYPICAL_SIDE,
+                    _ if axis + 1 == rank && input.dtype == DType::F32 => TYPICAL_SIGNAL,
+                    _ => TYPICAL_TOKENS,
+                } as i64;
+                let solved = dim
+                    .as_affine()
+                    .and_then(|(scale, _, offset)| size.checked_sub(offset)?.checked_div(scale));
+                for symbol in dim.symbols() {
+                    let size = solved.unwrap_or(size).max(1) as usize;
+                    bindings.entry(symbol.into()).or_insert(size);
+                }
+            }
+        }
+        bindings
+    }
+
     /// For each node, the multiply-adds of a convolution, linear layer or matrix product, and 0 for
-    /// any other. Each symbol counts as 1; [bind](Graph::bind) them first for other sizes.
+    /// any other. Symbols take their [typical](Graph::typical_bindings) sizes;
+    /// [bind](Graph::bind) them first for others.
     pub fn multiply_adds(&self) -> Vec<u64> {
-        self.nodes()
-            .iter()
-            .map(|node| count(&self.value(node.output()).shape).saturating_mul(self.depth(node)))
-            .collect()
+        let sizes = self.typical_bindings();
+        let of = |node: &Node| {
+            let shape = |input: usize| self.value(node.inputs[input]).shape.as_slice();
+            let depth = match node.op.inner() {
+                Op::Conv(_) | Op::Linear => &shape(1)[1..],
+                Op::MatMul => &shape(0)[shape(0).len() - 1..],
+                _ => return 0,
+            };
+            count(&self.value(node.output()).shape, &sizes).saturating_mul(count(depth, &sizes))
+        };
+        self.nodes().iter().map(of).collect()
     }
 
     /// The share of [`Graph::multiply_adds`] that integer operators do, from 0 to 1. It is 0 for a
@@ -24,25 +61,15 @@ impl Graph {
         }
         integer as f64 / total.max(1) as f64
     }
-
-    /// The products summed for each element of a node's result.
-    fn depth(&self, node: &Node) -> u64 {
-        let shape = |input: usize| self.value(node.inputs[input]).shape.as_slice();
-        match node.op.inner() {
-            Op::Conv(_) | Op::Linear => count(&shape(1)[1..]),
-            Op::MatMul => count(&shape(0)[shape(0).len() - 1..]),
-            _ => 0,
-        }
-    }
 }
 
-fn count(shape: &[Dim]) -> u64 {
-    let at_one = |dim: &Dim| {
-        dim.substitute(&|_| Some(Dim::number(1)))
+fn count(shape: &[Dim], sizes: &Bindings) -> u64 {
+    let typical = |dim: &Dim| {
+        dim.substitute(&|symbol| sizes.get(symbol).map(|&size| size.into()))
             .ok()?
             .size()
             .filter(|&size| size > 0)
     };
-    let size = |dim: &Dim| dim.size().or_else(|| at_one(dim)).unwrap_or(1) as u64;
+    let size = |dim: &Dim| dim.size().or_else(|| typical(dim)).unwrap_or(1) as u64;
     shape.iter().map(size).fold(1, u64::saturating_mul)
 }

@@ -1,10 +1,17 @@
 //! Operators on constants, where the result is exactly defined and needs no kernel.
 
+mod elementwise;
+
 use crate::codes::{codes, store};
-use crate::{Binary, DType, Data, Graph, Op, Quantization, Tensor, Unary, ValueId};
+use crate::{DType, Data, Graph, Op, Quantization, Tensor, Unary, ValueId};
 
 /// The result, of `shape`, of an operator that has been checked against `inputs`.
 pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], shape: &[usize]) -> Option<Tensor> {
+    if let Op::Range { start, step, .. } = op {
+        let (start, count) = (start.as_number()?, shape[0] as i64);
+        let numbers = (0..count).map(|i| start.wrapping_add(i.wrapping_mul(*step)));
+        return Tensor::new(shape, numbers.collect()).ok();
+    }
     let x = *inputs.first()?;
     let map =
         |f: &dyn Fn(f32) -> f32| Some(floats(x.as_slice::<f32>()?.iter().map(|&value| f(value))));
@@ -33,33 +40,77 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], shape: &[usize]) -> Option<T
         Op::Unary(Unary::Neg) => map(&|value| -value)?,
         Op::Unary(Unary::Abs) => map(&f32::abs)?,
         Op::Unary(Unary::Sqrt) => map(&f32::sqrt)?,
-        Op::Binary(binary) => {
-            let (a, b) = (x.as_slice::<f32>()?, inputs[1].as_slice::<f32>()?);
-            let pairs = broadcast(x, shape).zip(broadcast(inputs[1], shape));
-            let apply: fn(f32, f32) -> f32 = match binary {
-                Binary::Add => |a, b| a + b,
-                Binary::Sub => |a, b| a - b,
-                Binary::Mul => |a, b| a * b,
-                Binary::Div => |a, b| a / b,
-                _ => return None,
+        Op::Unary(Unary::Floor) => map(&f32::floor)?,
+        Op::Binary(op) => elementwise::binary(*op, x, inputs[1], shape)?,
+        Op::Compare(op) => elementwise::compare(*op, x, inputs[1], shape),
+        Op::Where => elementwise::choose(x, inputs[1], inputs[2], shape)?,
+        Op::Gather { axis } => {
+            let (length, picked) = (x.shape()[*axis], indices(inputs[1], x.shape()[*axis])?);
+            let inner = strides(x.shape())[*axis];
+            let source = |i: usize| {
+                let (outer, index) = (i / inner / picked.len(), picked[i / inner % picked.len()]);
+                (outer * length + index) * inner + i % inner
             };
-            floats(pairs.map(|(i, j)| apply(a[i], b[j])))
+            x.data().gather((0..shape.iter().product()).map(source))
         }
+        Op::Pad { before, value, .. } => pad(
+            x,
+            before,
+            shape,
+            &cast(&Tensor::scalar(*value), x.dtype()),
+            None,
+        ),
         Op::Quantize(grid) => {
-            let values = channels(grid, shape).zip(x.as_slice::<f32>()?);
+            let values = along(grid.axis, shape).zip(x.as_slice::<f32>()?);
             store(
                 grid.dtype,
                 values.map(|(channel, &value)| grid.code(channel, value)),
             )
         }
         Op::Dequantize(grid) => floats(
-            channels(grid, shape)
+            along(grid.axis, shape)
                 .zip(codes(x, 0..x.len()))
                 .map(|(channel, code)| grid.real(channel, code)),
         ),
         _ => return None,
     };
     Tensor::from_data(shape, data).ok()
+}
+
+/// The positions that indices name on an axis, if all lie on it.
+pub(crate) fn indices(tensor: &Tensor, length: usize) -> Option<Vec<usize>> {
+    let length = length as i64;
+    let position = |index: i64| {
+        (-length..length)
+            .contains(&index)
+            .then(|| index.rem_euclid(length) as usize)
+    };
+    whole_numbers(tensor).into_iter().map(position).collect()
+}
+
+/// `x` within `shape`, amid the one element of `fill`, or that of each position on axis `channels`.
+pub(crate) fn pad(
+    x: &Tensor,
+    before: &[usize],
+    shape: &[usize],
+    fill: &Data,
+    channels: Option<usize>,
+) -> Data {
+    let mut sources: Vec<usize> = along(channels, shape)
+        .map(|channel| x.len() + channel)
+        .collect();
+    let steps = strides(shape);
+    let first: usize = before
+        .iter()
+        .zip(&steps)
+        .map(|(pad, step)| pad * step)
+        .sum();
+    for (source, position) in positions(x.shape(), steps).enumerate() {
+        sources[first + position] = source;
+    }
+    let mut elements = x.data().clone();
+    elements.append(fill);
+    elements.gather(sources.into_iter())
 }
 
 impl Graph {
@@ -121,11 +172,12 @@ fn broadcast(tensor: &Tensor, shape: &[usize]) -> impl Iterator<Item = usize> {
     positions(shape, steps)
 }
 
-fn channels(grid: &Quantization, shape: &[usize]) -> impl Iterator<Item = usize> {
+/// Each element's position on one axis; 0 if there is none.
+fn along(channels: Option<usize>, shape: &[usize]) -> impl Iterator<Item = usize> {
     positions(
         shape,
         (0..shape.len())
-            .map(|axis| usize::from(grid.axis == Some(axis)))
+            .map(|axis| usize::from(channels == Some(axis)))
             .collect(),
     )
 }
@@ -148,16 +200,23 @@ fn concat(inputs: &[&Tensor], axis: usize, shape: &[usize]) -> Data {
 }
 
 fn cast(x: &Tensor, to: DType) -> Data {
-    let whole: Vec<i64> = match x.data() {
-        Data::F32(_) if to == DType::F32 => return x.data().clone(),
-        Data::F32(values) if to == DType::Bool => {
-            values.iter().map(|&v| (v != 0.0).into()).collect()
-        }
+    match (x.data(), to) {
+        (Data::F32(_), DType::F32) => x.data().clone(),
+        (Data::F32(values), DType::Bool) => Data::Bool(values.iter().map(|&v| v != 0.0).collect()),
+        _ => convert(whole_numbers(x), to),
+    }
+}
+
+fn whole_numbers(x: &Tensor) -> Vec<i64> {
+    match x.data() {
         Data::F32(values) => values.iter().map(|&value| value as i64).collect(),
         Data::I64(values) => values.clone(),
         Data::Bool(values) => values.iter().map(|&value| value.into()).collect(),
         Data::I8(_) | Data::U8(_) | Data::I32(_) => codes(x, 0..x.len()).map(i64::from).collect(),
-    };
+    }
+}
+
+fn convert(whole: Vec<i64>, to: DType) -> Data {
     match to {
         DType::F32 => floats(whole.iter().map(|&value| value as f32)),
         DType::I64 => Data::I64(whole),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::op::Kind;
 use crate::passes::operands::operands;
-use crate::{Graph, Node, Op};
+use crate::{DType, Graph, Node, Op};
 
 /// A node that does float arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,11 @@ pub enum FloatReason {
     },
     /// The operator has only a float kernel.
     NoIntegerKernel,
+    /// A product of two activations that are not scaled to words at run time.
+    OperandsNotScaled,
+    /// Layer norm, softmax, masks, or the arithmetic around them or between layers that quantize
+    /// their input at run time. It has few operations, and 8 bits would cost much accuracy.
+    ByDesign,
 }
 
 impl fmt::Display for FloatReason {
@@ -63,6 +68,10 @@ impl fmt::Display for FloatReason {
                 return write!(f, "a sum of {depth} products could overflow 32 bits");
             }
             Self::NoIntegerKernel => "this operator has no integer kernel",
+            Self::OperandsNotScaled => {
+                "it multiplies two activations, which are not scaled at run time"
+            }
+            Self::ByDesign => "it stays in float by design, for accuracy",
         })
     }
 }
@@ -96,6 +105,10 @@ impl FloatReason {
             Self::NoIntegerKernel => {
                 "nothing, if it is cheap: `qlower bench --profile` shows its time"
             }
+            Self::OperandsNotScaled => {
+                "nothing, if it is cheap; `qlower quantize` on the float model takes it to integers"
+            }
+            Self::ByDesign => "nothing",
         }
     }
 }
@@ -110,18 +123,22 @@ impl Graph {
         let integer = |op: &Op| matches!(op, Op::Integer(_));
         let of_all = if has(self, integer) {
             None
-        } else if !has(self, |op| matches!(op, Op::Dequantize(_))) {
+        } else if !has(self, |op| {
+            matches!(op, Op::Dequantize(_) | Op::DynamicQuantize(_))
+        }) {
             Some(FloatReason::ModelNotQuantized)
         } else {
             crate::lower(self)
                 .is_ok_and(|lowered| has(&lowered, integer))
                 .then_some(FloatReason::NotLowered)
         };
+        let by_design = self.float_by_design();
         let computes = |node: &Node| {
-            matches!(
-                node.op.kind(),
-                Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly
-            )
+            self.value(node.output()).dtype == DType::F32
+                && matches!(
+                    node.op.kind(),
+                    Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly
+                )
         };
         let layers = self
             .nodes()
@@ -131,9 +148,47 @@ impl Graph {
         layers
             .map(|(index, node)| FloatLayer {
                 node: index,
-                reason: of_all.unwrap_or_else(|| self.reason(node)),
+                reason: of_all.unwrap_or_else(|| {
+                    if by_design[node.output().index()] {
+                        FloatReason::ByDesign
+                    } else {
+                        self.reason(node)
+                    }
+                }),
             })
             .collect()
+    }
+
+    /// By value: whether light float arithmetic joins it to an operator that is meant to have floats.
+    fn float_by_design(&self) -> Vec<bool> {
+        let mut marked = vec![false; self.values().len()];
+        let light = |node: &Node| {
+            node.op != Op::MatMul
+                && matches!(
+                    node.op.kind(),
+                    Kind::Arithmetic | Kind::Movement | Kind::FloatOnly
+                )
+        };
+        let wants_floats = |node: &Node| match &node.op {
+            Op::Integer(integer) => integer.dynamic.is_some(),
+            op => matches!(op, Op::LayerNorm { .. }),
+        };
+        for node in self.nodes() {
+            let follows = light(node) && node.inputs.iter().any(|id| marked[id.index()]);
+            let softmax = matches!(node.op, Op::Softmax { .. } | Op::SafeSoftmax { .. });
+            marked[node.output().index()] = follows || softmax || wants_floats(node);
+        }
+        // What only leads to a softmax, as a classifier's last steps do, might as well be integer.
+        let mut leads = vec![false; marked.len()];
+        for node in self.nodes().iter().rev() {
+            let result = node.output().index();
+            let attends = matches!(node.op, Op::SafeSoftmax { .. });
+            if wants_floats(node) || attends || (light(node) && leads[result]) {
+                node.inputs.iter().for_each(|id| leads[id.index()] = true);
+            }
+            marked[result] = light(node) && (marked[result] || leads[result]);
+        }
+        marked
     }
 
     fn reason(&self, node: &Node) -> FloatReason {

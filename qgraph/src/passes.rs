@@ -3,10 +3,14 @@
 mod affine;
 mod constants;
 mod fuse;
+mod idioms;
+mod masks;
 mod movement;
 pub(crate) mod operands;
+mod products;
 mod raise;
 mod rewrite;
+mod route;
 mod tidy;
 
 use crate::{Graph, Result};
@@ -19,6 +23,8 @@ use rewrite::sweep;
 ///   convolution after it.
 /// - Batch norm, and any other constant gain or shift for each channel, folds into the convolution
 ///   or linear layer before it. Quantized weights take it in their scales, with no new rounding.
+/// - Layer norm, GELU, SiLU, hardswish and a guarded softmax that an exporter spelled out become
+///   one operator each. Masks are computed once, at their smallest size.
 /// - Duplicated quantize and dequantize nodes merge. Operators that change nothing go, as do values
 ///   that no output needs.
 ///
@@ -26,26 +32,41 @@ use rewrite::sweep;
 pub fn simplify(graph: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
     let mut folder = constants::Folder::new(graph);
-    let mut merger = tidy::Merger::default();
+    let mut graph = rewrite::prune(graph)?;
+    // The second round tidies what the first has uncovered.
+    for _ in 0..2 {
+        let mut merger = tidy::Merger::default();
+        graph = sweep(
+            &graph,
+            &mut [
+                &mut tidy::drop_no_op,
+                &mut masks::repeat_last,
+                &mut |rewrite, site| folder.fold(rewrite, site),
+                &mut masks::drop_gather,
+                &mut masks::decide,
+                &mut masks::shrink_uniform,
+                &mut idioms::by_number,
+                &mut idioms::activation,
+                &mut idioms::layer_norm,
+                &mut idioms::safe_softmax,
+                &mut tidy::join_pair,
+                &mut tidy::drop_round_trip,
+                &mut |rewrite, site| merger.merge(rewrite, site),
+            ],
+        )?;
+    }
     let graph = sweep(
-        &rewrite::prune(graph)?,
-        &mut [
-            &mut tidy::drop_no_op,
-            &mut |rewrite, site| folder.fold(rewrite, site),
-            &mut constants::move_codes,
-            &mut tidy::join_pair,
-            &mut tidy::drop_round_trip,
-            &mut |rewrite, site| merger.merge(rewrite, site),
-        ],
-    )?;
-    sweep(
         &graph,
         &mut [
             &mut constants::matmul_to_linear,
             &mut tidy::pad_into_conv,
             &mut affine::fold,
+            &mut affine::fold_into_layer_norm,
+            &mut products::unflatten,
         ],
-    )
+    )?;
+    let graph = sweep(&graph, &mut [&mut products::join_factors])?;
+    sweep(&graph, &mut [&mut affine::fold, &mut tidy::join_pair])
 }
 
 /// Turns dequantize-operator-quantize groups into [integer operators](crate::Integer), after

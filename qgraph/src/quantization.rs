@@ -83,11 +83,6 @@ impl Quantization {
         self.axis.is_none() && self.dtype.size() == 1
     }
 
-    /// Equal exactly for equal grids, which as floats have no hash or order.
-    pub(crate) fn key(&self) -> String {
-        format!("{self:?}")
-    }
-
     pub(crate) fn check(&self, shape: &[Dim]) -> Result<()> {
         let Self {
             qmin, qmax, dtype, ..

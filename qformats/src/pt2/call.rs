@@ -2,10 +2,13 @@
 //!
 //! PyTorch leaves out arguments that have their default, so most getters give an `Option`.
 
+mod operands;
+
 use std::collections::BTreeMap;
 
-use qgraph::{DType, Dim, Op, Tensor, ValueId};
+use qgraph::{DType, Dim, ValueId};
 
+use super::aten::dynamic::{Chosen, Part};
 use super::memory::{Memory, Place, SlotId};
 use super::schema::{self, Argument, Node, SizeArgument, TensorMeta};
 use crate::element::Element;
@@ -15,6 +18,7 @@ use crate::{Error, Result};
 pub(super) enum Binding {
     Tensor(SlotId),
     Size(Dim),
+    Dynamic(Chosen, Part),
 }
 
 /// What the names in one of the file's graphs stand for.
@@ -45,6 +49,9 @@ impl<'a> Scope<'a> {
         match self.get(name)? {
             Binding::Tensor(slot) => Ok(*slot),
             Binding::Size(_) => Err(Error::damaged(format!("`{name}` is not a tensor"))),
+            Binding::Dynamic(..) => Err(Error::unsupported(
+                "on codes or a grid that are chosen at run time, which can only be dequantized",
+            )),
         }
     }
 
@@ -53,7 +60,7 @@ impl<'a> Scope<'a> {
             SizeArgument::Int(number) => Ok(Dim::number(*number)),
             SizeArgument::Name(name) => match self.get(name)? {
                 Binding::Size(size) => Ok(size.clone()),
-                Binding::Tensor(_) => Err(Error::damaged(format!("`{name}` is not a size"))),
+                _ => Err(Error::damaged(format!("`{name}` is not a size"))),
             },
         }
     }
@@ -160,18 +167,23 @@ impl<'a> Call<'_, 'a> {
             .collect()
     }
 
-    /// A tensor or a number as f32, where PyTorch promotes it to a float.
-    pub fn operand(&mut self, name: &str) -> Result<ValueId> {
-        if self.result_dtype()? != DType::F32 {
-            return Err(Error::unsupported(
-                "arithmetic on integers is not supported",
-            ));
-        }
-        if let Some(Argument::Tensor(_)) = self.argument(name) {
-            let tensor = self.tensor(name)?;
-            return self.cast(tensor, DType::F32);
-        }
-        Ok(self.scalar(self.float(name).required()?))
+    pub fn optional_tensors(&mut self, name: &str) -> Result<Vec<Option<ValueId>>> {
+        let Some(Argument::OptionalTensors(items)) = self.argument(name) else {
+            return Ok(self.tensors(name)?.into_iter().map(Some).collect());
+        };
+        let read = |item: &Argument| match item {
+            Argument::Tensor(tensor) => self
+                .memory
+                .read(self.place, self.scope.slot(&tensor.name)?)
+                .map(Some),
+            _ => Ok(None),
+        };
+        items.iter().map(read).collect()
+    }
+
+    /// What a tensor argument stands for.
+    pub fn binding(&self, name: &str) -> Option<&Binding> {
+        self.scope.get(self.tensor_name(name).ok()?).ok()
     }
 
     /// The elements of a constant tensor, or one number.
@@ -198,6 +210,22 @@ impl<'a> Call<'_, 'a> {
                 .ok_or_else(|| expected(name, "a number")),
             Some(Argument::Bool(flag)) => Ok(Some(f64::from(*flag))),
             _ => Ok(self.int(name)?.map(|number| number as f64)),
+        }
+    }
+
+    /// A list of numbers; none if it is absent.
+    pub fn floats(&self, name: &str) -> Result<Vec<f64>> {
+        match self.argument(name) {
+            Some(Argument::Floats(numbers)) => numbers
+                .iter()
+                .map(|number| number.value().ok_or_else(|| expected(name, "numbers")))
+                .collect(),
+            _ => Ok(self
+                .ints(name)?
+                .into_iter()
+                .flatten()
+                .map(|number| number as f64)
+                .collect()),
         }
     }
 
@@ -292,48 +320,6 @@ impl<'a> Call<'_, 'a> {
         match self.argument(name) {
             Some(Argument::ScalarType(code)) => code.element(),
             _ => Err(expected(name, "an element type")),
-        }
-    }
-
-    pub fn shape(&self, value: ValueId) -> Vec<Dim> {
-        self.memory.graph.value(value).shape.clone()
-    }
-
-    pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
-        self.memory.emit(self.place, op, inputs)
-    }
-
-    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
-        self.memory
-            .graph
-            .add_constant(&format!("{}.constant", self.place.name), tensor)
-    }
-
-    pub fn scalar(&mut self, number: f64) -> ValueId {
-        self.constant(Tensor::scalar(number as f32))
-    }
-
-    pub fn reshape(&mut self, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
-        if self.shape(value) == shape {
-            Ok(value)
-        } else {
-            self.emit(Op::Reshape { shape }, &[value])
-        }
-    }
-
-    pub fn expand(&mut self, value: ValueId, shape: Vec<Dim>) -> Result<ValueId> {
-        if self.shape(value) == shape {
-            Ok(value)
-        } else {
-            self.emit(Op::Expand { shape }, &[value])
-        }
-    }
-
-    pub fn cast(&mut self, value: ValueId, to: DType) -> Result<ValueId> {
-        if self.memory.graph.value(value).dtype == to {
-            Ok(value)
-        } else {
-            self.emit(Op::Cast { to }, &[value])
         }
     }
 }

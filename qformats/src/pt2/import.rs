@@ -98,7 +98,9 @@ impl<'a> Importer<'a> {
             };
             match made.map(|made| self.bind_results(&results, made?, &live.used, scope)) {
                 Some(Ok(())) => continue,
-                None => self.problems.add(node, place.name, None),
+                None => self
+                    .problems
+                    .add(node, place.name, problems::control_flow(node)),
                 Some(Err(error)) => match error.kind() {
                     ErrorKind::Unsupported => {
                         self.problems.add(node, place.name, Some(error.to_string()))
@@ -135,6 +137,11 @@ impl<'a> Importer<'a> {
         };
         let slots = match (form.translate)(&mut call)? {
             Made::Size(size) => return Ok(vec![Binding::Size(size)]),
+            Made::Bindings(bindings) => return Ok(bindings),
+            Made::Values(values) => values
+                .into_iter()
+                .map(|value| self.memory.fresh(value))
+                .collect(),
             Made::Value(value) if form.in_place => {
                 let target = call.input_slot()?;
                 let before = call.input()?;

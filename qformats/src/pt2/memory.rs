@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Dim, Graph, Op, Value, ValueId};
+use qgraph::{Composer, Dim, Graph, Op, Value, ValueId};
 
 use super::weights::{self, Weights};
 use crate::error::printable;
@@ -62,15 +62,26 @@ impl<'a> Memory<'a> {
     }
 
     pub fn emit(&mut self, place: Place<'_>, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        self.compose(place, |graph| graph.node(op, inputs))
+    }
+
+    /// Adds the nodes that `build` does.
+    pub fn compose(
+        &mut self,
+        place: Place<'_>,
+        build: impl FnOnce(&mut Composer<'_>) -> qgraph::Result<ValueId>,
+    ) -> Result<ValueId> {
         self.limits.check_nodes(self.graph.nodes().len() + 1)?;
-        let value = self
-            .graph
-            .add_node(place.name, place.module, op, inputs)
-            .map_err(|error| match error {
-                // The message that this becomes part of names the node already.
-                qgraph::Error::Node { reason, .. } => Error::unsupported(printable(reason)),
-                error => error.into(),
-            })?;
+        let value =
+            build(&mut self.graph.compose(place.name, place.module)).map_err(
+                |error| match error {
+                    // The message that this becomes part of names the node already.
+                    qgraph::Error::Node { reason, .. } | qgraph::Error::Invalid(reason) => {
+                        Error::unsupported(printable(reason))
+                    }
+                    error => error.into(),
+                },
+            )?;
         self.limits
             .check_rank(self.graph.value(value).shape.len())?;
         Ok(value)

@@ -110,6 +110,8 @@ pub(super) enum Argument {
     Ints(Vec<i64>),
     #[serde(rename = "as_float")]
     Float(Float),
+    #[serde(rename = "as_floats")]
+    Floats(Vec<Float>),
     #[serde(rename = "as_bool")]
     Bool(bool),
     #[serde(rename = "as_string")]

@@ -2,6 +2,7 @@
 
 use super::constants::add_weight;
 use super::rewrite::{Patch, Rewrite, Site};
+use super::route::Route;
 use crate::codes::{codes, store, type_range};
 use crate::evaluate::floats;
 use crate::{Binary, Conv, DType, Graph, Op, Quantization, Tensor, ValueId};
@@ -24,20 +25,20 @@ pub(super) fn fold(rewrite: &mut Rewrite, site: &Site) -> Patch {
         _ => return Ok(None),
     };
     for operand in operands {
-        let Some(layer) = rewrite.absorbable(site.inputs[operand]) else {
+        let Some(route) = Route::to(rewrite, site.inputs[operand]) else {
             continue;
         };
-        let graph = rewrite.graph();
-        let axis = match layer.op {
-            Op::Conv(_) => 1,
-            Op::Linear => graph.value(layer.output()).shape.len() - 1,
-            _ => continue,
-        };
+        let (graph, layer) = (rewrite.graph(), &route.layer);
         let folded = || {
             let (weight_id, weight, grid) = graph
                 .stored(layer.inputs[1])
                 .filter(|(_, w, _)| !w.is_empty())?;
-            let affines = affines(graph, site, operand, axis)?;
+            let affines = affines(graph, site, operand, route.channel_axis(graph))?;
+            let affines: Vec<Affine> = affines
+                .into_iter()
+                .cycle()
+                .take(weight.shape()[0])
+                .collect();
             let bias = match layer.inputs.get(2) {
                 Some(&bias) => Some(graph.real_constant(bias)?),
                 None => None,
@@ -58,11 +59,52 @@ pub(super) fn fold(rewrite: &mut Rewrite, site: &Site) -> Patch {
             None => layer.inputs[1],
         };
         let bias = rewrite.constant(&format!("{}.bias", rewrite.name(layer.output())), bias);
-        return rewrite
-            .supersede(&layer, layer.op.clone(), &[layer.inputs[0], weight, bias])
+        return route
+            .rebuild(rewrite, &[layer.inputs[0], weight, bias])
             .map(Some);
     }
     Ok(None)
+}
+
+/// Arithmetic with a constant after a layer norm joins its weight and bias.
+pub(super) fn fold_into_layer_norm(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    let operands = match site.op {
+        Op::Binary(Binary::Add | Binary::Mul) => 0..2,
+        _ => return Ok(None),
+    };
+    let folded = |operand: usize| {
+        let (graph, norm) = (rewrite.graph(), rewrite.absorbable(site.inputs[operand])?);
+        matches!(norm.op, Op::LayerNorm { .. }).then_some(())?;
+        // A number alone must not claim a weight for each position of a long axis.
+        let last = site.result.shape.len() - 1;
+        let given = graph.value(site.inputs[1 - operand]).shape.last();
+        (norm.inputs.len() == 3 || given == site.result.shape.last()).then_some(())?;
+        let affines = affines(graph, site, operand, Some(last))?;
+        let (weight, bias) = match norm.inputs[..] {
+            [_, weight, bias] => (
+                graph.constant(weight)?.clone(),
+                Some(graph.constant(bias)?.clone()),
+            ),
+            _ => (
+                Tensor::new([affines.len()], vec![1f32; affines.len()]).ok()?,
+                None,
+            ),
+        };
+        Some((
+            norm,
+            scale_weight(&weight, None, &affines)?.0,
+            shift_bias(bias, &affines)?,
+        ))
+    };
+    let Some((norm, weight, bias)) = operands.into_iter().find_map(folded) else {
+        return Ok(None);
+    };
+    let name = rewrite.name(norm.output());
+    let weight = rewrite.constant(&format!("{name}.weight"), weight);
+    let bias = rewrite.constant(&format!("{name}.bias"), bias);
+    rewrite
+        .supersede(&norm, norm.op.clone(), &[norm.inputs[0], weight, bias])
+        .map(Some)
 }
 
 /// Batch norm of a quantized image, which no weight can absorb without losing that rounding,
@@ -76,7 +118,7 @@ pub(super) fn batch_norm_to_conv(rewrite: &mut Rewrite, site: &Site) -> Patch {
         return Ok(None);
     }
     let parts = || {
-        let affines = affines(graph, site, 0, 1).filter(|affines| !affines.is_empty())?;
+        let affines = affines(graph, site, 0, Some(1))?;
         let ones = Tensor::new(&[affines.len(), 1, 1, 1][..rank], vec![1i8; affines.len()]).ok()?;
         let weight = scale_weight(
             &ones,
@@ -104,13 +146,16 @@ pub(super) fn batch_norm_to_conv(rewrite: &mut Rewrite, site: &Site) -> Patch {
         .map(Some)
 }
 
-/// What the site does to each channel, along `axis`, of its input number `operand`.
-fn affines(graph: &Graph, site: &Site, operand: usize, axis: usize) -> Option<Vec<Affine>> {
+/// What the site does to each channel, along `axis`, of its input number `operand`. Without an
+/// axis it must be one gain for all.
+fn affines(graph: &Graph, site: &Site, operand: usize, axis: Option<usize>) -> Option<Vec<Affine>> {
     let shape = &site.result.shape;
     if graph.value(site.inputs[operand]).shape != *shape {
         return None;
     }
-    let channels = shape[axis].size()?;
+    let channels = axis
+        .map_or(Some(1), |axis| shape[axis].size())
+        .filter(|&count| count > 0)?;
     let values = |id: ValueId| -> Option<Vec<f64>> {
         Some(
             graph
@@ -122,7 +167,7 @@ fn affines(graph: &Graph, site: &Site, operand: usize, axis: usize) -> Option<Ve
         )
     };
     let affines: Vec<Affine> = match site.op {
-        Op::BatchNorm { epsilon } if axis == 1 => {
+        Op::BatchNorm { epsilon } if axis == Some(1) => {
             let [weight, bias, mean, variance] =
                 [1, 2, 3, 4].map(|input| values(site.inputs[input]));
             let (weight, bias, mean, variance) = (weight?, bias?, mean?, variance?);
@@ -143,10 +188,11 @@ fn affines(graph: &Graph, site: &Site, operand: usize, axis: usize) -> Option<Ve
                 .into_iter()
                 .rev()
                 .zip((0..shape.len()).rev());
-            if sizes.any(|(size, along)| size != 1 && along != axis) {
+            if sizes.any(|(size, along)| size != 1 && Some(along) != axis) {
                 return None;
             }
             let of: fn(f64) -> (f64, f64) = match binary {
+                Binary::Add | Binary::Sub if axis.is_none() => return None,
                 Binary::Add => |value| (1.0, value),
                 Binary::Sub => |value| (1.0, -value),
                 Binary::Mul => |value| (value, 0.0),

@@ -1,11 +1,14 @@
 //! Rules that compute on constants.
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::evaluate::evaluate;
+use crate::codes::store;
+use crate::evaluate::{evaluate, indices, pad};
 use crate::{Graph, Op, Quantization, Result, Tensor, ValueId};
 
 /// Elements that folding may always produce; beyond them it must not make a model larger.
 const SMALL: usize = 4096;
+/// Padding and gathering may grow a constant by this factor, as a transposed convolution needs.
+const MAX_GROWTH: usize = 4;
 /// All folding together produces at most this many times the graph's own constants, and a million.
 const BUDGET_FACTOR: usize = 16;
 
@@ -31,56 +34,118 @@ impl Folder {
     }
 
     pub fn fold(&mut self, rewrite: &mut Rewrite, site: &Site) -> Patch {
-        let Some(tensor) = self.result(rewrite.graph(), site) else {
+        if let Some(tensor) = self.result(rewrite.graph(), site) {
+            return Ok(Some(rewrite.constant(&site.result.name, tensor)));
+        }
+        let Some((id, codes, grid)) = self.moved_codes(rewrite.graph(), site) else {
             return Ok(None);
         };
-        Ok(Some(rewrite.constant(&site.result.name, tensor)))
+        add_weight(rewrite, &rewrite.name(id), codes, Some(grid)).map(Some)
     }
 
     fn result(&mut self, graph: &Graph, site: &Site) -> Option<Tensor> {
         let operand = |&id: &ValueId| match site.op {
             Op::Dequantize(_) => None,
             Op::Quantize(_) => graph.real_constant(id),
-            _ => graph.constant(id).cloned(),
+            _ => known(graph, id),
         };
         let inputs: Vec<Tensor> = site.inputs.iter().map(operand).collect::<Option<_>>()?;
+        let inputs: Vec<&Tensor> = inputs.iter().collect();
+        evaluate(site.op, &inputs, &self.afford(site, &inputs)?)
+    }
+
+    /// A dequantized constant that is rearranged: do that to its codes instead.
+    fn moved_codes(
+        &mut self,
+        graph: &Graph,
+        site: &Site,
+    ) -> Option<(ValueId, Tensor, Quantization)> {
+        let (id, codes, grid) = graph.stored(site.inputs[0])?;
+        let (grid, shape) = (grid?, site.result.sizes()?);
+        let picks = match site.op {
+            Op::Gather { .. } => Some(known(graph, site.inputs[1])?),
+            _ => None,
+        };
+        let inputs: Vec<&Tensor> = [codes].into_iter().chain(&picks).collect();
+        let grid = moved_grid(grid, site.op, &inputs, &shape)?;
+        self.afford(site, &inputs)?;
+        let codes = match site.op {
+            Op::Pad { before, .. } => {
+                let zeros = store(grid.dtype, grid.zero_points.iter().copied());
+                Tensor::from_data(&shape[..], pad(codes, before, &shape, &zeros, grid.axis)).ok()?
+            }
+            op => evaluate(op, &inputs, &shape)?,
+        };
+        Some((id, codes, grid))
+    }
+
+    /// The result's shape, if it is worth storing.
+    fn afford(&mut self, site: &Site, inputs: &[&Tensor]) -> Option<Vec<usize>> {
         let shape = site.result.sizes()?;
         let elements: usize = shape.iter().product();
-        if elements > inputs.iter().map(Tensor::len).sum::<usize>().max(SMALL) {
-            return None;
-        }
+        let growth = match site.op {
+            Op::Pad { .. } | Op::Gather { .. } => MAX_GROWTH,
+            _ => 1,
+        };
+        let given: usize = inputs.iter().map(|input| input.len()).sum();
+        (elements <= given.saturating_mul(growth).max(SMALL)).then_some(())?;
         self.budget = self.budget.checked_sub(elements)?;
-        evaluate(site.op, &inputs.iter().collect::<Vec<_>>(), &shape)
+        Some(shape)
     }
 }
 
-/// A dequantized constant that is permuted, reshaped or sliced: do that to its codes instead.
-pub(super) fn move_codes(rewrite: &mut Rewrite, site: &Site) -> Patch {
-    let moved = || {
-        let (id, codes, grid) = rewrite.graph().stored(site.inputs[0])?;
-        let shape = site.result.sizes()?;
-        let grid = moved_grid(grid?, site.op, codes.shape(), &shape)?;
-        Some((rewrite.name(id), evaluate(site.op, &[codes], &shape)?, grid))
-    };
-    let Some((name, codes, grid)) = moved() else {
-        return Ok(None);
-    };
-    add_weight(rewrite, &name, codes, Some(grid)).map(Some)
+/// The elements of a constant, or of a short range of known numbers.
+fn known(graph: &Graph, id: ValueId) -> Option<Tensor> {
+    match graph.producer(id).map(|node| &node.op) {
+        Some(range @ Op::Range { count, .. }) => {
+            evaluate(range, &[], &[count.size().filter(|&count| count <= SMALL)?])
+        }
+        _ => graph.constant(id).cloned(),
+    }
 }
 
-fn moved_grid(grid: &Quantization, op: &Op, from: &[usize], to: &[usize]) -> Option<Quantization> {
+fn moved_grid(
+    grid: &Quantization,
+    op: &Op,
+    inputs: &[&Tensor],
+    to: &[usize],
+) -> Option<Quantization> {
+    let (from, original) = (inputs[0].shape(), grid);
+    let pick = |channels: &mut dyn Iterator<Item = usize>| {
+        channels.map(|channel| original.channel(channel)).unzip()
+    };
     let mut grid = grid.clone();
     match (op, grid.axis) {
-        (Op::Permute { .. } | Op::Reshape { .. } | Op::Slice { .. }, None) => {}
+        (Op::Permute { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Gather { .. }, None) => {}
+        (Op::Pad { value: 0.0, .. }, channels)
+            if channels.is_none_or(|axis| from[axis] == to[axis]) => {}
+        (Op::Gather { axis }, Some(channels)) if *axis != channels => {
+            grid.axis = Some(if channels < *axis {
+                channels
+            } else {
+                channels + to.len() - from.len()
+            });
+        }
+        (Op::Gather { axis }, Some(_)) if to.len() == from.len() => {
+            (grid.scales, grid.zero_points) =
+                pick(&mut indices(inputs[1], from[*axis])?.into_iter());
+        }
         (Op::Permute { axes }, Some(channels)) => {
             grid.axis = axes.iter().position(|&axis| axis == channels)
         }
         (Op::Reshape { .. }, Some(channels)) => {
-            let outer = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
-            let same = |&axis: &usize| {
-                to[axis] == from[channels] && outer(to, axis) == outer(from, channels)
+            // The axis that takes in the channels' whole axis, and perhaps its neighbours.
+            let inner = |shape: &[usize], axis: usize| shape[axis + 1..].iter().product::<usize>();
+            let (run, count) = (inner(from, channels), from[channels]);
+            let takes = |&axis: &usize| {
+                run.is_multiple_of(inner(to, axis))
+                    && (to[axis] * inner(to, axis)).is_multiple_of(run * count)
             };
-            grid.axis = Some((0..to.len()).find(same)?);
+            let axis = (0..to.len()).filter(|_| !to.contains(&0)).find(takes)?;
+            let step = inner(to, axis);
+            grid.axis = Some(axis);
+            (grid.scales, grid.zero_points) =
+                pick(&mut (0..to[axis]).map(|i| i * step / run % count));
         }
         (
             Op::Slice {
@@ -92,8 +157,8 @@ fn moved_grid(grid: &Quantization, op: &Op, from: &[usize], to: &[usize]) -> Opt
             Some(channels),
         ) => {
             if *axis == channels {
-                let kept = (start.size()?..end.size()?).step_by(*step);
-                (grid.scales, grid.zero_points) = kept.map(|channel| grid.channel(channel)).unzip();
+                (grid.scales, grid.zero_points) =
+                    pick(&mut (start.size()?..end.size()?).step_by(*step));
             }
         }
         _ => return None,

@@ -60,17 +60,22 @@ fn common_grid(graph: &Graph, values: &[ValueId]) -> Option<(Vec<ValueId>, Quant
     grid.keeps(&grid, low..=high).then_some((codes, grid))
 }
 
-/// `quantize(reshape(x))` becomes `reshape(quantize(x))`, likewise for a permutation, and clamps
-/// on the way come along.
+/// `quantize(reshape(x))` becomes `reshape(quantize(x))`, likewise for a permutation and for what
+/// follows a transposed convolution. Clamps on the way come along.
 pub(super) fn hoist_quantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let Op::Quantize(grid) = site.op else {
         return Ok(None);
     };
     let (mut source, mut moves, mut clamps) = (site.inputs[0], Vec::new(), Vec::new());
     while let Some(node) = rewrite.absorbable(source) {
-        let input = node.inputs[0];
+        let Some(&input) = node.inputs.first() else {
+            break;
+        };
         match node.op {
-            Op::Reshape { .. } | Op::Permute { .. } => moves.push(node),
+            Op::Reshape { .. } | Op::Permute { .. } | Op::DepthToSpace { .. } => moves.push(node),
+            Op::Slice { .. } | Op::Gather { .. } if follows_convolution(rewrite, input) => {
+                moves.push(node)
+            }
             Op::Clamp(clamp) => clamps.push((clamp, node)),
             _ => break,
         }
@@ -90,9 +95,22 @@ pub(super) fn hoist_quantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
     }
     let mut codes = rewrite.replace(site, site.op.clone(), &[source])?;
     for node in moves.iter().rev() {
-        codes = rewrite.supersede(node, on_codes(&node.op, grid, 1), &[codes])?;
+        let inputs = [&[codes], &node.inputs[1..]].concat();
+        codes = rewrite.supersede(node, on_codes(&node.op, grid, inputs.len()), &inputs)?;
     }
     Ok(Some(codes))
+}
+
+/// Only there is it worth rounding elements that are then dropped.
+fn follows_convolution(rewrite: &Rewrite, id: ValueId) -> bool {
+    let nodes = std::iter::successors(rewrite.absorbable(id), |node| {
+        let passes = matches!(
+            node.op,
+            Op::Slice { .. } | Op::DepthToSpace { .. } | Op::Gather { .. }
+        );
+        passes.then(|| rewrite.absorbable(node.inputs[0])).flatten()
+    });
+    nodes.take(4).any(|node| matches!(node.op, Op::Conv(_)))
 }
 
 /// How many of an operator's inputs hold elements rather than indices.

@@ -27,7 +27,7 @@ pub(crate) fn operands(
                 Some((a, rows @ &Dynamic::WORD_ROWS)),
                 Some((b, &Dynamic::WORD_COLUMNS)),
             ] => Ok(vec![Operand::Dynamic(a, *rows), Operand::Plain(b)]),
-            _ => Err(FloatReason::NoIntegerKernel),
+            _ => Err(FloatReason::OperandsNotScaled),
         },
         Kind::Arithmetic | Kind::Movement => {
             let operand = |&id: &ValueId| match graph.dequantized(id) {

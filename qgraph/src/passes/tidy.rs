@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::{Binary, Clamp, Graph, Op, ValueId};
+use crate::{Binary, Clamp, DType, Data, Graph, Op, Tensor, ValueId};
 
 /// An operator that gives its input back.
 pub(super) fn drop_no_op(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let graph = rewrite.graph();
     let x = graph.value(site.inputs[0]);
-    let operand_is = |neutral: f32| {
-        let operand = graph
-            .constant(site.inputs[1])
-            .and_then(|tensor| tensor.as_slice::<f32>());
-        operand.is_some_and(|values| values.iter().all(|&value| value == neutral))
+    let operand_is = |neutral: u8| {
+        let operand = graph.constant(site.inputs[1]).map(Tensor::data);
+        match operand {
+            Some(Data::F32(values)) => values.iter().all(|&value| value == f32::from(neutral)),
+            Some(Data::I64(values)) => values.iter().all(|&value| value == i64::from(neutral)),
+            _ => false,
+        }
     };
     let keeps_elements = || match site.op {
         Op::Identity
@@ -24,23 +26,26 @@ pub(super) fn drop_no_op(rewrite: &mut Rewrite, site: &Site) -> Patch {
         | Op::Concat { .. }
         | Op::Cast { .. }
         | Op::AdaptiveAvgPool { .. }
+        | Op::DepthToSpace { .. }
         | Op::Clamp(Clamp::NONE) => true,
         Op::Permute { axes } => axes.is_sorted(),
-        Op::Binary(Binary::Add | Binary::Sub) => operand_is(0.0),
-        Op::Binary(Binary::Mul | Binary::Div) => operand_is(1.0),
+        Op::Binary(Binary::Add | Binary::Sub) => operand_is(0),
+        Op::Binary(Binary::Mul | Binary::Div) => operand_is(1),
         _ => false,
     };
     let same_type = (x.dtype, &x.shape) == (site.result.dtype, &site.result.shape);
     Ok((same_type && keeps_elements()).then_some(site.inputs[0]))
 }
 
-/// Two reshapes, permutations or clamps in a row.
+/// Two reshapes, expansions, permutations or clamps in a row.
 pub(super) fn join_pair(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let Some(first) = rewrite.absorbable(site.inputs[0]) else {
         return Ok(None);
     };
     let op = match (&first.op, site.op) {
-        (Op::Reshape { .. }, Op::Reshape { .. }) => site.op.clone(),
+        (Op::Reshape { .. }, Op::Reshape { .. }) | (Op::Expand { .. }, Op::Expand { .. }) => {
+            site.op.clone()
+        }
         (Op::Permute { axes: inner }, Op::Permute { axes }) => Op::Permute {
             axes: axes.iter().map(|&axis| inner[axis]).collect(),
         },
@@ -106,10 +111,10 @@ pub(super) fn pad_into_conv(rewrite: &mut Rewrite, site: &Site) -> Patch {
     Ok(rewrite.replace(site, Op::Conv(conv), &inputs).ok())
 }
 
-/// Merges quantize or dequantize nodes that have the same input and grid.
+/// Merges equal conversions of one value, and equal steps towards a mask.
 #[derive(Default)]
 pub(super) struct Merger {
-    seen: BTreeMap<(ValueId, String), ValueId>,
+    seen: BTreeMap<String, ValueId>,
     /// How many of the new graph's nodes are in `seen`; other rules add such nodes too.
     indexed: usize,
 }
@@ -117,12 +122,15 @@ pub(super) struct Merger {
 impl Merger {
     pub fn merge(&mut self, rewrite: &mut Rewrite, site: &Site) -> Patch {
         self.index(rewrite.graph());
-        Ok(key(site.op, &site.inputs).and_then(|key| self.seen.get(&key).copied()))
+        Ok(
+            key(rewrite.graph(), site.op, &site.inputs)
+                .and_then(|key| self.seen.get(&key).copied()),
+        )
     }
 
     fn index(&mut self, graph: &Graph) {
         for node in &graph.nodes()[self.indexed..] {
-            if let Some(key) = key(&node.op, &node.inputs) {
+            if let Some(key) = key(graph, &node.op, &node.inputs) {
                 self.seen.entry(key).or_insert(node.output());
             }
         }
@@ -130,10 +138,20 @@ impl Merger {
     }
 }
 
-/// The input's type tells a quantize from a dequantize.
-fn key(op: &Op, inputs: &[ValueId]) -> Option<(ValueId, String)> {
-    let (Op::Quantize(grid) | Op::Dequantize(grid)) = op else {
-        return None;
+fn key(graph: &Graph, op: &Op, inputs: &[ValueId]) -> Option<String> {
+    let merges = match op {
+        Op::Quantize(_) | Op::Dequantize(_) | Op::DynamicQuantize(_) => {
+            return Some(format!("{inputs:?}{op:?}"));
+        }
+        Op::Where => true,
+        _ => inputs
+            .iter()
+            .all(|&id| matches!(graph.value(id).dtype, DType::Bool | DType::I64)),
     };
-    Some((inputs[0], grid.key()))
+    // Importers give each use of a number a constant of its own.
+    let operand = |&id: &ValueId| match graph.constant(id) {
+        Some(number) if number.len() == 1 => format!("{number:?}"),
+        _ => format!("{id:?}"),
+    };
+    merges.then(|| format!("{:?}{op:?}", inputs.iter().map(operand).collect::<Vec<_>>()))
 }

@@ -31,7 +31,9 @@ fn each_float_layer_has_its_reason() {
         ("linear(x, across)", WeightGrid),
         ("linear(channels, w)", InputGrid),
         ("silu(x)", ResultNotQuantized),
-        ("softmax(x) axis=1", NoIntegerKernel),
+        ("softmax(x) axis=1", ByDesign),
+("cumsum(x) axis=1", NoIntegerKernel),
+("matmul(x, x)", OperandsNotScaled),
     ] {
         let lowered = lower(&parse(&format!("{START}\n y = {node}  # head"))).unwrap();
         assert_eq!(reasons(&lowered), [("head", reason)], "{node}");

@@ -188,10 +188,8 @@ fn views_around_a_decomposed_linear_layer_do_not_part_it_from_its_grids() {
         back = reshape(l) shape=[n,3,4,5]
         r = relu(back)
         y = quantize(r) <1,0>",
-        "rows: i8[12*n,4] = int reshape(image<0.5,3>) <0.5,3>
-        l: i8[12*n,5] = int linear(rows<0.5,3>, m<0.25,0>) then relu <1.0,0>
-        back: i8[n,3,4,5] = int reshape(l<1.0,0>) <1.0,0>
-        output out = back",
+        "l: i8[n,3,4,5] = int linear(image<0.5,3>, m<0.25,0>) then relu <1.0,0>
+        output out = l",
     );
 }
 

@@ -3,7 +3,10 @@
 mod batch;
 mod building;
 mod dims;
+mod compose;
+mod dynamic;
 mod float_layers;
+mod idioms;
 mod interpret;
 mod lower;
 mod parse;

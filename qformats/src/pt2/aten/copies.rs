@@ -1,40 +1,42 @@
 //! Copies, conversions and filled tensors. What matters here is which of them share memory.
 
-use qgraph::{Dim, Op, Tensor};
+use qgraph::{Dim, Op, ValueId};
 
 use super::{Made, Table, apply};
 use crate::element::Element;
 use crate::pt2::call::{Call, Required};
-use crate::pt2::schema::{Argument, TensorMeta};
+use crate::pt2::schema::TensorMeta;
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
-    ("alias detach", |_| Ok(Made::same())),
-    ("clone lift_fresh lift_fresh_copy", |_| Ok(Made::Copy)),
-    ("_to_copy", |call| convert(call, true)),
+    ("identity", "alias detach", |_| Ok(Made::same())),
+    ("identity", "clone lift_fresh lift_fresh_copy", |_| {
+        Ok(Made::Copy)
+    }),
+    ("cast", "_to_copy", |call| convert(call, true)),
     (
+        "cast",
         "contiguous type_as to.dtype to.device to.dtype_layout to.other",
         |call| convert(call, call.flag("copy")? == Some(true)),
     ),
-    ("as_strided", as_strided),
-    ("copy", |call| overwrite(call, "src")),
-    ("zeros zeros_like new_zeros zero", |call| {
-        filled(call, Tensor::scalar(0i64))
+    ("identity", "as_strided", as_strided),
+    ("expand", "copy", |call| overwrite(call, "src")),
+    ("expand", "zeros zeros_like new_zeros zero", |call| {
+        counted(call, 0)
     }),
     // Uninitialized memory may hold anything, and zeros are the same everywhere.
     (
+        "expand",
         "empty.memory_format empty_like new_empty empty_strided empty_permuted",
-        |call| filled(call, Tensor::scalar(0i64)),
+        |call| counted(call, 0),
     ),
-    ("ones ones_like new_ones", |call| {
-        filled(call, Tensor::scalar(1i64))
+    ("expand", "ones ones_like new_ones", |call| counted(call, 1)),
+    ("expand", "full full_like new_full", |call| {
+        filled_with(call, "fill_value")
     }),
-    ("full full_like new_full", |call| {
-        filled(call, number(call, "fill_value")?)
-    }),
-    ("fill.Scalar", |call| filled(call, number(call, "value")?)),
-    ("fill.Tensor", |call| overwrite(call, "value")),
-    ("scalar_tensor", |call| filled(call, number(call, "s")?)),
+    ("expand", "fill.Scalar", |call| filled_with(call, "value")),
+    ("expand", "fill.Tensor", |call| overwrite(call, "value")),
+    ("expand", "scalar_tensor", |call| filled_with(call, "s")),
 ];
 
 fn convert(call: &mut Call<'_, '_>, always_copies: bool) -> Result<Made> {
@@ -92,20 +94,21 @@ fn overwrite(call: &mut Call<'_, '_>, source: &str) -> Result<Made> {
     call.expand(source, shape).map(Made::Value)
 }
 
-fn number(call: &Call<'_, '_>, name: &str) -> Result<Tensor> {
-    Ok(match call.argument(name) {
-        Some(Argument::Int(number)) => Tensor::scalar(*number),
-        _ => Tensor::scalar(call.float(name).required()? as f32),
-    })
+fn counted(call: &mut Call<'_, '_>, number: usize) -> Result<Made> {
+    let element = call.size_as(&number.into(), call.result_dtype()?)?;
+    filled(call, element)
 }
 
-fn filled(call: &mut Call<'_, '_>, element: Tensor) -> Result<Made> {
+fn filled_with(call: &mut Call<'_, '_>, name: &str) -> Result<Made> {
+    let element = call.operand_as(name, call.result_dtype()?)?;
+    filled(call, element)
+}
+
+fn filled(call: &mut Call<'_, '_>, element: ValueId) -> Result<Made> {
     let shape: Vec<Dim> = match call.sizes("size")? {
         Some(shape) => shape,
         None if call.argument("self").is_some() => call.input_shape()?,
         None => Vec::new(),
     };
-    let element = call.constant(element);
-    let element = call.cast(element, call.result_dtype()?)?;
     call.expand(element, shape).map(Made::Value)
 }

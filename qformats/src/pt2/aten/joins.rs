@@ -1,6 +1,6 @@
 //! Operators that assemble a new tensor from pieces.
 
-use qgraph::{Dim, Op, ValueId};
+use qgraph::{Dim, Op, PadMode, ValueId};
 
 use super::{Made, Table, views};
 use crate::error::printable;
@@ -8,16 +8,28 @@ use crate::pt2::call::{Call, Required};
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
-    ("cat concat concatenate", cat),
-    ("stack", stack),
-    ("pad constant_pad_nd", pad),
-    ("slice_scatter", |call| {
+    ("concat", "cat concat concatenate", cat),
+    ("concat", "stack", stack),
+    ("pad", "pad constant_pad_nd", |call| {
+        pad(call, call.text("mode").unwrap_or("constant"), "pad")
+    }),
+    (
+        "gather concat",
+        "reflection_pad1d reflection_pad2d reflection_pad3d",
+        |call| pad(call, "reflect", "padding"),
+    ),
+    (
+        "gather concat",
+        "replication_pad1d replication_pad2d replication_pad3d",
+        |call| pad(call, "replicate", "padding"),
+    ),
+    ("concat", "slice_scatter", |call| {
         views::slice(call).and_then(|steps| scatter(call, &steps))
     }),
-    ("select_scatter", |call| {
+    ("concat", "select_scatter", |call| {
         views::select(call).and_then(|steps| scatter(call, &steps[..1]))
     }),
-    ("channel_shuffle", channel_shuffle),
+    ("permute", "channel_shuffle", channel_shuffle),
 ];
 
 /// The tensors to join, promoted to the result's type.
@@ -58,46 +70,20 @@ fn stack(call: &mut Call<'_, '_>) -> Result<Made> {
 }
 
 /// Amounts come in pairs from the last axis backwards, and a negative one crops.
-fn pad(call: &mut Call<'_, '_>) -> Result<Made> {
-    if let Some(mode) = call.text("mode").filter(|&mode| mode != "constant") {
-        return Err(Error::unsupported(format!("in mode `{}`", printable(mode))));
-    }
-    let mut result = call.input()?;
-    let shape = call.shape(result);
-    let (mut before, mut after) = (vec![0; shape.len()], vec![0; shape.len()]);
-    for (axis, &[front, back]) in (0..shape.len())
-        .rev()
-        .zip(call.ints("pad").required()?.as_chunks().0)
-    {
-        (before[axis], after[axis]) = (front.max(0) as usize, back.max(0) as usize);
-        if front < 0 || back < 0 {
-            let (start, end) = (
-                Dim::number(front.min(0).saturating_neg()),
-                shape[axis].plus(back.min(0))?,
-            );
-            result = call.emit(
-                Op::Slice {
-                    axis,
-                    start,
-                    end,
-                    step: 1,
-                },
-                &[result],
-            )?;
-        }
-    }
-    if before.iter().chain(&after).any(|&amount| amount > 0) {
-        let value = call.float("value")?.unwrap_or(0.0) as f32;
-        result = call.emit(
-            Op::Pad {
-                before,
-                after,
-                value,
-            },
-            &[result],
-        )?;
-    }
-    Ok(Made::Value(result))
+fn pad(call: &mut Call<'_, '_>, mode: &str, amounts: &str) -> Result<Made> {
+    let mode = match mode {
+        "constant" => PadMode::Constant(call.float("value")?.unwrap_or(0.0) as f32),
+        "reflect" => PadMode::Reflect,
+        "replicate" => PadMode::Edge,
+        "circular" => PadMode::Wrap,
+        _ => return Err(Error::unsupported(format!("in mode `{}`", printable(mode)))),
+    };
+    let x = call.input()?;
+    let mut amounts = call.sizes(amounts).required()?.as_chunks().0.to_vec();
+    amounts.resize(call.shape(x).len(), [0.into(), 0.into()]);
+    amounts.reverse();
+    call.compose(|graph| graph.pad(x, &amounts, mode))
+        .map(Made::Value)
 }
 
 /// The first argument with `src` in the place of a slice, or of all of it if there is none.

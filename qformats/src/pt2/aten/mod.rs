@@ -4,12 +4,20 @@
 //! form (`view_copy`) are found from that row.
 
 mod arithmetic;
+mod attention;
 mod copies;
+pub(super) mod dynamic;
+mod einsum;
 mod elementwise;
+mod indexing;
 mod joins;
 mod layers;
+mod logic;
+mod normalization;
 mod pooling;
 mod quantized;
+mod reductions;
+mod resampling;
 mod sizes;
 mod views;
 
@@ -18,7 +26,7 @@ use std::sync::LazyLock;
 
 use qgraph::{Dim, Op, ValueId};
 
-use super::call::Call;
+use super::call::{Binding, Call};
 use crate::Result;
 
 /// What a node gives.
@@ -30,6 +38,10 @@ pub(super) enum Made {
     /// Views of the first argument: for each result, the steps that lead to it.
     Views(Vec<Vec<Op>>),
     Size(Dim),
+    /// Several new tensors.
+    Values(Vec<ValueId>),
+    /// Results that are not tensors of the graph.
+    Bindings(Vec<Binding>),
 }
 
 impl Made {
@@ -45,11 +57,19 @@ impl Made {
 
 type Translate = fn(&mut Call<'_, '_>) -> Result<Made>;
 
-/// Spellings, separated by spaces, and their translation. `relu` is short for `aten.relu.default`.
-type Table = &'static [(&'static str, Translate)];
+/// The main operators of ours that a row becomes, PyTorch's spellings, and their translation. Names
+/// are separated by spaces, and `relu` is short for `aten.relu.default`.
+type Table = &'static [(&'static str, &'static str, Translate)];
 
 const FAMILIES: &[(&str, Table)] = &[
     ("aten", arithmetic::TABLE),
+    ("aten", attention::TABLE),
+    ("aten", einsum::TABLE),
+    ("aten", indexing::TABLE),
+    ("aten", logic::TABLE),
+    ("aten", normalization::TABLE),
+    ("aten", reductions::TABLE),
+    ("aten", resampling::TABLE),
     ("aten", copies::TABLE),
     ("aten", elementwise::TABLE),
     ("aten", joins::TABLE),
@@ -58,17 +78,28 @@ const FAMILIES: &[(&str, Table)] = &[
     ("aten", sizes::TABLE),
     ("aten", views::TABLE),
     ("_operator", sizes::PYTHON_TABLE),
+    ("quantized_decomposed", dynamic::TABLE),
     ("quantized_decomposed", quantized::TABLE),
 ];
 
-fn rows() -> impl Iterator<Item = (String, Translate)> {
+fn rows() -> impl Iterator<Item = (String, &'static str, Translate)> {
     FAMILIES.iter().flat_map(|&(namespace, table)| {
-        table.iter().flat_map(move |&(spellings, translate)| {
-            spellings
-                .split_whitespace()
-                .map(move |spelling| (format!("{namespace}.{spelling}"), translate))
-        })
+        table
+            .iter()
+            .flat_map(move |&(becomes, spellings, translate)| {
+                spellings
+                    .split_whitespace()
+                    .map(move |spelling| (format!("{namespace}.{spelling}"), becomes, translate))
+            })
     })
+}
+
+/// Each spelling, and the operators that it becomes.
+#[cfg(test)]
+pub(crate) fn spellings() -> Vec<(String, &'static str)> {
+    rows()
+        .map(|(spelling, becomes, _)| (spelling, becomes))
+        .collect()
 }
 
 /// A translation, and the form in which a node uses it.
@@ -80,7 +111,11 @@ pub(super) struct Form {
 }
 
 pub(super) fn find(operator: &str) -> Option<Form> {
-    static TRANSLATIONS: LazyLock<BTreeMap<String, Translate>> = LazyLock::new(|| rows().collect());
+    static TRANSLATIONS: LazyLock<BTreeMap<String, Translate>> = LazyLock::new(|| {
+        rows()
+            .map(|(spelling, _, translate)| (spelling, translate))
+            .collect()
+    });
     let operator = operator.strip_suffix(".default").unwrap_or(operator);
     let name_end = operator
         .match_indices('.')
@@ -127,7 +162,7 @@ mod tests {
     #[test]
     fn no_spelling_is_listed_twice() {
         let mut seen = std::collections::BTreeSet::new();
-        for (spelling, _) in rows() {
+        for (spelling, ..) in rows() {
             assert!(seen.insert(spelling.clone()), "{spelling}");
         }
     }

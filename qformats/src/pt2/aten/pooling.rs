@@ -1,27 +1,34 @@
-//! Pooling and means.
+//! Pooling.
 
-use qgraph::{Dim, Op, Pool};
+use qgraph::{Dim, Op, Pool, Reduction};
 
 use super::{Made, Table, batched};
 use crate::pt2::call::{Call, Required};
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
-    ("max_pool1d max_pool1d_with_indices", |call| {
+    ("max_pool", "max_pool1d max_pool1d_with_indices", |call| {
         max_pool(call, 1)
     }),
-    ("max_pool2d max_pool2d_with_indices", |call| {
+    ("max_pool", "max_pool2d max_pool2d_with_indices", |call| {
         max_pool(call, 2)
     }),
-    ("avg_pool1d", |call| avg_pool(call, 1)),
-    ("avg_pool2d", |call| avg_pool(call, 2)),
-    ("adaptive_avg_pool1d", |call| adaptive_avg_pool(call, 1)),
-    ("adaptive_avg_pool2d _adaptive_avg_pool2d", |call| {
-        adaptive_avg_pool(call, 2)
+    ("avg_pool", "avg_pool1d", |call| avg_pool(call, 1)),
+    ("avg_pool", "avg_pool2d", |call| avg_pool(call, 2)),
+    ("adaptive_avg_pool", "adaptive_avg_pool1d", |call| {
+        adaptive_avg_pool(call, 1)
     }),
-    ("adaptive_max_pool1d", |call| adaptive_max_pool(call, 1)),
-    ("adaptive_max_pool2d", |call| adaptive_max_pool(call, 2)),
-    ("mean mean.dim", mean),
+    (
+        "adaptive_avg_pool",
+        "adaptive_avg_pool2d _adaptive_avg_pool2d",
+        |call| adaptive_avg_pool(call, 2),
+    ),
+    ("max_pool", "adaptive_max_pool1d", |call| {
+        adaptive_max_pool(call, 1)
+    }),
+    ("max_pool", "adaptive_max_pool2d", |call| {
+        adaptive_max_pool(call, 2)
+    }),
 ];
 
 fn windows(call: &Call<'_, '_>, axes: usize) -> Result<Pool> {
@@ -73,9 +80,22 @@ fn adaptive_avg_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
 /// An ordinary max pool, where the windows are all alike.
 fn adaptive_max_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
     let shape = call.input_shape()?;
-    let lengths = shape[shape.len().saturating_sub(axes)..]
+    let spatial = shape.len().saturating_sub(axes)..shape.len();
+    if shape[spatial.clone()]
         .iter()
-        .map(Dim::size);
+        .any(|length| length.size().is_none())
+        && call.per_axis("output_size", axes)? == Some(vec![1; axes])
+    {
+        return super::apply(
+            call,
+            Op::Reduce {
+                reduction: Reduction::Max,
+                axes: spatial.collect(),
+                keep_dims: true,
+            },
+        );
+    }
+    let lengths = shape[spatial].iter().map(Dim::size);
     let window = |(length, count): (Option<usize>, usize)| {
         length
             .filter(|length| length.is_multiple_of(count))?
@@ -97,20 +117,4 @@ fn adaptive_max_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
             ..Pool::uniform(axes, 1, 1, 0)
         }),
     )
-}
-
-fn mean(call: &mut Call<'_, '_>) -> Result<Made> {
-    let input = call.operand("self")?;
-    let rank = call.shape(input).len();
-    if rank == 0 {
-        return Ok(Made::Value(input));
-    }
-    let mut axes = call
-        .axes("dim", rank)?
-        .filter(|axes| !axes.is_empty())
-        .unwrap_or_else(|| (0..rank).collect());
-    axes.sort_unstable();
-    let keep_dims = call.flag("keepdim")?.unwrap_or(false);
-    call.emit(Op::Mean { axes, keep_dims }, &[input])
-        .map(Made::Value)
 }

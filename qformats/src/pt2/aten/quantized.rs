@@ -1,52 +1,79 @@
 //! The quantize and dequantize operators that PT2E inserts.
 
-use qgraph::{DType, Dim, Op, Quantization, Rounding};
+use qgraph::{DType, Dim, Op, Quantization, Rounding, Scope};
 
-use super::{Made, Table, apply};
+use super::{Made, Table, apply, dynamic};
 use crate::element::Element;
 use crate::pt2::call::{Call, Required};
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
     (
+        "quantize",
         "quantize_per_tensor quantize_per_tensor.tensor quantize_per_tensor.tensor2",
-        |call| per_tensor(call, Op::Quantize),
+        |call| per_tensor(call, Direction::ToCodes),
     ),
     (
+        "dequantize",
         "dequantize_per_tensor dequantize_per_tensor.tensor dequantize_per_tensor.tensor2",
-        |call| per_tensor(call, Op::Dequantize),
+        |call| per_tensor(call, Direction::ToFloats),
     ),
-    ("quantize_per_channel", |call| {
-        per_channel(call, Op::Quantize)
+    ("quantize", "quantize_per_channel", |call| {
+        per_channel(call, Direction::ToCodes)
     }),
-    ("dequantize_per_channel", |call| {
-        per_channel(call, Op::Dequantize)
-    }),
-    ("quantize_per_token quantize_per_channel_group", |call| {
-        per_run(call, Op::Quantize)
+    ("dequantize", "dequantize_per_channel", |call| {
+        per_channel(call, Direction::ToFloats)
     }),
     (
+        "quantize",
+        "quantize_per_token quantize_per_channel_group",
+        |call| per_run(call, Direction::ToCodes),
+    ),
+    (
+        "dequantize",
         "dequantize_per_token dequantize_per_channel_group",
-        |call| per_run(call, Op::Dequantize),
+        |call| per_run(call, Direction::ToFloats),
     ),
 ];
 
-type Direction = fn(Quantization) -> Op;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    ToCodes,
+    ToFloats,
+}
+
+impl Direction {
+    fn on(self, grid: Quantization) -> Op {
+        match self {
+            Self::ToCodes => Op::Quantize(grid),
+            Self::ToFloats => Op::Dequantize(grid),
+        }
+    }
+}
 
 fn per_tensor(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
+    if let Some(made) = dynamic::convert(call, ["scale", "zero_point"], Scope::Tensor, direction)? {
+        return Ok(made);
+    }
     let grid = grid(call, "scale", "zero_point", None)?;
-    apply(call, direction(grid))
+    apply(call, direction.on(grid))
 }
 
 fn per_channel(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
     let rank = call.input_shape()?.len();
     let axis = call.axis("axis", rank).required()?;
     let grid = grid(call, "scales", "zero_points", Some(axis))?;
-    apply(call, direction(grid))
+    apply(call, direction.on(grid))
 }
 
 /// One scale for each run of consecutive elements: a token, or a group of weights.
 fn per_run(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
+    if call.argument("group_size").is_none()
+        && let Some(made) =
+            dynamic::convert(call, ["scales", "zero_points"], Scope::Row, direction)?
+    {
+        return Ok(made);
+    }
     let grid = grid(call, "scales", "zero_points", Some(0))?;
     let input = call.input()?;
     let (shape, runs) = (call.shape(input), Dim::from(grid.scales.len()));
@@ -56,7 +83,7 @@ fn per_run(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
     let length = length
         .ok_or_else(|| Error::unsupported("where the scales do not divide a fixed shape evenly"))?;
     let rows = call.reshape(input, vec![runs, length])?;
-    let result = call.emit(direction(grid), &[rows])?;
+    let result = call.emit(direction.on(grid), &[rows])?;
     call.reshape(result, shape).map(Made::Value)
 }
 

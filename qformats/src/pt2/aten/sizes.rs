@@ -7,25 +7,25 @@ use crate::pt2::call::{Call, Required};
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
-    ("sym_size.int", size),
-    ("sym_numel", |call| {
+    ("range", "sym_size.int", size),
+    ("range", "sym_numel", |call| {
         Ok(Made::Size(Dim::product(&call.input_shape()?)?))
     }),
 ];
 
 pub(super) const PYTHON_TABLE: Table = &[
-    ("add", |call| combine(call, |a, b| Ok(a.add(b)?))),
-    ("sub", |call| combine(call, |a, b| Ok(a.sub(b)?))),
-    ("mul", |call| combine(call, |a, b| Ok(a.mul(b)?))),
-    ("floordiv", |call| combine(call, divide)),
-    ("mod", |call| {
+    ("range", "add", |call| combine(call, |a, b| Ok(a.add(b)?))),
+    ("range", "sub", |call| combine(call, |a, b| Ok(a.sub(b)?))),
+    ("range", "mul", |call| combine(call, |a, b| Ok(a.mul(b)?))),
+    ("range", "floordiv", |call| combine(call, divide)),
+    ("range", "mod", |call| {
         combine(call, |a, b| Ok(a.sub(&divide(a, b)?.mul(b)?)?))
     }),
-    ("pow", |call| combine(call, power)),
-    ("neg", |call| {
+    ("range", "pow", |call| combine(call, power)),
+    ("range", "neg", |call| {
         Ok(Made::Size(Dim::number(0).sub(&operand(call, 0)?)?))
     }),
-    ("pos", |call| operand(call, 0).map(Made::Size)),
+    ("range", "pos", |call| operand(call, 0).map(Made::Size)),
 ];
 
 fn size(call: &mut Call<'_, '_>) -> Result<Made> {

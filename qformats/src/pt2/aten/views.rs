@@ -8,62 +8,65 @@ use crate::torch::stored::is_row_major;
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
-    ("view _unsafe_view", |call| {
+    ("reshape", "view _unsafe_view", |call| {
         reshape(call, call.sizes("size").required()?)
     }),
-    ("reshape", |call| {
+    ("reshape", "reshape", |call| {
         reshape(call, call.sizes("shape").required()?)
     }),
-    ("view_as reshape_as", |call| {
+    ("reshape", "view_as reshape_as", |call| {
         shape_of_other(call).and_then(|shape| reshape(call, shape))
     }),
-    ("flatten.using_ints ravel", flatten),
-    ("unflatten.int", unflatten),
-    ("squeeze squeeze.dim squeeze.dims", squeeze),
-    ("unsqueeze", unsqueeze),
-    ("permute", |call| {
+    ("reshape", "flatten.using_ints ravel", flatten),
+    ("reshape", "unflatten.int", unflatten),
+    ("reshape", "squeeze squeeze.dim squeeze.dims", squeeze),
+    ("reshape", "unsqueeze", unsqueeze),
+    ("permute", "permute", |call| {
         reorder(call, |call, rank| call.axes("dims", rank).required())
     }),
-    ("t numpy_T", |call| {
+    ("permute", "t numpy_T", |call| {
         reorder(call, |_, rank| Ok((0..rank).rev().collect()))
     }),
-    ("mT", |call| {
+    ("permute", "mT", |call| {
         reorder(call, |_, rank| {
             Ok(swapped(rank, rank.saturating_sub(2), rank - 1))
         })
     }),
-    ("transpose.int swapdims", |call| swap(call, "dim0", "dim1")),
-    ("swapaxes", |call| swap(call, "axis0", "axis1")),
+    ("permute", "transpose.int swapdims", |call| {
+        swap(call, "dim0", "dim1")
+    }),
+    ("permute", "swapaxes", |call| swap(call, "axis0", "axis1")),
     (
+        "permute",
         "movedim.int movedim.intlist moveaxis.int moveaxis.intlist",
         |call| reorder(call, moved),
     ),
-    ("expand broadcast_to", |call| {
+    ("expand", "expand broadcast_to", |call| {
         expand(call, call.sizes("size").required()?)
     }),
-    ("expand_as", |call| {
+    ("expand", "expand_as", |call| {
         shape_of_other(call).and_then(|shape| expand(call, shape))
     }),
-    ("slice.Tensor", |call| {
+    ("slice", "slice.Tensor", |call| {
         slice(call).map(|steps| Made::Views(vec![steps]))
     }),
-    ("select.int", |call| {
+    ("slice", "select.int", |call| {
         select(call).map(|steps| Made::Views(vec![steps]))
     }),
-    ("narrow", narrow),
-    ("split_with_sizes", |call| {
+    ("slice", "narrow", narrow),
+    ("slice", "split_with_sizes", |call| {
         split(call, |call, _| call.sizes("split_sizes").required())
     }),
-    ("split.sizes", |call| {
+    ("slice", "split.sizes", |call| {
         split(call, |call, _| call.sizes("split_size").required())
     }),
-    ("split.Tensor", |call| {
+    ("slice", "split.Tensor", |call| {
         split(call, |call, total| {
             equal_parts(call, total, &call.size("split_size").required()?)
         })
     }),
-    ("chunk", |call| split(call, chunks)),
-    ("unbind.int", unbind),
+    ("slice", "chunk", |call| split(call, chunks)),
+    ("slice", "unbind.int", unbind),
 ];
 
 pub(super) fn length(shape: &[Dim], axis: usize) -> Result<Dim> {

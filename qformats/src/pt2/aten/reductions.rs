@@ -1,0 +1,244 @@
+//! Sums, extremes, spreads and norms along axes.
+
+use qgraph::{Binary, Clamp, Compare, DType, Dim, Op, Reduction, Unary, ValueId};
+
+use super::{Made, Table};
+use crate::pt2::call::{Call, Required};
+use crate::{Error, Result};
+
+pub(super) const TABLE: Table = &[
+    ("mean", "mean mean.dim", |call| {
+        let x = call.operand("self")?;
+        Axes::of(call, x)?.mean(call, x).map(Made::Value)
+    }),
+    ("sum", "sum sum.dim_IntList", |call| {
+        reduce(call, Reduction::Sum)
+    }),
+    ("product", "prod prod.dim_int", |call| {
+        reduce(call, Reduction::Product)
+    }),
+    ("reduce_max", "amax max any any.dim any.dims", |call| {
+        reduce(call, Reduction::Max)
+    }),
+    ("reduce_min", "amin min all all.dim all.dims", |call| {
+        reduce(call, Reduction::Min)
+    }),
+    ("reduce_max argmax", "max.dim", |call| {
+        extreme(call, Reduction::Max)
+    }),
+    ("reduce_min argmax", "min.dim", |call| {
+        extreme(call, Reduction::Min)
+    }),
+    ("argmax", "argmax", |call| {
+        position(call, Reduction::Max).map(Made::Value)
+    }),
+    ("argmax", "argmin", |call| {
+        position(call, Reduction::Min).map(Made::Value)
+    }),
+    ("cumsum", "cumsum", |call| {
+        let x = call.operand("self")?;
+        let axis = call.axis("dim", call.shape(x).len()).required()?;
+        let sums = call.emit(Op::CumSum { axis }, &[x])?;
+        call.result(sums)
+    }),
+    ("mean", "var var.dim var.correction", |call| {
+        variance(call).map(Made::Value)
+    }),
+    ("mean sqrt", "std std.dim std.correction", |call| {
+        let variance = variance(call)?;
+        call.emit(Op::Unary(Unary::Sqrt), &[variance])
+            .map(Made::Value)
+    }),
+    (
+        "mean",
+        "var_mean var_mean.dim var_mean.correction",
+        |call| {
+            let (variance, x) = (variance(call)?, call.input()?);
+            Ok(Made::Values(vec![
+                variance,
+                Axes::of(call, x)?.mean(call, x)?,
+            ]))
+        },
+    ),
+    ("sum sqrt", "linalg_vector_norm", |call| norm(call, "ord")),
+    ("sum sqrt", "norm.Scalar norm.ScalarOpt_dim", |call| {
+        norm(call, "p")
+    }),
+    ("sum sqrt", "cosine_similarity", cosine_similarity),
+];
+
+/// The axes that a node reduces. A tensor without axes has none.
+#[derive(Clone)]
+struct Axes {
+    axes: Vec<usize>,
+    keep_dims: bool,
+}
+
+impl Axes {
+    fn of(call: &Call<'_, '_>, x: ValueId) -> Result<Self> {
+        let rank = call.shape(x).len();
+        let named = call
+            .axes("dim", rank)?
+            .filter(|axes| !axes.is_empty() && rank > 0);
+        let mut axes = named.unwrap_or_else(|| (0..rank).collect());
+        axes.sort_unstable();
+        let keep_dims = call.flag("keepdim")?.unwrap_or(false);
+        Ok(Self { axes, keep_dims })
+    }
+
+    fn kept(self) -> Self {
+        Self {
+            keep_dims: true,
+            ..self
+        }
+    }
+
+    fn mean(self, call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
+        let Self { axes, keep_dims } = self;
+        if axes.is_empty() {
+            return Ok(x);
+        }
+        call.emit(Op::Mean { axes, keep_dims }, &[x])
+    }
+
+    fn reduce(self, call: &mut Call<'_, '_>, reduction: Reduction, x: ValueId) -> Result<ValueId> {
+        let Self { axes, keep_dims } = self;
+        if axes.is_empty() {
+            return Ok(x);
+        }
+        call.emit(
+            Op::Reduce {
+                reduction,
+                axes,
+                keep_dims,
+            },
+            &[x],
+        )
+    }
+
+    fn euclidean_norm(self, call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
+        let squares = call.binary(Binary::Mul, x, x)?;
+        let sum = self.reduce(call, Reduction::Sum, squares)?;
+        call.emit(Op::Unary(Unary::Sqrt), &[sum])
+    }
+}
+
+fn reduce(call: &mut Call<'_, '_>, reduction: Reduction) -> Result<Made> {
+    // `any` and `all` of bytes give bytes.
+    let logical = ["aten.any", "aten.all"]
+        .iter()
+        .any(|name| call.node.operator().starts_with(name));
+    let x = if logical {
+        call.operand_as("self", DType::Bool)?
+    } else {
+        call.operand("self")?
+    };
+    let reduced = Axes::of(call, x)?.reduce(call, reduction, x)?;
+    call.result(reduced)
+}
+
+fn extreme(call: &mut Call<'_, '_>, reduction: Reduction) -> Result<Made> {
+    let x = call.operand("self")?;
+    let values = Axes::of(call, x)?.reduce(call, reduction, x)?;
+    let values = call.cast(values, call.result_dtype()?)?;
+    Ok(Made::Values(vec![values, position(call, reduction)?]))
+}
+
+fn position(call: &mut Call<'_, '_>, reduction: Reduction) -> Result<ValueId> {
+    let dtype = match call.dtype_of("self")? {
+        DType::F32 => DType::F32,
+        _ => DType::I64,
+    };
+    let mut x = call.operand_as("self", dtype)?;
+    let (shape, Axes { axes, keep_dims }) = (call.shape(x), Axes::of(call, x)?);
+    if reduction == Reduction::Min {
+        // Unlike a negation, `-1 - x` reverses the order of all integers.
+        let pivot = call.number(if dtype == DType::F32 { 0.0 } else { -1.0 }, dtype)?;
+        x = call.binary(Binary::Sub, pivot, x)?;
+    }
+    let (x, axis) = match axes[..] {
+        [axis] => (x, axis),
+        _ => (call.reshape(x, vec![Dim::product(&shape)?])?, 0),
+    };
+    let found = call.emit(Op::ArgMax { axis }, &[x])?;
+    let left = |(axis, dim)| {
+        if axes.contains(&axis) {
+            keep_dims.then(|| 1.into())
+        } else {
+            Some(dim)
+        }
+    };
+    call.reshape(
+        found,
+        shape.into_iter().enumerate().filter_map(left).collect(),
+    )
+}
+
+fn variance(call: &mut Call<'_, '_>) -> Result<ValueId> {
+    let x = call.operand("self")?;
+    let (shape, over) = (call.shape(x), Axes::of(call, x)?);
+    let lengths: Vec<Dim> = over.axes.iter().map(|&axis| shape[axis].clone()).collect();
+    let mean = over.clone().kept().mean(call, x)?;
+    let deviations = call.binary(Binary::Sub, x, mean)?;
+    let squares = call.binary(Binary::Mul, deviations, deviations)?;
+    let correction = call
+        .float("correction")?
+        .or(call.float("unbiased")?)
+        .unwrap_or(1.0);
+    if correction == 0.0 {
+        return over.mean(call, squares);
+    }
+    let count = call.size_as(&Dim::product(&lengths)?, DType::F32)?;
+    let correction = call.scalar(correction);
+    let freedom = call.binary(Binary::Sub, count, correction)?;
+    let freedom = call.emit(Op::Clamp(Clamp::RELU), &[freedom])?;
+    let sum = over.reduce(call, Reduction::Sum, squares)?;
+    call.binary(Binary::Div, sum, freedom)
+}
+
+fn norm(call: &mut Call<'_, '_>, order: &str) -> Result<Made> {
+    let x = call.operand("self")?;
+    let (over, order) = (Axes::of(call, x)?, call.float(order)?.unwrap_or(2.0));
+    if order == 2.0 {
+        return over.euclidean_norm(call, x).map(Made::Value);
+    }
+    let sizes = call.emit(Op::Unary(Unary::Abs), &[x])?;
+    let result = match order {
+        1.0 => over.reduce(call, Reduction::Sum, sizes),
+        f64::INFINITY => over.reduce(call, Reduction::Max, sizes),
+        f64::NEG_INFINITY => over.reduce(call, Reduction::Min, sizes),
+        0.0 => {
+            let zero = call.scalar(0.0);
+            let nonzero = call.emit(Op::Compare(Compare::NotEqual), &[x, zero])?;
+            let ones = call.cast(nonzero, DType::F32)?;
+            over.reduce(call, Reduction::Sum, ones)
+        }
+        _ => {
+            let (power, root) = (call.scalar(order), call.scalar(1.0 / order));
+            let powers = call.binary(Binary::Pow, sizes, power)?;
+            let sum = over.reduce(call, Reduction::Sum, powers)?;
+            call.binary(Binary::Pow, sum, root)
+        }
+    };
+    result.map(Made::Value)
+}
+
+fn cosine_similarity(call: &mut Call<'_, '_>) -> Result<Made> {
+    let mut pair = [call.operand("x1")?, call.operand("x2")?];
+    let shapes = pair.map(|x| call.shape(x));
+    let shape = Op::Binary(Binary::Mul).result_shape(&[&shapes[0], &shapes[1]]);
+    let shape = shape.map_err(|error| Error::unsupported(error.to_string()))?;
+    let over = Axes {
+        axes: vec![call.axis("dim", shape.len())?.unwrap_or(1)],
+        keep_dims: false,
+    };
+    let min = call.float("eps")?.unwrap_or(1e-8) as f32;
+    for x in &mut pair {
+        let whole = call.expand(*x, shape.clone())?;
+        let norm = over.clone().kept().euclidean_norm(call, whole)?;
+        let norm = call.emit(Op::Clamp(Clamp { min, ..Clamp::NONE }), &[norm])?;
+        *x = call.binary(Binary::Div, whole, norm)?;
+    }
+    let products = call.binary(Binary::Mul, pair[0], pair[1])?;
+    over.reduce(call, Reduction::Sum, products).map(Made::Value)
+}
