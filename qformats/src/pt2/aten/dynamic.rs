@@ -108,8 +108,8 @@ pub(super) fn convert(
     );
     // A symmetric grid for each token never reaches -128.
     let unreached = scope == Scope::Row && (low, qmin) == (-128, -127);
-    let same_codes = (low == qmin.into() || unreached)
-        && high == qmax.into()
+    let same_codes = (low == i64::from(qmin) || unreached)
+        && high == i64::from(qmax)
         && call.element("dtype")?.dtype() == dtype;
     if same_codes && scope == chosen.dynamic.scope && is(zero_point, Part::ZeroPoint) {
         if direction == Direction::ToFloats && is(call.first(), Part::Codes) {
