@@ -4,6 +4,7 @@
 
 mod codegen;
 mod matrix;
+mod parity;
 mod process;
 mod table;
 mod workspace;
@@ -20,6 +21,8 @@ enum Task {
     BenchMatrix(Box<matrix::Options>),
     /// Write the Rust bindings of the Arm micro-kernels, or check that they are fresh.
     Codegen(codegen::Options),
+    /// Check that every target gives the same files and results, bit for bit.
+    Parity(parity::Options),
     #[command(hide = true)]
     TimeKernels(Box<matrix::Options>),
 }
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::BenchMatrix(options) => matrix::run(&options),
         Task::Codegen(options) => codegen::run(&options),
+        Task::Parity(options) => parity::run(&options),
         Task::TimeKernels(options) => matrix::time_kernels(&options),
     };
     match result {

@@ -17,10 +17,14 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+pub fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
 /// Builds the `qlower` binary as users do, and returns its path.
 pub fn build_qlower() -> Result<PathBuf> {
     process::run(
-        Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+        cargo()
             .args([
                 "build",
                 "--release",

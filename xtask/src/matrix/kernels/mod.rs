@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Bench;
 use super::options::{Options, Part};
-use crate::process;
+use crate::{process, workspace};
 use timer::Timer;
 
 const HOME_VARIABLE: &str = "CRITERION_HOME";
@@ -38,6 +38,11 @@ pub(super) fn run(bench: &Bench) -> Result<Times> {
     }
     let home = bench.folder.join("criterion");
     let mut child = Command::new(env::current_exe()?);
+    // The other tasks need no optimized build, so `cargo xtask` does not make one.
+    if cfg!(debug_assertions) {
+        child = workspace::cargo();
+        child.args(["run", "--release", "--package", "xtask", "--"]);
+    }
     process::run(
         child
             .arg("time-kernels")

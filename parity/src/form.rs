@@ -1,0 +1,53 @@
+//! The ways from a source model to a `.qmodel`.
+
+mod annotate;
+
+use anyhow::Result;
+use qlower::data::Dataset;
+use qlower::{Model, QuantizeOptions, SessionOptions, State};
+
+use crate::corpus::Case;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// As it is loaded.
+    Float,
+    /// Calibrated by `quantize`.
+    Quantized,
+    /// After `lower`. A float model first gets a quantize and a dequantize after every operator.
+    Lowered,
+}
+
+impl Form {
+    pub const ALL: &[Self] = &[Self::Float, Self::Quantized, Self::Lowered];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Float => "float",
+            Self::Quantized => "quantized",
+            Self::Lowered => "lowered",
+        }
+    }
+
+    /// Whether making it runs the model, so that the backend and the threads could matter.
+    pub fn runs_the_model(self) -> bool {
+        self == Self::Quantized
+    }
+
+    pub fn make(self, case: &Case, source: &Model, session: &SessionOptions) -> Result<Model> {
+        Ok(match self {
+            Self::Float => source.clone(),
+            Self::Quantized => {
+                let mut options = QuantizeOptions::default();
+                options.range = case.range;
+                options.session = session.clone();
+                let data = Dataset::from_tensors(case.calibration.clone(), source.graph())?;
+                source.quantize(&data, &options)?
+            }
+            Self::Lowered if source.state() == State::Float => {
+                Model::from_graph(annotate::every_value(source.graph())?)?.lower()?
+            }
+            Self::Lowered => source.lower()?,
+        })
+    }
+}

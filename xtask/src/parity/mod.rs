@@ -1,0 +1,106 @@
+//! Runs the `parity` program on each target, and holds all to one list of hashes.
+
+mod listing;
+mod matrix;
+mod target;
+
+use std::fs;
+use std::path::{self, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::workspace;
+use listing::Listing;
+use matrix::Matrix;
+use target::{Platform, Runner, Target};
+
+const LIST: &str = "parity/hashes.txt";
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to run besides this machine [default: all on x86-64 Linux, none elsewhere].
+    #[arg(long, value_delimiter = ',')]
+    targets: Vec<Platform>,
+    /// Rewrite the list from this machine, if all its backends and thread counts agree.
+    #[arg(long, conflicts_with_all = ["targets", "model"])]
+    update: bool,
+    /// Take this model and this .npy or .npz file instead of the corpus, and compare with this machine.
+    #[arg(long, num_args = 2, value_names = ["MODEL", "DATA"])]
+    model: Vec<PathBuf>,
+    /// Build with optimization, as users do.
+    #[arg(long)]
+    release: bool,
+    /// Run the programs that an earlier `cargo build` left.
+    #[arg(long)]
+    no_build: bool,
+}
+
+impl Options {
+    fn platforms(&self) -> Vec<Platform> {
+        let emulates = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+        let all = self.targets.is_empty() && emulates && !self.update;
+        let chosen = Platform::EMULATED.into_iter();
+        chosen
+            .filter(|platform| all || self.targets.contains(platform))
+            .collect()
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let models = options.model.iter().map(path::absolute);
+    let runner = Runner {
+        release: options.release,
+        builds: !options.no_build,
+        models: models.collect::<Result<_, _>>()?,
+    };
+    runner.build(Platform::Native)?;
+    let native = runner.write(&Target::NATIVE)?;
+
+    let list = workspace::root().join(LIST);
+    let expected = if options.update || !options.model.is_empty() {
+        native[0].listing.clone()
+    } else {
+        let text = fs::read_to_string(&list).with_context(|| format!("cannot read {LIST}"))?;
+        Listing::parse(text.lines()).context(LIST)?
+    };
+    let mut matrix = Matrix::new(&expected);
+    matrix.add(Target::NATIVE.name, Ok(native));
+    for platform in options.platforms() {
+        add_platform(&mut matrix, &runner, platform);
+    }
+    print!("{matrix}");
+    ensure!(matrix.agrees(), "parity failed{}", advice(&matrix));
+
+    if options.update {
+        fs::write(&list, expected.to_string()).with_context(|| format!("cannot write {LIST}"))?;
+        eprintln!("wrote {LIST}");
+    }
+    Ok(())
+}
+
+/// Runs each of the platform's targets, then has it swap files with this machine.
+fn add_platform(matrix: &mut Matrix, runner: &Runner, platform: Platform) {
+    let targets = platform.targets();
+    if let Err(error) = runner.build(platform) {
+        return matrix.add(platform.name(), Err(error));
+    }
+    for target in &targets {
+        matrix.add(target.name, runner.write(target));
+    }
+    if let (Platform::Arm | Platform::Windows, Some(&other)) = (platform, targets.last()) {
+        for (reader, writer) in [(other, &Target::NATIVE), (&Target::NATIVE, other)] {
+            let name = format!("{}, files of {}", reader.name, writer.name);
+            matrix.add(&name, runner.read(reader, writer));
+        }
+    }
+}
+
+fn advice(matrix: &Matrix) -> &'static str {
+    if matrix.only_the_list_differs() {
+        ", though all cells agree with each other; if the change of results is meant, \
+         run `cargo xtask parity --update`"
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,182 @@
+//! The machines, real and emulated, and how the program gets onto each.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use super::listing::Cell;
+use crate::{process, workspace};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Platform {
+    /// This machine, which always runs.
+    Native,
+    /// x86 without AVX, under QEMU.
+    X86,
+    /// Three Arm CPUs, under QEMU.
+    Arm,
+    /// Windows, under Wine.
+    Windows,
+}
+
+impl Platform {
+    pub const EMULATED: [Self; 3] = [Self::X86, Self::Arm, Self::Windows];
+
+    /// Its name on the command line, here and for `tools/cross.sh`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::X86 => "x86",
+            Self::Arm => "arm",
+            Self::Windows => "windows",
+        }
+    }
+
+    pub fn targets(self) -> Vec<&'static Target> {
+        TARGETS
+            .iter()
+            .filter(|target| target.platform == self)
+            .collect()
+    }
+
+    /// A command that runs `program` with Cargo set up for this platform.
+    fn cross(self, program: &str) -> Command {
+        let mut command = Command::new("bash");
+        command.args(["tools/cross.sh", self.name(), program]);
+        command
+    }
+}
+
+pub struct Target {
+    pub name: &'static str,
+    platform: Platform,
+    /// QEMU's name for the CPU, and the backend that must be the best on it.
+    cpu: Option<(&'static str, &'static str)>,
+    /// Whether the other backends are left to a simpler CPU of the same platform.
+    best_only: bool,
+}
+
+static TARGETS: [Target; 5] = [
+    Target::emulated("x86 nehalem", Platform::X86, ("Nehalem", "portable"), false),
+    Target::emulated(
+        "arm cortex-a53",
+        Platform::Arm,
+        ("cortex-a53", "neon"),
+        false,
+    ),
+    Target::emulated(
+        "arm cortex-a76",
+        Platform::Arm,
+        ("cortex-a76", "neon-dotprod"),
+        true,
+    ),
+    // Pointer authentication is very slow to emulate, and no concern of the kernels.
+    Target::emulated(
+        "arm max",
+        Platform::Arm,
+        ("max,pauth=off", "neon-i8mm"),
+        true,
+    ),
+    Target {
+        name: "windows",
+        platform: Platform::Windows,
+        ..Target::NATIVE
+    },
+];
+
+impl Target {
+    pub const NATIVE: Self = Self {
+        name: "native",
+        platform: Platform::Native,
+        cpu: None,
+        best_only: false,
+    };
+
+    const fn emulated(
+        name: &'static str,
+        platform: Platform,
+        cpu: (&'static str, &'static str),
+        best_only: bool,
+    ) -> Self {
+        Self {
+            name,
+            platform,
+            cpu: Some(cpu),
+            best_only,
+        }
+    }
+
+    /// Where it leaves its models, under a name that is awkward on purpose.
+    fn folder(&self) -> PathBuf {
+        let name = format!("modèles de {}", self.name);
+        workspace::target().join("parity").join(name)
+    }
+}
+
+pub struct Runner {
+    pub release: bool,
+    pub builds: bool,
+    /// Paths of models and of their data in turn; none for the corpus.
+    pub models: Vec<PathBuf>,
+}
+
+impl Runner {
+    pub fn build(&self, platform: Platform) -> Result<()> {
+        let mut cargo = match platform {
+            _ if !self.builds => return Ok(()),
+            Platform::Native => workspace::cargo(),
+            Platform::X86 => return Ok(()),
+            Platform::Arm | Platform::Windows => platform.cross("cargo"),
+        };
+        cargo.args(["build", "--package", "parity"]);
+        cargo.args(self.release.then_some("--release"));
+        process::run(cargo.current_dir(workspace::root()))
+    }
+
+    /// Has `target` make, save and run the models.
+    pub fn write(&self, target: &Target) -> Result<Vec<Cell>> {
+        self.run(target, "--write", target)
+    }
+
+    /// Has `reader` run the models that `writer` saved.
+    pub fn read(&self, reader: &Target, writer: &Target) -> Result<Vec<Cell>> {
+        self.run(reader, "--read", writer)
+    }
+
+    fn run(&self, target: &Target, access: &str, owner: &Target) -> Result<Vec<Cell>> {
+        eprintln!("running on {}", target.name);
+        let mut command = self.program(target.platform);
+        command.arg(access).arg(owner.folder());
+        command.args(target.best_only.then_some("--best"));
+        for pair in self.models.chunks(2) {
+            command.arg("--model").args(pair);
+        }
+        command.envs(target.cpu.map(|(cpu, _)| ("QEMU_CPU", cpu)));
+        let printed = process::output(command.current_dir(workspace::root()))?;
+        let cells = Cell::parse_all(&String::from_utf8(printed)?)?;
+        if let Some((_, expected)) = target.cpu {
+            let best = &cells[0].backend;
+            ensure!(
+                best == expected,
+                "its best backend is {best}, not {expected}"
+            );
+        }
+        Ok(cells)
+    }
+
+    fn program(&self, platform: Platform) -> Command {
+        let built = format!("{}/parity", if self.release { "release" } else { "debug" });
+        let native = workspace::target().join(format!("{built}{}", env::consts::EXE_SUFFIX));
+        let mut start = platform.cross("start");
+        match platform {
+            Platform::Native => return Command::new(native),
+            Platform::X86 => start.arg(native),
+            Platform::Arm => start.arg(built),
+            Platform::Windows => start.arg(built + ".exe"),
+        };
+        start
+    }
+}
