@@ -28,7 +28,8 @@ impl Product for BytePairs {
 
     fn multiply_staged(self, band: Band<'_>, panel: &[Lanes], sums: &mut [Lanes]) {
         let start = checked_rows(band, Self::STEP * panel.len(), sums);
-        for_each_tile!(band.rows, 8, |first, HEIGHT| {
+        // Eight rows would leave too few registers for the inputs and their products.
+        for_each_tile!(band.rows, 4, |first, HEIGHT| {
             let mut tile = [Lanes::zeroed(); HEIGHT];
             let mut inputs = start.wrapping_add(first * band.stride);
             for &weights in panel {
