@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 
 use super::epilogue::{Destination, Finisher, load_panel};
 use super::multiplier::pack_channel;
-use super::simd::each;
+use super::simd::{each, prefetch_after};
 use super::{Dot, InstructionSet, Pair, Simd, Words, tasks};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Scratch, Workers};
 
@@ -205,6 +205,7 @@ impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
                 .get(image.offset(region.image, 0, 0) + panel * 2 * S::LANES..)
                 .unwrap_or_default();
             let weights = &self.weights[panel * self.phases * taps..][..self.phases * taps];
+            prefetch_after(self.simd, weights);
             let (mut turn, mut phase, mut waiting) = (0, 0, 0);
             for y in region.rows.clone() {
                 if phase == 0 {

@@ -1,7 +1,9 @@
 //! Turns a panel's exact sums into output, for every integer convolution.
 
+use bytemuck::Zeroable;
+
 use super::elementwise::{dequantize_vector, to_steps};
-use super::simd::{copy_short, each, inlined, load, store};
+use super::simd::{copy_short, each, inlined, load, prefetch_after, store};
 use super::tasks::Shared;
 use super::{Pair, Simd};
 use crate::{
@@ -50,6 +52,7 @@ struct Panel<S: Simd> {
     width: usize,
     /// Whether no rescaled sum can reach 2^30.
     moderate: bool,
+    starts_at_zero: bool,
 }
 
 /// The [`RowScales`] of a block's pixels: one for each if `advance` is 1, and one for all if it is 0.
@@ -144,6 +147,10 @@ impl<S: Simd> Finisher<S> {
             multipliers: load(&conv.multipliers[first_channel..]),
             offsets: load(&conv.offsets[first_channel..]),
             first_channel,
+            starts_at_zero: starts[first_channel..]
+                .iter()
+                .take(2 * S::LANES)
+                .all(|&start| start == 0),
             moderate: (first_channel..channels).take(2 * S::LANES).all(moderate),
             width: (section - first_channel % section).min(2 * S::LANES),
         };
@@ -198,6 +205,7 @@ impl<S: Simd> Finisher<S> {
         output: &Destination<'_>,
     ) {
         let (panel, channels) = (&self.panels[panel], self.channels);
+        prefetch_after(self.simd, std::slice::from_ref(panel));
         let (mut pixel, mut rest) = (first_pixel, sums);
         while !rest.is_empty() {
             let mut len = rest.len();
@@ -239,7 +247,7 @@ impl<S: Simd> Finisher<S> {
 /// A vector whose first half is the bytes of a panel at the start of `bytes`, with zeros past their end.
 #[inline(always)]
 pub(super) fn load_panel<S: Simd>(bytes: &[u8]) -> S::Ints {
-    let mut vector: S::Ints = bytemuck::Zeroable::zeroed();
+    let mut vector: S::Ints = Zeroable::zeroed();
     match bytes.get(..2 * S::LANES) {
         Some(whole) => bytemuck::bytes_of_mut(&mut vector)[..2 * S::LANES].copy_from_slice(whole),
         None => vector = load(bytes),
@@ -300,20 +308,29 @@ impl<S: Simd> Block<'_, S> {
                 #[inline(always)]
                 || self.write_floats::<WHOLE>(clamp),
             ),
-            // After ReLU the grid is usually all bytes from zero, and its clamps then compile away.
+            // After ReLU the grid is usually all bytes from zero, and most sums need no start. Given as
+            // constants, both compile away.
             Epilogue::Bytes {
                 grid: Grid::UNSIGNED,
                 table: None,
-            } if WHOLE && self.panel.moderate && self.scales.is_none() => {
+            } if WHOLE
+                && self.panel.moderate
+                && self.panel.starts_at_zero
+                && self.scales.is_none() =>
+            {
                 simd.vectorize(
                     #[inline(always)]
                     move || {
-                        self.write_bytes::<WHOLE>(
+                        let panel = &Panel {
+                            start: Zeroable::zeroed(),
+                            ..*self.panel
+                        };
+                        Block { panel, ..*self }.write_bytes::<WHOLE>(
                             None,
                             None,
                             #[inline(always)]
                             |steps| simd.round_moderate_to_bytes(steps, Grid::UNSIGNED),
-                        )
+                        );
                     },
                 );
             }

@@ -157,6 +157,14 @@ pub(super) fn copy_short(source: &[u8], target: &mut [u8]) {
     }
 }
 
+/// Asks for as much memory after `values` as they take: the next panel's, which no loop has streamed in.
+#[inline(always)]
+pub(super) fn prefetch_after<S: Simd, T>(simd: S, values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(64) {
+        simd.prefetch(values.as_ptr_range().end.cast::<u8>().wrapping_add(offset));
+    }
+}
+
 /// `[f(0), f(1), ...]`. Unlike `array::from_fn`, it is certain to inline into the caller's instruction set.
 macro_rules! each {
     (2, |$index:ident| $body:expr) => { each!([0, 1], |$index| $body) };
