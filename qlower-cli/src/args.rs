@@ -148,7 +148,7 @@ pub struct Bench {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Time on real data, as speed can depend on the values [default: seeded normal noise]
+    /// Time on real data, as speed can depend on the values [default: seeded noise, picture-like for images]
     #[arg(short, long, value_name = "DATA")]
     pub input: Option<PathBuf>,
     /// Samples in each run [default: 1]

@@ -123,6 +123,34 @@ impl Random {
         (sum / f64::from(u32::MAX) - 6.0) as f32
     }
 
+    /// Unit-variance noise at every scale, the coarser the stronger.
+    fn plane(&mut self, height: usize, width: usize) -> Vec<f32> {
+        let cells = (0..=height.max(width).ilog2()).map(|octave| 1usize << octave);
+        let total: f32 = cells.clone().map(|cell| (cell as f32).sqrt()).sum();
+        let mut pixels = vec![0.0; height * width];
+        for cell in cells {
+            let (across, amplitude) = (width.div_ceil(cell), ((cell as f32).sqrt() / total).sqrt());
+            let values: Vec<f32> = (0..height.div_ceil(cell) * across)
+                .map(|_| amplitude * self.normal())
+                .collect();
+            for (index, pixel) in pixels.iter_mut().enumerate() {
+                *pixel += values[index / width / cell * across + index % width / cell];
+            }
+        }
+        pixels
+    }
+
+    /// Noise whose neighbouring pixels and whose channels correlate by about 0.9, as in photographs. White
+    /// noise drives activations beyond their calibrated ranges, where some kernels take a slower path.
+    fn picture(&mut self, channels: usize, height: usize, width: usize) -> Vec<f32> {
+        let brightness = self.plane(height, width);
+        let channel = |_| {
+            let own = self.plane(height, width).into_iter().zip(&brightness);
+            own.map(|(own, shared)| 0.1f32.sqrt() * own + 0.9f32.sqrt() * shared)
+        };
+        (0..channels).flat_map(channel).collect()
+    }
+
     fn tensor(&mut self, dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
         let too_large = || format!("an input of shape {} is too large", text::shape(&shape));
         let len = shape
@@ -131,6 +159,11 @@ impl Random {
         let len = len.with_context(too_large)?;
         ensure!(len <= MAX_ELEMENTS, too_large());
         Ok(match dtype {
+            DType::F32 if shape.len() == 4 && len > 0 => {
+                let pictures =
+                    (0..shape[0]).flat_map(|_| self.picture(shape[1], shape[2], shape[3]));
+                Tensor::new(shape.clone(), pictures.collect())
+            }
             DType::F32 => Tensor::new(shape, (0..len).map(|_| self.normal()).collect()),
             DType::U8 => Tensor::new(shape, (0..len).map(|_| self.next() as u8).collect()),
             DType::I8 => Tensor::new(shape, (0..len).map(|_| self.next() as i8).collect()),
@@ -153,6 +186,22 @@ mod tests {
         let mean = values.iter().sum::<f32>() / 1e4;
         let variance = values.iter().map(|v| v * v).sum::<f32>() / 1e4;
         assert!(mean.abs() < 0.05 && (variance - 1.0).abs() < 0.05);
+    }
+
+    #[test]
+    fn pictures_have_unit_variance_and_similar_neighbours() {
+        let noise = Random(0).tensor(DType::F32, vec![1000, 1, 16, 16]).unwrap();
+        let values = noise.as_slice::<f32>().unwrap();
+        let mean_product = |shift: usize| {
+            values
+                .iter()
+                .zip(&values[shift..])
+                .map(|(a, b)| a * b)
+                .sum::<f32>()
+                / values.len() as f32
+        };
+        assert!((mean_product(0) - 1.0).abs() < 0.1);
+        assert!(mean_product(1) > 0.5);
     }
 
     #[test]
