@@ -1,5 +1,7 @@
 //! Hands each kind of layer to the module that plans it.
 
+use std::slice::from_ref;
+
 use super::builder::{Builder, View};
 use crate::Result;
 use crate::program::{Kind, Layer, Region};
@@ -35,8 +37,9 @@ impl Builder<'_> {
                 output,
             } => self.by_channel(layer, axis, (input, op, output)),
 
-            Kind::Softmax { axis, form } => self.softmax(layer, *axis, *form),
-            Kind::LayerNorm { epsilon } => self.layer_norm(layer, *epsilon),
+            Kind::Softmax { axis, .. } => self.chain(layer, from_ref(layer), Some(*axis)),
+            Kind::LayerNorm { .. } => self.chain(layer, from_ref(layer), None),
+            Kind::Chain(links) => self.chain(layer, links, None),
             Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
             Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
             Kind::Average(Region::Windows(pooling), exact) => {

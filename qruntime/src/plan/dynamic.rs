@@ -72,22 +72,14 @@ impl<'a> Quantized<'a> {
         }
     }
 
-    /// Runs of `count` groups of `len` elements.
-    pub fn parts(self, count: usize, len: usize) -> impl Iterator<Item = Self> + Send {
-        let mut rest = self.bytes;
-        let grids = self
-            .scales
-            .chunks_mut(count)
-            .zip(self.zero_points.chunks_mut(count));
-        grids.map(move |(scales, zero_points)| {
-            let bytes;
-            (bytes, rest) = std::mem::take(&mut rest).split_at_mut(scales.len() * len);
-            Self {
-                scales,
-                zero_points,
-                bytes,
-            }
-        })
+    /// Takes the first `count` groups of `len` elements.
+    pub fn split_off(&mut self, count: usize, len: usize) -> Self {
+        const FITS: &str = "the parts add up to the result";
+        Self {
+            scales: self.scales.split_off_mut(..count).expect(FITS),
+            zero_points: self.zero_points.split_off_mut(..count).expect(FITS),
+            bytes: self.bytes.split_off_mut(..count * len).expect(FITS),
+        }
     }
 
     /// Quantizes one group of `values` for each grid.
@@ -206,13 +198,13 @@ impl Builder<'_> {
             [&input],
             &whole,
             move |[x], y, workers| {
-                let (values, result) = (floats(x), Quantized::new(y, count));
+                let (values, mut result) = (floats(x), Quantized::new(y, count));
                 if count < workers.threads() || values.len() < 2 * TASK {
                     return result.fill(&*backend, rule, values, workers);
                 }
                 let len = values.len() / count;
-                let each = TASK.div_ceil(len);
-                let parts = result.parts(each, len).zip(values.chunks(each * len));
+                let tasks = values.chunks(TASK.next_multiple_of(len));
+                let parts = tasks.map(|values| (result.split_off(values.len() / len, len), values));
                 share(workers, parts, |(part, values), _, scratch| {
                     part.fill(&*backend, rule, values, &mut Crew::alone(scratch));
                 });

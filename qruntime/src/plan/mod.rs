@@ -31,8 +31,8 @@ use crate::batch::Slice;
 use crate::tensors::export;
 use crate::{Error, Observation, Result};
 
-/// The most operands that a step has.
-const MAX_OPERANDS: usize = 5;
+/// The most operands that a step has: each link of a chain brings up to two more.
+const MAX_OPERANDS: usize = 1 + 2 * crate::program::MAX_LINKS;
 
 pub(crate) struct Plan {
     pub steps: Vec<Step>,

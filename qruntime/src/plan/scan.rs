@@ -7,6 +7,7 @@ use qkernels::float::Binary;
 use super::builder::{Builder, View};
 use super::{elements, elements_mut};
 use crate::Result;
+use crate::layout::innermost;
 use crate::program::Layer;
 
 /// An element, and the wider type in which many are combined.
@@ -165,7 +166,11 @@ impl Builder<'_> {
     }
 
     pub(super) fn running_sum(&mut self, layer: &Layer, axis: usize) -> Result<View> {
-        let [input, result] = self.rows(layer, axis)?;
+        let order = innermost(self.shape(layer.output)?.len(), axis);
+        let (input, result) = (
+            self.dense(layer.inputs[0], &order)?,
+            self.result(layer, &order)?,
+        );
         let (run, len) = (for_type!(input.dtype, running_sum), input.shape()[axis]);
         self.step("cumsum", [&input], &result, move |[x], y, _| run(len, x, y));
         Ok(result)

@@ -2,8 +2,9 @@
 //!
 //! [`expand`] spells every integer operator that is no exact sum as dequantize, float operator,
 //! quantize. The reference backend runs just that. For the others, [`tables`] and [`fuse`] then
-//! find byte kernels that give the same bits.
+//! find byte kernels that give the same bits, and [`chain`] joins the float layers that remain.
 
+mod chain;
 mod codes;
 mod constants;
 mod convolution;
@@ -21,6 +22,7 @@ use qgraph::{
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
+pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
@@ -92,6 +94,8 @@ pub(crate) enum Kind {
     LayerNorm {
         epsilon: f64,
     },
+    /// Layers of one shape, each of which alone reads the one before.
+    Chain(Vec<Layer>),
     MaxPool(Pooling),
     /// `floor` is the result for a window that holds only padding, and no input is below it.
     ByteMaxPool {
@@ -190,6 +194,7 @@ impl Program {
             program.prune();
             fuse::fuse(&mut program, graph);
             program.prune();
+            chain::join(&mut program, graph);
         }
         convolution::pack(&mut program, graph, target, workers)?;
         Ok(program)

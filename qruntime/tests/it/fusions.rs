@@ -1,6 +1,6 @@
 //! Which steps a graph becomes. Each case also checks that all backends agree.
 
-use qgraph::{Binary, Clamp, DType, Graph, Op, Unary};
+use qgraph::{Binary, Clamp, DType, Dynamic, Graph, Op, RangeRule, Scope, Unary};
 use qruntime::Input;
 
 use crate::network::{Network, Random, Wire, grid, residual_network, run_everywhere, session};
@@ -117,6 +117,41 @@ fn a_clamp_that_changes_no_possible_byte_is_dropped() {
         net.apply(Op::Clamp(Clamp::RELU), &[&x], Some(narrow))
     };
     check(body, "conv");
+}
+
+#[test]
+fn the_layers_around_an_operator_on_rows_share_its_step() {
+    let (mut net, x) = Network::new(3, &SHAPE[1..]);
+    let (scale, mask) = (net.constant(&[], None), net.constant(&[3, 1, 8], None));
+    let scaled = net.apply(Op::Binary(Binary::Mul), &[&x, &scale], None);
+    let masked = net.apply(Op::Binary(Binary::Sub), &[&mask, &scaled], None);
+    let weights = net.apply(Op::SafeSoftmax { axis: 3 }, &[&masked], None);
+    let sum = net.apply(Op::Binary(Binary::Add), &[&weights, &weights], None);
+    let normal = net.apply(Op::LayerNorm { epsilon: 1e-5 }, &[&sum], None);
+    let y = net.quantize(&normal, grid(0.02, 0));
+    assert_eq!(
+        steps(&net.finish(&[&y]), "portable"),
+        "mul+sub+safe_softmax add+layer_norm+quantize"
+    );
+}
+
+/// Blocks and threads' parts start in the middle of the operands that broadcast.
+#[test]
+fn a_chain_over_many_blocks_keeps_its_bits() {
+    let (mut net, x) = Network::new(4, &[5, 70, 67]);
+    let bias = net.constant(&[5, 1, 67], None);
+    let x = net.apply(Op::Unary(Unary::Gelu), &[&x], None);
+    let x = net.apply(Op::Binary(Binary::Add), &[&x, &bias], None);
+    let x = net.apply(Op::LayerNorm { epsilon: 1e-5 }, &[&x], None);
+    let dynamic = Dynamic {
+        scope: Scope::Row,
+        rule: RangeRule::Onnx,
+    };
+    let y = net.apply(Op::DynamicQuantize(dynamic), &[&x], None);
+    run_everywhere(
+        &net.finish(&[&y]),
+        &[Random(1).tensor(DType::F32, &[1, 5, 70, 67])],
+    );
 }
 
 #[test]
