@@ -19,7 +19,8 @@ impl Range {
 
     pub(crate) fn with_zero(self) -> Self {
         Self {
-            min: if self.min < 0.0 { self.min } else { 0.0 },
+            // The addition makes zero +0. For Arm, LLVM turns a comparison with zero into `fminnm`, which keeps -0.
+            min: self.min.min(0.0) + 0.0,
             max: if self.max > 0.0 { self.max } else { 0.0 },
         }
     }

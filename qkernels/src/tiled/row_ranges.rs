@@ -18,7 +18,8 @@ pub(super) fn range(values: &[f32]) -> [f32; 2] {
     if low.is_nan() || high.is_nan() {
         [f32::NAN; 2]
     } else {
-        [if low < 0.0 { low } else { 0.0 }, high]
+        // The addition makes zero +0. For Arm, LLVM turns a comparison with zero into `fminnm`, which keeps -0.
+        [low.min(0.0) + 0.0, high]
     }
 }
 
