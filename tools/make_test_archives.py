@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 import archive_models as models
+import operator_models
 
 TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
 VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
@@ -124,6 +125,42 @@ def float_cases() -> None:
     if IS_CURRENT:
         model, inputs = build(models.InPlaceUndecomposed), {"x": torch.randn(2, 4, 3)}
         save_case("in-place-undecomposed", export(model, inputs), inputs)
+
+
+def sentences(lengths: list[int]) -> Inputs:
+    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    return {"ids": torch.randint(0, 11, mask.shape), "mask": mask.long()}
+
+
+def operator_cases() -> None:
+    text = {0: Dim("batch", max=64), 1: Dim("length", max=16)}
+    program = export(build(operator_models.Encoder), sentences([4, 2]), (text, text))
+    both_spellings("encoder", program, sentences([3, 7, 5]))
+
+    image = dict.fromkeys((0, 2, 3), Dim.AUTO)
+    program = export(build(operator_models.Decoder), {"x": torch.randn(2, 4, 9, 11)}, (image,))
+    both_spellings("decoder", program, {"x": torch.randn(3, 4, 7, 9)})
+
+    ids = torch.tensor([[3, 1, 0, 2], [0, 2, 1, 1]])
+    cases: list[tuple[str, Callable[[], nn.Module], tuple[int, ...], Inputs]] = [
+        ("attention", operator_models.Attention, (2, 4, 5, 3), {}),
+        ("resampling", operator_models.Resampling, (1, 2, 4, 6), {}),
+        ("masks", operator_models.Masks, (2, 3, 4), {"ids": ids}),
+    ]
+    for name, make, shape, others in cases:
+        model = build(make)
+        inputs = {"x": torch.randn(shape)} | others
+        both_spellings(name, export(model, inputs), inputs)
+
+    importlib.import_module("torchao.quantization.pt2e.quantize_pt2e")
+    for name, make, shape in (
+        ("quantize-transposed", operator_models.Upsampler, (2, 3, 4, 5)),
+        ("quantize-dynamic", operator_models.DynamicForms, (2, 3, 8)),
+    ):
+        model, inputs = build(make), {"x": torch.randn(shape)}
+        save_case(name, export(model, inputs), inputs)
+    branching = export(build(operator_models.Branching), {"x": torch.randn(4)})
+    save_program(branching, TESTDATA / "refused" / "branching.pt2")
 
 
 def pt2e_module(in_torchao: str, in_torch: str) -> Any:
@@ -271,6 +308,7 @@ def main() -> None:
         for name in ("refused", "arrays"):
             (TESTDATA / name).mkdir(exist_ok=True)
         refused_programs(TESTDATA / "refused")
+        operator_cases()
         mistaken_files(TESTDATA / "refused")
         arrays(TESTDATA / "arrays")
     if VERSION == (2, 8):

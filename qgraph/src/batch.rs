@@ -84,7 +84,13 @@ fn repeat_joined_constants(old: &Graph) -> Result<Graph> {
         let mut inputs = Vec::new();
         for &input in &node.inputs {
             let (copy, Value { name, shape, .. }) = (copies[input.index()], old.value(input));
-            let expanded = matches!(old.producer(input), Some(Node { op: Op::Expand { .. }, .. }));
+            let expanded = matches!(
+                old.producer(input),
+                Some(Node {
+                    op: Op::Expand { .. },
+                    ..
+                })
+            );
             inputs.push(if joins && !expanded && !varies[input.index()] {
                 let repeat = Op::Expand {
                     shape: shape.clone(),

@@ -32,8 +32,8 @@ fn each_float_layer_has_its_reason() {
         ("linear(channels, w)", InputGrid),
         ("silu(x)", ResultNotQuantized),
         ("softmax(x) axis=1", ByDesign),
-("cumsum(x) axis=1", NoIntegerKernel),
-("matmul(x, x)", OperandsNotScaled),
+        ("cumsum(x) axis=1", NoIntegerKernel),
+        ("matmul(x, x)", OperandsNotScaled),
     ] {
         let lowered = lower(&parse(&format!("{START}\n y = {node}  # head"))).unwrap();
         assert_eq!(reasons(&lowered), [("head", reason)], "{node}");

@@ -2,8 +2,8 @@
 
 mod batch;
 mod building;
-mod dims;
 mod compose;
+mod dims;
 mod dynamic;
 mod float_layers;
 mod idioms;

@@ -8,8 +8,8 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use qgraph::{
-    Binary, Clamp, Compare, Conv, DType, Dim, Dynamic, RangeRule, Reduction, Graph, Op, Pool, Quantization, Result, Rounding, Tensor,
-    Unary, ValueId,
+    Binary, Clamp, Compare, Conv, DType, Dim, Dynamic, Graph, Op, Pool, Quantization, RangeRule,
+    Reduction, Result, Rounding, Tensor, Unary, ValueId,
 };
 
 #[track_caller]
@@ -108,7 +108,8 @@ fn node(graph: &mut Graph, name: &str, module: &str, text: &str) -> Result<()> {
     let (operator, rest) = text.split_once('(').expect(text);
     let (operands, rest) = rest.split_once(')').unwrap();
     let mut inputs: Vec<ValueId> = operands
-        .split(", ").filter(|name| !name.is_empty())
+        .split(", ")
+        .filter(|name| !name.is_empty())
         .map(|name| graph.find(name).expect(name))
         .collect();
     let pair = |word| match word {
@@ -120,7 +121,10 @@ fn node(graph: &mut Graph, name: &str, module: &str, text: &str) -> Result<()> {
         let quantize = attributes.op("quantize", DType::F32);
         inputs = vec![graph.add_node(&format!("{name}.q"), "", quantize, &inputs)?];
     }
-    let op = attributes.op(operator, inputs.first().map_or(DType::F32, |&x| graph.value(x).dtype));
+    let op = attributes.op(
+        operator,
+        inputs.first().map_or(DType::F32, |&x| graph.value(x).dtype),
+    );
     graph.add_node(name, module, op, &inputs).map(drop)
 }
 
@@ -196,29 +200,45 @@ impl Attributes<'_> {
             "sub" => Op::Binary(Binary::Sub),
             "mul" => Op::Binary(Binary::Mul),
             "div" => Op::Binary(Binary::Div),
-"pow" => Op::Binary(Binary::Pow),
-"prelu" => Op::Binary(Binary::Prelu),
-"and" => Op::Binary(Binary::And),
-"sigmoid" => Op::Unary(Unary::Sigmoid),
-"tanh" => Op::Unary(Unary::Tanh),
-"erf" => Op::Unary(Unary::Erf),
-"equal" => Op::Compare(Compare::Equal),
-"not_equal" => Op::Compare(Compare::NotEqual),
-"less_or_equal" => Op::Compare(Compare::LessOrEqual),
-"where" => Op::Where,
-"layer_norm" => Op::LayerNorm { epsilon: self.one("epsilon", 0.0) },
-"gather" => Op::Gather { axis },
-"cumsum" => Op::CumSum { axis },
-"argmax" => Op::ArgMax { axis },
-"reduce_max" => Op::Reduce { reduction: Reduction::Max, axes: self.all("axes"), keep_dims: self.has("keep_dims") },
-"range" => Op::Range { start: self.one("start", 0.into()), count: self.all("count").remove(0), step: self.one("step", 1) },
-"dynamic_quantize" => {
-let (scope, rule) = self.0["grid"].trim_matches(['<', '>']).split_once(',').unwrap();
-Op::DynamicQuantize(Dynamic {
-scope: serde_json::from_value(scope.into()).unwrap(),
-rule: match rule.parse() { Ok(zero_point) => RangeRule::Fixed { zero_point }, Err(_) => serde_json::from_value(rule.into()).unwrap() },
-})
-}
+            "pow" => Op::Binary(Binary::Pow),
+            "prelu" => Op::Binary(Binary::Prelu),
+            "and" => Op::Binary(Binary::And),
+            "sigmoid" => Op::Unary(Unary::Sigmoid),
+            "tanh" => Op::Unary(Unary::Tanh),
+            "erf" => Op::Unary(Unary::Erf),
+            "equal" => Op::Compare(Compare::Equal),
+            "not_equal" => Op::Compare(Compare::NotEqual),
+            "less_or_equal" => Op::Compare(Compare::LessOrEqual),
+            "where" => Op::Where,
+            "layer_norm" => Op::LayerNorm {
+                epsilon: self.one("epsilon", 0.0),
+            },
+            "gather" => Op::Gather { axis },
+            "cumsum" => Op::CumSum { axis },
+            "argmax" => Op::ArgMax { axis },
+            "reduce_max" => Op::Reduce {
+                reduction: Reduction::Max,
+                axes: self.all("axes"),
+                keep_dims: self.has("keep_dims"),
+            },
+            "range" => Op::Range {
+                start: self.one("start", 0.into()),
+                count: self.all("count").remove(0),
+                step: self.one("step", 1),
+            },
+            "dynamic_quantize" => {
+                let (scope, rule) = self.0["grid"]
+                    .trim_matches(['<', '>'])
+                    .split_once(',')
+                    .unwrap();
+                Op::DynamicQuantize(Dynamic {
+                    scope: serde_json::from_value(scope.into()).unwrap(),
+                    rule: match rule.parse() {
+                        Ok(zero_point) => RangeRule::Fixed { zero_point },
+                        Err(_) => serde_json::from_value(rule.into()).unwrap(),
+                    },
+                })
+            }
             "relu" => Op::Clamp(Clamp::RELU),
             "relu6" => Op::Clamp(Clamp::RELU6),
             "clamp" => Op::Clamp(Clamp {
