@@ -49,6 +49,7 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
                 &mut idioms::activation,
                 &mut idioms::layer_norm,
                 &mut idioms::safe_softmax,
+                &mut products::unflatten,
                 &mut tidy::join_pair,
                 &mut tidy::drop_round_trip,
                 &mut |rewrite, site| merger.merge(rewrite, site),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
-use crate::{Dim, Graph, Op, ValueId};
+use crate::{Dim, Graph, Node, Op, ValueId};
 
 /// A size for each symbol.
 pub type Bindings = BTreeMap<String, usize>;
@@ -55,21 +55,49 @@ impl Graph {
     /// This graph with sizes in place of symbols. Values and nodes keep their positions, and
     /// constants are shared. Refused if some operator does not fit those sizes.
     pub fn bind(&self, bindings: &Bindings) -> Result<Self> {
+        self.substitute(&|symbol| bindings.get(symbol).map(|&size| size.into()))
+    }
+
+    fn substitute(&self, value: &dyn Fn(&str) -> Option<Dim>) -> Result<Self> {
         self.resize(
             |id| {
                 self.value(id)
                     .shape
                     .iter()
-                    .map(|dim| bind(dim, bindings))
+                    .map(|dim| dim.substitute(value))
                     .collect()
             },
             |op, _| {
                 op.dims_mut().into_iter().try_for_each(|dim| {
-                    *dim = bind(dim, bindings)?;
+                    *dim = dim.substitute(value)?;
                     Ok(())
                 })
             },
         )
+    }
+
+    /// This graph with one symbol for the same axis of two inputs, where the positions of one index
+    /// the other. An exporter that chooses symbols itself keeps such axes apart.
+    pub(crate) fn with_shared_symbols(&self) -> Self {
+        let mut places = BTreeMap::new();
+        for input in self.inputs().iter().map(|&id| self.value(id)) {
+            for (axis, dim) in input.shape.iter().enumerate() {
+                places.extend(
+                    dim.as_symbol()
+                        .map(|symbol| (symbol, (input.shape.len(), axis))),
+                );
+            }
+        }
+        let twins = |node: &Node| {
+            let (length, count) = self.gathers_in_order(&node.op, &node.inputs)?;
+            let (own, other) = (length.as_symbol()?, count.as_symbol()?);
+            (own != other && places.get(own)? == places.get(other)?)
+                .then(|| (own.to_owned(), count.clone()))
+        };
+        let renamed: BTreeMap<String, Dim> = self.nodes().iter().filter_map(twins).collect();
+        let shared = (!renamed.is_empty())
+            .then(|| self.substitute(&|symbol| renamed.get(symbol).cloned()).ok());
+        shared.flatten().unwrap_or_else(|| self.clone())
     }
 
     /// Rebuilds the graph value for value, with new shapes for its inputs. `adjust` gets each

@@ -117,6 +117,14 @@ fn one_message_lists_every_unsupported_operator_with_its_modules() {
 }
 
 #[test]
+fn control_flow_is_refused_by_name() {
+    assert_refused(
+        model(&file("refused/branching.pt2")),
+        &["higher_order.cond (control flow; use `torch.where`"],
+    );
+}
+
+#[test]
 fn names_from_the_file_cannot_drive_a_terminal() {
     let bytes = edit_json(&archive("network"), "model.json", |json| {
         json["graph_module"]["graph"]["nodes"][1]["target"] = json!("torch.ops.mine.\u{1b}[2J");

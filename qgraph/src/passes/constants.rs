@@ -16,6 +16,8 @@ const BUDGET_FACTOR: usize = 16;
 pub(super) struct Folder {
     /// The elements that may still be produced, so that a few nodes cannot fill the memory.
     budget: usize,
+    /// What is repeated for each sample stays so, or the batch could not be freed.
+    batch: Option<usize>,
 }
 
 impl Folder {
@@ -27,6 +29,7 @@ impl Folder {
             .map(Tensor::len)
             .sum();
         Self {
+            batch: graph.fixed_batch().filter(|&size| size > 1),
             budget: elements
                 .saturating_mul(BUDGET_FACTOR)
                 .saturating_add(1 << 20),
@@ -84,6 +87,13 @@ impl Folder {
         let shape = site.result.sizes()?;
         let elements: usize = shape.iter().product();
         let growth = match site.op {
+            Op::Expand { .. }
+                if shape.len() > 1
+                    && Some(shape[0]) == self.batch
+                    && inputs[0].shape() != shape =>
+            {
+                return None;
+            }
             Op::Pad { .. } | Op::Gather { .. } => MAX_GROWTH,
             _ => 1,
         };
@@ -173,16 +183,21 @@ pub(super) fn matmul_to_linear(rewrite: &mut Rewrite, site: &Site) -> Patch {
             return None;
         };
         let (id, matrix, grid) = rewrite.graph().stored(matrix)?;
-        let &[depth, outputs] = matrix.shape() else {
+        let &[ref leading @ .., depth, outputs] = matrix.shape() else {
             return None;
         };
+        let rank = rewrite.graph().value(site.inputs[0]).shape.len();
+        let single = leading.iter().all(|&length| length == 1) && leading.len() + 2 <= rank;
+        let channels = grid.and_then(|grid| grid.axis);
+        (single && channels.is_none_or(|axis| axis >= leading.len())).then_some(())?;
+        let transpose = Op::Permute { axes: vec![1, 0] };
         let weight = evaluate(
-            &Op::Permute { axes: vec![1, 0] },
-            &[matrix],
+            &transpose,
+            &[&matrix.reshape([depth, outputs]).ok()?],
             &[outputs, depth],
         )?;
         let grid = grid.map(|grid| Quantization {
-            axis: grid.axis.map(|axis| 1 - axis),
+            axis: grid.axis.map(|axis| leading.len() + 1 - axis),
             ..grid.clone()
         });
         Some((rewrite.name(id), weight, grid))

@@ -139,21 +139,28 @@ impl Progression {
     }
 }
 
+impl Graph {
+    /// For a gather whose indices are `0, 1, 2..`: the length of the indexed axis, and their number.
+    pub(crate) fn gathers_in_order(&self, op: &Op, inputs: &[ValueId]) -> Option<(&Dim, Dim)> {
+        let (Op::Gather { axis }, &[x, indices]) = (op, inputs) else {
+            return None;
+        };
+        let shape = &self.value(indices).shape;
+        let found = Progression::of(self, indices, &mut { MAX_STEPS })?;
+        let wanted = Progression::counting(shape)?;
+        ((found.start, found.steps) == (wanted.start, wanted.steps))
+            .then_some((&self.value(x).shape[*axis], Dim::product(shape).ok()?))
+    }
+}
+
 /// A gather of every position in its order, as in `mask[arange(n)[:, None], arange(m)]`.
 pub(super) fn drop_gather(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let graph = rewrite.graph();
-    let in_order = || {
-        let (Op::Gather { axis }, &[x, indices]) = (site.op, &site.inputs[..]) else {
-            return None;
-        };
-        let shape = &graph.value(indices).shape;
-        (Dim::product(shape).ok()? == graph.value(x).shape[*axis]).then_some(())?;
-        let found = Progression::of(graph, indices, &mut { MAX_STEPS })?;
-        let wanted = Progression::counting(shape)?;
-        ((found.start, found.steps) == (wanted.start, wanted.steps)).then_some(x)
-    };
+    let whole = graph
+        .gathers_in_order(site.op, &site.inputs)
+        .filter(|(length, count)| *length == count);
     let shape = site.result.shape.clone();
-    match in_order() {
+    match whole.map(|_| site.inputs[0]) {
         Some(x) if graph.value(x).shape == shape => Ok(Some(x)),
         Some(x) => rewrite.replace(site, Op::Reshape { shape }, &[x]).map(Some),
         None => Ok(None),
@@ -189,17 +196,19 @@ pub(super) fn decide(rewrite: &mut Rewrite, site: &Site) -> Patch {
     (chosen.or(answer).map(|x| expand(rewrite, site, x))).transpose()
 }
 
-/// An operator on each element of something repeated: apply it first, and repeat last.
+/// An operator on each element or matrix of something repeated: apply it first, and repeat last.
 pub(super) fn repeat_last(rewrite: &mut Rewrite, site: &Site) -> Patch {
-    if !matches!(
-        site.op,
-        Op::Binary(_) | Op::Compare(_) | Op::Where | Op::Cast { .. }
-    ) {
-        return Ok(None);
-    }
+    let own_axes = match site.op {
+        Op::Binary(_) | Op::Compare(_) | Op::Where | Op::Cast { .. } => 0,
+        Op::MatMul => 2,
+        _ => return Ok(None),
+    };
     let graph = rewrite.graph();
+    let own = |id: ValueId| graph.value(id).shape.iter().rev().take(own_axes);
     let unexpanded = |&id: &ValueId| match graph.producer(id) {
-        Some(node) if matches!(node.op, Op::Expand { .. }) => node.inputs[0],
+        Some(node) if matches!(node.op, Op::Expand { .. }) && own(id).eq(own(node.inputs[0])) => {
+            node.inputs[0]
+        }
         _ => id,
     };
     let inputs: Vec<ValueId> = site.inputs.iter().map(unexpanded).collect();

@@ -209,6 +209,35 @@ fn positions_and_masks_of_known_sizes_fold() {
 }
 
 #[test]
+fn a_weight_that_is_repeated_for_each_sample_makes_a_linear_layer() {
+    for weight in [
+        "const w: f32[3,2]\n m = expand(w) shape=[n,3,2]",
+        "const m: f32[1,3,2]",
+    ] {
+        let graph = parse(&format!(
+            "input x: f32[n,5,3]\n {weight}\n y = matmul(x, m)"
+        ));
+        assert_eq!(operators(&simplify(&graph).unwrap()), ["linear"]);
+    }
+}
+
+#[test]
+fn a_mask_shares_the_batch_of_the_tokens_that_index_it() {
+    let model = "input x: f32[n,2]\n input mask: f32[m,2]\n all = range() count=n\n own = gather(mask, all)\n y = add(x, own)";
+    let graph = simplify(&free_batch(&parse(model)).unwrap()).unwrap();
+    assert!(graph.samples_are_independent());
+    let apart = parse("input x: f32[n,2]\n input keys: f32[m,2]\n y = linear(x, keys)");
+    assert_eq!(free_batch(&apart).unwrap(), apart);
+}
+
+#[test]
+fn folding_leaves_a_fixed_batch_to_be_freed() {
+    let model = "input x: f32[2,3,4]\n const table: f32[2,4]\n const types: i64[1,3] = [0]
+each = expand(types) shape=[2,3]\n e = gather(table, each)\n y = add(x, e)";
+    assert!(simplify(&parse(model)).unwrap().samples_are_independent());
+}
+
+#[test]
 fn a_class_token_does_not_fix_a_batch_of_one() {
     let model = "input x: f32[1,3,2]\n const token: f32[1,1,2]\n y = concat(token, x) axis=1";
     let freed = free_batch(&parse(model)).unwrap();

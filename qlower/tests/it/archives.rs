@@ -137,3 +137,39 @@ fn pt2e_archives_agree_with_pytorch_before_and_after_lowering() {
     }
     assert!(faults.is_empty(), "{faults:#?}");
 }
+
+#[test]
+fn transposed_and_dynamic_layers_lower_with_their_own_scales() {
+    let mut cases = cases(false);
+    cases.retain(|case| ["quantize-transposed", "quantize-dynamic"].contains(&case.name.as_str()));
+    assert_eq!(cases.len(), 2);
+    for case in cases {
+        let lowered = case.model.lower().unwrap();
+        assert_eq!(lowered.summary().integer_mac_share, 1.0, "{}", case.name);
+        assert_eq!(case.faults(&lowered, FLOAT_DECIBELS), [""; 0]);
+    }
+}
+
+#[test]
+fn both_spellings_of_an_encoder_keep_their_linear_layers_and_their_samples_apart() {
+    for case in cases(false)
+        .iter()
+        .filter(|case| case.name.starts_with("encoder"))
+    {
+        let graph = case.model.graph();
+        let count = |name| {
+            graph
+                .nodes()
+                .iter()
+                .filter(|node| node.op.name() == name)
+                .count()
+        };
+        assert_eq!(
+            ["linear", "matmul", "safe_softmax"].map(count),
+            [8, 4, 2],
+            "{}",
+            case.name
+        );
+        assert!(graph.samples_are_independent());
+    }
+}
