@@ -16,7 +16,7 @@ pub(crate) const HEAD_BYTES: u64 = 256;
 /// The first pickle of what `torch.save` wrote before it used zip, after the protocol.
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-const MODELS: &str = "a model is a .pt2 from `torch.export.save`, or a .qmodel";
+const MODELS: &str = "a model is a .pt2 from `torch.export.save`, an .onnx or a .qmodel";
 
 pub(crate) fn read_model(
     file: &Region<'_>,
@@ -38,15 +38,19 @@ pub(crate) fn read_model(
             None => Err(other_archive(&archive, &advice, limits)),
         };
     }
+    if is_onnx(&head) {
+        #[cfg(feature = "onnx")]
+        return Ok((crate::onnx::import(file, path, limits)?, ModelFormat::Onnx));
+        #[cfg(not(feature = "onnx"))]
+        return Err(Error::unsupported(
+            "this is an ONNX model; build qlower with the feature `onnx` to read it",
+        ));
+    }
     refuse_placeholder(&head)?;
     Err(if let [0x80, 2..=5, ..] = head[..] {
         bare_pickle(&file.head(limits.header_bytes.min(64 << 20))?, &advice)
     } else if head.starts_with(array::MAGIC) {
         Error::wrong_format(format!("this is a NumPy array, not a model; {MODELS}"))
-    } else if is_onnx(&head) {
-        Error::unsupported(
-            "this is an ONNX model, which this version does not read; export the PyTorch model with `torch.export.save` instead",
-        )
     } else {
         Error::wrong_format(format!("this is not a model file; {MODELS}"))
     })

@@ -1,4 +1,5 @@
-//! The files that qlower reads and writes: `.pt2` and `.qmodel` models, `.npy` and `.npz` arrays.
+//! The files that qlower reads and writes: `.pt2`, `.onnx` and `.qmodel` models, and `.npy` and
+//! `.npz` arrays.
 //!
 //! Every byte from outside is checked here. Formats are told by content, a pickle is only ever read
 //! as data, readers stay within [`Limits`], and files are replaced whole or not at all.
@@ -29,6 +30,9 @@ mod element;
 mod error;
 mod json;
 mod limits;
+#[cfg(feature = "onnx")]
+pub mod onnx;
+mod problems;
 mod pt2;
 pub mod qmodel;
 mod region;
@@ -51,6 +55,8 @@ use region::Region;
 pub enum ModelFormat {
     /// What `torch.export.save` writes, from torch 2.5 on.
     Pt2,
+    /// ONNX, float or quantized. Reading it needs the feature `onnx`.
+    Onnx,
     /// qlower's own format.
     QModel,
 }

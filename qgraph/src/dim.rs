@@ -32,6 +32,21 @@ enum Factor {
     Floor(Dim, i64),
 }
 
+/// One step of [`Dim::compute`], on the results of earlier steps.
+#[derive(Debug)]
+pub enum DimStep<'a, T> {
+    /// A number.
+    Number(i64),
+    /// The value of a symbol.
+    Symbol(&'a str),
+    /// A sum.
+    Add(T, T),
+    /// A product.
+    Mul(T, T),
+    /// Something that is not negative, divided by a positive number and rounded down.
+    Div(T, i64),
+}
+
 impl From<usize> for Dim {
     /// Saturates: a graph refuses an axis that long anyway.
     fn from(size: usize) -> Self {
@@ -89,7 +104,7 @@ impl Dim {
     }
 
     /// `(a, symbol, b)`, if this is `a * symbol + b`.
-    pub(crate) fn as_affine(&self) -> Option<(i64, &str, i64)> {
+    pub fn as_affine(&self) -> Option<(i64, &str, i64)> {
         match self
             .terms
             .first_key_value()
@@ -112,6 +127,35 @@ impl Dim {
         names.sort_unstable();
         names.dedup();
         names
+    }
+
+    /// The least value over all symbols from 1 up, if nothing in it shrinks as they grow.
+    pub fn least(&self) -> Option<i64> {
+        // What a floor division holds has no negative coefficient.
+        let grows = self.terms.values().all(|&coefficient| coefficient > 0);
+        let at_one = || self.substitute(&|_| Some(Self::number(1))).ok();
+        grows.then(at_one)??.as_number()
+    }
+
+    /// Restates the expression in other arithmetic, such as a file format's.
+    pub fn compute<T>(&self, step: &mut dyn FnMut(DimStep<'_, T>) -> T) -> T {
+        let mut terms = Vec::new();
+        for (product, coefficient) in self.monomials() {
+            let mut factors = Vec::new();
+            for factor in product {
+                let next = match factor {
+                    Factor::Symbol(name) => DimStep::Symbol(name),
+                    Factor::Floor(inner, by) => DimStep::Div(inner.compute(step), *by),
+                };
+                factors.push(step(next));
+            }
+            if coefficient != 1 || factors.is_empty() {
+                factors.push(step(DimStep::Number(coefficient)));
+            }
+            terms.extend(factors.into_iter().reduce(|a, b| step(DimStep::Mul(a, b))));
+        }
+        let sum = terms.into_iter().reduce(|a, b| step(DimStep::Add(a, b)));
+        sum.unwrap_or_else(|| step(DimStep::Number(0)))
     }
 
     /// `self + number`.

@@ -55,7 +55,7 @@ mod text;
 
 pub use batch::free_batch;
 pub use compose::{Composer, ConvTranspose, PadMode};
-pub use dim::Dim;
+pub use dim::{Dim, DimStep};
 pub use dynamic::{Codes, Dynamic, RangeRule, Scope};
 pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};
@@ -64,7 +64,7 @@ pub use op::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,
 };
-pub use passes::{lower, raise, simplify};
+pub use passes::{lower, prune, raise, simplify};
 pub use quantization::{Quantization, Rounding};
 pub use symbols::Bindings;
 pub use tensor::{DType, Data, Element, Tensor};

@@ -14,6 +14,7 @@ mod route;
 mod tidy;
 
 use crate::{Graph, Result};
+pub use rewrite::prune;
 use rewrite::sweep;
 
 /// Computes what can be computed ahead of time, and drops what is not needed.
@@ -32,7 +33,7 @@ use rewrite::sweep;
 pub fn simplify(graph: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
     let mut folder = constants::Folder::new(graph);
-    let mut graph = rewrite::prune(graph)?;
+    let mut graph = prune(graph)?;
     // The second round tidies what the first has uncovered.
     for _ in 0..2 {
         let mut merger = tidy::Merger::default();

@@ -13,7 +13,7 @@ use crate::commands::ShapeArg;
 use crate::console;
 use crate::numbers::Numbers;
 
-/// Turns a PyTorch model into a small, fast int8 model that gives the same bits on every CPU
+/// Turns a PyTorch or ONNX model into a small, fast int8 model that gives the same bits on every CPU
 #[derive(Parser)]
 #[command(
     name = "qlower",
@@ -36,7 +36,7 @@ pub struct Cli {
 pub enum Command {
     /// Quantize a float model to int8, with ranges taken from sample data
     Quantize(Quantize),
-    /// Turn a model that PT2E has quantized into a real integer model, keeping its scales
+    /// Turn a model that PT2E or ONNX tools have quantized into a real integer model, keeping its scales
     Lower(Lower),
     /// Run a model, float or quantized, and save its outputs
     Run(Run),
@@ -44,6 +44,8 @@ pub enum Command {
     Bench(Bench),
     /// Show a model's inputs, outputs, size and layers, and what runs in float
     Inspect(Inspect),
+    /// Write a model as standard QDQ ONNX, for ONNX Runtime or OpenVINO
+    Export(Export),
     /// List the kernels that this CPU can run, and the default
     Backends {
         /// Also test that each gives the reference's bits on this CPU
@@ -65,7 +67,7 @@ Examples:
   qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
   qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel")]
 pub struct Quantize {
-    /// A float model (.pt2)
+    /// A float model (.pt2 or .onnx)
     pub model: PathBuf,
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
     #[arg(long, value_name = "DATA")]
@@ -105,9 +107,19 @@ pub enum Observer {
 #[derive(Args)]
 #[command(after_help = "Example:\n  qlower lower resnet18_pt2e.pt2 -o r18.qmodel")]
 pub struct Lower {
-    /// A model with quantize and dequantize nodes, such as convert_pt2e's result exported to .pt2
+    /// A model with quantize and dequantize nodes, such as convert_pt2e's result in a .pt2, or a quantized .onnx
     pub model: PathBuf,
     /// The .qmodel file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  qlower export r18.qmodel -o r18.onnx")]
+pub struct Export {
+    /// A model (.qmodel, .pt2 or .onnx)
+    pub model: PathBuf,
+    /// The .onnx file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
 }
@@ -119,7 +131,7 @@ Examples:
   qlower run r18.qmodel --input photos/ -o logits.npy
   qlower run two_outputs.qmodel --input samples.npz -o outputs.npz")]
 pub struct Run {
-    /// A model (.qmodel or .pt2)
+    /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
     /// A .npy, a .npz, an image, or a folder of those; with labels, top-1 accuracy is printed
     #[arg(short, long, value_name = "DATA")]
@@ -140,7 +152,7 @@ Examples:
   qlower bench r18.qmodel --input images/ --profile
   qlower bench unet.qmodel --shape 1x3x512x512 --json")]
 pub struct Bench {
-    /// A model (.qmodel or .pt2)
+    /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
     /// Also show each layer's time, kernel, speed and share of the CPU's ceiling
     #[arg(long)]
@@ -178,7 +190,7 @@ pub struct Bench {
 #[derive(Args)]
 #[command(after_help = "Example:\n  qlower inspect r18.qmodel")]
 pub struct Inspect {
-    /// A model (.qmodel or .pt2)
+    /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
     /// Print JSON
     #[arg(long)]

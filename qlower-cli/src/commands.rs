@@ -3,6 +3,7 @@
 mod backends;
 mod bench;
 mod convert;
+mod export;
 mod noise;
 mod run;
 mod sink;
@@ -22,6 +23,7 @@ pub fn execute(command: Command) -> Result<String> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Inspect(args) => inspect(&args),
+        Command::Export(args) => export::export(&args),
         Command::Backends { check } => backends::backends(check),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -49,7 +49,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// Reads a `.pt2` or a `.qmodel`, told apart by content, and prepares it as
+    /// Reads a `.pt2`, an `.onnx` or a `.qmodel`, told apart by content, and prepares it as
     /// [`Model::from_graph`] does.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with_limits(path, &Limits::default())
@@ -155,6 +155,18 @@ impl Model {
     /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
         Ok(qformats::qmodel::save(&self.graph, path)?)
+    }
+
+    /// Writes a standard ONNX file for other runtimes, with integer operators as QDQ groups. They
+    /// round where qlower does not, so their bits differ. On failure an existing file stays whole.
+    #[cfg(feature = "onnx")]
+    pub fn export(&self, path: impl AsRef<Path>) -> Result<qformats::onnx::Exported> {
+        let _environment = FloatEnvironment::standard();
+        let graph = match self.state() {
+            State::Annotated => self.lower()?.graph,
+            State::Float | State::Integer => Arc::clone(&self.graph),
+        };
+        Ok(qformats::onnx::save(&graph, path)?)
     }
 
     /// The model's sizes and layers, and what runs in float and why.

@@ -7,12 +7,13 @@ use qgraph::{Graph, Tensor};
 use super::aten::{self, Form, Made};
 use super::call::{Binding, Call, Scope};
 use super::memory::{Memory, Place};
-use super::problems::{self, Problems};
+use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
 use super::weights::Weights;
 use super::{liveness, signature};
 use crate::error::printable;
+use crate::problems::Problems;
 use crate::{Error, ErrorKind, Limits, Result};
 
 pub(super) fn import<'a>(
@@ -98,13 +99,19 @@ impl<'a> Importer<'a> {
             };
             match made.map(|made| self.bind_results(&results, made?, &live.used, scope)) {
                 Some(Ok(())) => continue,
-                None => self
-                    .problems
-                    .add(node, place.name, problems::control_flow(node)),
+                None => problems::add(
+                    &mut self.problems,
+                    node,
+                    place.name,
+                    problems::control_flow(node),
+                ),
                 Some(Err(error)) => match error.kind() {
-                    ErrorKind::Unsupported => {
-                        self.problems.add(node, place.name, Some(error.to_string()))
-                    }
+                    ErrorKind::Unsupported => problems::add(
+                        &mut self.problems,
+                        node,
+                        place.name,
+                        Some(error.to_string()),
+                    ),
                     // An operand is missing because the node that makes it was refused.
                     ErrorKind::Damaged if !self.problems.is_empty() => {}
                     ErrorKind::Damaged => {

@@ -1,48 +1,16 @@
-//! Everything in a model that cannot be imported, gathered into one message.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! The refusals of a PyTorch model.
 
 use super::schema::Node;
+use crate::Error;
 use crate::error::printable;
-use crate::{Error, Result};
+use crate::problems::Problems;
 
-#[derive(Default)]
-pub(super) struct Problems {
-    /// The modules for each operator and reason; no reason means that the operator is unknown.
-    places: BTreeMap<(String, Option<String>), BTreeSet<String>>,
-}
-
-impl Problems {
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
-    }
-
-    pub fn add(&mut self, node: &Node, name: &str, reason: Option<String>) {
-        let place = match node.module() {
-            "" => format!("the model's own forward (`{}`)", printable(name)),
-            module => printable(module),
-        };
-        self.places
-            .entry((printable(node.operator()), reason))
-            .or_default()
-            .insert(place);
-    }
-
-    pub fn into_result(self) -> Result<()> {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let mut message = String::from("the model uses operators that qlower does not support:\n");
-        for ((operator, reason), places) in self.places {
-            let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
-            message += &format!(
-                "  {operator}{reason} in {}\n",
-                Vec::from_iter(places).join(", ")
-            );
-        }
-        message += "Replace them, or export only the part of the model that does without them.";
-        Err(Error::unsupported(message))
-    }
+pub(super) fn add(problems: &mut Problems, node: &Node, name: &str, reason: Option<String>) {
+    let place = match node.module() {
+        "" => format!("the model's own forward (`{name}`)"),
+        module => module.into(),
+    };
+    problems.add(node.operator(), place, reason);
 }
 
 /// The reason to refuse a node that runs graphs of its own, depending on the data.

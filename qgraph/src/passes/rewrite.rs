@@ -170,7 +170,7 @@ fn apply(rewrite: &mut Rewrite, site: &Site, rules: &mut [Rule]) -> Result<Value
 
 /// Drops what no output needs. Inputs come first, and each constant or dequantize node just before
 /// its first reader, so that graphs that mean the same are equal.
-pub(super) fn prune(graph: &Graph) -> Result<Graph> {
+pub fn prune(graph: &Graph) -> Result<Graph> {
     prune_as(graph, &|id| &graph.value(id).name)
 }
 

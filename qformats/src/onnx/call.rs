@@ -1,0 +1,343 @@
+//! What a translation sees of its node, and how it adds to the graph.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use qgraph::{Binary, Composer, DType, Dim, Element, Graph, Op, Tensor, Unary, ValueId};
+
+use super::known::{self, Known, Number};
+use super::nodes::Node;
+use super::ops::{Origin, Translate};
+use super::proto::{self, Attribute};
+use super::tensors::Reader;
+use crate::error::printable;
+use crate::{Error, Limits, Result};
+
+/// The graph so far, and what is known about its values.
+pub(super) struct Builder<'a> {
+    pub graph: Graph,
+    pub tensors: Reader<'a>,
+    pub limits: &'a Limits,
+    known: Known,
+    pub origins: BTreeMap<ValueId, Origin>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(tensors: Reader<'a>, limits: &'a Limits) -> Self {
+        Self {
+            graph: Graph::new(),
+            tensors,
+            limits,
+            known: Known::default(),
+            origins: BTreeMap::new(),
+        }
+    }
+}
+
+pub(super) fn refuse<T>(reason: impl Display) -> Result<T> {
+    Err(Error::unsupported(printable(reason)))
+}
+
+pub(super) struct Call<'c, 'a> {
+    pub builder: &'c mut Builder<'a>,
+    pub opset: i64,
+    pub outputs: usize,
+    /// `None` for an optional input that is left out.
+    pub inputs: Vec<Option<ValueId>>,
+    /// Those that the translation has not asked for yet.
+    attributes: BTreeMap<&'c str, &'c Attribute>,
+    name: &'c str,
+    module: String,
+}
+
+impl<'c, 'a> Call<'c, 'a> {
+    pub fn new(builder: &'c mut Builder<'a>, node: &'c Node, inputs: Vec<Option<ValueId>>) -> Self {
+        let stored = &node.stored;
+        Self {
+            builder,
+            opset: node.opset,
+            outputs: stored.output.len(),
+            inputs,
+            attributes: stored.attribute.iter().map(|a| (&*a.name, a)).collect(),
+            name: stored.output.first().map_or("", String::as_str),
+            module: node.module(),
+        }
+    }
+
+    pub fn run(mut self, translate: Translate) -> Result<Vec<ValueId>> {
+        let results = translate(&mut self)?;
+        // An attribute that nothing asked for may change what the operator means.
+        if let Some(name) = self.attributes.keys().find(|name| !name.starts_with('_')) {
+            return refuse(format!("its attribute `{name}` is not supported"));
+        }
+        let limits = self.builder.limits;
+        limits.check_nodes(self.builder.graph.nodes().len())?;
+        let settle = |id| {
+            limits
+                .check_rank(self.rank(id))
+                .and_then(|()| self.settle(id))
+        };
+        results.into_iter().map(settle).collect()
+    }
+
+    /// A result whose elements are known, stated without the steps that led to it.
+    fn settle(&mut self, id: ValueId) -> Result<ValueId> {
+        let Builder { graph, known, .. } = &mut *self.builder;
+        let value = graph.value(id);
+        let (Some(_), Some(shape)) = (value.producer, value.sizes()) else {
+            return Ok(id);
+        };
+        let Some(numbers) = known.get(graph, id) else {
+            return Ok(id);
+        };
+        if let Some(tensor) = known::tensor(&numbers, value.dtype, &shape) {
+            return Ok(self.constant(tensor));
+        }
+        match &numbers[..] {
+            [Number::Whole(size)] if value.dtype == DType::I64 => {
+                let size = self.compose().size(size)?;
+                self.reshape(size, Dim::shape(&shape))
+            }
+            _ => Ok(id),
+        }
+    }
+
+    pub fn input(&self, position: usize) -> Result<ValueId> {
+        (self.optional(position)).map_or_else(|| refuse(format!("input {position} is missing")), Ok)
+    }
+
+    pub fn optional(&self, position: usize) -> Option<ValueId> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    /// All the inputs, of which there is at least one.
+    pub fn all_inputs(&self) -> Result<Vec<ValueId>> {
+        (0..self.inputs.len().max(1))
+            .map(|position| self.input(position))
+            .collect()
+    }
+
+    pub fn shape(&self, id: ValueId) -> Vec<Dim> {
+        self.builder.graph.value(id).shape.clone()
+    }
+
+    pub fn rank(&self, id: ValueId) -> usize {
+        self.builder.graph.value(id).shape.len()
+    }
+
+    pub fn dtype(&self, id: ValueId) -> DType {
+        self.builder.graph.value(id).dtype
+    }
+
+    /// The elements of an input that `what` names, which must be a constant.
+    pub fn tensor(&self, id: ValueId, what: &str) -> Result<Tensor> {
+        let tensor = self.builder.graph.constant(id).cloned();
+        tensor.map_or_else(|| refuse(format!("its {what} must be constant")), Ok)
+    }
+
+    pub fn floats(&self, id: ValueId, what: &str) -> Result<Vec<f32>> {
+        let floats = self.tensor(id, what)?.as_slice().map(Vec::from);
+        floats.map_or_else(|| refuse(format!("its {what} must be floats")), Ok)
+    }
+
+    /// The integers in an input, which may depend on the sizes of the model's inputs.
+    pub fn dims(&mut self, id: ValueId, what: &str) -> Result<Vec<Dim>> {
+        let Builder { graph, known, .. } = &mut *self.builder;
+        let numbers = graph.constant(id).map(known::numbers);
+        let Some(numbers) = numbers.or_else(|| known.get(graph, id)) else {
+            return refuse(format!(
+                "its {what} must follow from constants and shapes alone"
+            ));
+        };
+        let dims: Option<_> = numbers.iter().map(|n| n.whole().cloned()).collect();
+        dims.map_or_else(|| refuse(format!("its {what} must be integers")), Ok)
+    }
+
+    pub fn numbers(&mut self, id: ValueId, what: &str) -> Result<Vec<i64>> {
+        let numbers: Option<_> = self.dims(id, what)?.iter().map(Dim::as_number).collect();
+        numbers.map_or_else(|| refuse(format!("its {what} must be constant")), Ok)
+    }
+
+    /// A list that older opsets give as the attribute `name`, and newer ones as an input.
+    pub fn list(&mut self, name: &str, position: usize) -> Result<Option<Vec<i64>>> {
+        match self.optional(position) {
+            Some(id) => self.numbers(id, name).map(Some),
+            None => self.ints(name),
+        }
+    }
+
+    /// As [`Call::list`], for a list that may hold symbols.
+    pub fn dim_list(&mut self, name: &str, position: usize) -> Result<Option<Vec<Dim>>> {
+        match self.optional(position) {
+            Some(id) => self.dims(id, name).map(Some),
+            None => Ok((self.ints(name)?).map(|list| list.into_iter().map(Dim::number).collect())),
+        }
+    }
+
+    pub fn attribute(&mut self, name: &str, kind: i32) -> Result<Option<&'c Attribute>> {
+        match self.attributes.remove(name) {
+            Some(found) if found.kind != kind => refuse(format!("its `{name}` has the wrong type")),
+            found => Ok(found),
+        }
+    }
+
+    /// Accepts attributes, separated by spaces, that change nothing here.
+    pub fn ignore(&mut self, names: &str) {
+        for name in names.split(' ') {
+            self.attributes.remove(name);
+        }
+    }
+
+    pub fn optional_int(&mut self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, Attribute::INT)?.map(Attribute::i))
+    }
+
+    pub fn int(&mut self, name: &str, default: i64) -> Result<i64> {
+        Ok(self.optional_int(name)?.unwrap_or(default))
+    }
+
+    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name, default.into())? != 0)
+    }
+
+    /// Refuses any value of an attribute but its default.
+    pub fn require(&mut self, name: &str, default: i64) -> Result<()> {
+        match self.int(name, default)? {
+            value if value == default => Ok(()),
+            value => refuse(format!("{name} = {value} is not supported")),
+        }
+    }
+
+    pub fn ints(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok((self.attribute(name, Attribute::INTS)?).map(|found| found.ints.clone()))
+    }
+
+    pub fn optional_float(&mut self, name: &str) -> Result<Option<f32>> {
+        Ok(self.attribute(name, Attribute::FLOAT)?.map(Attribute::f))
+    }
+
+    pub fn float(&mut self, name: &str, default: f32) -> Result<f32> {
+        Ok(self.optional_float(name)?.unwrap_or(default))
+    }
+
+    /// What a text attribute stands for; the first choice is the default.
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let Some(found) = self.attribute(name, Attribute::STRING)? else {
+            return Ok(choices[0].1);
+        };
+        let text = String::from_utf8_lossy(found.s());
+        match choices.iter().find(|choice| choice.0 == text) {
+            Some(choice) => Ok(choice.1),
+            None => refuse(format!("{name} = `{text}` is not supported")),
+        }
+    }
+
+    pub fn stored_tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let found = self.attribute(name, Attribute::TENSOR)?;
+        (found.and_then(|found| found.t.as_ref()))
+            .map(|bytes| self.builder.tensors.read(&proto::decode(bytes)?))
+            .transpose()
+    }
+
+    /// The attribute `axis`, as an axis of `x`.
+    pub fn axis(&mut self, x: ValueId, default: i64) -> Result<usize> {
+        resolve_axis(self.int("axis", default)?, self.rank(x))
+    }
+
+    pub fn compose(&mut self) -> Composer<'_> {
+        self.builder.graph.compose(self.name, &self.module)
+    }
+
+    pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        Ok(self.compose().node(op, inputs)?)
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
+        self.builder.graph.add_constant(self.name, tensor)
+    }
+
+    pub fn scalar<T: Element>(&mut self, value: T) -> ValueId {
+        let name = format!("{}.constant", self.name);
+        self.builder
+            .graph
+            .add_constant(&name, Tensor::scalar(value))
+    }
+
+    pub fn unary(&mut self, op: Unary, x: ValueId) -> Result<ValueId> {
+        self.emit(Op::Unary(op), &[x])
+    }
+
+    pub fn binary(&mut self, op: Binary, a: ValueId, b: ValueId) -> Result<ValueId> {
+        self.emit(Op::Binary(op), &[a, b])
+    }
+
+    /// `x` combined with a number, which takes the type of `x`.
+    pub fn with_number(&mut self, op: Binary, x: ValueId, number: f32) -> Result<ValueId> {
+        let number = self.number_like(x, number)?;
+        self.binary(op, x, number)
+    }
+
+    pub fn number_like(&mut self, x: ValueId, number: f32) -> Result<ValueId> {
+        let number = self.scalar(number);
+        self.cast(number, self.dtype(x))
+    }
+
+    pub fn cast(&mut self, x: ValueId, to: DType) -> Result<ValueId> {
+        Ok(self.compose().cast(x, to)?)
+    }
+
+    pub fn reshape(&mut self, x: ValueId, shape: impl Into<Vec<Dim>>) -> Result<ValueId> {
+        let shape = shape.into();
+        if shape == self.shape(x) {
+            return Ok(x);
+        }
+        self.emit(Op::Reshape { shape }, &[x])
+    }
+
+    pub fn permute(&mut self, x: ValueId, axes: impl Into<Vec<usize>>) -> Result<ValueId> {
+        self.emit(Op::Permute { axes: axes.into() }, &[x])
+    }
+
+    /// Runs `build` on i32 in place of 8-bit integers, which have no arithmetic of their own.
+    pub fn widened(
+        &mut self,
+        inputs: &[ValueId],
+        build: impl FnOnce(&mut Self, &[ValueId]) -> Result<ValueId>,
+    ) -> Result<ValueId> {
+        let dtype = self.dtype(inputs[0]);
+        if !matches!(dtype, DType::I8 | DType::U8) {
+            return build(self, inputs);
+        }
+        let wide = inputs.iter().map(|&id| self.cast(id, DType::I32));
+        let wide = wide.collect::<Result<Vec<_>>>()?;
+        let result = build(self, &wide)?;
+        match self.dtype(result) {
+            DType::I32 => self.cast(result, dtype),
+            _ => Ok(result),
+        }
+    }
+}
+
+pub(super) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank as i64;
+    if !(-count..count).contains(&axis) {
+        return refuse(format!("a tensor of {rank} axes has no axis {axis}"));
+    }
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+/// Axes in the order given, none of them twice.
+pub(super) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut seen = vec![false; rank];
+    let resolve = |&axis: &i64| match resolve_axis(axis, rank)? {
+        axis if std::mem::replace(&mut seen[axis], true) => {
+            refuse(format!("axis {axis} is named twice"))
+        }
+        axis => Ok(axis),
+    };
+    axes.iter().map(resolve).collect()
+}
+
+pub(super) fn size(number: i64, what: &str) -> Result<usize> {
+    usize::try_from(number).or_else(|_| refuse(format!("its {what} cannot be {number}")))
+}

@@ -1,0 +1,141 @@
+//! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
+
+mod grids;
+mod layers;
+mod operators;
+mod sizes;
+mod writer;
+
+use std::io::Write;
+use std::path::Path;
+
+use prost::Message;
+use qgraph::{Graph, Value};
+
+use super::proto;
+use crate::atomic::save_with;
+use crate::{Error, Result};
+use writer::{Writer, type_number};
+
+/// The first version with every attribute that is needed here.
+const OPSET: i64 = 19;
+const IR_VERSION: i64 = 9;
+
+/// Protobuf's limit on a message.
+const MOST_BYTES: usize = i32::MAX as usize;
+
+/// What an export wrote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exported {
+    /// The size of the file.
+    pub bytes: u64,
+    /// The ways in which the file computes otherwise than the graph, each a sentence for the user.
+    pub notices: Vec<String>,
+}
+
+/// Saves a graph as ONNX. Any old file is replaced only when the new one is whole.
+pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<Exported> {
+    save_with(path.as_ref(), |file| write(graph, file))
+}
+
+/// Writes a graph as ONNX. The bytes depend on the graph alone.
+pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
+    let mut writer = Writer::new(graph);
+    for node in graph.nodes() {
+        writer.translate(node)?;
+    }
+    let inputs = graph.inputs().iter();
+    let inputs = inputs
+        .map(|&id| port(writer.operand(id), graph.value(id)))
+        .collect();
+    let outputs = graph.outputs().iter();
+    let outputs = outputs
+        .map(|output| port(writer.output(output), graph.value(output.value)))
+        .collect();
+
+    let model = proto::Model {
+        ir_version: IR_VERSION,
+        producer_name: "qlower".into(),
+        opset_import: vec![proto::Opset {
+            domain: Some(String::new()),
+            version: OPSET,
+        }],
+        graph: Some(proto::Graph {
+            name: "model".into(),
+            node: writer.nodes,
+            initializer: writer.initializers,
+            input: inputs,
+            output: outputs,
+            ..Default::default()
+        }),
+        functions: Vec::new(),
+    };
+    let bytes = model.encoded_len();
+    if bytes > MOST_BYTES {
+        return Err(Error::unsupported(format!(
+            "the model takes {bytes} bytes, and one ONNX file holds 2 GiB; export it in parts"
+        )));
+    }
+    destination.write_all(&model.encode_to_vec())?;
+    Ok(Exported {
+        bytes: bytes as u64,
+        notices: writer.changes.notices(),
+    })
+}
+
+fn port(name: String, value: &Value) -> proto::ValueInfo {
+    let dims = value.shape.iter().map(|dim| proto::Dimension {
+        dim_value: dim.as_number(),
+        dim_param: dim.as_number().is_none().then(|| dim.to_string()),
+    });
+    let tensor_type = Some(proto::TensorType {
+        elem_type: type_number(value.dtype),
+        shape: Some(proto::Shape {
+            dim: dims.collect(),
+        }),
+    });
+    proto::ValueInfo {
+        name,
+        kind: Some(proto::Type { tensor_type }),
+    }
+}
+
+/// How many operators are written in a form that computes or runs differently.
+#[derive(Default)]
+struct Changes {
+    rounded: usize,
+    unmeasured: usize,
+    dynamic: usize,
+    words: usize,
+}
+
+impl Changes {
+    fn notices(&self) -> Vec<String> {
+        let kinds = [
+            (
+                self.rounded,
+                "convolutions whose results qlower leaves unrounded are rounded to 8 bits, as \
+                 other runtimes' int8 kernels need",
+            ),
+            (
+                self.unmeasured,
+                "convolutions with no measured range for their results are written as \
+                 ConvInteger, which is slower elsewhere; quantize with --calib to avoid that",
+            ),
+            (
+                self.dynamic,
+                "inputs quantized at run time use DynamicQuantizeLinear, which takes one range \
+                 for a whole batch: a sample's result then depends on the others",
+            ),
+            (
+                self.words,
+                "products of two activations are written in float, since ONNX has no 16-bit form",
+            ),
+        ];
+        let found = kinds.into_iter().filter(|&(count, _)| count > 0);
+        found
+            .map(|(count, what)| format!("{what} ({count} in this model)"))
+            .collect()
+    }
+}

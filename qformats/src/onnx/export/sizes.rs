@@ -1,0 +1,98 @@
+//! Symbolic sizes, computed from the inputs' shapes.
+
+use qgraph::{Dim, DimStep};
+
+use super::writer::{Writer, int};
+use crate::{Error, Result};
+
+impl Writer<'_> {
+    /// A list of sizes, as i64.
+    pub fn sizes(&mut self, dims: &[Dim]) -> Result<String> {
+        if let Some(numbers) = dims.iter().map(Dim::as_number).collect() {
+            return Ok(self.list::<i64>(numbers));
+        }
+        let mut parts = dims
+            .iter()
+            .map(|dim| self.size(dim))
+            .collect::<Result<Vec<_>>>()?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
+        Ok(self.node("Concat", &parts, vec![int("axis", 0)]))
+    }
+
+    /// One size, as an i64 with no axes.
+    pub fn scalar_size(&mut self, dim: &Dim) -> Result<String> {
+        match dim.as_number() {
+            Some(number) => Ok(self.scalar(number)),
+            None => self.size(dim).map(|list| self.plain("Squeeze", &[&list])),
+        }
+    }
+
+    pub fn reshape(&mut self, x: &str, shape: &[Dim]) -> Result<String> {
+        let mut shape = shape.to_vec();
+        let empty = shape.iter().any(|dim| dim.size() == Some(0));
+        let mut symbolic = shape.iter_mut().filter(|dim| dim.size().is_none());
+        if let (Some(only), None, false) = (symbolic.next(), symbolic.next(), empty) {
+            *only = Dim::number(-1);
+        }
+        let shape = self.sizes(&shape)?;
+        let attributes = Vec::from_iter(empty.then(|| int("allowzero", 1)));
+        Ok(self.node("Reshape", &[x, &shape], attributes))
+    }
+
+    fn size(&mut self, dim: &Dim) -> Result<String> {
+        dim.compute(&mut |step: DimStep<'_, Result<String>>| {
+            let (op, a, b) = match step {
+                DimStep::Number(number) => return Ok(self.number(number)),
+                DimStep::Symbol(symbol) => return self.symbol(symbol),
+                DimStep::Add(a, b) => ("Add", a?, b?),
+                DimStep::Mul(a, b) => ("Mul", a?, b?),
+                DimStep::Div(a, by) => ("Div", a?, self.number(by)),
+            };
+            Ok(self.arithmetic(op, &a, &b))
+        })
+    }
+
+    fn number(&mut self, number: i64) -> String {
+        self.once(format!("number {number}"), |writer| {
+            writer.list(vec![number])
+        })
+    }
+
+    fn arithmetic(&mut self, op: &str, a: &str, b: &str) -> String {
+        self.once(format!("{op} {a:?} {b:?}"), |writer| {
+            writer.plain(op, &[a, b])
+        })
+    }
+
+    fn symbol(&mut self, symbol: &str) -> Result<String> {
+        let graph = self.graph;
+        let axes = graph.inputs().iter().flat_map(|&id| {
+            let dims = graph.value(id).shape.iter().enumerate();
+            dims.filter_map(move |(axis, dim)| Some((id, axis, dim.as_affine()?)))
+        });
+        let Some((id, axis, (factor, _, offset))) = { axes }.find(|found| found.2.1 == symbol)
+        else {
+            return Err(Error::unsupported(format!(
+                "the size `{symbol}` is not that of any input's axis, so ONNX cannot compute it"
+            )));
+        };
+        let mut size = self.once(format!("symbol {symbol}"), |writer| {
+            let input = writer.operand(id);
+            writer.node(
+                "Shape",
+                &[&input],
+                vec![int("start", axis), int("end", axis + 1)],
+            )
+        });
+        for (op, number, neutral) in [("Sub", offset, 0), ("Div", factor, 1)] {
+            if number != neutral {
+                let number = self.number(number);
+                size = self.arithmetic(op, &size, &number);
+            }
+        }
+        Ok(size)
+    }
+}

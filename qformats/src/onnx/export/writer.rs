@@ -1,0 +1,252 @@
+//! The nodes and initializers written so far, and their names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::Message;
+use prost::bytes::Bytes;
+use qgraph::{Clamp, DType, Data, Dim, Element, Graph, Node, Op, Output, Tensor, ValueId};
+
+use super::Changes;
+use crate::Result;
+use crate::element::little_endian_bytes;
+use crate::onnx::proto::{self, Attribute};
+use crate::onnx::tensors::ELEMENTS;
+
+pub(super) struct Writer<'g> {
+    pub graph: &'g Graph,
+    pub nodes: Vec<Bytes>,
+    pub initializers: Vec<proto::Tensor>,
+    pub changes: Changes,
+    /// By value: whether its i8 codes are written as u8, with 128 added.
+    pub shifted: Vec<bool>,
+    /// Results that several nodes can share, by a description of what they are.
+    shared: BTreeMap<String, String>,
+    names: BTreeMap<ValueId, String>,
+    taken: BTreeSet<String>,
+    /// What the names of the current node's parts begin with.
+    scope: String,
+}
+
+impl<'g> Writer<'g> {
+    pub fn new(graph: &'g Graph) -> Self {
+        let mut writer = Self {
+            graph,
+            nodes: Vec::new(),
+            initializers: Vec::new(),
+            changes: Changes::default(),
+            shifted: super::grids::shiftable(graph),
+            shared: BTreeMap::new(),
+            names: BTreeMap::new(),
+            taken: BTreeSet::from([String::new()]),
+            scope: String::new(),
+        };
+        for &id in graph.inputs() {
+            let name = writer.claim(&graph.value(id).name);
+            writer.names.insert(id, name);
+        }
+        let outputs = graph.outputs().iter().map(|output| output.name.clone());
+        writer.taken.extend(outputs);
+        writer
+    }
+
+    pub fn translate(&mut self, node: &Node) -> Result<()> {
+        self.scope = match node.module.as_str() {
+            "" => String::new(),
+            module => format!("/{module}/"),
+        };
+        let result = node.output();
+        let name = match &node.op {
+            Op::Integer(integer) => self.integer(node, integer)?,
+            Op::Quantize(grid) => {
+                let real = self.operand(node.inputs[0]);
+                self.quantize(real, None, grid, result)
+            }
+            Op::Dequantize(grid) => self.dequantize(node.inputs[0], grid),
+            op => {
+                let inputs: Vec<_> = node.inputs.iter().map(|&id| self.operand(id)).collect();
+                let dtype = self
+                    .graph
+                    .value(node.inputs.last().map_or(result, |&id| id))
+                    .dtype;
+                self.operator(node, op, &inputs, dtype)?
+            }
+        };
+        self.names.insert(result, name);
+        Ok(())
+    }
+
+    /// The name of a value. A constant is written when it is first asked for.
+    pub fn operand(&mut self, id: ValueId) -> String {
+        if let (None, Some(tensor)) = (self.names.get(&id), self.graph.constant(id)) {
+            let name = self.initializer(&self.graph.value(id).name, tensor);
+            self.names.insert(id, name);
+        }
+        self.names[&id].clone()
+    }
+
+    /// Gives an output its name, unless an input has that.
+    pub fn output(&mut self, output: &Output) -> String {
+        let value = self.operand(output.value);
+        let graph = self.graph;
+        let is_input = |id: ValueId| graph.inputs().binary_search(&id).is_ok();
+        let name = match output.name.is_empty() || graph.find(&output.name).is_some_and(is_input) {
+            true => self.claim("output"),
+            false => output.name.clone(),
+        };
+        self.push("Identity", &[&value], vec![name.clone()], Vec::new());
+        name
+    }
+
+    /// What `write` gives, which is called once for each `key`.
+    pub fn once(&mut self, key: String, write: impl FnOnce(&mut Self) -> String) -> String {
+        if let Some(name) = self.shared.get(&key) {
+            return name.clone();
+        }
+        let name = write(self);
+        self.shared.insert(key, name.clone());
+        name
+    }
+
+    fn claim(&mut self, wanted: &str) -> String {
+        let (mut name, mut suffix) = (wanted.to_owned(), self.taken.len());
+        while !self.taken.insert(name.clone()) {
+            (name, suffix) = (format!("{wanted}_{suffix}"), suffix + 1);
+        }
+        name
+    }
+
+    pub fn fresh(&mut self, what: &str) -> String {
+        self.claim(&format!("{}{what}", self.scope))
+    }
+
+    pub fn push(
+        &mut self,
+        op: &str,
+        inputs: &[&str],
+        output: Vec<String>,
+        attribute: Vec<Attribute>,
+    ) {
+        let node = proto::Node {
+            name: output[0].clone(),
+            op_type: op.into(),
+            input: inputs.iter().map(|&name| name.into()).collect(),
+            output,
+            attribute,
+            ..Default::default()
+        };
+        self.nodes.push(node.encode_to_vec().into());
+    }
+
+    /// Writes a node and gives its result.
+    pub fn node(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
+        let name = self.fresh(op);
+        self.push(op, inputs, vec![name.clone()], attributes);
+        name
+    }
+
+    /// As [`Writer::node`], without attributes.
+    pub fn plain(&mut self, op: &str, inputs: &[&str]) -> String {
+        self.node(op, inputs, Vec::new())
+    }
+
+    pub fn initializer(&mut self, name: &str, tensor: &Tensor) -> String {
+        let name = self.claim(name);
+        self.store(name, tensor)
+    }
+
+    fn store(&mut self, name: String, tensor: &Tensor) -> String {
+        self.initializers.push(proto::Tensor {
+            name: name.clone(),
+            dims: tensor.shape().iter().map(|&size| size as i64).collect(),
+            data_type: type_number(tensor.dtype()),
+            raw_data: Some(little_endian_bytes(tensor).into_owned().into()),
+            ..Default::default()
+        });
+        name
+    }
+
+    /// A constant whose elements are known to fill `shape`.
+    pub fn constant(&mut self, what: &str, shape: &[usize], data: Data) -> String {
+        let tensor = Tensor::from_data(shape, data).expect("the elements fill the shape");
+        let name = self.fresh(what);
+        self.store(name, &tensor)
+    }
+
+    pub fn scalar<T: Element>(&mut self, value: T) -> String {
+        self.constant("constant", &[], T::wrap(vec![value]))
+    }
+
+    pub fn list<T: Element>(&mut self, values: Vec<T>) -> String {
+        self.constant("constant", &[values.len()], T::wrap(values))
+    }
+
+    pub fn axes(&mut self, axes: &[usize]) -> String {
+        self.list(axes.iter().map(|&axis| axis as i64).collect())
+    }
+
+    pub fn with_number(&mut self, op: &str, x: &str, number: f32) -> String {
+        let number = self.scalar(number);
+        self.plain(op, &[x, &number])
+    }
+
+    pub fn cast(&mut self, x: &str, to: DType) -> String {
+        self.node("Cast", &[x], vec![int("to", type_number(to))])
+    }
+
+    pub fn clamp(&mut self, x: &str, clamp: Clamp) -> String {
+        if clamp == Clamp::RELU {
+            return self.plain("Relu", &[x]);
+        }
+        let (min, max) = (self.scalar(clamp.min), self.scalar(clamp.max));
+        self.plain("Clip", &[x, &min, &max])
+    }
+
+    pub fn shape(&self, id: ValueId) -> &'g [Dim] {
+        &self.graph.value(id).shape
+    }
+}
+
+pub(super) fn type_number(dtype: DType) -> i32 {
+    let found = ELEMENTS
+        .iter()
+        .find(|(_, element)| element.dtype() == dtype);
+    found
+        .expect("each of the graph's types is listed before those that widen to it")
+        .0
+}
+
+fn attribute(name: &str, kind: i32) -> Attribute {
+    Attribute {
+        name: name.into(),
+        kind,
+        ..Default::default()
+    }
+}
+
+pub(super) fn int(name: &str, value: impl TryInto<i64>) -> Attribute {
+    Attribute {
+        i: value.try_into().ok(),
+        ..attribute(name, Attribute::INT)
+    }
+}
+
+pub(super) fn ints(name: &str, values: &[usize]) -> Attribute {
+    Attribute {
+        ints: values.iter().map(|&value| value as i64).collect(),
+        ..attribute(name, Attribute::INTS)
+    }
+}
+
+pub(super) fn float(name: &str, value: f32) -> Attribute {
+    Attribute {
+        f: Some(value),
+        ..attribute(name, Attribute::FLOAT)
+    }
+}
+
+pub(super) fn text(name: &str, value: &'static str) -> Attribute {
+    Attribute {
+        s: Some(value.into()),
+        ..attribute(name, Attribute::STRING)
+    }
+}

@@ -1,0 +1,171 @@
+//! From the bytes of a model to a graph, node by node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use qgraph::{Dim, Graph, ValueId};
+
+use super::call::{Builder, Call};
+use super::nodes::{self, Node};
+use super::tensors::{self, Reader};
+use super::{NEWEST_OPSET, ops, proto};
+use crate::error::printable;
+use crate::problems::Problems;
+use crate::region::Region;
+use crate::{Error, ErrorKind, Limits, Result};
+
+pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) -> Result<Graph> {
+    limits.check_unpacked(file.len())?;
+    let model: proto::Model = proto::decode(&file.bytes(0, file.len())?.into())?;
+    let stored = (model.graph.as_ref())
+        .filter(|graph| !graph.output.is_empty())
+        .ok_or_else(|| Error::damaged("this ONNX model has no graph with outputs"))?;
+    if model.opset_import.is_empty() {
+        return Err(Error::damaged("this ONNX model names no operator set"));
+    }
+    let opset = nodes::standard_version(&model.opset_import).unwrap_or(NEWEST_OPSET);
+    if opset > NEWEST_OPSET {
+        return Err(Error::unsupported(format!(
+            "the model uses opset {opset}, and the newest that this version knows is \
+             {NEWEST_OPSET}; export it with a lower `opset_version`, or upgrade qlower"
+        )));
+    }
+    if !stored.sparse_initializer.is_empty() {
+        return Err(Error::unsupported(
+            "the model has sparse weights; save them as ordinary tensors",
+        ));
+    }
+    let nodes = nodes::inline(&stored.node, &model.functions, opset, limits)?;
+    let outputs = stored.output.iter().map(|output| output.name.as_str());
+    let (order, read) = nodes::schedule(&nodes, outputs.clone())?;
+
+    let mut importer = Importer {
+        builder: Builder::new(Reader::new(path, limits), limits),
+        initializers: stored.initializer.iter().map(|t| (&*t.name, t)).collect(),
+        values: BTreeMap::new(),
+        read,
+        problems: Problems::default(),
+    };
+    for input in &stored.input {
+        // Older files list their weights among the inputs.
+        if !importer.initializers.contains_key(&*input.name) {
+            (importer.input(input))
+                .map_err(|error| error.within(format!("the input `{}`", input.name)))?;
+        }
+    }
+    order.into_iter().try_for_each(|node| importer.node(node))?;
+    std::mem::take(&mut importer.problems).into_result()?;
+    for name in outputs {
+        let value = importer.value(name)?.ok_or_else(|| undefined(name))?;
+        importer.builder.graph.add_output(name, value)?;
+    }
+    Ok(qgraph::prune(&importer.builder.graph)?)
+}
+
+struct Importer<'a> {
+    builder: Builder<'a>,
+    initializers: BTreeMap<&'a str, &'a proto::Tensor>,
+    /// `None` for the results of a node that was refused, and all that follows from them.
+    values: BTreeMap<&'a str, Option<ValueId>>,
+    read: BTreeSet<&'a str>,
+    problems: Problems,
+}
+
+impl<'a> Importer<'a> {
+    fn input(&mut self, input: &'a proto::ValueInfo) -> Result<()> {
+        let tensor = (input.kind.as_ref())
+            .and_then(|kind| kind.tensor_type.as_ref())
+            .ok_or_else(|| {
+                Error::unsupported("it is not a tensor; export a model that takes tensors")
+            })?;
+        let dtype = tensors::element(tensor.elem_type.into())?.dtype();
+        let shape = tensor.shape.as_ref().ok_or_else(|| {
+            Error::unsupported("its number of axes is not stated; export it with a shape")
+        })?;
+        self.builder.limits.check_rank(shape.dim.len())?;
+        let dims = shape.dim.iter().enumerate();
+        let dims = dims.map(|(axis, dim)| dimension(dim, &input.name, axis));
+        let id = (self.builder.graph).add_input(&input.name, dtype, dims.collect::<Vec<_>>())?;
+        self.values.insert(&input.name, Some(id));
+        Ok(())
+    }
+
+    fn value(&mut self, name: &'a str) -> Result<Option<ValueId>> {
+        if let Some(&value) = self.values.get(name) {
+            return Ok(value);
+        }
+        let stored = self.initializers.get(name).ok_or_else(|| undefined(name))?;
+        let tensor = self.builder.tensors.read(stored)?;
+        let id = self.builder.graph.add_constant(name, tensor);
+        self.values.insert(name, Some(id));
+        Ok(Some(id))
+    }
+
+    fn node(&mut self, node: &'a Node) -> Result<()> {
+        let results = match ops::find(&node.operator()) {
+            Some(translate) => self.translate(node, translate)?,
+            None => {
+                let branches = matches!(&*node.operator(), "If" | "Loop" | "Scan" | "SequenceMap");
+                self.refuse(node, branches.then(|| "control flow".into()))
+            }
+        };
+        for (position, name) in node.stored.output.iter().enumerate() {
+            self.values.insert(name, results.get(position).copied());
+        }
+        Ok(())
+    }
+
+    /// The node's results; none if it, or a node before it, is refused.
+    fn translate(&mut self, node: &'a Node, translate: ops::Translate) -> Result<Vec<ValueId>> {
+        let mut inputs = Vec::new();
+        for name in &node.stored.input {
+            inputs.push(match name.as_str() {
+                "" => None,
+                name => match self.value(name)? {
+                    None => return Ok(Vec::new()),
+                    value => value,
+                },
+            });
+        }
+        match Call::new(&mut self.builder, node, inputs).run(translate) {
+            Ok(results) => {
+                let mut others = node.stored.output.iter().skip(results.len());
+                let Some(name) = others.find(|name| self.read.contains(name.as_str())) else {
+                    return Ok(results);
+                };
+                let reason = format!("its further output `{}` is used", printable(name));
+                Ok(self.refuse(node, Some(reason)))
+            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                Ok(self.refuse(node, Some(printable(error))))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn refuse(&mut self, node: &Node, reason: Option<String>) -> Vec<ValueId> {
+        let proto::Node { name, output, .. } = &node.stored;
+        let names = [node.module(), name.clone()]
+            .into_iter()
+            .chain(output.clone());
+        let place = names.into_iter().find(|name| !name.is_empty());
+        (self.problems).add(&node.operator(), place.unwrap_or_default(), reason);
+        Vec::new()
+    }
+}
+
+fn undefined(name: &str) -> Error {
+    Error::damaged(format!("`{name}` is used, but nothing defines it"))
+}
+
+fn dimension(stored: &proto::Dimension, input: &str, axis: usize) -> Dim {
+    match (stored.dim_value, stored.dim_param()) {
+        (Some(size @ 0..), _) => Dim::number(size),
+        (_, "" | "?" | "-1" | "None") if axis == 0 => Dim::symbol("batch"),
+        (_, "" | "?" | "-1" | "None") => Dim::symbol(&format!("{input}_{axis}")),
+        // Exporters write a size that must be a multiple as "32*h".
+        (_, name) => (name.parse().ok())
+            .filter(|dim: &Dim| dim.as_affine().is_some())
+            .unwrap_or_else(|| Dim::symbol(name)),
+    }
+}

@@ -1,0 +1,17 @@
+//! ONNX models. [`load_model`](crate::load_model) reads them, and [`save`] writes them.
+
+mod call;
+mod export;
+mod import;
+mod known;
+mod nodes;
+mod ops;
+mod proto;
+mod tensors;
+
+pub use export::{Exported, save, write};
+pub(crate) use import::import;
+pub use ops::spellings;
+
+/// The newest version of ONNX's operator set whose meaning is known here.
+const NEWEST_OPSET: i64 = 29;

@@ -1,0 +1,40 @@
+//! `export`: a model in, a standard ONNX file out.
+
+use anyhow::{Result, ensure};
+use qlower::{Model, State};
+
+use crate::args::Export;
+use crate::{output, text};
+
+pub fn export(args: &Export) -> Result<String> {
+    let path = &args.output;
+    output::check(path, &args.model, None)?;
+    let other_formats = ["qmodel", "pt", "pt2", "pth", "npy", "npz"];
+    ensure!(
+        !other_formats
+            .iter()
+            .any(|end| output::has_extension(path, end)),
+        "{}: the result is an ONNX model; name it {}",
+        path.display(),
+        path.with_extension("onnx").display(),
+    );
+    let model = Model::load(&args.model)?;
+    let exported = model.export(path)?;
+
+    let advice = match model.state() {
+        State::Float => "the model is not quantized, so neither is the file; `quantize` it first",
+        _ => {
+            "on x86 without VNNI, ONNX Runtime's sums can saturate unless its session option \
+              session.x64quantprecision is 1"
+        }
+    };
+    let mut report = text::plain(&format!(
+        "Wrote {} ({})",
+        path.display(),
+        text::bytes(exported.bytes)
+    )) + "\n";
+    for notice in exported.notices.iter().map(String::as_str).chain([advice]) {
+        report += &format!("note: {notice}\n");
+    }
+    Ok(output::report(path, report))
+}
