@@ -19,7 +19,7 @@ def build(spec: ModelSpec, calib: np.ndarray) -> torch.nn.Module:
 def fit_batch_norms(model: torch.nn.Module, batch: np.ndarray) -> None:
     """With random weights and default statistics the activations vanish, and nothing is left to quantize."""
     for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
             module.momentum = None
     with torch.no_grad():
         model.train()(torch.from_numpy(batch))

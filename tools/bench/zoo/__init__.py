@@ -1,0 +1,1 @@
+"""A check of qlower on one model of each family."""
