@@ -34,7 +34,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Quantize a float model to int8, with ranges taken from sample data
+    /// Quantize a float model to int8, with ranges taken from sample data or at run time
     Quantize(Quantize),
     /// Turn a model that PT2E or ONNX tools have quantized into a real integer model, keeping its scales
     Lower(Lower),
@@ -65,13 +65,17 @@ pub enum Command {
 Examples:
   qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
   qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
-  qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel")]
+  qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel
+  qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel")]
 pub struct Quantize {
     /// A float model (.pt2 or .onnx)
     pub model: PathBuf,
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
     #[arg(long, value_name = "DATA")]
-    pub calib: PathBuf,
+    pub calib: Option<PathBuf>,
+    /// Use no data: take each layer's input range at run time, for each sample or row
+    #[arg(long, conflicts_with_all = ["calib", "observer", "percentile", "Pixels"])]
+    pub dynamic: bool,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,

@@ -122,6 +122,9 @@ impl Model {
 
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
     ///
+    /// A linear layer over tokens takes a scale from each row at run time instead, where the data
+    /// shows that one range would be too coarse. Finding that out takes a second pass.
+    ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,
     /// nor on the order of the samples, unless the model mixes those of a fixed batch.
     pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
@@ -139,6 +142,18 @@ impl Model {
         self.check_quantizable()?;
         let _environment = FloatEnvironment::standard();
         let (graph, notices) = quantize::quantize(&self.graph, data, options, progress)?;
+        Ok(self.succeeded_by(graph, notices))
+    }
+
+    /// Quantizes a float model to 8 bits with no data.
+    ///
+    /// Each convolution takes a scale from each sample of its input at run time, and each linear
+    /// layer one from each row, so a result never depends on the rest of its batch. Of the options
+    /// only [`QuantizeOptions::per_channel`] applies.
+    pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
+        self.check_quantizable()?;
+        let _environment = FloatEnvironment::standard();
+        let (graph, notices) = quantize::quantize_dynamic(&self.graph, options)?;
         Ok(self.succeeded_by(graph, notices))
     }
 

@@ -1,13 +1,18 @@
-//! Static quantization, as a sequence of stages.
+//! Quantization, as a sequence of stages.
 //!
-//! [`placement`] decides from the graph alone what is rounded, [`calibration`] measures those
-//! values and chooses their grids, [`weights`] rounds the weights, and [`annotation`] writes it all
-//! down as quantize and dequantize nodes. That is the form in which other tools' models arrive, so
-//! the same lowering finishes the job.
+//! [`rows`] or [`dynamic`] says which layers scale their inputs at run time, [`placement`] decides
+//! from that and the graph what is rounded to a fixed grid, [`calibration`] measures those values
+//! and chooses their grids, [`weights`] rounds the weights, and [`annotation`] writes it all down as
+//! quantize and dequantize nodes. That is the form in which other tools' models arrive, so the same
+//! lowering finishes the job.
 
 mod annotation;
 mod calibration;
+mod dynamic;
+mod feed;
 mod placement;
+mod roles;
+mod rows;
 mod weights;
 
 use std::ops::ControlFlow;
@@ -15,7 +20,8 @@ use std::ops::ControlFlow;
 use qgraph::Graph;
 
 use crate::data::Source;
-use crate::{Error, RangeMethod, Result, SessionOptions};
+use crate::{RangeMethod, Result, SessionOptions};
+use feed::Feed;
 use placement::Placement;
 
 /// How to quantize. The defaults suit most models.
@@ -65,33 +71,45 @@ pub(crate) fn quantize(
     progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<(Graph, Vec<String>)> {
     options.range.check()?;
-    let mut notices = Vec::new();
-    let placement = Placement::new(graph);
-    if placement.layers().is_empty() {
-        notices.push(
+    // Before the data, so that broken weights are refused at once.
+    let weights = weights::round(graph, options.per_channel)?;
+    let mut feed = Feed {
+        graph,
+        data,
+        options: &options.session,
+        progress,
+    };
+    let placement = Placement::new(graph, rows::choose(graph, &mut feed)?);
+    let statistics = calibration::measure(graph, &placement, &mut feed)?;
+    let grids = statistics.grids(&placement, options.range)?;
+
+    let ranges = statistics.unrounded();
+    let annotated = annotation::annotate(graph, &placement, &grids, ranges, &weights)?;
+    let mut notices = notices(graph);
+    notices.extend(statistics.notices(graph, &placement));
+    Ok((qgraph::lower(&annotated)?, notices))
+}
+
+/// As [`quantize`], with every layer's input scaled at run time.
+pub(crate) fn quantize_dynamic(
+    graph: &Graph,
+    options: &QuantizeOptions,
+) -> Result<(Graph, Vec<String>)> {
+    let weights = weights::round(graph, options.per_channel)?;
+    let placement = Placement::new(graph, dynamic::everywhere(graph));
+    let annotated = annotation::annotate(graph, &placement, &[], [], &weights)?;
+    Ok((qgraph::lower(&annotated)?, notices(graph)))
+}
+
+fn notices(graph: &Graph) -> Vec<String> {
+    let quantized =
+        |node| weights::position(graph, node).is_some() || roles::is_product(graph, node);
+    match graph.nodes().iter().any(quantized) {
+        true => Vec::new(),
+        false => vec![
             "nothing was quantized: the model has no convolution or linear layer with constant \
              weights"
                 .into(),
-        );
+        ],
     }
-    // Before the data, so that broken weights are refused at once.
-    let weights = weights::round(graph, &placement, options.per_channel)?;
-
-    let mut report = |done| {
-        let step = Progress {
-            stage: "calibrating",
-            done,
-            total: Some(data.len()),
-        };
-        match progress(&step) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(Error::Cancelled),
-        }
-    };
-    let statistics = calibration::measure(graph, &placement, data, &options.session, &mut report)?;
-    notices.extend(statistics.notices(graph, &placement));
-    let grids = statistics.grids(options.range)?;
-
-    let annotated = annotation::annotate(graph, &placement, &grids, &weights)?;
-    Ok((qgraph::lower(&annotated)?, notices))
 }

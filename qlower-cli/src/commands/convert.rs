@@ -16,9 +16,18 @@ pub fn quantize(args: &Quantize) -> Result<String> {
     options.per_channel = !args.per_tensor;
     options.session = args.engine.options();
 
+    ensure!(
+        args.dynamic || args.calib.is_some(),
+        "give typical inputs with `--calib DATA`, or use `--dynamic`, which needs none"
+    );
     let model = Model::load(&args.model)?;
     model.check_quantizable()?;
-    let data = args.pixels.open(&args.calib, &model)?;
+    let Some(calib) = &args.calib else {
+        output::check(&args.output, &args.model, None)?;
+        check_name(&args.output)?;
+        return save(&model.quantize_dynamic(&options)?, &args.output);
+    };
+    let data = args.pixels.open(calib, &model)?;
     output::check(&args.output, &args.model, Some(&data))?;
     check_name(&args.output)?;
 

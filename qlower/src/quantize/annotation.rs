@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Graph, Op, Quantization, ValueId};
+use qgraph::{Dynamic, Graph, Op, Quantization, ValueId};
+use qobserve::Range;
 
 use super::placement::Placement;
-use super::weights::Weight;
+use super::roles::is_product;
+use super::weights::{self, Weight};
 use crate::Result;
 
 /// Copies `graph` with each rounding stated. Float weights that nothing reads any more are left
@@ -14,6 +16,7 @@ pub(super) fn annotate(
     graph: &Graph,
     placement: &Placement,
     grids: &[Quantization],
+    ranges: impl IntoIterator<Item = (ValueId, Range)>,
     weights: &BTreeMap<ValueId, Weight>,
 ) -> Result<Graph> {
     let mut annotated = Graph::new();
@@ -30,14 +33,23 @@ pub(super) fn annotate(
         });
         let copy = if let Some(index) = value.producer {
             let node = &graph.nodes()[index];
-            let is_layer = placement.layers().binary_search(&index).is_ok();
+            let weight = weights::position(graph, node);
+            let run_time_grids = match is_product(graph, node) {
+                true => vec![Dynamic::WORD_ROWS, Dynamic::WORD_COLUMNS],
+                false => placement.dynamic(index).into_iter().collect(),
+            };
             let inputs = node.inputs.iter().enumerate().map(|(position, &operand)| {
-                match (is_layer && position == 1) || placement.reads_rounded(index, operand) {
+                match weight == Some(position) || placement.reads_rounded(index, operand) {
                     true => rounded[&operand],
                     false => exact[operand.index()],
                 }
             });
-            annotated.add_node(name, module, node.op.clone(), &inputs.collect::<Vec<_>>())?
+            let mut inputs: Vec<ValueId> = inputs.collect();
+            for (input, grid) in inputs.iter_mut().zip(run_time_grids) {
+                let op = Op::DynamicQuantize(grid);
+                *input = annotated.add_node(&format!("{name}.in"), module, op, &[*input])?;
+            }
+            annotated.add_node(name, module, node.op.clone(), &inputs)?
         } else if let Some(tensor) = &value.constant {
             annotated.add_constant(name, tensor.clone())
         } else {
@@ -57,6 +69,9 @@ pub(super) fn annotate(
         let op = Op::Dequantize(grid.clone());
         let real = annotated.add_node(&format!("{name}.dq"), module, op, &[codes])?;
         rounded.insert(id, real);
+    }
+    for (id, range) in ranges {
+        annotated.set_range(exact[id.index()], range.min, range.max)?;
     }
     for output in graph.outputs() {
         annotated.add_output(&output.name, exact[output.value.index()])?;

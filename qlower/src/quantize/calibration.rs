@@ -1,72 +1,67 @@
 //! Running the float model on the data, to choose a grid for each rounded activation.
 
-use qgraph::{DType, Graph, Quantization, Tensor};
-use qobserve::{Histogram, MinMax, Observer, Range, RangeMethod, Scheme};
-use qruntime::{Input, Session};
+use std::collections::BTreeMap;
 
+use qgraph::{DType, Graph, Quantization, ValueId};
+use qobserve::{Histogram, MinMax, Observer, Range, RangeMethod, Scheme};
+
+use super::feed::Feed;
 use super::placement::Placement;
-use crate::data::{self, Batch, Source};
-use crate::{Error, Result, SessionOptions};
+use crate::{Error, Result, data};
 
 /// What the data showed, by grid. Its size does not depend on the number of samples.
 pub(super) struct Statistics {
     histograms: Vec<Histogram>,
     /// Whether the model itself made a value infinite or NaN.
     non_finite: Vec<bool>,
-    /// Samples in short batches whose padding could not have been told from them.
+    unrounded: BTreeMap<ValueId, MinMax>,
     unused_samples: usize,
 }
 
-/// One pass over `data`. `report` is told how many samples are done.
-pub(super) fn measure(
-    graph: &Graph,
-    placement: &Placement,
-    data: &dyn Source,
-    options: &SessionOptions,
-    report: &mut dyn FnMut(usize) -> Result<()>,
-) -> Result<Statistics> {
-    report(0)?;
-    let session = Session::observing(graph, options, &placement.measured().concat())?;
-    let mut statistics = Statistics {
-        histograms: vec![Histogram::default(); placement.measured().len()],
-        non_finite: vec![false; placement.measured().len()],
-        unused_samples: 0,
-    };
-    let (mut samples, mut full_batches) = (0, 0usize);
-    for batch in data::batches(data, graph, 1) {
-        let batch = batch?;
-        check_finite(graph, &batch, samples)?;
-        samples += batch.names.len();
-        if batch.padding == 0 {
-            full_batches += 1;
-            statistics.observe(&session, placement, &batch.inputs, false)?;
-        } else if let Some(inputs) = padded_with_nan(&batch)? {
-            statistics.observe(&session, placement, &inputs, true)?;
-        } else {
-            statistics.unused_samples += batch.names.len();
+/// One pass over the data.
+pub(super) fn measure(graph: &Graph, placement: &Placement, feed: &mut Feed) -> Result<Statistics> {
+    let mut histograms = vec![Histogram::default(); placement.measured().len()];
+    let mut non_finite = vec![false; histograms.len()];
+    let results = placement.unrounded().iter();
+    let mut unrounded: BTreeMap<_, _> = results.map(|&id| (id, MinMax::default())).collect();
+    let watched = [&placement.measured().concat(), placement.unrounded()].concat();
+    let pass = feed.run("calibrating", &watched, &mut |seen, padded| {
+        let values = seen.floats().unwrap_or_default();
+        if let Some(extremes) = unrounded.get_mut(&seen.value) {
+            extremes.observe(values);
+        } else if let Some(grid) = placement.grid(seen.value) {
+            let histogram = &mut histograms[grid];
+            let before = histogram.extremes().non_finite();
+            histogram.observe(values);
+            non_finite[grid] |= !padded && histogram.extremes().non_finite() > before;
         }
-        report(samples)?;
-    }
-    if samples == 0 {
-        return Err(Error::NoSamples);
-    }
+        Ok(())
+    })?;
     let only_padding = |h: &Histogram| h.count() == 0 && h.extremes().non_finite() > 0;
-    if full_batches == 0
-        && (statistics.unused_samples > 0 || statistics.histograms.iter().any(only_padding))
-    {
+    if pass.full_batches == 0 && (pass.unused_samples > 0 || histograms.iter().any(only_padding)) {
         let batch = data::fixed_batch(graph).unwrap_or(1);
         return Err(Error::NoFullBatch { batch });
     }
-    Ok(statistics)
+    Ok(Statistics {
+        histograms,
+        non_finite,
+        unrounded,
+        unused_samples: pass.unused_samples,
+    })
 }
 
 impl Statistics {
     /// An affine u8 grid for each histogram.
-    pub(super) fn grids(&self, method: RangeMethod) -> Result<Vec<Quantization>> {
+    pub(super) fn grids(
+        &self,
+        placement: &Placement,
+        method: RangeMethod,
+    ) -> Result<Vec<Quantization>> {
         let scheme = Scheme::affine(0, 255)?.with_min_scale(f32::MIN_POSITIVE);
-        let grids = self.histograms.iter().map(|histogram| {
-            // Any grid holds zero. A moderate one is of some use if other data is not zero.
+        let grids = self.histograms.iter().enumerate().map(|(grid, histogram)| {
             let range = histogram.choose(method, &scheme)?;
+            let range = range.map(|range| trimmed(range, placement.saturation(grid)));
+            // Any grid holds zero. A moderate one is of some use if other data is not zero.
             let range = range.filter(|range| range.magnitude() > 0.0);
             let params = scheme.params(range.unwrap_or(Range {
                 min: -1.0,
@@ -115,69 +110,21 @@ impl Statistics {
         notices
     }
 
-    fn observe(
-        &mut self,
-        session: &Session,
-        placement: &Placement,
-        inputs: &[Tensor],
-        padded: bool,
-    ) -> Result<()> {
-        let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
-        session.run_observed(&inputs, &mut |seen| {
-            if let (Some(grid), Some(values)) = (placement.grid(seen.value), seen.floats()) {
-                let histogram = &mut self.histograms[grid];
-                let before = histogram.extremes().non_finite();
-                histogram.observe(values);
-                self.non_finite[grid] |= !padded && histogram.extremes().non_finite() > before;
-            }
-        })?;
-        Ok(())
+    /// The ranges of the convolutions whose results are not rounded.
+    pub(super) fn unrounded(&self) -> impl Iterator<Item = (ValueId, Range)> {
+        let results = self.unrounded.iter();
+        results.filter_map(|(&id, extremes)| Some((id, extremes.range()?)))
     }
 }
 
-/// Refuses infinity and NaN. `first` is the position in the data of the batch's first sample.
-fn check_finite(graph: &Graph, batch: &Batch, first: usize) -> Result<()> {
-    for (&id, tensor) in graph.inputs().iter().zip(&batch.inputs) {
-        let values: &[f32] = tensor.as_slice().unwrap_or_default();
-        let mut extremes = MinMax::default();
-        extremes.observe(values);
-        if extremes.non_finite() > 0
-            && let Some(position) = values.iter().position(|value| !value.is_finite())
-        {
-            let row = row_length(batch, tensor).map_or(0, |length| position / length);
-            return Err(Error::NonFiniteSample {
-                input: graph.value(id).name.clone(),
-                index: first + row,
-                sample: batch.names.get(row).cloned().unwrap_or_default(),
-                value: values[position],
-            });
-        }
+/// Leaves out what the readers cannot tell apart. Values that all lie on one side of zero keep their
+/// range, since a function's faint tail may then be all that there is to see.
+fn trimmed(range: Range, [low, high]: [f32; 2]) -> Range {
+    match range.min < 0.0 && range.max > 0.0 {
+        true => Range {
+            min: range.min.max(low),
+            max: range.max.min(high),
+        },
+        false => range,
     }
-    Ok(())
-}
-
-/// The batch with NaN as its padding, if all its inputs can hold that.
-///
-/// Inside a model whose batch cannot be freed, nothing tells which elements belong to which
-/// sample. But NaN spreads to exactly those that the padding has a part in, and no statistic
-/// counts NaN.
-fn padded_with_nan(batch: &Batch) -> Result<Option<Vec<Tensor>>> {
-    let mut inputs = batch.inputs.clone();
-    for tensor in &mut inputs {
-        let Some(length) = row_length(batch, tensor) else {
-            continue;
-        };
-        let Some(mut values) = tensor.as_slice::<f32>().map(<[_]>::to_vec) else {
-            return Ok(None);
-        };
-        values[length * batch.names.len()..].fill(f32::NAN);
-        *tensor = Tensor::new(tensor.shape(), values)?;
-    }
-    Ok(Some(inputs))
-}
-
-/// The elements that each sample has in `input`, unless all samples share it.
-fn row_length(batch: &Batch, input: &Tensor) -> Option<usize> {
-    let rows = batch.names.len() + batch.padding;
-    (input.shape().first() == Some(&rows)).then(|| input.len() / rows)
 }

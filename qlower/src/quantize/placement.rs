@@ -2,60 +2,17 @@
 //!
 //! Every rounding costs accuracy, so a value is rounded only if a convolution or linear layer
 //! reads it, or if it lies on a way from one such layer to the next, which would otherwise need a
-//! detour through float. What comes before the first layer or after the last stays in float.
+//! detour through float. What comes before the first layer or after the last stays in float, and so
+//! does what leads only to a layer that scales its input at run time.
 
-use qgraph::{Binary, DType, Graph, Node, Op, Unary, ValueId};
+use qgraph::{Binary, DType, Dynamic, Graph, Node, Op, ValueId};
 
-/// What an operator can do with codes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    /// Multiplies codes by constant weights, and gives codes or floats.
-    Layer,
-    /// Computes new values, which need a grid of their own.
-    Arithmetic,
-    /// Selects or limits its input's values. It gives the same result whether they are rounded
-    /// before or after it, so one rounding serves both sides.
-    Selection,
-    /// A selection from several inputs.
-    Concat,
-    /// Has no integer form, or one that 8 bits would ruin.
-    Float,
-}
-
-fn role(graph: &Graph, node: &Node) -> Role {
-    if graph.value(node.output()).dtype != DType::F32 {
-        return Role::Float;
-    }
-    let constant = |&id: &ValueId| graph.constant(id).is_some_and(|tensor| !tensor.is_empty());
-    let parameters_are_constant = || node.inputs[1..].iter().all(constant);
-    match &node.op {
-        Op::Conv(_) | Op::Linear if parameters_are_constant() => Role::Layer,
-        Op::BatchNorm { .. } | Op::Binary(Binary::Div) if parameters_are_constant() => {
-            Role::Arithmetic
-        }
-        Op::Unary(Unary::Exp | Unary::Sqrt) => Role::Float,
-        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul)
-        | Op::Unary(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool { .. }
-        | Op::Mean { .. } => Role::Arithmetic,
-        Op::Clamp(_)
-        | Op::MaxPool(_)
-        | Op::Reshape { .. }
-        | Op::Permute { .. }
-        | Op::Slice { .. }
-        | Op::Expand { .. }
-        | Op::Pad { .. }
-        | Op::Identity => Role::Selection,
-        Op::Concat { .. } => Role::Concat,
-        _ => Role::Float,
-    }
-}
+use super::dynamic::DynamicInputs;
+use super::roles::{Role, role, saturation};
 
 /// Where a graph's values are rounded.
 pub(super) struct Placement {
-    /// The nodes whose weights are quantized.
-    layers: Vec<usize>,
+    dynamic: DynamicInputs,
     /// By value: the number of its grid, if it is rounded.
     grids: Vec<Option<usize>>,
     /// By node: whether it works on codes.
@@ -64,11 +21,14 @@ pub(super) struct Placement {
     float_too: Vec<bool>,
     /// By grid: the values that it has to cover.
     measured: Vec<Vec<ValueId>>,
+    /// By grid: the range outside which its readers' results no longer change.
+    saturation: Vec<[f32; 2]>,
+    unrounded: Vec<ValueId>,
 }
 
 impl Placement {
-    pub(super) fn new(graph: &Graph) -> Self {
-        let facts = Facts::new(graph);
+    pub(super) fn new(graph: &Graph, dynamic: DynamicInputs) -> Self {
+        let facts = Facts::new(graph, &dynamic);
         let demand = facts.demand();
         let mut groups = facts.groups(&demand);
 
@@ -84,9 +44,10 @@ impl Placement {
         let float_too = graph.values().iter().enumerate().map(|(index, value)| {
             facts.is_output[index] || value.producer.is_none_or(|node| !demand.integer[node])
         });
-        let layers = (0..facts.roles.len()).filter(|&node| facts.roles[node] == Role::Layer);
         let mut placement = Self {
-            layers: layers.collect(),
+            dynamic: dynamic.clone(),
+            unrounded: facts.unrounded_convolutions(&demand),
+            saturation: vec![[0.0; 2]; count],
             grids,
             float_too: float_too.collect(),
             integer: demand.integer,
@@ -104,16 +65,32 @@ impl Placement {
                     && groups.root(graph.nodes()[node].output().index()) == groups.root(id.index());
                 placement.reads_rounded(node, id) && !passes_on
             };
-            if facts.readers[id.index()].iter().any(uses_values) {
+            let readers = facts.readers[id.index()].iter().copied();
+            let users: Vec<usize> = readers.filter(uses_values).collect();
+            if !users.is_empty() {
                 placement.measured[grid].push(id);
+            }
+            for [low, high] in users.iter().map(|&at| saturation(&graph.nodes()[at].op)) {
+                let widest = &mut placement.saturation[grid];
+                *widest = [widest[0].min(low), widest[1].max(high)];
             }
         }
         placement
     }
 
-    /// The positions of the nodes whose weights are quantized, in rising order.
-    pub(super) fn layers(&self) -> &[usize] {
-        &self.layers
+    /// How a node's first operand is quantized at run time, if it is.
+    pub(super) fn dynamic(&self, node: usize) -> Option<Dynamic> {
+        self.dynamic.get(&node).copied()
+    }
+
+    /// The results of convolutions that are read unrounded. Other runtimes need a range for them.
+    pub(super) fn unrounded(&self) -> &[ValueId] {
+        &self.unrounded
+    }
+
+    /// The range that a grid need not go beyond.
+    pub(super) fn saturation(&self, grid: usize) -> [f32; 2] {
+        self.saturation[grid]
     }
 
     /// For each grid, the values whose statistics decide it.
@@ -129,13 +106,15 @@ impl Placement {
     /// Whether a node gets the rounded form of an operand. A float operator does only where there
     /// is no other, since asking for floats would take the operand's producer out of integers.
     pub(super) fn reads_rounded(&self, node: usize, operand: ValueId) -> bool {
-        self.grid(operand).is_some() && (self.integer[node] || !self.float_too[operand.index()])
+        let takes_codes = self.integer[node] && !self.dynamic.contains_key(&node);
+        self.grid(operand).is_some() && (takes_codes || !self.float_too[operand.index()])
     }
 }
 
 /// What the graph's structure says, in tables by node or by value.
 struct Facts<'a> {
     graph: &'a Graph,
+    dynamic: &'a DynamicInputs,
     roles: Vec<Role>,
     readers: Vec<Vec<usize>>,
     is_output: Vec<bool>,
@@ -149,13 +128,14 @@ struct Demand {
 }
 
 impl<'a> Facts<'a> {
-    fn new(graph: &'a Graph) -> Self {
+    fn new(graph: &'a Graph, dynamic: &'a DynamicInputs) -> Self {
         let mut is_output = vec![false; graph.values().len()];
         for output in graph.outputs() {
             is_output[output.value.index()] = true;
         }
         Self {
             graph,
+            dynamic,
             roles: graph.nodes().iter().map(|node| role(graph, node)).collect(),
             readers: graph.consumers(),
             is_output,
@@ -169,15 +149,18 @@ impl<'a> Facts<'a> {
     fn activations(&self, node: &'a Node) -> impl Iterator<Item = ValueId> + use<'a> {
         let graph = self.graph;
         let operands = node.inputs.iter().copied();
-        operands.filter(move |&id| graph.constant(id).is_none())
+        operands
+            .filter(move |&id| graph.constant(id).is_none() && graph.value(id).dtype == DType::F32)
     }
 
     /// By node: whether it can give codes without rounding a value that only exists in float.
     fn can_give_codes(&self) -> Vec<bool> {
         let mut has_codes = vec![false; self.readers.len()];
         let nodes = || self.graph.nodes().iter().zip(&self.roles);
-        for (layer, _) in nodes().filter(|(_, role)| **role == Role::Layer) {
-            has_codes[layer.inputs[0].index()] = true;
+        for (index, (node, role)) in nodes().enumerate() {
+            if *role == Role::Layer && !self.dynamic.contains_key(&index) {
+                has_codes[node.inputs[0].index()] = true;
+            }
         }
         let can_give = nodes().map(|(node, role)| {
             let mut operands = self.activations(node).map(|id| has_codes[id.index()]);
@@ -205,7 +188,7 @@ impl<'a> Facts<'a> {
             let result = node.output().index();
             let wanted = rounded[result] || fused[result];
             integer[index] = self.roles[index] == Role::Layer || (wanted && can_give_codes[index]);
-            if !integer[index] {
+            if !integer[index] || self.dynamic.contains_key(&index) {
                 continue;
             }
             let unrounded = self.fused_operand(node, &can_give_codes);
@@ -240,6 +223,22 @@ impl<'a> Facts<'a> {
             }
             _ => None,
         }
+    }
+
+    fn unrounded_convolutions(&self, demand: &Demand) -> Vec<ValueId> {
+        let nodes = self.graph.nodes();
+        let rounded_after_clamp = |id: ValueId| {
+            self.has_one_use(id) && {
+                let reader = self.readers[id.index()][0];
+                matches!(nodes[reader].op, Op::Clamp(_)) && demand.integer[reader]
+            }
+        };
+        let layers = nodes.iter().zip(&self.roles);
+        layers
+            .filter(|(node, role)| **role == Role::Layer && matches!(node.op, Op::Conv(_)))
+            .map(|(node, _)| node.output())
+            .filter(|&id| !demand.rounded[id.index()] && !rounded_after_clamp(id))
+            .collect()
     }
 
     /// Joins the values that are to share a grid.

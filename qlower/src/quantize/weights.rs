@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{DType, Graph, Quantization, Tensor, ValueId};
+use qgraph::{DType, Graph, Node, Quantization, Tensor, ValueId};
 use qobserve::{MinMax, Observer, Scheme};
 
-use super::placement::Placement;
+use super::roles::{Role, is_embedding, role};
 use crate::{Error, Result};
 
 /// The largest code. Leaving out -128 keeps the grid symmetric.
@@ -20,16 +20,22 @@ pub(super) struct Weight {
     pub grid: Quantization,
 }
 
-/// Rounds the weight of each layer, by the weight's id.
-pub(super) fn round(
-    graph: &Graph,
-    placement: &Placement,
-    per_channel: bool,
-) -> Result<BTreeMap<ValueId, Weight>> {
+/// Which of a node's operands is stored in 8 bits: a layer's weight, or an embedding's table.
+pub(super) fn position(graph: &Graph, node: &Node) -> Option<usize> {
+    match role(graph, node) {
+        Role::Layer => Some(1),
+        _ => is_embedding(graph, node).then_some(0),
+    }
+}
+
+/// Rounds every weight and table, by its id.
+pub(super) fn round(graph: &Graph, per_channel: bool) -> Result<BTreeMap<ValueId, Weight>> {
     let mut weights = BTreeMap::new();
-    for &layer in placement.layers() {
-        let node = &graph.nodes()[layer];
-        for (position, &id) in node.inputs.iter().enumerate().skip(1) {
+    for node in graph.nodes() {
+        let Some(weight) = position(graph, node) else {
+            continue;
+        };
+        for (position, &id) in node.inputs.iter().enumerate().skip(weight) {
             let Some(tensor) = graph.constant(id) else {
                 continue;
             };
@@ -39,7 +45,7 @@ pub(super) fn round(
                 let layer = graph.label(node).into();
                 return Err(Error::NonFiniteWeight { layer });
             }
-            if position == 1 && !weights.contains_key(&id) {
+            if position == weight && !weights.contains_key(&id) {
                 weights.insert(id, round_one(tensor.shape(), values, &whole, per_channel)?);
             }
         }
