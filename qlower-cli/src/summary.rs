@@ -1,5 +1,6 @@
 //! A model's summary as text.
 
+use std::collections::BTreeMap;
 use std::iter;
 use std::path::Path;
 
@@ -92,7 +93,17 @@ fn coverage(summary: &Summary) -> [Vec<String>; 2] {
 fn remarks(summary: &Summary) -> String {
     let mut lines = Vec::new();
     if summary.state == State::Integer {
-        let mut layers: Vec<&FloatLayer> = summary.float_layers.iter().collect();
+        let (intended, mut layers): (Vec<&FloatLayer>, Vec<_>) =
+            (summary.float_layers.iter()).partition(|layer| layer.by_design);
+        let mut counts = BTreeMap::new();
+        for layer in intended {
+            *counts.entry(layer.op).or_insert(0) += 1;
+        }
+        if !counts.is_empty() {
+            let counts: Vec<_> = counts.iter().map(|(op, n)| format!("{n} {op}")).collect();
+            let line = format!("In float by design, for accuracy: {}", counts.join(", "));
+            lines.extend([String::new(), line]);
+        }
         layers.sort_by_key(|layer| (&layer.reason, &layer.advice));
         for group in layers.chunk_by(|a, b| (&a.reason, &a.advice) == (&b.reason, &b.advice)) {
             lines.extend([String::new(), format!("In float: {}", group[0].reason)]);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qgraph::{DType, Dim, Graph, Node, Op, Value};
+use qgraph::{DType, Dim, FloatReason, Graph, Node, Op, Value};
 use serde::Serialize;
 
 use crate::{Model, State};
@@ -89,6 +89,8 @@ pub struct FloatLayer {
     pub reason: String,
     /// What can be done about that.
     pub advice: String,
+    /// Whether it is meant to be, as layer norm and softmax are.
+    pub by_design: bool,
 }
 
 impl Summary {
@@ -104,6 +106,7 @@ impl Summary {
                 macs: layer.macs,
                 reason: float.reason.to_string(),
                 advice: float.reason.advice().into(),
+                by_design: float.reason == FloatReason::ByDesign,
             }
         });
         Self {

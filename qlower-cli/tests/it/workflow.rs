@@ -108,3 +108,21 @@ fn a_folder_of_images_gives_the_same_file_as_their_array() {
         &["only to images"],
     );
 }
+
+#[test]
+fn dynamic_needs_no_data_and_takes_none() {
+    let desk = Desk::with_demo();
+    let said = desk.run("quantize m.pt2 --dynamic -o m.qmodel");
+    assert!(said.out.contains("100% of"), "{}", said.out);
+    assert!(desk.bytes("m.qmodel").len() * 3 < desk.bytes("m.pt2").len());
+    desk.run("run m.pt2 --input x.npy -o float.npy");
+    desk.run("run m.qmodel --input x.npy -o int8.npy");
+    assert!(agreement(&desk.array("float.npy"), &desk.array("int8.npy")) > 25.0);
+
+    desk.refuses("quantize m.pt2 -o m.qmodel", &["--calib", "--dynamic"]);
+    desk.refuses("quantize m.pt2 --dynamic -o m.pt2", &["m.pt2"]);
+    for flag in ["--calib x.npy", "--observer minmax", "--raw-pixels"] {
+        let line = format!("quantize m.pt2 --dynamic {flag} -o m.qmodel");
+        desk.refuses(&line, &["--dynamic", "cannot be used with"]);
+    }
+}

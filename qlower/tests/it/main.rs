@@ -5,6 +5,7 @@ mod batches;
 mod data_arrays;
 #[cfg(feature = "images")]
 mod data_images;
+mod dynamic;
 mod memory;
 mod model;
 mod pitfalls;

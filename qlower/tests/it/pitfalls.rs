@@ -279,8 +279,9 @@ fn ceil_mode_keeps_the_last_partial_window() {
 fn nothing_stays_float_in_silence() {
     let mut net = Net::default();
     let x = net.input("x", &[4, 4]);
+    let weight = net.mean(x, &[0], false);
     let hidden = net.linear("hidden", x, 4);
-    let scores = net.op("attention", Op::MatMul, &[hidden, x]);
+    let scores = net.op("computed", Op::Linear, &[hidden, weight]);
     let ratio = net.op("ratio", Op::Binary(Binary::Div), &[scores, x]);
     let y = net.linear("head", ratio, 4);
     let summary = quantize(&net.finish(&[y]), &uniform(1, &[8, 4, 4], 1.0, 2.0)).summary();
@@ -289,10 +290,10 @@ fn nothing_stays_float_in_silence() {
         .iter()
         .map(|layer| &layer.name)
         .collect();
-    assert_eq!(names, ["attention", "ratio"]);
-    let attention = &summary.float_layers[0];
-    assert_eq!((attention.op, attention.macs), ("matmul", 64));
-    assert!(attention.reason.contains("no integer kernel") && !attention.advice.is_empty());
+    assert_eq!(names, ["mean", "computed", "ratio"]);
+    let computed = &summary.float_layers[1];
+    assert_eq!((computed.op, computed.macs), ("linear", 64));
+    assert!(computed.reason.contains("computed at run time") && !computed.by_design);
     assert_eq!((summary.macs, summary.integer_mac_share), (192, 2.0 / 3.0));
 }
 

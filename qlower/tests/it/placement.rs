@@ -231,3 +231,46 @@ fn the_rounding_errors_of_weights_cancel() {
         );
     }
 }
+
+#[test]
+fn a_decoder_stays_in_integers() {
+    let (mut net, x) = start();
+    let skip = net.conv("down", x, 4);
+    let slope = net.constant(uniform(1, &[4, 1, 1], 0.1, 0.4));
+    let skip = net.op("prelu", Op::Binary(Binary::Prelu), &[skip, slope]);
+    let x = net.max_pool(skip);
+    let x = net.conv("up", x, 8);
+    let x = net.op("spread", Op::DepthToSpace { block: vec![2, 2] }, &[x]);
+    let x = net.op("cat", Op::Concat { axis: 1 }, &[x, skip]);
+    let y = net.conv("head", x, 2);
+    check(
+        &net.finish(&[y]),
+        "quantize A, conv A>B, prelu B>C, max_pool C>C, conv C>D, depth_to_space D>D, \
+         concat DC>D, conv D>f",
+    );
+}
+
+#[test]
+fn a_grid_leaves_out_what_an_activation_flattens() {
+    let mut net = Net::default();
+    let x = net.input("x", &[1]);
+    let x = net.layer("first", Op::Linear, x, &[tensor(&[1, 1], &[1.0])]);
+    let x = net.op("hardswish", Op::Unary(Unary::Hardswish), &[x]);
+    let y = net.linear("head", x, 1);
+    let quantized = quantize(&net.finish(&[y]), &uniform(1, &[512, 1], -50.0, 3.0));
+    let Op::Integer(first) = &quantized.graph().nodes()[1].op else {
+        panic!("{}", quantized.graph());
+    };
+    let span = first.output.as_ref().unwrap().scales[0] * 255.0;
+    assert!((5.5..6.1).contains(&span), "{span}");
+}
+
+#[test]
+fn unrounded_convolutions_have_their_range_noted() {
+    let quantized = quantize(&resnet(None), &images(1, 16));
+    let values = quantized.graph().values().iter();
+    let noted: Vec<_> = values.filter(|value| value.range.is_some()).collect();
+    assert_eq!(noted.len(), 1);
+    let [min, max] = noted[0].range.unwrap();
+    assert!(noted[0].name == "conv2" && min < 0.0 && max > 0.0);
+}
