@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 
 from bench import images
-from bench.models import MODELS, ModelSpec
+from bench.models import MODELS, TRANSFORMERS, ModelSpec
 
 DEFAULT_CALIBRATION_COUNT = 16
-FILES = ["calib.npy", "input.npy", "float.pt2", "pt2e.pt2", "float.onnx", "ort_int8.onnx", "openvino_int8.xml"]
+PEER_FILES = ["float.pt2", "float.onnx", "ort_int8.onnx", "ort_dynamic.onnx", "openvino_int8.xml"]
+FILES = ["calib.npy", "input.npy", "pt2e.pt2", *PEER_FILES]
+TRANSFORMER_FILES = ["calib.npz", "input.npz", *PEER_FILES, "openvino_dynamic.xml", "torch_dynamic.pt"]
 SCALING_FILES = ["batch_input.npy", "large_input.npy", "large.pt2"]
 
 
@@ -29,6 +31,16 @@ def export(spec: ModelSpec, folder: Path, data: Path, count: int, *, scaling: bo
             recipes.make(name)
 
 
+def export_transformer(name: str, folder: Path, data: Path) -> None:
+    missing = [file for file in TRANSFORMER_FILES if not (folder / file).exists()]
+    if missing:
+        from bench.transformer_recipes import TransformerRecipes
+
+        recipes = TransformerRecipes(name, folder, data)
+        for file in missing:
+            recipes.make(file)
+
+
 def folder_name(model: str, size: int, count: int, *, synthetic: bool) -> str:
     """Names all that shapes the files, so that runs with different options never take each other's."""
     calibration = "" if count == DEFAULT_CALIBRATION_COUNT else f"-calib{count}"
@@ -39,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--images", type=Path, help="a folder with calib/ and eval/, each image named by its class")
-    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=[*MODELS, *TRANSFORMERS], default=[*MODELS, *TRANSFORMERS])
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--calib-count", type=int, default=DEFAULT_CALIBRATION_COUNT)
     parser.add_argument("--scaling", action="store_true", help="also a large batch, and ten times the pixels")
@@ -50,11 +62,18 @@ def main() -> None:
     data = images.prepare(args.cache, args.images, args.size)
     large_size = images.large_size(args.size) if args.scaling else None
     exported = []
+    synthetic = args.images is None
     for name in args.models:
-        folder = args.cache / folder_name(name, args.size, args.calib_count, synthetic=args.images is None)
+        spec = TRANSFORMERS.get(name)
+        size, count = (spec.size, spec.calibration_count) if spec else (args.size, args.calib_count)
+        folder = args.cache / folder_name(name, size, count, synthetic=synthetic)
         with contextlib.redirect_stdout(sys.stderr):
-            export(MODELS[name], folder, data, args.calib_count, scaling=args.scaling)
-        exported.append({"name": name, "folder": str(folder), "size": args.size, "large_size": large_size})
+            if spec:
+                export_transformer(name, folder, data)
+            else:
+                export(MODELS[name], folder, data, count, scaling=args.scaling)
+        sizes = {"size": size, "large_size": None if spec else large_size}
+        exported.append({"name": name, "folder": str(folder), "transformer": spec is not None} | sizes)
     print(json.dumps(exported))
 
 

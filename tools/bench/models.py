@@ -15,4 +15,19 @@ MODELS = {
     "resnet50": ModelSpec("resnet50.a1_in1k", pretrained=True),
     "mobilenetv2_100": ModelSpec("mobilenetv2_100", pretrained=False),
     "mobilenetv2_120d": ModelSpec("mobilenetv2_120d", pretrained=False),
+    "efficientnet_b0": ModelSpec("efficientnet_b0", pretrained=False),
 }
+
+
+@dataclass(frozen=True)
+class TransformerSpec:
+    """A model of the zoo. Its size is fixed, and a few samples calibrate it well enough for timing."""
+
+    # An image's side, or the number of tokens.
+    size: int
+    # What ONNX Runtime's transformer optimizer calls the architecture.
+    family: str
+    calibration_count: int = 2
+
+
+TRANSFORMERS = {"vit_b16": TransformerSpec(224, "vit"), "minilm": TransformerSpec(128, "bert")}

@@ -18,8 +18,8 @@ from bench import images, networks
 from bench.archives import export_any_batch, save_archive
 from bench.cache import cached
 from bench.models import ModelSpec
+from bench.worker import INPUT_NAME, one_by_one
 
-INPUT_NAME = "x"
 LARGE_BATCH = 32
 
 
@@ -42,6 +42,7 @@ class Recipes:
             "pt2e_per_channel.pt2": lambda path: self.save_with_answer(self.pt2e(per_channel=True), path),
             "float.onnx": self.float_onnx,
             "ort_int8.onnx": self.ort_int8,
+            "ort_dynamic.onnx": self.ort_dynamic,
             "openvino_int8.xml": self.openvino_int8,
             "batch_input.npy": self.batch_input,
             "large_input.npy": lambda path: np.save(path, self.large_input().numpy()),
@@ -83,11 +84,15 @@ class Recipes:
             ort.quantize_static(
                 prepared,
                 path,
-                OneByOne(self.calib),
+                OneByOne({INPUT_NAME: self.calib}),
                 per_channel=True,
                 activation_type=ort.QuantType.QUInt8,
                 weight_type=ort.QuantType.QInt8,
             )
+
+    def ort_dynamic(self, path: Path) -> None:
+        # ConvInteger has its widest support with unsigned weights.
+        ort.quantize_dynamic(self.make("float.onnx"), path, weight_type=ort.QuantType.QUInt8)
 
     def openvino_int8(self, path: Path) -> None:
         model = openvino.Core().read_model(self.make("float.onnx"))
@@ -106,8 +111,8 @@ class Recipes:
 class OneByOne:
     """Calibration data in the form that ONNX Runtime reads."""
 
-    def __init__(self, batch: np.ndarray) -> None:
-        self.feeds = ({INPUT_NAME: image[None]} for image in batch)
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        self.feeds = iter(one_by_one(arrays))
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.feeds, None)

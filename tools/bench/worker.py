@@ -16,7 +16,17 @@ from pathlib import Path
 
 import numpy as np
 
-Run = Callable[[np.ndarray], object]
+# Of a model whose input is a lone array.
+INPUT_NAME = "x"
+
+Arrays = dict[str, np.ndarray]
+Run = Callable[[Arrays], object]
+
+
+def one_by_one(arrays: Arrays) -> list[Arrays]:
+    """Each sample as a batch of one."""
+    count = len(next(iter(arrays.values())))
+    return [{name: array[index : index + 1] for name, array in arrays.items()} for index in range(count)]
 
 
 @dataclass(frozen=True)
@@ -27,17 +37,23 @@ class Engine:
     load: Callable[[Path, int], Run]
 
 
-def pytorch() -> Engine:
+def pytorch(*, pickled: bool = False) -> Engine:
     import torch
     import torch.export
 
     def load(path: Path, threads: int) -> Run:
         torch.set_num_threads(threads)
-        module = torch.export.load(path).module().to(memory_format=torch.channels_last)
+        # The pickle is the matrix's own: torch.export cannot hold the modules that `quantize_dynamic` makes.
+        module = torch.load(path, weights_only=False) if pickled else torch.export.load(path).module()
+        module = module.to(memory_format=torch.channels_last)
 
-        def run(batch: np.ndarray) -> object:
+        def tensor(array: np.ndarray) -> torch.Tensor:
+            layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
+            return torch.from_numpy(array).contiguous(memory_format=layout)
+
+        def run(batch: Arrays) -> object:
             with torch.inference_mode():
-                return module(torch.from_numpy(batch).contiguous(memory_format=torch.channels_last))
+                return module(*map(tensor, batch.values()))
 
         return run
 
@@ -53,8 +69,7 @@ def onnx_runtime(*, exact: bool = False) -> Engine:
         if exact:
             options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        name = session.get_inputs()[0].name
-        return lambda batch: session.run(None, {name: batch})
+        return lambda batch: session.run(None, batch)
 
     return Engine(onnxruntime.__version__, load)
 
@@ -83,17 +98,20 @@ def xnnpack() -> Engine:
     def load(path: Path, threads: int) -> Run:
         portable_lib._unsafe_reset_threadpool(threads)
         method = Runtime.get().load_program(path).load_method("forward")
-        return lambda batch: method.execute([torch.from_numpy(batch)])
+        return lambda batch: method.execute(list(map(torch.from_numpy, batch.values())))
 
     return Engine(importlib.metadata.version("executorch"), load)
 
 
 ENGINES: dict[str, Callable[[], Engine]] = {
     "torch-float": pytorch,
+    "torch-dynamic": functools.partial(pytorch, pickled=True),
     "ort-float": onnx_runtime,
     "ort-int8": onnx_runtime,
     "ort-exact": functools.partial(onnx_runtime, exact=True),
+    "ort-dynamic": onnx_runtime,
     "openvino-int8": open_vino,
+    "openvino-dynamic": open_vino,
     "xnnpack-int8": xnnpack,
 }
 
@@ -125,7 +143,8 @@ def main() -> None:
     args = parser.parse_args()
 
     interpreter_kib = resident_kib()
-    batches = itertools.cycle([sample[None] for sample in np.load(args.input)])
+    loaded = np.load(args.input)
+    batches = itertools.cycle(one_by_one(dict(loaded) if args.input.suffix == ".npz" else {INPUT_NAME: loaded}))
     engine = ENGINES[args.engine]()
     start = time.perf_counter()
     run = engine.load(args.model, args.threads)

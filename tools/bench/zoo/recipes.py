@@ -12,9 +12,8 @@ from bench import images
 from bench.archives import save_archive
 from bench.cache import cached
 from bench.networks import fit_batch_norms
+from bench.worker import Arrays
 from bench.zoo.models import VIT, Entry
-
-Arrays = dict[str, np.ndarray]
 
 CALIBRATION_SENTENCES = 32
 

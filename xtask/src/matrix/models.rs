@@ -77,6 +77,7 @@ fn worker(bench: &Bench, subject: &Subject, engine: Engine, threads: usize) -> R
     let qlower = bench.qlower()?;
     let model = match engine {
         Engine::Qlower => qlower.quantize(&source, &subject.calibration())?,
+        Engine::QlowerDynamic => qlower.quantize_dynamic(&source)?,
         Engine::QlowerPt2e => qlower.lower(&source)?,
         _ => source,
     };

@@ -28,11 +28,15 @@ impl Qlower {
     }
 
     pub fn quantize(&self, model: &Path, calibration: &Path) -> Result<PathBuf> {
-        self.convert("quantize", model, Some(calibration))
+        self.convert(&["quantize"], model, Some(calibration))
+    }
+
+    pub fn quantize_dynamic(&self, model: &Path) -> Result<PathBuf> {
+        self.convert(&["quantize", "--dynamic"], model, None)
     }
 
     pub fn lower(&self, model: &Path) -> Result<PathBuf> {
-        self.convert("lower", model, None)
+        self.convert(&["lower"], model, None)
     }
 
     /// A worker that runs `model` on batches of `input`.
@@ -56,14 +60,14 @@ impl Qlower {
     }
 
     /// Reuses the last result while the binary and the files that it read are unchanged.
-    fn convert(&self, verb: &str, model: &Path, calibration: Option<&Path>) -> Result<PathBuf> {
+    fn convert(&self, words: &[&str], model: &Path, calibration: Option<&Path>) -> Result<PathBuf> {
         let sources: Vec<&Path> = [&self.binary, model]
             .into_iter()
             .chain(calibration)
             .collect();
         let output = self
             .cache
-            .join(format!("{:016x}.qmodel", hash(&(verb, &sources))));
+            .join(format!("{:016x}.qmodel", hash(&(words, &sources))));
         let stamp_file = output.with_extension("stamp");
         let times: Vec<SystemTime> = sources
             .iter()
@@ -71,10 +75,10 @@ impl Qlower {
             .collect::<Result<_>>()?;
         let stamp = hash(&times).to_le_bytes();
         if !output.exists() || !fs::read(&stamp_file).is_ok_and(|found| found == stamp) {
-            eprintln!("qlower {verb} {}", model.display());
+            eprintln!("qlower {} {}", words.join(" "), model.display());
             fs::create_dir_all(&self.cache)?;
             let mut command = Command::new(&self.binary);
-            command.arg(verb).arg(model).arg("-o").arg(&output);
+            command.args(words).arg(model).arg("-o").arg(&output);
             if let Some(calibration) = calibration {
                 command.arg("--calib").arg(calibration);
             }

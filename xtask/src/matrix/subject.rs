@@ -16,6 +16,7 @@ pub const BUNDLED: &str = "fashion";
 pub struct Subject {
     pub name: String,
     pub folder: PathBuf,
+    pub transformer: bool,
     /// Height and width of the input, and of the enlarged one that scaling uses.
     pub size: usize,
     pub large_size: Option<usize>,
@@ -33,6 +34,7 @@ impl Subject {
             subjects.push(Self {
                 name: BUNDLED.to_owned(),
                 folder,
+                transformer: false,
                 size: 28,
                 large_size: None,
             });
@@ -72,7 +74,7 @@ impl Subject {
         } else {
             named.contains(&engine)
         };
-        wanted && (!self.is_bundled() || engine.runs_bundled())
+        wanted && engine.suits(self.transformer) && (!self.is_bundled() || engine.runs_bundled())
     }
 
     pub fn source(&self, engine: Engine) -> PathBuf {
@@ -80,11 +82,16 @@ impl Subject {
     }
 
     pub fn calibration(&self) -> PathBuf {
-        self.file("calib.npz", "calib.npy")
+        self.file("calib.npz", &self.arrays("calib"))
     }
 
     pub fn input(&self) -> PathBuf {
-        self.file("calib.npz", "input.npy")
+        self.file("calib.npz", &self.arrays("input"))
+    }
+
+    /// A transformer may have several inputs, so its arrays have names.
+    fn arrays(&self, stem: &str) -> String {
+        format!("{stem}.{}", if self.transformer { "npz" } else { "npy" })
     }
 
     fn file(&self, bundled: &str, exported: &str) -> PathBuf {

@@ -1,0 +1,106 @@
+"""How each file of a transformer is made. Each peer is quantized at its best setting."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import nncf
+import onnx
+import openvino
+import torch
+from onnxruntime import quantization as ort
+from onnxruntime.transformers.optimizer import optimize_model
+
+from bench.cache import cached
+from bench.models import TRANSFORMERS
+from bench.recipes import OneByOne
+from bench.worker import Arrays, one_by_one
+from bench.zoo import recipes as zoo
+from bench.zoo.models import ZOO
+
+# So many sentences make more tokens than any model here takes, so nothing is padding.
+SENTENCES_IN_A_TEXT = 20
+
+
+class TransformerRecipes(zoo.Recipes):
+    """The zoo's model and files, at one size, and the peers' forms of it."""
+
+    def __init__(self, name: str, folder: Path, photographs: Path) -> None:
+        self.spec = TRANSFORMERS[name]
+        entry = dataclasses.replace(ZOO[name], calibration_count=self.spec.calibration_count)
+        super().__init__(entry, folder, photographs)
+
+    def make(self, name: str) -> Path:
+        writers: dict[str, Callable[[Path], None]] = {
+            "ort_int8.onnx": self.ort_int8,
+            "ort_dynamic.onnx": self.ort_dynamic,
+            "openvino_int8.xml": self.openvino_int8,
+            "openvino_dynamic.xml": self.openvino_dynamic,
+            "torch_dynamic.pt": self.torch_dynamic,
+        }
+        return cached(self.folder / name, writers[name]) if name in writers else super().make(name)
+
+    def samples(self, split: str, count: int) -> Arrays:
+        if self.entry.data != "text":
+            return super().samples(split, count)
+        sentences = zoo.sentences()
+        texts = [" ".join(sentences[index * SENTENCES_IN_A_TEXT :][:SENTENCES_IN_A_TEXT]) for index in range(count)]
+        return zoo.tokenize(str(self.entry.checkpoint), texts, self.spec.size)
+
+    @functools.cached_property
+    def eager(self) -> torch.nn.Module:
+        """With attention spelled out, which is the form that ONNX Runtime's optimizer knows."""
+        model = self.entry.build().eval()
+        next(model.children()).set_attn_implementation("eager")
+        return model
+
+    def float_onnx(self, path: Path) -> None:
+        example = one_by_one(self.example)[0]
+        arguments = zoo.tensors(example)
+        torch.onnx.export(self.eager, arguments, str(path), input_names=list(example), opset_version=17, dynamo=False)
+
+    def ort_int8(self, path: Path) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            prepared = Path(folder, "prepared.onnx")
+            ort.quant_pre_process(str(self.make("float.onnx")), str(prepared), skip_symbolic_shape=True)
+            ort.quantize_static(
+                prepared,
+                path,
+                OneByOne(self.calibration),
+                op_types_to_quantize=["MatMul", "Gemm", "Conv"],
+                per_channel=True,
+                activation_type=ort.QuantType.QUInt8,
+                weight_type=ort.QuantType.QInt8,
+            )
+
+    def ort_dynamic(self, path: Path) -> None:
+        config = next(self.eager.children()).config
+        source = str(self.make("float.onnx"))
+        fused = optimize_model(source, self.spec.family, config.num_attention_heads, config.hidden_size, opt_level=0)
+        with tempfile.TemporaryDirectory() as folder:
+            prepared = Path(folder, "prepared.onnx")
+            fused.save_model_to_file(str(prepared))
+            ort.quantize_dynamic(
+                prepared,
+                path,
+                op_types_to_quantize=["MatMul", "Attention"],
+                per_channel=True,
+                extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+            )
+
+    def openvino_int8(self, path: Path) -> None:
+        model = openvino.Core().read_model(self.make("float.onnx"))
+        samples = one_by_one(self.calibration)
+        quantized = nncf.quantize(
+            model, nncf.Dataset(samples), subset_size=len(samples), model_type=nncf.ModelType.TRANSFORMER
+        )
+        openvino.save_model(quantized, path, compress_to_fp16=False)
+
+    def openvino_dynamic(self, path: Path) -> None:
+        model = openvino.Core().read_model(self.make("float.onnx"))
+        openvino.save_model(nncf.compress_weights(model), path, compress_to_fp16=False)
+
+    def torch_dynamic(self, path: Path) -> None:
+        torch.save(torch.ao.quantization.quantize_dynamic(self.entry.build().eval(), {torch.nn.Linear}), path)
