@@ -8,6 +8,7 @@ use super::tasks::Shared;
 use super::{Pair, Simd};
 use crate::{
     Clamp, Dequantizer, Epilogue, Grid, Image, IntConv, Output, Quantizer, Rounding, RowScales,
+    Table,
 };
 
 /// Adding and subtracting it rounds a small float to an integer, ties to even.
@@ -334,8 +335,8 @@ impl<S: Simd> Block<'_, S> {
                     },
                 );
             }
-            Epilogue::Bytes { grid, table: None }
-                if self.panel.moderate && self.scales.is_none() =>
+            Epilogue::Bytes { grid, ref table }
+                if self.panel.moderate && self.scales.is_none() && (WHOLE || table.is_none()) =>
             {
                 simd.vectorize(
                     #[inline(always)]
@@ -348,6 +349,12 @@ impl<S: Simd> Block<'_, S> {
                         )
                     },
                 );
+                if WHOLE && let Some(table) = table {
+                    simd.vectorize(
+                        #[inline(always)]
+                        move || self.look_up(table),
+                    );
+                }
             }
             Epilogue::Bytes { grid, ref table } => simd.vectorize(
                 #[inline(always)]
@@ -400,19 +407,47 @@ impl<S: Simd> Block<'_, S> {
         }
     }
 
+    /// Replaces the bytes that a whole panel has just written. In one loop with the rounding, the chain
+    /// of dependent instructions would be too long for the core to overlap.
+    #[inline(always)]
+    fn look_up(self, table: &Table) {
+        let (full, last) = (2 * S::LANES, self.sums.len() - 1);
+        let output = self
+            .output
+            .bytes
+            .pointer(self.offset, last * self.channels + full);
+        let pixel = inlined!(|pixel: usize| {
+            // SAFETY: these are the panel's channels of one of the block's pixels, and each use ends before the next.
+            unsafe {
+                std::slice::from_raw_parts_mut(output.add(pixel.min(last) * self.channels), full)
+            }
+        });
+        for first in (0..last + 1).step_by(2) {
+            let mut bytes: S::Ints = Zeroable::zeroed();
+            let (low, high) = bytemuck::bytes_of_mut(&mut bytes).split_at_mut(full);
+            low.copy_from_slice(pixel(first));
+            high.copy_from_slice(pixel(first + 1));
+            let bytes = self.simd.lookup(table, bytes);
+            let (low, high) = bytemuck::bytes_of(&bytes).split_at(full);
+            pixel(first).copy_from_slice(low);
+            pixel(first + 1).copy_from_slice(high);
+        }
+    }
+
     #[inline(always)]
     fn write_floats<const WHOLE: bool>(self, clamp: Clamp) {
         let (simd, panel) = (self.simd, *self.panel);
         let width = if WHOLE { 2 * S::LANES } else { panel.width };
+        let extent = (self.sums.len() - 1) * self.channels + width;
+        let output = self.output.floats.pointer(self.offset, extent);
         for (pixel, sums) in self.sums.iter().enumerate() {
             let values = panel.rescale(simd, sums, self.scales, pixel);
             let values = each!(2, |half| clamp_vector(simd, clamp, values[half]));
             // SAFETY: these are the panel's channels of one of the block's pixels.
-            store(values, unsafe {
-                self.output
-                    .floats
-                    .slice(self.offset + pixel * self.channels, width)
-            });
+            let target =
+                unsafe { std::slice::from_raw_parts_mut(output.add(pixel * self.channels), width) };
+            prefetch_after(simd, target);
+            store(values, target);
         }
     }
 

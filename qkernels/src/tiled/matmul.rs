@@ -5,11 +5,14 @@ use std::ops::Range;
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::epilogue::ROUNDER;
-use super::simd::{each, load, store};
+use super::simd::{each, load, prefetch_ahead, store};
 use super::tasks::{self, Partition, Shared};
 use super::{Band, InstructionSet, Pair, WordProduct, float_conv};
 use crate::dynamic::word_scale;
 use crate::{MatMul, Workers};
+
+/// The floats at the start of a row that are asked for early; the hardware follows a longer one.
+const PREFETCHED: usize = 256;
 
 /// The bits of a float's magnitude, which order as it does, with NaN last.
 #[inline(always)]
@@ -82,6 +85,7 @@ pub(super) fn multiply<S: InstructionSet>(
             #[inline(always)]
             || {
                 pack_rows(
+                    simd,
                     matmul,
                     left,
                     rows.clone(),
@@ -104,7 +108,7 @@ pub(super) fn multiply<S: InstructionSet>(
             let column_scales = simd.vectorize(
                 #[inline(always)]
                 || {
-                    pack_columns::<S>(matmul, right, columns.clone(), floats);
+                    pack_columns(simd, matmul, right, columns.clone(), floats);
                     matmul.integer.then(
                         #[inline(always)]
                         || panel_to_words::<S>(matmul, floats, words),
@@ -129,10 +133,13 @@ pub(super) fn multiply<S: InstructionSet>(
                             None => cast(sums),
                         };
                         // SAFETY: no other task has both this row of this matrix and this panel.
-                        store(values, unsafe {
+                        let target = unsafe {
                             output
                                 .slice(matmul.output_row(item, row) + columns.start, columns.len())
-                        });
+                        };
+                        // Hardware does not foresee the next panel, whose rows may each end in another cache line.
+                        prefetch_ahead(simd, target, 2 * S::LANES + 15, 2 * S::LANES);
+                        store(values, target);
                     }
                 },
             );
@@ -142,7 +149,8 @@ pub(super) fn multiply<S: InstructionSet>(
 
 /// Copies `rows` of the left matrix to `packed`: as floats, or as words with their `scales`.
 #[inline(always)]
-fn pack_rows(
+fn pack_rows<S: InstructionSet>(
+    simd: S,
     matmul: &MatMul,
     left: &[f32],
     rows: Range<usize>,
@@ -153,6 +161,12 @@ fn pack_rows(
     let (stride, largest_word) = (packed.len() / rows.len(), matmul.largest_word());
     for ((row, packed), scale) in rows.zip(packed.chunks_exact_mut(stride)).zip(scales) {
         let mut values = &left[row * matmul.left.row..];
+        prefetch_ahead(
+            simd,
+            values,
+            8 * matmul.left.row,
+            matmul.depth.min(PREFETCHED),
+        );
         if matmul.left.column != 1 {
             for (index, value) in line.iter_mut().enumerate() {
                 *value = values[index * matmul.left.column];
@@ -183,6 +197,7 @@ fn pack_rows(
 /// Copies `columns` of the right matrix to `panel`, a row in each step, and zeros in the last step.
 #[inline(always)]
 fn pack_columns<S: InstructionSet>(
+    simd: S,
     matmul: &MatMul,
     right: &[f32],
     columns: Range<usize>,
@@ -192,14 +207,28 @@ fn pack_columns<S: InstructionSet>(
     last.fill(bytemuck::Zeroable::zeroed());
     if strides.column == 1 {
         for (row, step) in steps.iter_mut().enumerate() {
-            *step = load(&right[row * strides.row + columns.start..]);
+            let values = &right[row * strides.row + columns.start..];
+            prefetch_ahead(simd, values, 2 * S::LANES, 2 * S::LANES);
+            *step = load(values);
         }
         return;
     }
     for (lane, column) in columns.enumerate() {
         let values = &right[column * strides.column..][..(matmul.depth - 1) * strides.row + 1];
-        for (row, step) in steps.iter_mut().enumerate() {
-            cast_slice_mut(step)[lane] = values[row * strides.row];
+        prefetch_ahead(
+            simd,
+            values,
+            2 * S::LANES * strides.column,
+            matmul.depth.min(PREFETCHED),
+        );
+        if strides.row == 1 {
+            for (step, &value) in steps.iter_mut().zip(values) {
+                cast_slice_mut(step)[lane] = value;
+            }
+        } else {
+            for (row, step) in steps.iter_mut().enumerate() {
+                cast_slice_mut(step)[lane] = values[row * strides.row];
+            }
         }
     }
 }

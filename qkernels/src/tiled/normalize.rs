@@ -4,7 +4,7 @@ use bytemuck::cast_slice;
 
 use super::Simd;
 use super::quad::Quad;
-use super::simd::{load, store};
+use super::simd::{load, prefetch_ahead, store};
 use crate::float::math::ln_from_one;
 use crate::float::real::decay;
 use crate::float::rows::{LANES, RUN};
@@ -146,8 +146,15 @@ pub(super) fn softmax<S: Simd>(
                         + shift);
                     map_row::<S>(Some(row), results, add);
                 }
-                for values in output.chunks_mut(Quad::<S>::LEN) {
+                let mut quads = output.chunks_exact_mut(Quad::<S>::LEN);
+                for (values, beside) in quads.by_ref().zip(input.chunks_exact(Quad::<S>::LEN)) {
+                    // The next block arrives while this stage, which waits for no memory, runs.
+                    prefetch_ahead(simd, beside, input.len(), Quad::<S>::LEN);
+                    prefetch_ahead(simd, values, input.len(), Quad::<S>::LEN);
                     store(decay(Quad::load(simd, values)).1, values);
+                }
+                for value in quads.into_remainder() {
+                    *value = decay(*value);
                 }
                 for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
                     let total = sum(simd, results);

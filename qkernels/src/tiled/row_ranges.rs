@@ -1,7 +1,7 @@
 //! Quantizes each row at a scale of its own.
 
 use super::Simd;
-use super::simd::{each, load, store};
+use super::simd::{each, inlined, load, store};
 use super::tasks::{self, Shared};
 use crate::dynamic::covering_scale;
 use crate::{Grid, Workers};
@@ -31,13 +31,13 @@ pub(super) fn quantize<S: Simd>(
     scales: &mut [f32],
     workers: &mut dyn Workers,
 ) {
-    let (len, width) = (input.len() / scales.len().max(1), 4 * S::LANES);
+    let len = input.len() / scales.len().max(1);
     assert_eq!(
         [input.len(), output.len()],
         [len * scales.len(); 2],
         "the lengths"
     );
-    let (output, grid) = (Shared::new(output), Grid::new(zero_point, 0..=255));
+    let output = Shared::new(output);
     tasks::run_on_chunks(
         workers,
         scales,
@@ -46,6 +46,7 @@ pub(super) fn quantize<S: Simd>(
             simd.vectorize(
                 #[inline(always)]
                 || {
+                    let (grid, width) = (Grid::new(zero_point, 0..=255), 4 * S::LANES);
                     for (row, scale) in rows.zip(scales) {
                         // SAFETY: the task that has a row's scale is the only one to write its bytes.
                         let (values, bytes) = (&input[row * len..][..len], unsafe {
@@ -53,15 +54,20 @@ pub(super) fn quantize<S: Simd>(
                         });
                         *scale = covering_scale(range(values), zero_point);
                         let factor = simd.splat_float(1.0 / *scale);
-                        for (values, bytes) in values.chunks(width).zip(bytes.chunks_mut(width)) {
+                        let round = inlined!(|values: &[f32], bytes: &mut [u8]| {
                             let values: [S::Floats; 4] = load(values);
-                            store(
-                                simd.round_to_bytes(
-                                    each!(4, |part| simd.mul_floats(values[part], factor)),
-                                    grid,
-                                ),
-                                bytes,
-                            );
+                            let steps = each!(4, |part| simd.mul_floats(values[part], factor));
+                            store(simd.round_to_bytes(steps, grid), bytes);
+                        });
+                        let whole = len / width * width;
+                        for (values, bytes) in values
+                            .chunks_exact(width)
+                            .zip(bytes.chunks_exact_mut(width))
+                        {
+                            round(values, bytes);
+                        }
+                        if whole < len {
+                            round(&values[whole..], &mut bytes[whole..]);
                         }
                     }
                 },

@@ -134,6 +134,15 @@ pub(super) fn store<V: Pod, T: Pod>(vector: V, values: &mut [T]) {
     }
 }
 
+/// Asks for the cache lines of `len` elements, `ahead` of those at the start of `values`.
+#[inline(always)]
+pub(super) fn prefetch_ahead<S: Simd, T>(simd: S, values: &[T], ahead: usize, len: usize) {
+    let start = values.as_ptr().wrapping_add(ahead).cast::<u8>();
+    for line in 0..(len * size_of::<T>()).div_ceil(64) {
+        simd.prefetch(start.wrapping_add(64 * line));
+    }
+}
+
 /// Fills `target` from the start of `source`. Channel tails are too short to be worth a call.
 #[inline(always)]
 pub(super) fn copy_short(source: &[u8], target: &mut [u8]) {

@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 
 use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
-use super::simd::{each, load, store};
+use super::simd::{each, inlined, load, prefetch_ahead, store};
 use super::{Simd, Tiled, normalize, tasks};
 use crate::float::real::gelu;
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
@@ -13,13 +13,19 @@ use crate::{Channelwise, Reference, VectorKernels, Workers};
 impl<S: Simd> VectorKernels for Tiled<S> {
     fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
         assert_eq!(input.len(), output.len(), "the lengths");
-        let (simd, len) = (self.0, Quad::<S>::LEN);
+        let simd = self.0;
         match function {
             Unary::Gelu => simd.vectorize(
                 #[inline(always)]
                 || {
-                    for (input, output) in input.chunks(len).zip(output.chunks_mut(len)) {
+                    let (len, whole) = (Quad::<S>::LEN, input.len() - input.len() % Quad::<S>::LEN);
+                    for (input, output) in input.chunks_exact(len).zip(output.chunks_exact_mut(len))
+                    {
+                        prefetch_ahead(simd, input, 512, len);
                         store(gelu(Quad::load(simd, input)).1, output);
+                    }
+                    for (y, &x) in output[whole..].iter_mut().zip(&input[whole..]) {
+                        *y = gelu(x);
                     }
                 },
             ),
@@ -123,26 +129,31 @@ fn by_channel<S: Simd>(
         simd.vectorize(
             #[inline(always)]
             move || {
-                let (mut channel, advance) = (0, width % channels);
-                for (input, output) in input.chunks(width).zip(output.chunks_mut(width)) {
-                    let padded: S::Ints;
-                    let bytes = if input.len() == width {
-                        input
-                    } else {
-                        padded = load(input);
-                        bytemuck::bytes_of(&padded)
-                    };
+                // Copies of their own can stay in registers.
+                let (from, to, width) = (channelwise.input, channelwise.output, 4 * S::LANES);
+                let combine = inlined!(|bytes: &[u8], channel: usize, output: &mut [u8]| {
                     let operands: [S::Floats; 4] = load(&repeated[channel..][..width]);
                     let steps = each!(4, |part| {
-                        let a =
-                            dequantize_vector(simd, channelwise.input, &bytes[part * S::LANES..]);
-                        to_steps(simd, &channelwise.output, op(a, operands[part]))
+                        let a = dequantize_vector(simd, from, &bytes[part * S::LANES..]);
+                        to_steps(simd, &to, op(a, operands[part]))
                     });
-                    store(simd.round_to_bytes(steps, channelwise.output.grid), output);
+                    store(simd.round_to_bytes(steps, to.grid), output);
+                });
+                let (mut channel, advance) = (0, width % channels);
+                for (bytes, output) in input
+                    .chunks_exact(width)
+                    .zip(output.chunks_exact_mut(width))
+                {
+                    combine(bytes, channel, output);
                     channel += advance;
                     if channel >= channels {
                         channel -= channels;
                     }
+                }
+                let whole = input.len() / width * width;
+                if whole < input.len() {
+                    let padded: S::Ints = load(&input[whole..]);
+                    combine(bytemuck::bytes_of(&padded), channel, &mut output[whole..]);
                 }
             },
         );
