@@ -3,12 +3,26 @@
 //! Softmax and layer norm sum a row in one order. Whole groups of [`LANES`] elements add to as many sums, the upper half
 //! of those is added to the lower until one is left, and the remaining elements join it one by one.
 
+use super::math::ln_from_one;
+use super::real::decay;
 use crate::dynamic::{largest_word, word_scale};
 
 /// The number of partial sums along a row.
 pub(crate) const LANES: usize = 16;
 /// Layer norm sums runs of this many elements in `f32`, and their sums in `f64`.
 pub(crate) const RUN: usize = 1024;
+
+/// The logarithm of `total`, the sum of `exp(x - largest)` over a row. Where the largest element's
+/// 1 has swallowed the digits of the others, those are summed again without it.
+pub(crate) fn log_total(row: &[f32], largest: f32, total: f32) -> f32 {
+    if total < 1.0 + 1.0 / 1024.0 {
+        let others = row.iter().filter(|&&x| x != largest);
+        let rest: f64 = others.map(|&x| f64::from(decay(x - largest))).sum();
+        libm::log1p(rest) as f32
+    } else {
+        ln_from_one(total)
+    }
+}
 
 /// A softmax: `exp(x - largest)`, times the reciprocal of the row's sum of those.
 ///

@@ -1,6 +1,5 @@
 //! The plain definition of the operators on elements and rows.
 
-use crate::float::math::ln_from_one;
 use crate::float::real::decay;
 use crate::float::rows::{self, LANES, RUN};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
@@ -30,12 +29,13 @@ impl VectorKernels for Reference {
         for (row, results) in input.chunks(len.max(1)).zip(output.chunks_mut(len.max(1))) {
             let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
             let total = sum(row, |x| decay(x - largest));
+            let log = rows::log_total(row, largest, total);
             let masked = row.iter().all(|&x| x == f32::NEG_INFINITY);
             for (y, &x) in results.iter_mut().zip(row) {
                 *y = match softmax {
                     Softmax::Safe if masked => 0.0,
                     Softmax::Plain | Softmax::Safe => decay(x - largest) * (1.0 / total),
-                    Softmax::Log => (x - largest) - ln_from_one(total),
+                    Softmax::Log => (x - largest) - log,
                 };
             }
         }
@@ -113,6 +113,9 @@ mod tests {
         Reference.softmax(Softmax::Log, 3, &[-500.0, 0.0, 0.0], &mut output[..3]);
         let half = -std::f32::consts::LN_2;
         assert_eq!(output[..3], [half - 500.0, half, half]);
+
+        Reference.softmax(Softmax::Log, 2, &[0.0, -20.0], &mut output[..2]);
+        assert!((output[0] / -2.061_153_6e-9 - 1.0).abs() < 1e-5);
     }
 
     #[test]

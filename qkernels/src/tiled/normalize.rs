@@ -5,9 +5,8 @@ use bytemuck::cast_slice;
 use super::Simd;
 use super::quad::Quad;
 use super::simd::{load, prefetch_ahead, store};
-use crate::float::math::ln_from_one;
 use crate::float::real::decay;
-use crate::float::rows::{LANES, RUN};
+use crate::float::rows::{LANES, RUN, log_total};
 use crate::float::{LayerNorm, Softmax};
 
 /// The floats that softmax takes through one stage at a time, which stay in the first cache.
@@ -159,7 +158,8 @@ pub(super) fn softmax<S: Simd>(
                 for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
                     let total = sum(simd, results);
                     if softmax == Softmax::Log {
-                        let (largest, log) = (largest(simd, row), ln_from_one(total));
+                        let largest = largest(simd, row);
+                        let log = log_total(row, largest, total);
                         for (y, &x) in results.iter_mut().zip(row) {
                             *y = (x - largest) - log;
                         }
