@@ -5,6 +5,8 @@ mod arrays;
 mod atomic;
 mod limits;
 mod mutations;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod pt2;
 mod qmodel;
 mod refusals;

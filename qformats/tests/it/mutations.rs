@@ -5,24 +5,24 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// SplitMix64.
-struct Random(u64);
+pub struct Random(u64);
 
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mut bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         ((bits ^ (bits >> 31)) % bound as u64) as usize
     }
 
-    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
         items[self.below(items.len())].clone()
     }
 }
 
 /// Runs `attempt`, which says whether the damaged file was accepted, `QLOWER_MUTATIONS` times as
 /// often if that is set. Some must be refused, or the damage reaches nothing.
-fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
+pub fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
     let factor = std::env::var("QLOWER_MUTATIONS").map_or(1, |factor| factor.parse().unwrap());
     let refused = (0..count * factor)
         .filter(|&seed| !attempt(&mut Random(seed as u64)))
@@ -30,7 +30,7 @@ fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
     assert!(refused > 0);
 }
 
-fn damage_bytes(original: &[u8], random: &mut Random) -> Vec<u8> {
+pub fn damage_bytes(original: &[u8], random: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
     for _ in 0..=random.below(3) {
         let at = random.below(bytes.len());

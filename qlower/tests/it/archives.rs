@@ -18,7 +18,7 @@ struct Case {
 }
 
 /// The arrays with these names, which must be all that the file holds.
-fn arrays(path: &Path, ports: &[qlower::Port]) -> Vec<Tensor> {
+pub fn arrays(path: &Path, ports: &[qlower::Port]) -> Vec<Tensor> {
     let mut file = ArrayFile::open(path, &Limits::default()).unwrap();
     assert_eq!(file.arrays().len(), ports.len(), "{path:?}");
     let read = |port: &qlower::Port| {
@@ -54,7 +54,7 @@ fn cases(quantized: bool) -> Vec<Case> {
 }
 
 /// Signal to noise; integers are right or wrong.
-fn decibels(actual: &Tensor, expected: &Tensor) -> f64 {
+pub fn decibels(actual: &Tensor, expected: &Tensor) -> f64 {
     match (actual.as_slice::<f32>(), expected.as_slice::<f32>()) {
         _ if actual == expected => f64::INFINITY,
         (Some(ours), Some(theirs)) if actual.shape() == expected.shape() => {

@@ -8,6 +8,8 @@ mod data_images;
 mod dynamic;
 mod memory;
 mod model;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod pitfalls;
 mod placement;
 mod support;

@@ -3,7 +3,7 @@
 use qgraph::{Clamp, DType, Data, Integer, Node, Op, Quantization, Tensor};
 
 use super::grids::{covering, scales, stored, unsigned};
-use super::operators::conv_attributes;
+use super::images::conv_attributes;
 use super::writer::{Writer, int};
 use crate::{Error, Result};
 
@@ -256,19 +256,27 @@ impl Writer<'_> {
             }
         };
         let (codes, grid) = (self.weight(&weight), &weight.grid);
-        let points = &grid.zero_points;
-        let points = match points.windows(2).all(|pair| pair[0] == pair[1]) {
-            true => (
-                vec![],
-                stored(grid.dtype, [points.first().map_or(0, |&p| p)].into_iter()),
-            ),
-            false => (
-                vec![points.len()],
-                stored(grid.dtype, points.iter().copied()),
-            ),
+        let mut points = &grid.zero_points[..];
+        if points.windows(2).all(|pair| pair[0] == pair[1]) {
+            points = &points[..points.len().min(1)];
+        }
+        let data = stored(grid.dtype, points.iter().copied());
+        let sums = if points.len() == 1 || weight.transposed {
+            let points = self.constant(
+                "zero_point",
+                &[points.len()][..usize::from(points.len() != 1)],
+                data,
+            );
+            self.node(op, &[&x, &codes, &zero_point, &points], attributes)
+        } else {
+            // Runtimes' convolutions take one zero point, so those of the channels get their own.
+            let points = self.constant("zero_point", &[&column[..], &[1]].concat(), data);
+            let shape = self.axes(&weight.shape);
+            let points = self.plain("Expand", &[&points, &shape]);
+            let [all, offsets] =
+                [codes, points].map(|w| self.node(op, &[&x, &w, &zero_point], attributes.clone()));
+            self.plain("Sub", &[&all, &offsets])
         };
-        let points = self.constant("zero_point", &points.0, points.1);
-        let sums = self.node(op, &[&x, &codes, &zero_point, &points], attributes);
         let sums = self.cast(&sums, DType::F32);
         let shape = if grid.axis.is_some() {
             &column[..]

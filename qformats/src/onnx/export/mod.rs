@@ -1,6 +1,8 @@
 //! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
 
+mod elementwise;
 mod grids;
+mod images;
 mod layers;
 mod operators;
 mod sizes;
@@ -17,9 +19,10 @@ use crate::atomic::save_with;
 use crate::{Error, Result};
 use writer::{Writer, type_number};
 
-/// The first version with every attribute that is needed here.
-const OPSET: i64 = 19;
-const IR_VERSION: i64 = 9;
+/// The first opset with every attribute that is needed here, and its version of the format.
+const VERSIONS: (i64, i64) = (19, 9);
+/// The same for a model in which [`images::may_drop_a_window`].
+const LATER_VERSIONS: (i64, i64) = (22, 10);
 
 /// Protobuf's limit on a message.
 const MOST_BYTES: usize = i32::MAX as usize;
@@ -54,12 +57,17 @@ pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
         .map(|output| port(writer.output(output), graph.value(output.value)))
         .collect();
 
+    let later = graph
+        .nodes()
+        .iter()
+        .any(|node| images::may_drop_a_window(&node.op));
+    let (version, ir_version) = if later { LATER_VERSIONS } else { VERSIONS };
     let model = proto::Model {
-        ir_version: IR_VERSION,
+        ir_version,
         producer_name: "qlower".into(),
         opset_import: vec![proto::Opset {
             domain: Some(String::new()),
-            version: OPSET,
+            version,
         }],
         graph: Some(proto::Graph {
             name: "model".into(),

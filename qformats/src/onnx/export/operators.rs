@@ -1,37 +1,10 @@
 //! Each of the graph's float operators, in ONNX's.
 
-use qgraph::{
-    Binary, Compare, Conv, Coordinates, DType, Dim, Node, Op, Pool, RangeRule, Reduction, Resize,
-    Sampling, Unary,
-};
+use qgraph::{Binary, Compare, DType, Dim, Node, Op, RangeRule, Reduction};
 
-use super::writer::{Writer, float, int, ints, text};
-use crate::onnx::proto::Attribute;
+use super::images::{conv_attributes, pool_attributes};
+use super::writer::{Writer, float, int, ints};
 use crate::{Error, Result};
-
-pub(super) fn conv_attributes(conv: &Conv, kernel: &[usize]) -> Vec<Attribute> {
-    vec![
-        ints("kernel_shape", kernel),
-        ints("strides", &conv.stride),
-        ints("dilations", &conv.dilation),
-        ints("pads", &[&conv.pad_before[..], &conv.pad_after].concat()),
-        int("group", conv.groups),
-    ]
-}
-
-fn pool_attributes(pool: &Pool) -> Vec<Attribute> {
-    let mut attributes = vec![
-        ints("kernel_shape", &pool.kernel),
-        ints("strides", &pool.stride),
-        ints("pads", &[&pool.pad_before[..], &pool.pad_after].concat()),
-        int("ceil_mode", pool.ceil_mode),
-    ];
-    // ONNX Runtime's int8 average does not know this attribute.
-    if pool.dilation.iter().any(|&dilation| dilation > 1) {
-        attributes.push(ints("dilations", &pool.dilation));
-    }
-    attributes
-}
 
 impl Writer<'_> {
     /// Writes `op`, which is the node's or the one inside it. The last operand is of type `dtype`.
@@ -199,85 +172,12 @@ impl Writer<'_> {
         }
     }
 
-    fn binary(&mut self, op: Binary, operands: &[&str], dtype: DType) -> String {
-        let name = match op {
-            Binary::Add => "Add",
-            Binary::Sub => "Sub",
-            Binary::Mul => "Mul",
-            Binary::Div => "Div",
-            Binary::Min => "Min",
-            Binary::Max => "Max",
-            Binary::Pow => "Pow",
-            Binary::Prelu => "PRelu",
-            Binary::And => "And",
-            Binary::Or => "Or",
-            Binary::Remainder if dtype != DType::F32 => "Mod",
-            Binary::Remainder => {
-                let quotient = self.plain("Div", operands);
-                let quotient = self.plain("Floor", &[&quotient]);
-                let multiple = self.plain("Mul", &[&quotient, operands[1]]);
-                return self.plain("Sub", &[operands[0], &multiple]);
-            }
-        };
-        self.plain(name, operands)
-    }
-
-    fn unary(&mut self, op: Unary, x: &str) -> String {
-        let name = match op {
-            Unary::Sigmoid => "Sigmoid",
-            Unary::Tanh => "Tanh",
-            Unary::Hardswish => "HardSwish",
-            Unary::Neg => "Neg",
-            Unary::Abs => "Abs",
-            Unary::Exp => "Exp",
-            Unary::Sqrt => "Sqrt",
-            Unary::Erf => "Erf",
-            Unary::Log => "Log",
-            Unary::Sin => "Sin",
-            Unary::Cos => "Cos",
-            Unary::Floor => "Floor",
-            Unary::Round => "Round",
-            Unary::Softplus => "Softplus",
-            Unary::Hardsigmoid => {
-                return self.node("HardSigmoid", &[x], vec![float("alpha", 1.0 / 6.0)]);
-            }
-            Unary::LeakyRelu(slope) => {
-                return self.node("LeakyRelu", &[x], vec![float("alpha", slope)]);
-            }
-            Unary::Elu(alpha) => return self.node("Elu", &[x], vec![float("alpha", alpha)]),
-            Unary::Silu => {
-                let gate = self.plain("Sigmoid", &[x]);
-                return self.plain("Mul", &[x, &gate]);
-            }
-            Unary::Gelu => {
-                let scaled = self.with_number("Div", x, std::f32::consts::SQRT_2);
-                return self.gelu(x, "Erf", &scaled);
-            }
-            Unary::GeluTanh => {
-                let cube = self.with_number("Pow", x, 3.0);
-                let cube = self.with_number("Mul", &cube, 0.044715);
-                let sum = self.plain("Add", &[x, &cube]);
-                let scaled = self.with_number("Mul", &sum, std::f32::consts::FRAC_2_PI.sqrt());
-                return self.gelu(x, "Tanh", &scaled);
-            }
-        };
-        self.plain(name, &[x])
-    }
-
-    /// `x * (1 + curve(argument)) / 2`.
-    fn gelu(&mut self, x: &str, curve: &str, argument: &str) -> String {
-        let gate = self.plain(curve, &[argument]);
-        let gate = self.with_number("Add", &gate, 1.0);
-        let doubled = self.plain("Mul", &[x, &gate]);
-        self.with_number("Mul", &doubled, 0.5)
-    }
-
-    fn reduce(&mut self, op: &str, x: &str, axes: &[usize], keep_dims: bool) -> String {
+    pub fn reduce(&mut self, op: &str, x: &str, axes: &[usize], keep_dims: bool) -> String {
         let axes = self.axes(axes);
         self.node(op, &[x, &axes], vec![int("keepdims", keep_dims)])
     }
 
-    fn slice(&mut self, x: &str, axis: usize, ends: [&Dim; 2], step: usize) -> Result<String> {
+    pub fn slice(&mut self, x: &str, axis: usize, ends: [&Dim; 2], step: usize) -> Result<String> {
         let [start, end] = ends.map(|end| self.sizes(std::slice::from_ref(end)));
         let (axis, step) = (
             self.axes(&[axis]),
@@ -295,95 +195,5 @@ impl Writer<'_> {
         let end = self.scalar_size(&count.mul(&Dim::number(step))?.add(start)?)?;
         let step = self.scalar(step);
         Ok(self.plain("Range", &[&first, &end, &step]))
-    }
-
-    fn adaptive_pool(&mut self, x: &str, shape: &[Dim], size: &[usize]) -> Result<String> {
-        if size.iter().all(|&count| count == 1) {
-            return Ok(self.plain("GlobalAveragePool", &[x]));
-        }
-        let even = |(length, &count): (&Dim, &usize)| length.exact_div(&count.into())?.size();
-        if let Some(kernel) = shape[2..]
-            .iter()
-            .zip(size)
-            .map(even)
-            .collect::<Option<Vec<_>>>()
-        {
-            let attributes = vec![ints("kernel_shape", &kernel), ints("strides", &kernel)];
-            return Ok(self.node("AveragePool", &[x], attributes));
-        }
-        let mut x = x.to_owned();
-        for (axis, &count) in (2..).zip(size) {
-            let mut means = Vec::new();
-            for i in 0..count {
-                let [start, end] = [(i, 0), (i + 1, count - 1)].map(|(i, rounding)| {
-                    shape[axis]
-                        .mul(&i.into())?
-                        .add(&rounding.into())?
-                        .floor_div(count as i64)
-                });
-                let window = self.slice(&x, axis, [&start?, &end?], 1)?;
-                means.push(self.reduce("ReduceMean", &window, &[axis], true));
-            }
-            let means: Vec<&str> = means.iter().map(String::as_str).collect();
-            x = self.node("Concat", &means, vec![int("axis", axis)]);
-        }
-        Ok(x)
-    }
-
-    fn resize(&mut self, x: &str, resize: &Resize, result: &[Dim]) -> Result<String> {
-        let coordinates = match resize.coordinates {
-            Coordinates::Asymmetric => "asymmetric",
-            Coordinates::HalfPixel => "half_pixel",
-            Coordinates::HalfPixelOrFirst => "pytorch_half_pixel",
-            Coordinates::HalfPixelSymmetric => "half_pixel_symmetric",
-            Coordinates::AlignCorners => "align_corners",
-        };
-        let sampling = match resize.sampling {
-            Sampling::Floor => text("nearest_mode", "floor"),
-            Sampling::Ceil => text("nearest_mode", "ceil"),
-            Sampling::RoundDown => text("nearest_mode", "round_prefer_floor"),
-            Sampling::RoundUp => text("nearest_mode", "round_prefer_ceil"),
-            Sampling::Linear => text("mode", "linear"),
-        };
-        let attributes = vec![
-            text("coordinate_transformation_mode", coordinates),
-            sampling,
-        ];
-        let (scales, sizes) = match &resize.factors {
-            Some(factors) => {
-                let scales = [1.0, 1.0]
-                    .iter()
-                    .chain(factors)
-                    .map(|&factor| factor as f32);
-                (self.list(scales.collect()), String::new())
-            }
-            None => (String::new(), self.sizes(result)?),
-        };
-        let inputs = [x, "", &scales, &sizes];
-        Ok(self.node(
-            "Resize",
-            &inputs[..if sizes.is_empty() { 3 } else { 4 }],
-            attributes,
-        ))
-    }
-
-    fn depth_to_space(
-        &mut self,
-        x: &str,
-        block: &[usize],
-        shape: &[Dim],
-        result: &[Dim],
-    ) -> Result<String> {
-        let order: &[usize] = match *block {
-            [rows, columns] if rows == columns => {
-                return Ok(self.node("DepthToSpace", &[x], vec![int("blocksize", rows)]));
-            }
-            [_, _] => &[0, 3, 4, 1, 5, 2],
-            _ => &[0, 2, 3, 1],
-        };
-        let split = [&shape[..1], &Dim::shape(block), &result[1..2], &shape[2..]].concat();
-        let split = self.reshape(x, &split)?;
-        let spread = self.node("Transpose", &[&split], vec![ints("perm", order)]);
-        self.reshape(&spread, result)
     }
 }

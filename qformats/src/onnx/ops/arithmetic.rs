@@ -1,10 +1,10 @@
 //! Arithmetic, comparisons and logic on operands that broadcast.
 
-use qgraph::{Binary, Compare, DType, Op, ValueId};
+use qgraph::{Binary, Compare, DType, Op, Unary, ValueId};
 
 use super::{Made, Table, dynamic, one};
 use crate::Result;
-use crate::onnx::call::{Call, refuse};
+use crate::onnx::call::Call;
 
 pub(super) const TABLE: Table = &[
     ("Add", "add", |c| pair(c, Op::Binary(Binary::Add))),
@@ -71,7 +71,12 @@ fn modulo(call: &mut Call<'_, '_>) -> Made {
         return pair(call, Op::Binary(Binary::Remainder));
     }
     if call.dtype(call.input(0)?) == DType::F32 {
-        return refuse("fmod = 1 is supported for integers only");
+        let (a, b, zero) = (call.input(0)?, call.input(1)?, call.scalar(0f32));
+        let magnitudes = [call.unary(Unary::Abs, a)?, call.unary(Unary::Abs, b)?];
+        let rest = call.emit(Op::Binary(Binary::Remainder), &magnitudes)?;
+        let negative = call.emit(Op::Compare(Compare::Less), &[a, zero])?;
+        let negated = call.unary(Unary::Neg, rest)?;
+        return one(call.emit(Op::Where, &[negative, negated, rest]));
     }
     one(
         call.widened(&[call.input(0)?, call.input(1)?], |call, inputs| {

@@ -1,6 +1,6 @@
 //! Matrix products, normalizations and softmax.
 
-use qgraph::{Binary, Dim, Op, ValueId};
+use qgraph::{Binary, Dim, Op, Unary, ValueId};
 
 use super::{Made, Table, apply, one};
 use crate::Result;
@@ -18,11 +18,7 @@ pub(super) const TABLE: Table = &[
         let epsilon = epsilon(c)?;
         one(c.emit(Op::BatchNorm { epsilon }, &c.all_inputs()?))
     }),
-    ("LayerNormalization", "layer_norm", |c| {
-        let (x, parameters) = (c.input(0)?, [c.optional(1), c.optional(2)]);
-        let (axis, epsilon) = (c.axis(x, -1)?, epsilon(c)?);
-        one(c.compose().layer_norm(x, axis, parameters, epsilon))
-    }),
+    ("LayerNormalization", "layer_norm", layer_norm),
     ("RMSNormalization", "mean sqrt div mul", |c| {
         let (x, weight) = (c.input(0)?, c.optional(1));
         let (axis, epsilon) = (c.axis(x, -1)?, epsilon(c)?);
@@ -44,6 +40,30 @@ fn epsilon(call: &mut Call<'_, '_>) -> Result<f64> {
     // Statistics are always taken in f32.
     call.ignore("stash_type");
     Ok(call.float("epsilon", 1e-5)?.into())
+}
+
+fn layer_norm(call: &mut Call<'_, '_>) -> Made {
+    let (x, parameters) = (call.input(0)?, [call.optional(1), call.optional(2)]);
+    let (axis, epsilon) = (call.axis(x, -1)?, epsilon(call)?);
+    let normal = call.compose().layer_norm(x, axis, parameters, epsilon)?;
+    if call.outputs == 1 {
+        return Ok(vec![normal]);
+    }
+    let average = Op::Mean {
+        axes: (axis..call.rank(x)).collect(),
+        keep_dims: true,
+    };
+    let mean = call.emit(average.clone(), &[x])?;
+    let centred = call.binary(Binary::Sub, x, mean)?;
+    let squares = call.binary(Binary::Mul, centred, centred)?;
+    let variance = call.emit(average, &[squares])?;
+    let variance = call.with_number(Binary::Add, variance, epsilon as f32)?;
+    let (unit, deviation) = (call.scalar(1f32), call.unary(Unary::Sqrt, variance)?);
+    Ok(vec![
+        normal,
+        mean,
+        call.binary(Binary::Div, unit, deviation)?,
+    ])
 }
 
 fn group_norm(call: &mut Call<'_, '_>, groups: usize) -> Made {

@@ -55,7 +55,9 @@ fn resize(call: &mut Call<'_, '_>) -> Made {
     }
     let resize = Resize {
         size: size.split_off(2),
-        factors: factors.map(|mut all| all.split_off(2)),
+        // Aligned corners are placed by the sizes alone.
+        factors: (factors.filter(|_| coordinates != Coordinates::AlignCorners))
+            .map(|mut all| all.split_off(2)),
         coordinates,
         sampling,
     };

@@ -1,0 +1,195 @@
+//! ONNX files against other runtimes' results, and exports read back.
+//! `tools/make_onnx_tests.py` makes the files.
+
+use std::path::{Path, PathBuf};
+
+use qgraph::{DType, Op, Quantization};
+use qlower::{Model, QuantizeOptions, SessionOptions, State, Tensor};
+
+use crate::archives::{arrays, decibels};
+use crate::support::*;
+
+fn folders(format: &str, prefix: &str, at_least: usize) -> Vec<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata");
+    let entries = std::fs::read_dir(root.join(format))
+        .unwrap()
+        .map(Result::unwrap);
+    let wanted = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    let folders: Vec<PathBuf> = wanted.map(|entry| entry.path()).collect();
+    assert!(folders.len() >= at_least);
+    folders
+}
+
+fn load(path: &Path) -> Model {
+    let model = Model::load(path).unwrap_or_else(|error| panic!("{error}"));
+    match model.state() {
+        State::Annotated => model.lower().unwrap(),
+        _ => model,
+    }
+}
+
+/// The model as its export reads back, and the export's notices.
+fn round_trip(model: &Model) -> (Model, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    let exported = model.export(&path).unwrap();
+    assert_eq!(exported.bytes, std::fs::metadata(&path).unwrap().len());
+    let back = load(&path);
+    let names = |model: &Model| {
+        let ports = model.inputs().into_iter().chain(model.outputs());
+        Vec::from_iter(ports.map(|port| port.name))
+    };
+    assert_eq!(names(&back), names(model));
+    (back, exported.notices.join("\n"))
+}
+
+fn outputs(model: &Model, folder: &Path) -> Vec<Tensor> {
+    let inputs = arrays(&folder.join("input.npz"), &model.inputs());
+    let session = model.session(&SessionOptions::default()).unwrap();
+    session
+        .run(&inputs)
+        .unwrap_or_else(|error| panic!("{folder:?}: {error}"))
+}
+
+fn assert_agrees(model: &Model, folder: &Path, least: f64) {
+    let expected = arrays(&folder.join("expected.npz"), &model.outputs());
+    for (index, (actual, expected)) in outputs(model, folder).iter().zip(&expected).enumerate() {
+        let found = decibels(actual, expected);
+        assert!(found >= least, "{folder:?}, output {index}: {found} dB");
+    }
+}
+
+fn float_layers(model: &Model) -> Vec<&str> {
+    let nodes = model.graph().nodes().iter();
+    let layers = nodes.filter(|node| matches!(node.op, Op::Conv(_) | Op::Linear));
+    layers.map(|node| model.graph().label(node)).collect()
+}
+
+fn check_files(prefix: &str, count: usize, least: f64) {
+    for folder in folders("onnx", prefix, count) {
+        let model = load(&folder.join("model.onnx"));
+        for model in [&model, &round_trip(&model).0] {
+            assert_agrees(model, &folder, least);
+            let in_float = float_layers(model);
+            assert_eq!(
+                in_float.is_empty(),
+                prefix != "float",
+                "{folder:?}: {in_float:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn one_layer_models_equal_the_reference_evaluator_bit_for_bit() {
+    check_files("exact", 13, f64::INFINITY);
+}
+
+#[test]
+fn float_models_of_both_exporters_run_at_other_sizes() {
+    check_files("float", 5, 80.0);
+}
+
+#[test]
+fn models_that_onnx_runtime_quantized_run_in_integers() {
+    check_files("ort", 4, 40.0);
+}
+
+#[test]
+fn layers_keep_their_module_paths() {
+    for folder in folders("onnx", "float-encoder", 2) {
+        let model = load(&folder.join("model.onnx"));
+        for model in [&model, &round_trip(&model).0] {
+            assert_eq!(float_layers(model), ["project", "head.0", "head.2"]);
+        }
+    }
+}
+
+#[test]
+fn what_pytorch_wrote_exports_and_reads_back() {
+    let ours = |folder: &PathBuf| !folder.to_string_lossy().contains("torch2.");
+    for folder in folders("pt2", "", 20).into_iter().filter(ours) {
+        let model = load(&folder.join("model.pt2"));
+        let (back, notices) = round_trip(&model);
+        let exact = model.state() == State::Float && notices.is_empty();
+        let pairs = outputs(&back, &folder)
+            .into_iter()
+            .zip(outputs(&model, &folder));
+        for (index, (actual, expected)) in pairs.enumerate() {
+            let (found, least) = (
+                decibels(&actual, &expected),
+                if exact { 80.0 } else { 25.0 },
+            );
+            assert!(found >= least, "{folder:?}, output {index}: {found} dB");
+        }
+    }
+}
+
+#[test]
+fn export_rounds_every_convolution_and_writes_integer_biases() {
+    let x = images(1, 16);
+    let model = quantize(&resnet(None), &x);
+    let (back, notices) = round_trip(&model);
+    assert!(notices.contains("are rounded to 8 bits"), "{notices}");
+    assert!(!notices.contains("ConvInteger"), "{notices}");
+    assert_eq!(back.graph().integer_mac_share(), 1.0);
+    for node in back.graph().nodes() {
+        if let (Op::Integer(layer), Op::Conv(_)) = (&node.op, node.op.inner()) {
+            assert!(layer.output.is_some());
+            assert_eq!(back.graph().value(node.inputs[2]).dtype, DType::I32);
+        }
+    }
+    assert!(snr(&run(&model, &x), &run(&back, &x)) > 28.0);
+}
+
+#[test]
+fn a_dynamic_model_exports_with_a_notice() {
+    let x = images(1, 4);
+    let model = resnet(None)
+        .quantize_dynamic(&QuantizeOptions::default())
+        .unwrap();
+    let (back, notices) = round_trip(&model);
+    assert!(notices.contains("DynamicQuantizeLinear"), "{notices}");
+    assert_eq!(back.graph().integer_mac_share(), 1.0);
+    assert!(snr(&run(&model, &x), &run(&back, &x)) > 28.0);
+}
+
+/// A 1x1 convolution of one channel to two, with weights 100 and -100 on `weight`'s grid.
+fn annotated_conv(weight: Quantization, bias: [f32; 2], output: Option<Quantization>) -> Model {
+    let mut net = Net::default();
+    let mut x = net.input("x", &[1, 1, 3]);
+    let input = Quantization::per_tensor(DType::I8, 0.125, -3);
+    x = net.op("codes", Op::Quantize(input.clone()), &[x]);
+    x = net.op("real", Op::Dequantize(input), &[x]);
+    let codes = net.constant(Tensor::new([2, 1, 1, 1], vec![100i8, -100]).unwrap());
+    let weight = net.op("weight", Op::Dequantize(weight), &[codes]);
+    let bias = net.constant(tensor(&[2], &bias));
+    x = net.op(
+        "conv",
+        Op::Conv(qgraph::Conv::uniform(2, 1, 0)),
+        &[x, weight, bias],
+    );
+    if let Some(grid) = output {
+        x = net.op("result", Op::Quantize(grid.clone()), &[x]);
+        x = net.op("y", Op::Dequantize(grid), &[x]);
+    }
+    net.finish(&[x])
+}
+
+#[test]
+fn a_bias_beyond_int32_and_a_narrow_range_survive_export() {
+    let weight = Quantization::per_tensor(DType::I8, 1e-9, 0);
+    let output = Quantization::per_tensor(DType::I8, 0.25, 0).with_range(-8, 100);
+    let (back, _) = round_trip(&annotated_conv(weight, [5.0, -5.0], Some(output)));
+    let y = run(&back, &tensor(&[1, 1, 1, 3], &[-1.0, 0.0, 2.0]));
+    assert_eq!(floats(&y), [5.0, 5.0, 5.0, -2.0, -2.0, -2.0]);
+}
+
+#[test]
+fn a_convolution_with_no_measured_range_stays_unrounded() {
+    let weight = Quantization::per_channel(DType::I8, 0, vec![0.5, 0.25], vec![90, -92]);
+    let (back, notices) = round_trip(&annotated_conv(weight, [0.3, 0.0], None));
+    assert!(notices.contains("ConvInteger"), "{notices}");
+    let y = run(&back, &tensor(&[1, 1, 1, 3], &[-1.0, 0.0, 2.0]));
+    assert_eq!(floats(&y), [-4.7, 0.3, 10.3, 2.0, 0.0, -4.0]);
+}
