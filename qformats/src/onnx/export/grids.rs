@@ -69,18 +69,13 @@ impl Writer<'_> {
         }
     }
 
-    /// `QuantizeLinear` or `DequantizeLinear`.
+    /// `QuantizeLinear` or `DequantizeLinear`. No two share a zero point, nor two layers a weight:
+    /// ONNX Runtime's exact mode rewrites those in place, and fails on meeting one twice.
     pub fn convert(&mut self, op: &str, x: &str, grid: &Quantization) -> String {
         let shape = Vec::from_iter(grid.axis.map(|_| grid.scales.len()));
-        let scale = self.once(format!("scales {shape:?} {:?}", grid.scales), |writer| {
-            writer.constant("scale", &shape, scales(grid))
-        });
-        let key = format!(
-            "zero points {shape:?} {} {:?}",
-            grid.dtype, grid.zero_points
-        );
+        let scale = self.constant("scale", &shape, scales(grid));
         let points = stored(grid.dtype, grid.zero_points.iter().copied());
-        let zero_point = self.once(key, |writer| writer.constant("zero_point", &shape, points));
+        let zero_point = self.constant("zero_point", &shape, points);
         self.node(op, &[x, &scale, &zero_point], axis(grid))
     }
 

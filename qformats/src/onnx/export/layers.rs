@@ -16,9 +16,6 @@ struct Weight {
     shape: Vec<usize>,
     codes: Vec<i32>,
     grid: Quantization,
-    /// Whether the codes are no longer those that other layers share.
-    altered: bool,
-    transposed: bool,
 }
 
 impl Weight {
@@ -29,7 +26,7 @@ impl Weight {
         let (mut scales, points): (Vec<f64>, Vec<i32>) = (0..channels)
             .map(|channel| self.grid.channel(channel))
             .unzip();
-        let depth = self.codes.len() / channels.max(1);
+        let (depth, mut altered) = (self.codes.len() / channels.max(1), false);
         for (channel, scale) in scales.iter_mut().enumerate() {
             let least = (bias[channel].abs() / LARGEST_BIAS).max(f32::MIN_POSITIVE.into());
             let needed = (least / input_scale).min(f32::MAX.into());
@@ -38,10 +35,10 @@ impl Weight {
                     let steps = f64::from(*code - points[channel]) * *scale / needed;
                     *code = steps.round_ties_even() as i32 + points[channel];
                 }
-                (*scale, self.altered) = (needed, true);
+                (*scale, altered) = (needed, true);
             }
         }
-        if self.altered {
+        if altered {
             self.grid = Quantization::per_channel(self.grid.dtype, 0, scales, points);
         }
         let product = |&scale: &f64| f64::from(scale as f32 * input_scale as f32);
@@ -67,7 +64,6 @@ impl Weight {
             (0..depth).flat_map(|column| (0..outputs).map(move |row| row * depth + column));
         self.codes = columns.map(|at| self.codes[at]).collect();
         self.shape.reverse();
-        self.transposed = true;
         self.grid.axis = self.grid.axis.map(|_| 1);
     }
 }
@@ -151,8 +147,6 @@ impl Writer<'_> {
             shape: tensor.shape().to_vec(),
             codes: codes(tensor),
             grid: grid.clone(),
-            altered: false,
-            transposed: false,
         };
         let bias = (node.inputs.get(2).and_then(|&id| graph.constant(id)))
             .map(|bias| real_values(bias, integer.inputs[2].as_ref()));
@@ -193,21 +187,9 @@ impl Writer<'_> {
     }
 
     fn weight(&mut self, weight: &Weight) -> String {
-        let Weight {
-            name, shape, grid, ..
-        } = weight;
-        let write = |writer: &mut Self| {
-            let codes =
-                Tensor::from_data(&shape[..], stored(grid.dtype, weight.codes.iter().copied()));
-            writer.initializer(name, &codes.expect("the codes fill their shape"))
-        };
-        match weight.altered {
-            true => write(self),
-            false => self.once(
-                format!("weight {name:?} {} {}", weight.transposed, grid.dtype),
-                write,
-            ),
-        }
+        let codes = stored(weight.grid.dtype, weight.codes.iter().copied());
+        let codes = Tensor::from_data(&weight.shape[..], codes);
+        self.initializer(&weight.name, &codes.expect("the codes fill their shape"))
     }
 
     /// A layer as integer sums that are then scaled, which needs no grid for its result.
@@ -261,7 +243,7 @@ impl Writer<'_> {
             points = &points[..points.len().min(1)];
         }
         let data = stored(grid.dtype, points.iter().copied());
-        let sums = if points.len() == 1 || weight.transposed {
+        let sums = if points.len() == 1 || integer.op == Op::Linear {
             let points = self.constant(
                 "zero_point",
                 &[points.len()][..usize::from(points.len() != 1)],
