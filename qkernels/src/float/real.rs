@@ -42,13 +42,14 @@ fn halvings<R: Real>(t: R) -> R {
     // Adding 1.5 * 2^23 rounds to an integer and leaves it in the last bits, here with an exponent's bias.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     // A minimax fit of the relative error between -1/2 and 1/2.
+    #[expect(clippy::approx_constant, reason = "the fit is near ln 2, not at it")]
     const FIT: [f32; 6] = [
         1.0,
         0.693_147,
         0.240_222_42,
         0.055_507_336,
         0.009_671_52,
-        0.001_326_474_9,
+        0.001_326_475,
     ];
     let t = t.at_least(-127.0);
     let shifted = t + t.splat(ROUNDER);
