@@ -34,7 +34,7 @@ pub fn export(args: &Export) -> Result<String> {
         text::bytes(exported.bytes)
     )) + "\n";
     for notice in exported.notices.iter().map(String::as_str).chain([advice]) {
-        report += &format!("note: {notice}\n");
+        report += &format!("Note: {notice}\n");
     }
     Ok(output::report(path, report))
 }

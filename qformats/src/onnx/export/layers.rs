@@ -57,6 +57,19 @@ impl Weight {
         (Data::I32(bias.iter().enumerate().map(code).collect()), grid)
     }
 
+    /// Brings symmetric i8 codes within 7 bits, and says whether that changed them.
+    fn narrow(&mut self) -> bool {
+        let symmetric =
+            self.grid.dtype == DType::I8 && self.grid.zero_points.iter().all(|&point| point == 0);
+        let wide = symmetric && self.codes.iter().any(|code| code.abs() > 64);
+        if wide {
+            let halve = |code: &mut i32| *code = (*code as f32 / 2.0).round_ties_even() as i32;
+            self.codes.iter_mut().for_each(halve);
+            self.grid.scales.iter_mut().for_each(|scale| *scale *= 2.0);
+        }
+        wide
+    }
+
     /// A linear layer's weight as the right operand of a matrix product.
     fn transpose(&mut self) {
         let (outputs, depth) = (self.shape[0], self.shape[1]);
@@ -159,6 +172,11 @@ impl Writer<'_> {
         else {
             return Ok(self.summed(node, integer, weight, bias));
         };
+        // Without VNNI, other runtimes add pairs of products in 16 bits. An image's channels are
+        // alike and so are their weights, so that is where pairs overflow.
+        if matches!(&integer.op, Op::Conv(conv) if conv.groups == 1 && weight.shape[1] <= 3) {
+            self.changes.narrowed += usize::from(weight.narrow());
+        }
         let x = self.dequantize(node.inputs[0], input);
         let bias = bias.map(|bias| {
             let (codes, grid) = weight.round_bias(&bias, input.scales[0] as f32);

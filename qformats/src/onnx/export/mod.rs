@@ -113,6 +113,7 @@ fn port(name: String, value: &Value) -> proto::ValueInfo {
 #[derive(Default)]
 struct Changes {
     rounded: usize,
+    narrowed: usize,
     unmeasured: usize,
     dynamic: usize,
     words: usize,
@@ -125,6 +126,11 @@ impl Changes {
                 self.rounded,
                 "convolutions whose results qlower leaves unrounded are rounded to 8 bits, as \
                  other runtimes' int8 kernels need",
+            ),
+            (
+                self.narrowed,
+                "convolutions that read an image get 7-bit weights, since other runtimes' sums \
+                 overflow there on x86 without VNNI",
             ),
             (
                 self.unmeasured,
