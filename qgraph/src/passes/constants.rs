@@ -144,18 +144,16 @@ fn moved_grid(
             grid.axis = axes.iter().position(|&axis| axis == channels)
         }
         (Op::Reshape { .. }, Some(channels)) => {
-            // The axis that takes in the channels' whole axis, and perhaps its neighbours.
+            // The channels may merge with the axes before them, unless each element then needs a scale.
             let inner = |shape: &[usize], axis: usize| shape[axis + 1..].iter().product::<usize>();
-            let (run, count) = (inner(from, channels), from[channels]);
+            let count = from[channels];
             let takes = |&axis: &usize| {
-                run.is_multiple_of(inner(to, axis))
-                    && (to[axis] * inner(to, axis)).is_multiple_of(run * count)
+                inner(to, axis) == inner(from, channels)
+                    && (to[axis] == count || (to.len() > 1 && to[axis].is_multiple_of(count)))
             };
             let axis = (0..to.len()).filter(|_| !to.contains(&0)).find(takes)?;
-            let step = inner(to, axis);
             grid.axis = Some(axis);
-            (grid.scales, grid.zero_points) =
-                pick(&mut (0..to[axis]).map(|i| i * step / run % count));
+            (grid.scales, grid.zero_points) = pick(&mut (0..to[axis]).map(|i| i % count));
         }
         (
             Op::Slice {

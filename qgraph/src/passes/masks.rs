@@ -220,14 +220,15 @@ pub(super) fn repeat_last(rewrite: &mut Rewrite, site: &Site) -> Patch {
 }
 
 /// Integers or bools that are all alike are repeated in one step, which [`repeat_last`] can see.
+/// Looking one up, as for token types that are all 0, needs no index.
 pub(super) fn shrink_uniform(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let graph = rewrite.graph();
-    let (Op::Reshape { .. } | Op::Permute { .. } | Op::Expand { .. }, Some(_)) =
-        (site.op, graph.producer(site.inputs[0]))
-    else {
-        return Ok(None);
+    let picks = match site.op {
+        Op::Expand { .. } => graph.producer(site.inputs[0]).is_some(),
+        Op::Reshape { .. } | Op::Permute { .. } | Op::Gather { .. } => true,
+        _ => false,
     };
-    let element = graph.uniform(site.inputs[0]);
+    let element = picks.then(|| graph.uniform(site.inputs[0])).flatten();
     let Some(element) = element.filter(|element| element.dtype() != DType::F32) else {
         return Ok(None);
     };

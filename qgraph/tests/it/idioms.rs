@@ -238,6 +238,18 @@ each = expand(types) shape=[2,3]\n e = gather(table, each)\n y = add(x, e)";
 }
 
 #[test]
+fn token_types_that_are_all_alike_need_no_lookup() {
+    let model = |types| {
+        format!(
+            "input places: i64[n,t]\n const types: i64[8] = {types}\n y = gather(types, places)"
+        )
+    };
+    for (types, name) in [("[0]", "expand"), ("[0,1]", "gather")] {
+        assert_eq!(operators(&simplify(&parse(&model(types))).unwrap()), [name]);
+    }
+}
+
+#[test]
 fn a_class_token_does_not_fix_a_batch_of_one() {
     let model = "input x: f32[1,3,2]\n const token: f32[1,1,2]\n y = concat(token, x) axis=1";
     let freed = free_batch(&parse(model)).unwrap();
