@@ -30,6 +30,8 @@ mod element;
 mod error;
 mod json;
 mod limits;
+#[cfg(all(test, feature = "onnx"))]
+mod manual;
 #[cfg(feature = "onnx")]
 pub mod onnx;
 mod problems;

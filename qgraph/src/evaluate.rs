@@ -3,7 +3,7 @@
 mod elementwise;
 
 use crate::codes::{codes, store};
-use crate::{DType, Data, Graph, Op, Quantization, Tensor, Unary, ValueId};
+use crate::{DType, Data, Graph, Op, Quantization, Reduction, Tensor, Unary, ValueId};
 
 /// The result, of `shape`, of an operator that has been checked against `inputs`.
 pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], shape: &[usize]) -> Option<Tensor> {
@@ -43,6 +43,11 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor], shape: &[usize]) -> Option<T
         Op::Unary(Unary::Floor) => map(&f32::floor)?,
         Op::Binary(op) => elementwise::binary(*op, x, inputs[1], shape)?,
         Op::Compare(op) => elementwise::compare(*op, x, inputs[1], shape),
+        Op::Reduce {
+            reduction: Reduction::Sum,
+            axes,
+            ..
+        } => sum(x, axes)?,
         Op::Where => elementwise::choose(x, inputs[1], inputs[2], shape)?,
         Op::Gather { axis } => {
             let (length, picked) = (x.shape()[*axis], indices(inputs[1], x.shape()[*axis])?);
@@ -180,6 +185,17 @@ fn along(channels: Option<usize>, shape: &[usize]) -> impl Iterator<Item = usize
             .map(|axis| usize::from(channels == Some(axis)))
             .collect(),
     )
+}
+
+fn sum(x: &Tensor, axes: &[usize]) -> Option<Data> {
+    let mut kept = x.shape().to_vec();
+    axes.iter().for_each(|&axis| kept[axis] = 1);
+    let (mut sums, mut steps) = (vec![0.0; kept.iter().product()], strides(&kept));
+    axes.iter().for_each(|&axis| steps[axis] = 0);
+    for (target, &value) in positions(x.shape(), steps).zip(x.as_slice::<f32>()?) {
+        sums[target] += f64::from(value);
+    }
+    Some(floats(sums.into_iter().map(|sum: f64| sum as f32)))
 }
 
 fn concat(inputs: &[&Tensor], axis: usize, shape: &[usize]) -> Data {

@@ -92,7 +92,7 @@ impl FloatReason {
                 "have the quantizer annotate this layer, or run `qlower quantize` on the float model"
             }
             Self::WeightNotConstant => {
-                "make the weight a plain parameter before exporting, for example by removing weight norm"
+                "make the weight a plain parameter before exporting, for example by removing its parametrizations"
             }
             Self::BiasNotConstant => "make the bias a plain parameter, or add it after the layer",
             Self::InputGrid => "quantize activations per tensor, to int8 or uint8",

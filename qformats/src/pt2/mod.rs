@@ -14,6 +14,9 @@ mod signature;
 mod sizes;
 mod weights;
 
+#[cfg(all(test, feature = "onnx"))]
+pub(crate) use aten::spellings;
+
 use qgraph::Graph;
 use serde::Deserialize;
 

@@ -250,6 +250,19 @@ fn token_types_that_are_all_alike_need_no_lookup() {
 }
 
 #[test]
+fn a_normalized_weight_is_a_constant() {
+    check(
+        simplify,
+        "const v: f32[2,2] = [3,4,0,2]
+        squares = mul(v, v)
+        sums = sum(squares) axes=[1] keep_dims
+        norm = sqrt(sums)
+        w = div(v, norm)",
+        "const w: f32[2,2] = [0.6,0.8,0.0,1.0]\n output out = w",
+    );
+}
+
+#[test]
 fn a_class_token_does_not_fix_a_batch_of_one() {
     let model = "input x: f32[1,3,2]\n const token: f32[1,1,2]\n y = concat(token, x) axis=1";
     let freed = free_batch(&parse(model)).unwrap();

@@ -216,6 +216,11 @@ impl Attributes<'_> {
             "gather" => Op::Gather { axis },
             "cumsum" => Op::CumSum { axis },
             "argmax" => Op::ArgMax { axis },
+            "sum" => Op::Reduce {
+                reduction: Reduction::Sum,
+                axes: self.all("axes"),
+                keep_dims: self.has("keep_dims"),
+            },
             "reduce_max" => Op::Reduce {
                 reduction: Reduction::Max,
                 axes: self.all("axes"),

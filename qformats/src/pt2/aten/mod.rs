@@ -95,7 +95,7 @@ fn rows() -> impl Iterator<Item = (String, &'static str, Translate)> {
 }
 
 /// Each spelling, and the operators that it becomes.
-#[cfg(test)]
+#[cfg(all(test, feature = "onnx"))]
 pub(crate) fn spellings() -> Vec<(String, &'static str)> {
     rows()
         .map(|(spelling, becomes, _)| (spelling, becomes))

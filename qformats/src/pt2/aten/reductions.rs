@@ -3,7 +3,7 @@
 use qgraph::{Binary, Clamp, Compare, DType, Dim, Op, Reduction, Unary, ValueId};
 
 use super::{Made, Table};
-use crate::pt2::call::{Call, Required};
+use crate::pt2::call::{Call, Required, axis};
 use crate::{Error, Result};
 
 pub(super) const TABLE: Table = &[
@@ -64,6 +64,11 @@ pub(super) const TABLE: Table = &[
     ("sum sqrt", "norm.Scalar norm.ScalarOpt_dim", |call| {
         norm(call, "p")
     }),
+    (
+        "sum sqrt",
+        "_weight_norm _weight_norm_interface",
+        weight_norm,
+    ),
     ("sum sqrt", "cosine_similarity", cosine_similarity),
 ];
 
@@ -221,6 +226,25 @@ fn norm(call: &mut Call<'_, '_>, order: &str) -> Result<Made> {
         }
     };
     result.map(Made::Value)
+}
+
+/// `v`, scaled to the norm `g` at each position of one axis, or as a whole for axis -1.
+fn weight_norm(call: &mut Call<'_, '_>) -> Result<Made> {
+    let (v, g, kept) = (
+        call.tensor("v")?,
+        call.tensor("g")?,
+        call.int("dim")?.unwrap_or(0),
+    );
+    let rank = call.shape(v).len();
+    let kept = (kept != -1).then(|| axis(kept, rank)).transpose()?;
+    let axes = (0..rank).filter(|&axis| Some(axis) != kept).collect();
+    let norm = Axes {
+        axes,
+        keep_dims: true,
+    }
+    .euclidean_norm(call, v)?;
+    let gain = call.binary(Binary::Div, g, norm)?;
+    call.binary(Binary::Mul, v, gain).map(Made::Value)
 }
 
 fn cosine_similarity(call: &mut Call<'_, '_>) -> Result<Made> {
