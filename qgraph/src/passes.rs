@@ -41,6 +41,7 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
             &graph,
             &mut [
                 &mut tidy::drop_no_op,
+                &mut tidy::unjoin,
                 &mut masks::repeat_last,
                 &mut |rewrite, site| folder.fold(rewrite, site),
                 &mut masks::drop_gather,

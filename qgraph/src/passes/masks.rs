@@ -50,6 +50,12 @@ impl Progression {
             Op::Reshape { .. } => {
                 operand(0)?.reshaped(&graph.value(node.inputs[0]).shape, shape)?
             }
+            // Positions that are looked up among all positions are themselves.
+            Op::Gather { axis: 0 } if graph.value(node.inputs[0]).shape.len() == 1 => {
+                let (all, index) = (operand(0)?, operand(1)?);
+                let counts = all.start.size() == Some(0) && all.steps == [Dim::number(1)];
+                (counts && index.is_never_negative()).then_some(index)?
+            }
             Op::Binary(Binary::Add) => {
                 let [a, b] = [operand(0)?, operand(1)?].map(|p| p.with_rank(shape.len()));
                 let steps = a.steps.iter().zip(&b.steps).map(|(a, b)| a.add(b).ok());
@@ -90,6 +96,13 @@ impl Progression {
         }
         let start = Dim::number(start);
         Some(Self { start, steps })
+    }
+
+    fn is_never_negative(&self) -> bool {
+        self.steps
+            .iter()
+            .chain([&self.start])
+            .all(|number| number.size().is_some())
     }
 
     fn is_flat(&self) -> bool {
@@ -173,7 +186,7 @@ pub(super) fn decide(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let known = |input: usize| Some(graph.uniform(site.inputs[input])?.as_slice::<bool>()?[0]);
     let never_negative = |id| {
         let found = Progression::of(graph, id, &mut { MAX_STEPS });
-        found.is_some_and(|p| p.steps.iter().chain([&p.start]).all(|n| n.size().is_some()))
+        found.is_some_and(|found| found.is_never_negative())
     };
     let is_zero = |id| graph.uniform(id) == Some(Tensor::scalar(0i64));
     let (chosen, answer) = match (site.op, &site.inputs[..]) {

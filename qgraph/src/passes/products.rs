@@ -3,14 +3,19 @@
 use super::rewrite::{Patch, Rewrite, Site};
 use crate::{Binary, Dim, Op, Result, Tensor, ValueId};
 
-/// A linear layer or a matrix product between reshapes that only merge and split leading axes.
+/// A linear layer, a matrix product or a transposition between reshapes that only merge and split
+/// leading axes.
 pub(super) fn unflatten(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let (Op::Reshape { shape }, Some(node)) = (site.op, rewrite.absorbable(site.inputs[0])) else {
         return Ok(None);
     };
-    let (operands, own_axes) = match node.op {
-        Op::Linear => (1, 1),
-        Op::MatMul => (2, 2),
+    let (op, operands, own_axes) = match (&node.op, shape.len()) {
+        (Op::Linear, _) => (Op::Linear, 1, 1),
+        (Op::MatMul, _) => (Op::MatMul, 2, 2),
+        (Op::Permute { axes }, rank @ 4..) if *axes == [0, 2, 1] => {
+            let axes = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+            (Op::Permute { axes }, 1, 2)
+        }
         _ => return Ok(None),
     };
     let graph = rewrite.graph();
@@ -46,7 +51,7 @@ pub(super) fn unflatten(rewrite: &mut Rewrite, site: &Site) -> Patch {
             rewrite.node(&name, &node.module, Op::Reshape { shape }, &[source])?
         };
     }
-    rewrite.supersede(&node, node.op.clone(), &inputs).map(Some)
+    rewrite.supersede(&node, op, &inputs).map(Some)
 }
 
 /// The factors on both operands of a matrix product become one on its result, from where it can

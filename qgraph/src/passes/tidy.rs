@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::{Binary, Clamp, DType, Data, Graph, Op, Tensor, ValueId};
+use crate::{Binary, Clamp, DType, Data, Dim, Graph, Op, Tensor, ValueId};
 
 /// An operator that gives its input back.
 pub(super) fn drop_no_op(rewrite: &mut Rewrite, site: &Site) -> Patch {
@@ -61,6 +61,36 @@ pub(super) fn join_pair(rewrite: &mut Rewrite, site: &Site) -> Patch {
         Some(input) => Ok(Some(input)),
         None => rewrite.replace(site, op.clone(), &joined.inputs).map(Some),
     }
+}
+
+/// A slice that takes one of a few joined pieces out again.
+pub(super) fn unjoin(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    const FEW: usize = 8;
+    let graph = rewrite.graph();
+    let (
+        Op::Slice {
+            axis,
+            start,
+            step: 1,
+            ..
+        },
+        Some(node),
+    ) = (site.op, graph.producer(site.inputs[0]))
+    else {
+        return Ok(None);
+    };
+    if node.op != (Op::Concat { axis: *axis }) {
+        return Ok(None);
+    }
+    let mut offset = Dim::number(0);
+    for &piece in node.inputs.iter().take(FEW) {
+        let shape = &graph.value(piece).shape;
+        if offset == *start && *shape == site.result.shape {
+            return Ok(Some(piece));
+        }
+        offset = offset.add(&shape[*axis])?;
+    }
+    Ok(None)
 }
 
 /// A quantize that gives back the codes that were just dequantized.

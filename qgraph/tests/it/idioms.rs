@@ -140,6 +140,21 @@ fn a_padding_mask_shrinks_to_its_keys_and_keeps_samples_apart() {
     assert_eq!(operators(&graph), ["reshape", "where", "add"]);
     assert!(graph.samples_are_independent());
 
+    // ONNX joins the two indices, and its importer parts and checks them.
+    let joined = model.replace(
+        "row = mul(column, length)",
+        "tall = expand(column) shape=[n,1,1,t]
+        wide = expand(keys) shape=[n,1,1,t]
+        pair = concat(tall, wide) axis=2
+        first = slice(pair) axis=2 end=1
+        checked = gather(samples, first)
+        row = mul(checked, length)",
+    );
+    assert_eq!(
+        operators(&simplify(&parse(&joined)).unwrap()),
+        operators(&graph)
+    );
+
     let reversed = model.replace("range() count=t", "range() start=t-1 count=t step=-1");
     assert!(operators(&simplify(&parse(&reversed)).unwrap()).contains(&"gather"));
 }
@@ -259,6 +274,19 @@ fn a_normalized_weight_is_a_constant() {
         norm = sqrt(sums)
         w = div(v, norm)",
         "const w: f32[2,2] = [0.6,0.8,0.0,1.0]\n output out = w",
+    );
+}
+
+#[test]
+fn keys_are_transposed_in_one_step() {
+    check(
+        simplify,
+        "input x: f32[n,t,2,3]
+        heads = permute(x) axes=[0,2,1,3]
+        flat = reshape(heads) shape=[2*n,t,3]
+        turned = permute(flat) axes=[0,2,1]
+        y = reshape(turned) shape=[n,2,3,t]",
+        "turned: f32[n,2,3,t] = permute(x) axes=[0,2,3,1]\n output out = turned",
     );
 }
 
