@@ -6,6 +6,8 @@
 #![deny(unsafe_code)]
 
 mod corpus;
+#[cfg(test)]
+mod coverage;
 mod form;
 #[allow(unsafe_code)]
 mod host;
@@ -22,33 +24,43 @@ use corpus::Case;
 use pipeline::{Files, Pipeline};
 
 const USAGE: &str =
-    "usage: parity (--write FOLDER | --read FOLDER) [--best] [--model MODEL DATA]...";
+    "usage: parity (--write FOLDER | --read FOLDER) [--brief | --best] [--model MODEL DATA]...";
+
+/// How many cells to fill. Each takes seconds in an emulator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Full,
+    /// Backends other than the best get one number of threads.
+    Brief,
+    /// Only the best backend, and no flush-to-zero.
+    Best,
+}
 
 struct Arguments {
     files: Files,
-    /// Leaves out all backends but the best.
-    best_only: bool,
+    extent: Extent,
     /// Models with their data, to take instead of the corpus.
     models: Vec<[PathBuf; 2]>,
 }
 
 impl Arguments {
     fn parse() -> Result<Self> {
-        let (mut files, mut best_only, mut models) = (None, false, Vec::new());
+        let (mut files, mut extent, mut models) = (None, Extent::Full, Vec::new());
         let mut words = std::env::args_os().skip(1);
         while let Some(word) = words.next() {
             let mut path = || words.next().map(PathBuf::from).context(USAGE);
             match word.to_str() {
                 Some("--write") => files = Some(Files::Write(path()?)),
                 Some("--read") => files = Some(Files::Read(path()?)),
-                Some("--best") => best_only = true,
+                Some("--brief") => extent = Extent::Brief,
+                Some("--best") => extent = Extent::Best,
                 Some("--model") => models.push([path()?, path()?]),
                 _ => bail!(USAGE),
             }
         }
         Ok(Self {
             files: files.context(USAGE)?,
-            best_only,
+            extent,
             models,
         })
     }
@@ -61,7 +73,7 @@ fn main() -> Result<()> {
         true => arguments.models.iter().map(Case::from_paths).collect(),
         false => corpus::all(),
     }?;
-    let mut backends = backends();
+    let backends = backends();
     let options = |backend, threads| {
         SessionOptions::default()
             .with_backend(backend)
@@ -74,13 +86,20 @@ fn main() -> Result<()> {
     if own_models || matches!(arguments.files, Files::Read(_)) {
         return print_cell(backends[0], "2 threads", &pipeline.run(&best)?);
     }
-    if arguments.best_only {
-        backends.truncate(1);
-    }
     for &backend in &backends {
         for (threads, setting) in (1..).zip(["1 thread", "2 threads", "3 threads"]) {
-            print_cell(backend, setting, &pipeline.run(&options(backend, threads))?)?;
+            let wanted = match arguments.extent {
+                Extent::Full => true,
+                Extent::Brief => backend == backends[0] || threads == 2,
+                Extent::Best => backend == backends[0],
+            };
+            if wanted {
+                print_cell(backend, setting, &pipeline.run(&options(backend, threads))?)?;
+            }
         }
+    }
+    if arguments.extent == Extent::Best {
+        return Ok(());
     }
     let flushed = host::with_flush_to_zero(|| Pipeline::new(&cases, &arguments.files).run(&best))?;
     print_cell(backends[0], "flush-to-zero", &flushed?)

@@ -25,8 +25,8 @@ fn algorithms() -> Result<Case> {
     let x = net.input(&[3, 15, 16])?;
     let stem = net.square(x, 32, 3, 2)?;
     let stem = net.relu(stem)?;
-    let winograd = net.square(stem, 32, 3, 1)?;
-    let sum = net.node(Op::Binary(Binary::Add), &[winograd, stem])?;
+    let branch = net.square(stem, 32, 1, 1)?;
+    let sum = net.node(Op::Binary(Binary::Add), &[branch, stem])?;
     let signed = net.square(sum, 40, 1, 1)?;
     let unsigned = net.relu(signed)?;
     for (kernel, stride) in [(3, 1), (3, 2), (5, 1), (5, 2)] {
@@ -42,6 +42,9 @@ fn algorithms() -> Result<Case> {
         random.ordinary() / if position % 27 == 0 { 2.0 } else { 64.0 }
     })?;
     net.node(Op::Conv(Conv::uniform(2, 2, 1)), &[x, peaked])?;
+    // Winograd's algorithm pays from about this size.
+    let image = net.input(&[32, 12, 11])?;
+    net.square(image, 32, 3, 1)?;
     let vector = net.reshape(x, &[3 * 15 * 16])?;
     net.linear(vector, 17)?;
     net.finish(Form::ALL, RangeMethod::Entropy)

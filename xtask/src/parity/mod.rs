@@ -4,14 +4,14 @@ mod listing;
 mod matrix;
 mod target;
 
-use std::fs;
 use std::path::{self, PathBuf};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::workspace;
-use listing::Listing;
+use listing::{Cell, Listing};
 use matrix::Matrix;
 use target::{Platform, Runner, Target};
 
@@ -66,9 +66,22 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut matrix = Matrix::new(&expected);
     matrix.add(Target::NATIVE.name, Ok(native));
+    let mut targets = Vec::new();
     for platform in options.platforms() {
-        add_platform(&mut matrix, &runner, platform);
+        match runner.build(platform) {
+            Ok(()) => targets.extend(platform.targets()),
+            Err(error) => matrix.add(platform.name(), Err(error)),
+        }
     }
+    thread::scope(|scope| {
+        let runner = &runner;
+        let start = |target| scope.spawn(move || rows_of(target, runner));
+        for running in Vec::from_iter(targets.into_iter().map(start)) {
+            for (name, cells) in running.join().expect("a failure is a result") {
+                matrix.add(&name, cells);
+            }
+        }
+    });
     print!("{matrix}");
     ensure!(matrix.agrees(), "parity failed{}", advice(&matrix));
 
@@ -79,21 +92,15 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Runs each of the platform's targets, then has it swap files with this machine.
-fn add_platform(matrix: &mut Matrix, runner: &Runner, platform: Platform) {
-    let targets = platform.targets();
-    if let Err(error) = runner.build(platform) {
-        return matrix.add(platform.name(), Err(error));
-    }
-    for target in &targets {
-        matrix.add(target.name, runner.write(target));
-    }
-    if let (Platform::Arm | Platform::Windows, Some(&other)) = (platform, targets.last()) {
-        for (reader, writer) in [(other, &Target::NATIVE), (&Target::NATIVE, other)] {
+fn rows_of(target: &Target, runner: &Runner) -> Vec<(String, Result<Vec<Cell>>)> {
+    let mut rows = vec![(target.name.to_owned(), runner.write(target))];
+    if target.swaps_files() {
+        for (reader, writer) in [(target, &Target::NATIVE), (&Target::NATIVE, target)] {
             let name = format!("{}, files of {}", reader.name, writer.name);
-            matrix.add(&name, runner.read(reader, writer));
+            rows.push((name, runner.read(reader, writer)));
         }
     }
+    rows
 }
 
 fn advice(matrix: &Matrix) -> &'static str {

@@ -55,30 +55,35 @@ pub struct Target {
     platform: Platform,
     /// QEMU's name for the CPU, and the backend that must be the best on it.
     cpu: Option<(&'static str, &'static str)>,
-    /// Whether the other backends are left to a simpler CPU of the same platform.
-    best_only: bool,
+    /// The program's flag for fewer cells, as emulation is slow.
+    extent: Option<&'static str>,
 }
 
 static TARGETS: [Target; 5] = [
-    Target::emulated("x86 nehalem", Platform::X86, ("Nehalem", "portable"), false),
+    Target::emulated(
+        "x86 nehalem",
+        Platform::X86,
+        ("Nehalem", "portable"),
+        "--brief",
+    ),
     Target::emulated(
         "arm cortex-a53",
         Platform::Arm,
         ("cortex-a53", "neon"),
-        false,
+        "--brief",
     ),
     Target::emulated(
         "arm cortex-a76",
         Platform::Arm,
         ("cortex-a76", "neon-dotprod"),
-        true,
+        "--best",
     ),
     // Pointer authentication is very slow to emulate, and no concern of the kernels.
     Target::emulated(
         "arm max",
         Platform::Arm,
         ("max,pauth=off", "neon-i8mm"),
-        true,
+        "--best",
     ),
     Target {
         name: "windows",
@@ -92,21 +97,26 @@ impl Target {
         name: "native",
         platform: Platform::Native,
         cpu: None,
-        best_only: false,
+        extent: None,
     };
 
     const fn emulated(
         name: &'static str,
         platform: Platform,
         cpu: (&'static str, &'static str),
-        best_only: bool,
+        extent: &'static str,
     ) -> Self {
         Self {
             name,
             platform,
             cpu: Some(cpu),
-            best_only,
+            extent: Some(extent),
         }
+    }
+
+    /// Whether it runs this machine's files, and the reverse. One Arm CPU stands for all.
+    pub fn swaps_files(&self) -> bool {
+        ["windows", "arm cortex-a76"].contains(&self.name)
     }
 
     /// Where it leaves its models, under a name that is awkward on purpose.
@@ -124,12 +134,13 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// Installs what the platform needs, and builds the program for it.
     pub fn build(&self, platform: Platform) -> Result<()> {
         let mut cargo = match platform {
-            _ if !self.builds => return Ok(()),
-            Platform::Native => workspace::cargo(),
-            Platform::X86 => return Ok(()),
-            Platform::Arm | Platform::Windows => platform.cross("cargo"),
+            Platform::Native if self.builds => workspace::cargo(),
+            Platform::Native => return Ok(()),
+            Platform::Arm | Platform::Windows if self.builds => platform.cross("cargo"),
+            _ => return process::run(platform.cross("true").current_dir(workspace::root())),
         };
         cargo.args(["build", "--package", "parity"]);
         cargo.args(self.release.then_some("--release"));
@@ -150,7 +161,7 @@ impl Runner {
         eprintln!("running on {}", target.name);
         let mut command = self.program(target.platform);
         command.arg(access).arg(owner.folder());
-        command.args(target.best_only.then_some("--best"));
+        command.args(target.extent);
         for pair in self.models.chunks(2) {
             command.arg("--model").args(pair);
         }

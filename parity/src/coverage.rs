@@ -1,0 +1,161 @@
+//! The corpus keeps up with the operators.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use qlower::qgraph::{Binary, Op, Unary};
+use qlower::qruntime::{Input, backends};
+use qlower::{Model, SessionOptions, Tensor};
+use serde::de::{self, DeserializeOwned, value::StrDeserializer};
+
+use crate::corpus::{self, Case};
+
+/// Operators that lowering never puts inside `Op::Integer`.
+const WITHOUT_INTEGER_FORM: &[&str] = &[
+    "and",
+    "arg_max",
+    "batch_norm",
+    "cast",
+    "compare",
+    "cum_sum",
+    "dequantize",
+    "dynamic_quantize",
+    "layer_norm",
+    "or",
+    "quantize",
+    "range",
+    "reduce",
+    "safe_softmax",
+    "softmax",
+    "where",
+];
+/// Operators that are simplified away unless they are inside it.
+const WITHOUT_FLOAT_FORM: &[&str] = &["identity"];
+
+/// The ways to convolve that each backend chooses among, as profiles name them.
+const ALGORITHMS: [(&str, &str); 5] = [
+    (
+        "portable",
+        "float, depthwise float, words, depthwise words, winograd",
+    ),
+    (
+        "avx2",
+        "split inputs, split signed inputs, split weights, crossed words, winograd",
+    ),
+    ("neon", "byte pairs, words, depthwise long words, winograd"),
+    ("neon-dotprod", "bytes, signed bytes, depthwise bytes"),
+    ("neon-i8mm", "byte matrices, depthwise bytes"),
+];
+
+/// What serde says when it meets an unknown variant: the list of all that it knows.
+#[derive(Debug)]
+struct Variants(&'static [&'static str]);
+
+impl de::Error for Variants {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        panic!("{message}")
+    }
+
+    fn unknown_variant(_: &str, known: &'static [&'static str]) -> Self {
+        Self(known)
+    }
+}
+
+impl fmt::Display for Variants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+impl std::error::Error for Variants {}
+
+fn variants<T: DeserializeOwned + fmt::Debug>() -> &'static [&'static str] {
+    T::deserialize(StrDeserializer::<Variants>::new("?"))
+        .unwrap_err()
+        .0
+}
+
+/// The stored name of each operator, straight from the types, so that none can be forgotten.
+fn operators() -> BTreeSet<String> {
+    let names = [variants::<Op>(), variants::<Unary>(), variants::<Binary>()].concat();
+    let families = ["unary", "binary", "integer"];
+    let names = names.into_iter().filter(|name| !families.contains(name));
+    names.map(String::from).collect()
+}
+
+fn stored_name(op: &Op) -> String {
+    let stored = match op {
+        Op::Unary(function) => serde_json::to_value(function),
+        Op::Binary(operator) => serde_json::to_value(operator),
+        _ => serde_json::to_value(op),
+    };
+    match stored.unwrap() {
+        serde_json::Value::String(name) => name,
+        tagged => tagged.as_object().unwrap().keys().next().unwrap().clone(),
+    }
+}
+
+/// Each form of each case, with its inputs.
+fn models(cases: impl IntoIterator<Item = Case>) -> Vec<(Model, Vec<Tensor>)> {
+    let mut models = Vec::new();
+    for case in cases {
+        let source = case.load().unwrap();
+        for form in case.forms {
+            let model = form.make(&case, &source, &SessionOptions::default());
+            models.push((model.unwrap(), case.inputs.clone()));
+        }
+    }
+    models
+}
+
+#[test]
+fn every_operator_is_in_the_corpus_in_float_and_in_integers() {
+    let (mut without_float, mut without_integer) = (operators(), operators());
+    for (model, _) in models(corpus::all().unwrap()) {
+        for node in model.graph().nodes() {
+            match &node.op {
+                Op::Integer(integer) => without_integer.remove(&stored_name(&integer.op)),
+                op => without_float.remove(&stored_name(op)),
+            };
+        }
+    }
+    let advice = "add the operator to corpus/operators.rs, then run `cargo xtask parity --update`";
+    assert_eq!(
+        Vec::from_iter(without_float),
+        WITHOUT_FLOAT_FORM,
+        "{advice}"
+    );
+    assert_eq!(
+        Vec::from_iter(without_integer),
+        WITHOUT_INTEGER_FORM,
+        "{advice}"
+    );
+}
+
+#[test]
+fn the_corpus_meets_each_algorithm() {
+    let cases = corpus::all().unwrap().into_iter();
+    let models = models(cases.filter(|case| case.name == "algorithms"));
+    let here = ALGORITHMS
+        .iter()
+        .filter(|(backend, _)| backends().contains(backend));
+    let mut missed = Vec::new();
+    for &(backend, algorithms) in here {
+        let options = SessionOptions::default()
+            .with_backend(backend)
+            .with_threads(1);
+        let mut met = BTreeSet::new();
+        for (model, inputs) in &models {
+            let inputs = Vec::from_iter(inputs.iter().map(Input::from));
+            let profile = model
+                .session(&options)
+                .unwrap()
+                .runtime()
+                .profile(&inputs, 1);
+            met.extend(profile.unwrap().steps.into_iter().map(|step| step.kernel));
+        }
+        let unmet = algorithms.split(", ").filter(|name| !met.contains(*name));
+        missed.extend(unmet.map(|name| format!("{name} of {backend}, which ran {met:?}")));
+    }
+    assert!(missed.is_empty(), "corpus/kernels.rs misses {missed:#?}");
+}
