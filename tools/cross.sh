@@ -38,8 +38,9 @@ use_conda_rust() {
     unset CARGO RUSTC RUSTDOC RUSTUP_TOOLCHAIN LD_LIBRARY_PATH
 }
 
+# Each has its own folder, as their settings would make Cargo rebuild the macros that they shared.
 use_target() {
-    export CARGO_BUILD_TARGET=$1 CARGO_TARGET_DIR=$cache/build
+    export CARGO_BUILD_TARGET=$1 CARGO_TARGET_DIR=$cache/$1
     programs=$CARGO_TARGET_DIR/$1
 }
 

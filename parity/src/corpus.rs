@@ -20,10 +20,11 @@ use crate::form::Form;
 pub use random::Random;
 
 /// Folders of `testdata/pt2`, with the forms that each takes.
-const ARCHIVES: [(&str, &[Form]); 4] = [
-    ("network", &[Form::Float, Form::Quantized]),
+const ARCHIVES: [(&str, &[Form]); 5] = [
+    ("network", &[Form::Float, Form::Quantized, Form::Onnx]),
     ("pt2e-per-channel", &[Form::Lowered]),
     ("pt2e-int32-bias", &[Form::Lowered]),
+    ("quantize-dynamic", &[Form::Lowered]),
     ("quantize-forms", &[Form::Float, Form::Lowered]),
 ];
 

@@ -2,8 +2,11 @@
 
 mod annotate;
 
+use std::io::Cursor;
+
 use anyhow::Result;
 use qlower::data::Dataset;
+use qlower::qformats::{Limits, onnx, read_model};
 use qlower::{Model, QuantizeOptions, SessionOptions, State};
 
 use crate::corpus::Case;
@@ -16,16 +19,23 @@ pub enum Form {
     Quantized,
     /// After `lower`. A float model first gets a quantize and a dequantize after every operator.
     Lowered,
+    /// Quantized with no data.
+    Dynamic,
+    /// Quantized, exported to ONNX, imported and lowered.
+    Onnx,
 }
 
 impl Form {
-    pub const ALL: &[Self] = &[Self::Float, Self::Quantized, Self::Lowered];
+    /// For a float model with weights.
+    pub const USUAL: &[Self] = &[Self::Float, Self::Quantized, Self::Lowered, Self::Dynamic];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Float => "float",
             Self::Quantized => "quantized",
             Self::Lowered => "lowered",
+            Self::Dynamic => "dynamic",
+            Self::Onnx => "onnx",
         }
     }
 
@@ -48,6 +58,16 @@ impl Form {
                 Model::from_graph(annotate::every_value(source.graph())?)?.lower()?
             }
             Self::Lowered => source.lower()?,
+            Self::Dynamic => source.quantize_dynamic(&QuantizeOptions::default())?,
+            Self::Onnx => {
+                let mut file = Cursor::new(Vec::new());
+                onnx::write(
+                    Self::Quantized.make(case, source, session)?.graph(),
+                    &mut file,
+                )?;
+                file.set_position(0);
+                Model::from_graph(read_model(file, &Limits::default())?.0)?.lower()?
+            }
         })
     }
 }

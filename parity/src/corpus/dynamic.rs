@@ -128,5 +128,5 @@ fn transformer() -> Result<Case> {
     let wide = net.node(Op::Unary(Unary::Gelu), &[wide])?;
     let narrow = net.linear(wide, WIDTH)?;
     net.node(Op::Binary(Binary::Add), &[narrow, stream])?;
-    net.finish(Form::ALL, RangeMethod::MinMax)
+    net.finish(Form::USUAL, RangeMethod::MinMax)
 }

@@ -73,7 +73,7 @@ fn denormal_model() -> Result<Case> {
     let weight = net.constant(&[5, 64], |random| random.ordinary() * 1e37)?;
     net.node(Op::Linear, &[flat, weight])?;
     net.node(Op::Unary(Unary::LeakyRelu(3e-39)), &[x])?;
-    net.finish(Form::ALL, RangeMethod::SquaredError)
+    net.finish(Form::USUAL, RangeMethod::SquaredError)
 }
 
 /// The model makes infinities and NaN out of finite data, so the observers meet them.
@@ -87,5 +87,5 @@ fn overflow() -> Result<Case> {
         let unbounded = net.node(Op::Binary(operator), &[x, y])?;
         net.linear(unbounded, 3)?;
     }
-    net.finish(Form::ALL, RangeMethod::SquaredError)
+    net.finish(Form::USUAL, RangeMethod::SquaredError)
 }

@@ -47,7 +47,7 @@ fn algorithms() -> Result<Case> {
     net.square(image, 32, 3, 1)?;
     let vector = net.reshape(x, &[3 * 15 * 16])?;
     net.linear(vector, 17)?;
-    net.finish(Form::ALL, RangeMethod::Entropy)
+    net.finish(Form::USUAL, RangeMethod::Entropy)
 }
 
 /// Enough elements for several chunks.

@@ -255,7 +255,7 @@ fn convolutions() -> Result<Case> {
     let line = net.reshape(x, &[6, 35])?;
     let line = net.conv(line, 9, &[5], Conv::uniform(1, 2, 2))?;
     net.linear(line, 11)?;
-    net.finish(Form::ALL, RangeMethod::Percentile(99.0))
+    net.finish(Form::USUAL, RangeMethod::Percentile(99.0))
 }
 
 /// What the passes fold and the runtime fuses: batch norm, residual adds, tables and gates.
@@ -280,5 +280,5 @@ fn blocks() -> Result<Case> {
     let pooled = net.node(Op::MaxPool(Pool::uniform(2, 2, 2, 0)), &[joined])?;
     let flat = net.reshape(pooled, &[36 * 2 * 2])?;
     net.linear(flat, 10)?;
-    net.finish(Form::ALL, RangeMethod::SquaredError)
+    net.finish(Form::USUAL, RangeMethod::SquaredError)
 }

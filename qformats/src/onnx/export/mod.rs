@@ -44,6 +44,7 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<Exported> {
 
 /// Writes a graph as ONNX. The bytes depend on the graph alone.
 pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
+    let _environment = qkernels::FloatEnvironment::standard();
     let mut writer = Writer::new(graph);
     for node in graph.nodes() {
         writer.translate(node)?;
