@@ -1,0 +1,266 @@
+//! Turns a panel's exact sums into output, for every integer convolution.
+
+mod block;
+
+use bytemuck::Zeroable;
+
+use self::block::Block;
+use super::simd::{each, load, prefetch_after};
+use super::tasks::Shared;
+use super::{Pair, Simd};
+use crate::{Clamp, Dequantizer, Epilogue, Image, IntConv, Output, RowScales};
+
+/// Adding and subtracting it rounds a small float to an integer, ties to even.
+pub(super) const ROUNDER: f32 = 12_582_912.0;
+
+/// Whether the epilogue's addition could give NaN, which the vector code does not look for.
+pub(super) fn may_add_to_nan(conv: &IntConv<'_>) -> bool {
+    let Epilogue::Add {
+        rounded,
+        addend,
+        sum,
+        ..
+    } = &conv.epilogue
+    else {
+        return false;
+    };
+    let finite = conv
+        .multipliers
+        .iter()
+        .chain(conv.offsets)
+        .all(|value| value.is_finite());
+    let rounded_finite = rounded.is_none_or(|(_, scale)| {
+        Dequantizer {
+            scale,
+            zero_point: 0,
+        }
+        .stays_finite()
+    });
+    !(finite && rounded_finite && addend.stays_finite() && sum.keeps_numbers())
+}
+
+/// The constants of a panel's channels.
+#[derive(Clone, Copy)]
+struct Panel<S: Simd> {
+    /// The integer bias, and what the input's zero point adds to every sum.
+    start: Pair<S>,
+    /// The sum of each channel's centred weights.
+    totals: Pair<S>,
+    multipliers: [S::Floats; 2],
+    offsets: [S::Floats; 2],
+    first_channel: usize,
+    width: usize,
+    /// Whether no rescaled sum can reach 2^30.
+    moderate: bool,
+    starts_at_zero: bool,
+}
+
+/// The [`RowScales`] of a block's pixels: one for each if `advance` is 1, and one for all if it is 0.
+#[derive(Clone, Copy)]
+struct PixelScales<'a> {
+    scales: &'a [f32],
+    zero_points: Option<&'a [u8]>,
+    packed_zero_point: u8,
+    advance: usize,
+}
+
+impl<S: Simd> Panel<S> {
+    #[inline(always)]
+    fn rescale(
+        &self,
+        simd: S,
+        sums: &Pair<S>,
+        scales: Option<PixelScales<'_>>,
+        pixel: usize,
+    ) -> [S::Floats; 2] {
+        each!(2, |half| {
+            let (mut sum, mut multiplier) = (
+                simd.add(sums[half], self.start[half]),
+                self.multipliers[half],
+            );
+            if let Some(PixelScales {
+                scales,
+                zero_points,
+                packed_zero_point,
+                advance,
+            }) = scales
+            {
+                multiplier = simd.mul_floats(multiplier, simd.splat_float(scales[pixel * advance]));
+                if let Some(zero_points) = zero_points {
+                    let shift =
+                        i32::from(packed_zero_point) - i32::from(zero_points[pixel * advance]);
+                    sum = simd.add(sum, simd.mul(self.totals[half], simd.splat(shift)));
+                }
+            }
+            simd.add_floats(
+                simd.mul_floats(simd.to_floats(sum), multiplier),
+                self.offsets[half],
+            )
+        })
+    }
+}
+
+/// An [`Output`] that threads share.
+pub(super) struct Destination<'a> {
+    bytes: Shared<'a, u8>,
+    floats: Shared<'a, f32>,
+    addend: &'a [u8],
+    scales: Option<RowScales<'a>>,
+}
+
+pub(super) struct Finisher<S: Simd> {
+    simd: S,
+    channels: usize,
+    input_zero_point: u8,
+    panels: Vec<Panel<S>>,
+    epilogue: Epilogue,
+}
+
+impl<S: Simd> Finisher<S> {
+    /// Panels start anew every `section` channels. The sums of section `i` take the byte `centre(i)` as zero.
+    pub(super) fn new(
+        simd: S,
+        conv: &IntConv<'_>,
+        section: usize,
+        centre: impl Fn(usize) -> u8,
+    ) -> Self {
+        let channels = conv.shape.outputs;
+        let total = |channel: usize| {
+            conv.centred(channel)
+                .fold(0i32, |sum, weight| sum.wrapping_add(weight.into()))
+        };
+        let totals: Vec<i32> = (0..channels).map(total).collect();
+        let start = |channel: usize| {
+            let shift = i32::from(centre(channel / section)) - i32::from(conv.input_zero_point);
+            conv.bias[channel].wrapping_add(shift.wrapping_mul(totals[channel]))
+        };
+        let starts: Vec<i32> = (0..channels).map(start).collect();
+        let moderate = |channel: usize| {
+            let largest_sum =
+                255.0 * 255.0 * conv.shape.depth() as f32 + (conv.bias[channel] as f32).abs();
+            largest_sum * conv.multipliers[channel].abs() + conv.offsets[channel].abs()
+                < (1 << 30) as f32
+        };
+        let panel = |first_channel: usize| Panel {
+            start: load(&starts[first_channel..]),
+            totals: load(&totals[first_channel..]),
+            multipliers: load(&conv.multipliers[first_channel..]),
+            offsets: load(&conv.offsets[first_channel..]),
+            first_channel,
+            starts_at_zero: starts[first_channel..]
+                .iter()
+                .take(2 * S::LANES)
+                .all(|&start| start == 0),
+            moderate: (first_channel..channels).take(2 * S::LANES).all(moderate),
+            width: (section - first_channel % section).min(2 * S::LANES),
+        };
+        let firsts =
+            (0..channels).filter(|channel| (channel % section).is_multiple_of(2 * S::LANES));
+        Self {
+            simd,
+            channels,
+            input_zero_point: conv.input_zero_point,
+            panels: firsts.map(panel).collect(),
+            epilogue: conv.epilogue.clone(),
+        }
+    }
+
+    pub(super) fn destination<'a>(
+        &self,
+        output: Output<'a>,
+        scales: Option<RowScales<'a>>,
+        result: Image,
+    ) -> Destination<'a> {
+        if let Some(rows) = scales {
+            rows.check(result.pixels());
+            assert!(
+                !matches!(output, Output::Add { .. }),
+                "run-time scales cannot go with an addition"
+            );
+        }
+        let (bytes, floats, addend): (&mut [u8], &mut [f32], &[u8]) = match (&self.epilogue, output)
+        {
+            (Epilogue::Bytes { .. }, Output::Bytes(bytes)) => (bytes, &mut [], &[]),
+            (Epilogue::Floats(_), Output::Floats(floats)) => (&mut [], floats, &[]),
+            (Epilogue::Add { .. }, Output::Add { addend, sum }) => (sum, &mut [], addend),
+            _ => panic!("the output is not of the epilogue's kind"),
+        };
+        Destination {
+            bytes: Shared::new(bytes),
+            floats: Shared::new(floats),
+            addend,
+            scales,
+        }
+    }
+
+    /// Writes the channels of `panel` for consecutive pixels, one for each of `sums`.
+    ///
+    /// # Safety
+    /// No other thread may finish this panel for one of those pixels.
+    pub(super) unsafe fn finish(
+        &self,
+        panel: usize,
+        first_pixel: usize,
+        sums: &[Pair<S>],
+        output: &Destination<'_>,
+    ) {
+        let (panel, channels) = (&self.panels[panel], self.channels);
+        prefetch_after(self.simd, std::slice::from_ref(panel));
+        let (mut pixel, mut rest) = (first_pixel, sums);
+        while !rest.is_empty() {
+            let mut len = rest.len();
+            let scales = output.scales.map(|rows| {
+                let (row, advance) = if rows.pixels == 1 {
+                    (pixel, 1)
+                } else {
+                    (pixel / rows.pixels, 0)
+                };
+                if advance == 0 {
+                    len = len.min((row + 1) * rows.pixels - pixel);
+                }
+                PixelScales {
+                    scales: &rows.scales[row..],
+                    zero_points: rows.zero_points.map(|zeros| &zeros[row..]),
+                    packed_zero_point: self.input_zero_point,
+                    advance,
+                }
+            });
+            let block = Block {
+                simd: self.simd,
+                panel,
+                sums: &rest[..len],
+                output,
+                channels,
+                offset: pixel * channels + panel.first_channel,
+                scales,
+            };
+            if panel.width == 2 * S::LANES {
+                block.write::<true>(&self.epilogue)
+            } else {
+                block.write::<false>(&self.epilogue)
+            }
+            (pixel, rest) = (pixel + len, &rest[len..]);
+        }
+    }
+}
+
+/// A vector whose first half is the bytes of a panel at the start of `bytes`, with zeros past their end.
+#[inline(always)]
+pub(super) fn load_panel<S: Simd>(bytes: &[u8]) -> S::Ints {
+    let mut vector: S::Ints = Zeroable::zeroed();
+    match bytes.get(..2 * S::LANES) {
+        Some(whole) => bytemuck::bytes_of_mut(&mut vector)[..2 * S::LANES].copy_from_slice(whole),
+        None => vector = load(bytes),
+    }
+    vector
+}
+
+/// [`Clamp::apply`] on every lane.
+#[inline(always)]
+pub(super) fn clamp_vector<S: Simd>(simd: S, clamp: Clamp, values: S::Floats) -> S::Floats {
+    let bounded = simd.lesser(
+        simd.splat_float(clamp.max),
+        simd.greater(simd.splat_float(clamp.min), values),
+    );
+    simd.add_floats(bounded, simd.splat_float(0.0))
+}
