@@ -85,7 +85,7 @@ class Check:
         return f"{agreement:.0f} dB"
 
     def quantized(self, form: str, mode: str) -> str:
-        model = self.scratch / "model.qmodel"
+        model = self.folder / f"{mode}.qmodel"
         flags = ["--dynamic"] if mode == "dynamic" else ["--calib", str(self.folder / "calib.npz")]
         self.qlower("quantize", self.folder / f"float.{form}", *flags, "-o", model)
         share = json.loads(self.qlower("inspect", model, "--json"))["integer_mac_share"]
