@@ -182,21 +182,45 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
                             *sum = simd.add(*sum, simd.shift_left(high, 4));
                         }
                     }
-                    for remainder in remainders {
-                        let inputs = simd.splat(remainder.inputs as i32);
-                        for (sum, weights) in sums[remainder.row as usize]
-                            .iter_mut()
-                            .zip(weights[remainder.step as usize])
-                        {
-                            *sum = simd.add_word_pairs(
-                                *sum,
-                                tile::products::<SIGNED>(simd, inputs, weights),
-                            );
-                        }
-                    }
+                    add_remainders::<SIGNED>(simd, remainders, weights, sums);
                 },
             );
             emit(sums);
         }
+    }
+}
+
+#[inline(always)]
+fn add_remainders<const SIGNED: bool>(
+    simd: Avx2,
+    remainders: &[Remainder],
+    weights: &[Pair<Avx2>],
+    sums: &mut [Pair<Avx2>],
+) {
+    // Neighbours share a row, and each would wait for the other's store. So four parts take turns.
+    let quarter = remainders.len() / 4;
+    for index in 0..quarter {
+        for part in 0..4 {
+            add_remainder::<SIGNED>(simd, remainders[part * quarter + index], weights, sums);
+        }
+    }
+    for &remainder in &remainders[4 * quarter..] {
+        add_remainder::<SIGNED>(simd, remainder, weights, sums);
+    }
+}
+
+#[inline(always)]
+fn add_remainder<const SIGNED: bool>(
+    simd: Avx2,
+    remainder: Remainder,
+    weights: &[Pair<Avx2>],
+    sums: &mut [Pair<Avx2>],
+) {
+    let inputs = simd.splat(remainder.inputs as i32);
+    for (sum, weights) in sums[remainder.row as usize]
+        .iter_mut()
+        .zip(weights[remainder.step as usize])
+    {
+        *sum = simd.add_word_pairs(*sum, tile::products::<SIGNED>(simd, inputs, weights));
     }
 }
