@@ -71,7 +71,7 @@ pub fn free_batch(graph: &Graph) -> Result<Graph> {
 /// At a batch of 1, exporters drop the step that repeats a class token for each sample. This puts
 /// it back.
 fn repeat_joined_constants(old: &Graph) -> Result<Graph> {
-    let (mut graph, mut copies, mut varies) = (Graph::new(), Vec::new(), Vec::<bool>::new());
+    let (mut graph, mut copies, mut varies) = (old.blank(), Vec::new(), Vec::<bool>::new());
     for (id, value) in old.value_ids().zip(old.values()) {
         let Some(node) = old.producer(id) else {
             varies.push(value.constant.is_none());

@@ -81,6 +81,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     inputs: Vec<ValueId>,
     outputs: Vec<Output>,
+    metadata: BTreeMap<String, String>,
     ids: BTreeMap<String, ValueId>,
     output_ids: BTreeMap<String, ValueId>,
     /// The last suffix given to each name that was asked for twice.
@@ -91,6 +92,7 @@ impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
         (&self.values, &self.nodes, &self.inputs, &self.outputs)
             == (&other.values, &other.nodes, &other.inputs, &other.outputs)
+            && self.metadata == other.metadata
     }
 }
 
@@ -194,6 +196,25 @@ impl Graph {
         );
         self.values[id.0].range = Some([min, max]);
         Ok(())
+    }
+
+    /// Text about the model, by key. It changes nothing that the graph computes; passes keep it,
+    /// and it is saved. Keys that start with `qlower.` are qlower's own.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// [`Graph::metadata`], to be changed.
+    pub fn metadata_mut(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.metadata
+    }
+
+    /// A graph with this one's metadata and nothing else, for a pass to fill.
+    pub fn blank(&self) -> Self {
+        Self {
+            metadata: self.metadata.clone(),
+            ..Self::default()
+        }
     }
 
     /// This graph with the ranges that its nodes' namesakes have in `source`.

@@ -16,6 +16,8 @@ pub(super) struct Description {
     values: Vec<StoredValue>,
     /// Names, with the positions of their values.
     outputs: Vec<(String, usize)>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,7 +108,12 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
         .iter()
         .map(|output| (output.name.clone(), output.value.index()))
         .collect();
-    (Description { values, outputs }, tensors.tensors)
+    let description = Description {
+        values,
+        outputs,
+        metadata: graph.metadata().clone(),
+    };
+    (description, tensors.tensors)
 }
 
 fn move_out(grid: &mut Quantization, node: &str, tensors: &mut OutgoingTensors<'_>) -> Channels {
@@ -155,6 +162,7 @@ pub(super) fn build(
             .count(),
     )?;
     let mut graph = Graph::new();
+    *graph.metadata_mut() = description.metadata;
     let mut ids = Vec::new();
     for value in description.values {
         let id = add(&mut graph, value, &ids, &mut tensors).map_err(invalid_graph)?;

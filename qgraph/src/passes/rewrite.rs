@@ -106,7 +106,10 @@ pub(super) fn sweep(old: &Graph, rules: &mut [Rule]) -> Result<Graph> {
         .iter()
         .for_each(|output| readers[output.value.index()] += 1);
 
-    let mut rewrite = Rewrite::default();
+    let mut rewrite = Rewrite {
+        graph: old.blank(),
+        ..Rewrite::default()
+    };
     let mut copies: Vec<ValueId> = Vec::with_capacity(old.values().len());
     for (id, value) in old.value_ids().zip(old.values()) {
         let copy = if let Some(node) = old.producer(id) {
@@ -189,7 +192,7 @@ fn prune_as<'a>(old: &'a Graph, name: &'a dyn Fn(ValueId) -> &'a str) -> Result<
     let mut copier = Copier {
         old,
         name,
-        new: Graph::new(),
+        new: old.blank(),
         copies: vec![None; live.len()],
         weights: BTreeMap::new(),
     };

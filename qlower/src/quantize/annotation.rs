@@ -19,7 +19,7 @@ pub(super) fn annotate(
     ranges: impl IntoIterator<Item = (ValueId, Range)>,
     weights: &BTreeMap<ValueId, Weight>,
 ) -> Result<Graph> {
-    let mut annotated = Graph::new();
+    let mut annotated = graph.blank();
     // The copy of each value, and its rounded form.
     let mut exact: Vec<ValueId> = Vec::new();
     let mut rounded: BTreeMap<ValueId, ValueId> = BTreeMap::new();
