@@ -27,9 +27,9 @@ SENTENCES_IN_A_TEXT = 20
 class TransformerRecipes(zoo.Recipes):
     """The zoo's model and files, at one size, and the peers' forms of it."""
 
-    def __init__(self, name: str, folder: Path, photographs: Path) -> None:
+    def __init__(self, name: str, folder: Path, photographs: Path, calibration_count: int | None = None) -> None:
         self.spec = TRANSFORMERS[name]
-        entry = dataclasses.replace(ZOO[name], calibration_count=self.spec.calibration_count)
+        entry = dataclasses.replace(ZOO[name], calibration_count=calibration_count or self.spec.calibration_count)
         super().__init__(entry, folder, photographs)
 
     def make(self, name: str) -> Path:

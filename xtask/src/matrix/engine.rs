@@ -3,9 +3,9 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Engine {
     /// PyTorch in float, channels last.
@@ -30,6 +30,8 @@ pub enum Engine {
     QlowerFloat,
     /// qlower on what `qlower quantize` makes with default options.
     Qlower,
+    /// qlower on what `qlower quantize --effort high` makes. Only its accuracy is measured.
+    QlowerHigh,
     /// qlower on what `qlower quantize --dynamic` makes.
     QlowerDynamic,
     /// qlower on what `qlower lower` makes of the per-tensor PT2E model.
@@ -40,9 +42,11 @@ impl Engine {
     /// The exported file that the engine starts from.
     pub fn source(self) -> &'static str {
         match self {
-            Self::TorchFloat | Self::QlowerFloat | Self::Qlower | Self::QlowerDynamic => {
-                "float.pt2"
-            }
+            Self::TorchFloat
+            | Self::QlowerFloat
+            | Self::Qlower
+            | Self::QlowerHigh
+            | Self::QlowerDynamic => "float.pt2",
             Self::TorchDynamic => "torch_dynamic.pt",
             Self::OrtDynamic => "ort_dynamic.onnx",
             Self::OpenvinoDynamic => "openvino_dynamic.xml",
@@ -57,7 +61,11 @@ impl Engine {
     pub fn is_peer(self) -> bool {
         !matches!(
             self,
-            Self::QlowerFloat | Self::Qlower | Self::QlowerDynamic | Self::QlowerPt2e
+            Self::QlowerFloat
+                | Self::Qlower
+                | Self::QlowerHigh
+                | Self::QlowerDynamic
+                | Self::QlowerPt2e
         )
     }
 
@@ -65,11 +73,14 @@ impl Engine {
         self.is_peer() && !matches!(self, Self::TorchFloat | Self::OrtFloat)
     }
 
-    /// Two peers quantize only linear layers at run time, and PT2E's tutorial is for convolutions.
+    /// Whether it is timed. Two peers quantize only linear layers at run time, and
+    /// PT2E's tutorial is for convolutions.
     pub fn suits(self, transformer: bool) -> bool {
         match self {
             Self::TorchDynamic | Self::OpenvinoDynamic => transformer,
             Self::XnnpackInt8 | Self::QlowerPt2e => !transformer,
+            // Its files differ from the default ones only in their weights.
+            Self::QlowerHigh => false,
             _ => true,
         }
     }

@@ -1,5 +1,6 @@
 //! `bench-matrix`: operators by shapes by backends, then whole models beside the peers.
 
+mod accuracy;
 mod engine;
 mod kernels;
 mod machine;
@@ -37,6 +38,7 @@ struct Report {
     kernels: kernels::Times,
     models: Vec<models::Outcome>,
     scaling: Vec<scaling::Row>,
+    accuracy: Vec<accuracy::Row>,
 }
 
 /// What the parts of one run share.
@@ -99,12 +101,14 @@ impl<'a> Bench<'a> {
         if !self.options.runs(Part::Models) && !self.options.runs(Part::Scaling) {
             return Ok(Vec::new());
         }
-        let cache = self
-            .options
+        Subject::select(self.options, self.python.as_ref(), &self.cache())
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.options
             .cache
             .clone()
-            .unwrap_or(self.folder.join("models"));
-        Subject::select(self.options, self.python.as_ref(), &cache)
+            .unwrap_or(self.folder.join("models"))
     }
 }
 
@@ -128,6 +132,10 @@ pub fn run(options: &Options) -> Result<()> {
     if options.prepare_only {
         return Ok(());
     }
+    let accuracy = match options.runs(Part::Accuracy) {
+        true => accuracy::run(&bench)?,
+        false => Vec::new(),
+    };
 
     let schedule = Schedule {
         rounds: options.rounds.get(),
@@ -136,6 +144,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut report = Report {
         cpu: machine::cpu(),
         kernels: kernels::run(&bench)?,
+        accuracy,
         ..Report::default()
     };
     for contest in contests {
@@ -171,6 +180,7 @@ impl Report {
             models::engine_table(&self.models),
             scaling::table(&self.scaling),
             models::ratio_table(&self.models),
+            accuracy::table(&self.accuracy),
         ];
         tables.iter().try_for_each(|table| write!(out, "{table}"))
     }

@@ -17,6 +17,8 @@ pub enum Part {
     Models,
     /// qlower alone at batch 32 and at ten times the pixels (needs --peers, for the models).
     Scaling,
+    /// Each engine's logits against float's (needs --peers and --images). It runs only when named.
+    Accuracy,
 }
 
 #[derive(Args)]
@@ -80,7 +82,7 @@ pub struct Options {
 
 impl Options {
     pub fn runs(&self, part: Part) -> bool {
-        self.parts.is_empty() || self.parts.contains(&part)
+        (self.parts.is_empty() && part != Part::Accuracy) || self.parts.contains(&part)
     }
 
     /// What was asked for by name, but would be left out without `--peers`.

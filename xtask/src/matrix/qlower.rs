@@ -27,6 +27,10 @@ impl Qlower {
         })
     }
 
+    pub fn binary(&self) -> &Path {
+        &self.binary
+    }
+
     pub fn quantize(&self, model: &Path, calibration: &Path) -> Result<PathBuf> {
         self.convert(&["quantize"], model, Some(calibration))
     }
