@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use qlower::data::{self, Dataset, Interpolation, Size};
-use qlower::{Model, SessionOptions};
+use qlower::{CompareOptions, Model, SessionOptions};
 
 use crate::commands::ShapeArg;
 use crate::console;
@@ -23,6 +23,7 @@ use crate::numbers::Numbers;
 Examples:
   qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
   qlower lower resnet18_pt2e.pt2 -o r18.qmodel
+  qlower compare resnet18.pt2 r18.qmodel --data photos/ --html report.html
   qlower run r18.qmodel --input x.npy -o y.npy
 
 A .pt2 file comes from torch.export.save(torch.export.export(model.eval(), (x,)), \"model.pt2\")."
@@ -44,9 +45,12 @@ pub enum Command {
     Bench(Bench),
     /// Show a model's inputs, outputs, size and layers, and what runs in float
     Inspect(Inspect),
+    /// Compare a quantized model with its float original: size, speed, agreement and error by layer
+    Compare(Compare),
     /// Write a model as standard QDQ ONNX, for ONNX Runtime or OpenVINO
     Export(Export),
     /// List the kernels that this CPU can run, and the default
+    #[command(after_help = "Example:\n  qlower backends --check")]
     Backends {
         /// Also test that each gives the reference's bits on this CPU
         #[arg(long)]
@@ -202,6 +206,38 @@ pub struct Inspect {
 }
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  qlower compare resnet18.pt2 r18.qmodel --data photos/ --html report.html
+  qlower compare resnet18.pt2 r18.qmodel --data x.npy --labels labels.txt
+  qlower compare bert.onnx bert_int8.onnx --data tokens.npz --json")]
+pub struct Compare {
+    /// The float model (.pt2 or .onnx)
+    pub float: PathBuf,
+    /// What `quantize` or `lower` made of it, or a .pt2 or .onnx that another tool quantized
+    pub quantized: PathBuf,
+    /// Inputs, at best others than those that calibrated: a .npy, a .npz, or a folder of those or of images
+    #[arg(long, value_name = "DATA", visible_alias = "input", short_alias = 'i')]
+    pub data: PathBuf,
+    /// Also write a self-contained page, with charts and histograms
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// How many of the samples measure each layer; 0 for none. Outputs are measured on all
+    #[arg(long, value_name = "N", default_value_t = CompareOptions::default().layer_samples)]
+    pub layer_samples: usize,
+    /// How long to time the models; 0 leaves times out
+    #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds)]
+    pub time: Duration,
+    #[command(flatten)]
+    pub engine: Engine,
+    #[command(flatten)]
+    pub pixels: Pixels,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Execution (never changes a result)")]
 pub struct Engine {
     /// The kernels to use; `qlower backends` lists them [default: the fastest]
@@ -226,8 +262,11 @@ impl Engine {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Images")]
+#[command(next_help_heading = "Data")]
 pub struct Pixels {
+    /// Class numbers: a .npy, or text with one to a line, in order or each after a file's name
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
     /// Subtracted from pixels in 0..1: one value or R,G,B [default: ImageNet's; 0 for grey]
     #[arg(long, allow_hyphen_values = true)]
     mean: Option<Numbers>,
@@ -257,6 +296,7 @@ impl Pixels {
         options.raw_pixels = self.raw_pixels;
         options.resize = self.resize;
         options.crop = self.crop;
+        options.labels = self.labels.clone();
         options.interpolation = self.interpolation;
         let dataset = Dataset::open(path, model.graph(), &options)?;
         dataset.notes().iter().for_each(|note| console::note(note));

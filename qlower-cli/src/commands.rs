@@ -2,6 +2,7 @@
 
 mod backends;
 mod bench;
+mod compare;
 mod convert;
 mod export;
 mod noise;
@@ -23,6 +24,7 @@ pub fn execute(command: Command) -> Result<String> {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Inspect(args) => inspect(&args),
+        Command::Compare(args) => compare::compare(&args),
         Command::Export(args) => export::export(&args),
         Command::Backends { check } => backends::backends(check),
         Command::Completions { shell } => {

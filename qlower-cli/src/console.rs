@@ -2,8 +2,12 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use std::ops::ControlFlow;
+
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use qlower::Progress;
 
 use crate::text::plain;
 
@@ -43,4 +47,18 @@ pub fn progress_bar(stage: &'static str, total: usize) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar
+}
+
+/// A callback that shows the library's progress in such a bar, stage after stage.
+pub fn progress() -> impl FnMut(&Progress) -> ControlFlow<()> {
+    let bar = progress_bar("", 0);
+    move |progress| {
+        if bar.message() != progress.stage {
+            bar.reset();
+            bar.set_message(progress.stage);
+        }
+        bar.set_length(progress.total.unwrap_or(progress.done) as u64);
+        bar.set_position(progress.done as u64);
+        ControlFlow::Continue(())
+    }
 }

@@ -13,11 +13,11 @@ mod console;
 mod numbers;
 mod output;
 mod summary;
-mod text;
 
 use std::ffi::OsString;
 
 use clap::Parser;
+use qlower::text;
 
 /// Runs a command line, whose first item is the program's name, and returns its exit status:
 /// 0, or 1 after a message on standard error.

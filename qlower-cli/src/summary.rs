@@ -1,10 +1,9 @@
 //! A model's summary as text.
 
-use std::collections::BTreeMap;
 use std::iter;
 use std::path::Path;
 
-use qlower::{FloatLayer, Port, State, Summary};
+use qlower::{Port, State, Summary};
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
@@ -12,15 +11,8 @@ use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 pub fn conversion(summary: &Summary, path: &Path, written: u64) -> String {
     let size = match summary.source_bytes {
         Some(before) => {
-            let (ratio, way) = match before as f64 / written as f64 {
-                ratio if ratio >= 1.0 => (ratio, "smaller"),
-                ratio => (1.0 / ratio, "larger"),
-            };
-            format!(
-                "{} -> {} ({ratio:.2}x {way})",
-                bytes(before),
-                bytes(written)
-            )
+            let ratio = text::ratio(before as f64 / written as f64, ["smaller", "larger"]);
+            format!("{} -> {} ({ratio})", bytes(before), bytes(written))
         }
         None => bytes(written),
     };
@@ -91,39 +83,15 @@ fn coverage(summary: &Summary) -> [Vec<String>; 2] {
 
 /// Each float layer, under its reason, and then the notices.
 fn remarks(summary: &Summary) -> String {
-    let mut lines = Vec::new();
-    if summary.state == State::Integer {
-        let (intended, mut layers): (Vec<&FloatLayer>, Vec<_>) =
-            (summary.float_layers.iter()).partition(|layer| layer.by_design);
-        let mut counts = BTreeMap::new();
-        for layer in intended {
-            *counts.entry(layer.op).or_insert(0) += 1;
-        }
-        if !counts.is_empty() {
-            let counts: Vec<_> = counts.iter().map(|(op, n)| format!("{n} {op}")).collect();
-            let line = format!("In float by design, for accuracy: {}", counts.join(", "));
-            lines.extend([String::new(), line]);
-        }
-        layers.sort_by_key(|layer| (&layer.reason, &layer.advice));
-        for group in layers.chunk_by(|a, b| (&a.reason, &a.advice) == (&b.reason, &b.advice)) {
-            lines.extend([String::new(), format!("In float: {}", group[0].reason)]);
-            lines.extend(group.iter().map(|layer| match layer.macs {
-                0 => format!("  {} ({})", layer.name, layer.op),
-                macs => format!(
-                    "  {} ({}, {} multiply-adds)",
-                    layer.name,
-                    layer.op,
-                    amount(macs)
-                ),
-            }));
-            lines.push(format!("What to do: {}", group[0].advice));
-        }
-    }
-    lines.extend(
+    let mut remarks = match summary.state {
+        State::Integer => text::float_layers(&summary.float_layers),
+        _ => String::new(),
+    };
+    remarks.extend(
         summary
             .notices
             .iter()
-            .map(|notice| format!("note: {notice}")),
+            .map(|notice| format!("note: {}\n", plain(notice))),
     );
-    lines.iter().map(|line| plain(line) + "\n").collect()
+    remarks
 }

@@ -26,11 +26,13 @@ mod folder;
 #[cfg(feature = "images")]
 mod images;
 mod inputs;
+mod labels;
 mod options;
 mod tensors;
 
 use qgraph::Tensor;
 
+use crate::text::count;
 pub use batch::{Batch, batches};
 pub use dataset::Dataset;
 pub use error::Error;
@@ -77,8 +79,4 @@ impl Sample {
             label: None,
         }
     }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -78,6 +78,8 @@ pub enum Error {
         batch: usize,
         samples: usize,
     },
+    #[error("the two models cannot be compared: {reason}")]
+    NotComparable { reason: String },
     /// A progress callback asked to stop.
     #[error("cancelled")]
     Cancelled,

@@ -38,13 +38,17 @@
 
 #![forbid(unsafe_code)]
 
+pub mod compare;
 pub mod data;
 mod error;
 mod model;
 mod quantize;
 mod session;
 mod summary;
+#[doc(hidden)]
+pub mod text;
 
+pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
 pub use model::{Model, State};
 pub use qgraph::{DType, Tensor};

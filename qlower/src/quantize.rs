@@ -23,6 +23,7 @@ use crate::data::Source;
 use crate::{RangeMethod, Result, SessionOptions};
 use feed::Feed;
 use placement::Placement;
+pub(crate) use roles::saturation;
 
 /// How to quantize. The defaults suit most models.
 ///

@@ -1,6 +1,7 @@
 //! Data of any kind, fitted to a model.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,13 +12,15 @@ use super::folder::{self, Entry, Files};
 #[cfg(feature = "images")]
 use super::images::Images;
 use super::inputs::{Channels, Slot};
-use super::{Error, Options, Samples, Source};
+use super::{Error, Options, Sample, Samples, Source, count, labels};
 
 /// Data that is fitted to one model's inputs. Files are read as their samples are needed.
 #[derive(Debug)]
 pub struct Dataset {
     content: Content,
     files: Vec<PathBuf>,
+    /// One for each sample, in place of the content's own.
+    labels: Vec<i64>,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -72,12 +75,12 @@ impl Dataset {
             }
         };
         let check_levels = matches!(content, Content::Arrays(_)) && !options.raw_pixels;
-        Self::new(
-            content,
-            paths,
-            notes,
-            if check_levels { &slots } else { &[] },
-        )
+        let checked = if check_levels { &slots[..] } else { &[] };
+        let dataset = Self::new(content, paths, notes, checked)?;
+        match &options.labels {
+            Some(file) => dataset.with_labels_from(file),
+            None => Ok(dataset),
+        }
     }
 
     /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
@@ -86,6 +89,37 @@ impl Dataset {
         let mut notes = Vec::new();
         let arrays = Arrays::in_memory(tensors, &slots, &mut notes)?;
         Self::new(Content::Arrays(vec![arrays]), Vec::new(), notes, &slots)
+    }
+
+    /// The same samples with these class numbers, one for each, in place of any that they had.
+    pub fn with_labels(self, labels: Vec<i64>) -> Result<Self, Error> {
+        self.labelled("the labels", labels)
+    }
+
+    fn with_labels_from(self, file: &Path) -> Result<Self, Error> {
+        let samples = |index: usize| match &self.content {
+            Content::Arrays(parts) => parts[index].len,
+            #[cfg(feature = "images")]
+            Content::Images(_) => 1,
+        };
+        let files: Vec<_> = self
+            .files()
+            .enumerate()
+            .map(|(index, path)| (path, samples(index)))
+            .collect();
+        let labels = labels::read(file, &files)?;
+        self.labelled(file.display(), labels)
+    }
+
+    fn labelled(mut self, place: impl Display, labels: Vec<i64>) -> Result<Self, Error> {
+        if labels.len() != self.len() {
+            let (given, samples) = (count(labels.len(), "label"), count(self.len(), "sample"));
+            let problem = format!("{given} for {samples}; give one label for each");
+            return Err(Error::unusable(place, problem));
+        }
+        self.notes
+            .retain(|note| !note.ends_with(folder::CLASSES_NOTE));
+        Ok(Self { labels, ..self })
     }
 
     /// The files that hold the samples, in the order in which they are read.
@@ -114,6 +148,7 @@ impl Dataset {
         let mut dataset = Self {
             content,
             files,
+            labels: Vec::new(),
             notes,
             warnings: Vec::new(),
         };
@@ -185,9 +220,14 @@ impl Source for Dataset {
             #[cfg(feature = "images")]
             Content::Images(images) => images.samples(),
         };
+        let mut labels = self.labels.iter().copied();
         Box::new(std::iter::from_fn(move || {
             let _environment = qkernels::FloatEnvironment::standard();
-            samples.next()
+            let (sample, given) = (samples.next()?, labels.next());
+            Some(sample.map(|sample| Sample {
+                label: given.or(sample.label),
+                ..sample
+            }))
         }))
     }
 }

@@ -13,6 +13,10 @@ const OTHER_IMAGES: [&str; 9] = [
     "tif", "tiff", "gif", "heic", "heif", "avif", "jxl", "ppm", "pgm",
 ];
 
+/// What is said after the number of classes.
+pub(super) const CLASSES_NOTE: &str =
+    "subfolders are taken as classes, numbered from 0 in the order of their names";
+
 /// A data file, and the class of the subfolder that holds it.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
@@ -124,10 +128,7 @@ fn label(files: Vec<Found>, notes: &mut Vec<String>) -> Vec<Entry> {
     let classes: BTreeMap<&String, i64> = folders.into_iter().zip(0..).collect();
     let labelled = classes.len() > 1 && files.iter().all(|(names, _)| names.len() > 1);
     if labelled {
-        notes.push(format!(
-            "{} subfolders are taken as classes, numbered from 0 in the order of their names",
-            classes.len(),
-        ));
+        notes.push(format!("{} {CLASSES_NOTE}", classes.len()));
     }
     let entry = |(names, path): &Found| Entry {
         path: path.clone(),

@@ -1,11 +1,12 @@
-//! How pixels become a model's input.
+//! How pixels become a model's input, and where labels come from.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::Error;
 
-/// How pixels become a model's input. What is left unset is taken from the input's shape, and
+/// How data is read. What is left unset is taken from the input's shape, and
 /// [`Dataset::notes`](super::Dataset::notes) says what that came to.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -22,6 +23,9 @@ pub struct Options {
     pub crop: Option<Size>,
     /// The filter that scales images. The default is bilinear.
     pub interpolation: Option<Interpolation>,
+    /// A file of class numbers, which replace any that the data has: a `.npy`, or text with one to
+    /// a line, in the order of the samples or each after a file's name.
+    pub labels: Option<PathBuf>,
 }
 
 /// A size in pixels, written `256` or `HEIGHTxWIDTH`.

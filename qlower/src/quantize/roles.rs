@@ -89,7 +89,7 @@ pub(super) fn is_product(graph: &Graph, node: &Node) -> bool {
 }
 
 /// The inputs beyond which a function no longer changes by a thousandth.
-pub(super) fn saturation(op: &Op) -> [f32; 2] {
+pub(crate) fn saturation(op: &Op) -> [f32; 2] {
     match op {
         Op::Unary(Unary::Hardsigmoid) => [-3.0, 3.0],
         Op::Unary(Unary::Sigmoid) => [-8.0, 8.0],

@@ -1,6 +1,16 @@
 //! Numbers, names and tables as people read them.
 
+#![allow(
+    missing_docs,
+    reason = "shared with the command, and no part of the API"
+)]
+
+mod float_layers;
+
 use std::fmt::Display;
+
+pub(crate) use float_layers::by_reason;
+pub use float_layers::float_layers;
 
 /// A name from a user's file, with nothing left in it that a terminal would obey.
 pub fn plain(name: &str) -> String {
@@ -41,6 +51,14 @@ pub fn amount(amount: u64) -> String {
     scaled(amount, "")
 }
 
+/// `3.90x smaller`, with the second word for a ratio below 1.
+pub fn ratio(ratio: f64, [above_one, below_one]: [&str; 2]) -> String {
+    match ratio >= 1.0 {
+        true => format!("{ratio:.2}x {above_one}"),
+        false => format!("{:.2}x {below_one}", 1.0 / ratio),
+    }
+}
+
 /// Only all is 100%, and only none is 0%.
 pub fn percent(share: f64) -> String {
     if share <= 0.0 || share >= 1.0 {
@@ -75,10 +93,12 @@ pub fn table(left: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String
 }
 
 /// A row of a [`table`] from anything that can be displayed.
-macro_rules! row {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __table_row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
-pub(crate) use row;
+pub use __table_row as row;
 
 #[cfg(test)]
 mod tests {

@@ -1,0 +1,54 @@
+//! `compare`: a quantized model against its float original, as a table, JSON or a page.
+
+use anyhow::{Result, anyhow, ensure};
+use qlower::qformats::write_atomically;
+use qlower::{CompareOptions, Model};
+
+use super::json;
+use crate::args::Compare;
+use crate::{console, output};
+
+pub fn compare(args: &Compare) -> Result<String> {
+    let (float, quantized) = (Model::load(&args.float)?, Model::load(&args.quantized)?);
+    let naming_files = |error| match error {
+        qlower::Error::NotComparable { reason } => anyhow!(
+            "cannot compare {} with {}: {reason}",
+            args.float.display(),
+            args.quantized.display(),
+        ),
+        other => other.into(),
+    };
+    float.check_comparable(&quantized).map_err(naming_files)?;
+    let data = args.pixels.open(&args.data, &float)?;
+    if let Some(page) = &args.html {
+        output::check(page, &args.float, Some(&data))?;
+        output::check(page, &args.quantized, None)?;
+        let other_formats = ["qmodel", "pt", "pt2", "pth", "onnx", "npy", "npz"];
+        ensure!(
+            !other_formats
+                .iter()
+                .any(|end| output::has_extension(page, end)),
+            "{}: --html writes a web page; name it {}",
+            page.display(),
+            page.with_extension("html").display(),
+        );
+    }
+
+    let mut options = CompareOptions::default();
+    options.layer_samples = args.layer_samples;
+    options.timing = args.time;
+    options.session = args.engine.options();
+    let comparison =
+        float.compare_with_progress(&quantized, &data, &options, &mut console::progress());
+    let comparison = comparison.map_err(naming_files)?;
+    let report = match args.json {
+        true => json(&comparison)?,
+        false => comparison.to_string(),
+    };
+    let Some(page) = &args.html else {
+        return Ok(report);
+    };
+    write_atomically(page, |file| file.write_all(comparison.to_html().as_bytes()))?;
+    console::note(&format!("wrote {}", page.display()));
+    Ok(output::report(page, report))
+}

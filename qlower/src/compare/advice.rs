@@ -1,0 +1,212 @@
+//! The verdict on the outputs, and the flags that the layers' errors point to.
+
+use qgraph::{Graph, Op};
+
+use super::display::decibels;
+use super::outputs::{Agreement, Score};
+use super::{Comparison, Grade, LayerReport, Suggestion, Verdict};
+use crate::text::{count, percent};
+
+/// The least figures for [`Grade::Good`] and [`Grade::Fair`].
+const DECIBELS: [f64; 2] = [25.0, 15.0];
+const EQUAL_SHARE: [f64; 2] = [0.95, 0.8];
+const TOP1_CHANGE: [f64; 2] = [-0.01, -0.05];
+
+/// A range that suits its data clips far less than this.
+pub(super) const MUCH_CLIPPED: f64 = 0.01;
+/// A layer stands out if its own error is this far beyond that of the median layer.
+const STANDS_OUT_DB: f64 = 10.0;
+/// An input that fills its range has about 40 dB.
+const COARSE_INPUT_DB: f64 = 25.0;
+const MOST_LAYERS_NAMED: usize = 3;
+
+/// The metadata in which qlower's quantizer records its options.
+const OPTIONS_KEY: &str = "qlower.options";
+
+fn grade(figure: f64, [good, fair]: [f64; 2]) -> Grade {
+    match figure {
+        _ if figure >= good => Grade::Good,
+        _ if figure >= fair => Grade::Fair,
+        _ => Grade::Poor,
+    }
+}
+
+pub(super) fn verdict(agreement: &Agreement) -> Verdict {
+    let outputs = agreement.outputs();
+    let mut findings = Vec::new();
+    if outputs.iter().any(|output| output.equal_share.is_none()) {
+        let ratio = agreement.sqnr_db();
+        let text = format!("the signal-to-noise ratio is {}", decibels(ratio));
+        findings.push((grade(ratio, DECIBELS), text));
+    } else if let Some(equal) = outputs
+        .iter()
+        .filter_map(|o| o.equal_share)
+        .reduce(f64::min)
+    {
+        let text = format!("{} of the results are equal", percent(equal));
+        findings.push((grade(equal, EQUAL_SHARE), text));
+    }
+    if let (Some(top1), Some(score)) = (agreement.top1(), agreement.score()) {
+        let [from, to] = [top1.float, top1.quantized].map(|share| share * 100.0);
+        let mut text = format!("top-1 accuracy goes from {from:.2}% to {to:.2}%");
+        let mut grade = grade(top1.quantized - top1.float, TOP1_CHANGE);
+        if grade != Grade::Good && could_be_chance(&score) {
+            text += ", which on so few samples may be chance";
+            grade = Grade::Good;
+        }
+        findings.push((grade, text));
+    }
+    if let Some(output) = outputs.iter().find(|output| output.non_finite > 0) {
+        let text = format!(
+            "{:?} has infinity or NaN in only one of the models",
+            output.name
+        );
+        findings.push((Grade::Poor, text));
+    }
+    let grade = findings.iter().map(|finding| finding.0).max();
+    let grade = grade.unwrap_or(Grade::Good);
+    let opening = match grade {
+        Grade::Good => "The quantized model follows the float one closely",
+        Grade::Fair => "The quantized model loses enough to matter to some tasks",
+        Grade::Poor => "The quantized model is far from the float one",
+    };
+    let findings: Vec<String> = findings.into_iter().map(|finding| finding.1).collect();
+    let samples = count(agreement.samples(), "sample");
+    let text = format!("{opening}: on {samples}, {}.", findings.join(", and "));
+    Verdict { grade, text }
+}
+
+/// McNemar's test, at two standard deviations.
+fn could_be_chance(score: &Score) -> bool {
+    let net = score.only_float.abs_diff(score.only_quantized) as f64;
+    net * net < 4.0 * (score.only_float + score.only_quantized) as f64
+}
+
+pub(super) fn suggestions(comparison: &Comparison, graph: &Graph) -> Vec<Suggestion> {
+    let mut suggestions = Vec::new();
+    let mut suggest = |flag: &str, reason: String| {
+        let flag = flag.into();
+        suggestions.push(Suggestion { flag, reason });
+    };
+    let is_good = comparison.verdict.grade == Grade::Good;
+    let layers = &comparison.layers;
+    let recorded = graph.metadata().get(OPTIONS_KEY);
+
+    let misfit = misfit(layers).filter(|_| !is_good);
+    if let Some(sign) = &misfit {
+        let reason = format!("{sign}. Calibrate on data like this, prepared in the same way");
+        suggest("--calib DATA", reason);
+    } else if has_one_scale_for_each_weight(graph) {
+        let reason = "the weights have one scale for each layer. Unless it is given --per-tensor, \
+                      `qlower quantize` of the float model gives each channel its own";
+        suggest("--calib DATA", reason.into());
+    } else if !is_good && layers.iter().all(|layer| layer.range.is_none()) && !layers.is_empty() {
+        let reason = "every range is taken at run time. With data, qlower can also balance \
+                      channels and correct biases";
+        suggest("--calib DATA", reason.into());
+    }
+    let outliers = outliers(layers);
+    if let Some(worst) = outliers.first().filter(|_| !is_good && misfit.is_none()) {
+        let flag = |layer: &&LayerReport| format!("--keep-float {}", quoted(&layer.name));
+        let flags: Vec<String> = outliers.iter().map(flag).collect();
+        let own = decibels(worst.own_sqnr_db.unwrap_or_default());
+        let reason = format!(
+            "{:?} alone gives {own}, far less than most layers. In float it is exact, but larger and slower",
+            worst.name,
+        );
+        suggest(&flags.join(" "), reason);
+    }
+    if !recorded.is_some_and(|options| options.contains("\"high\"")) {
+        let reason = "rounds the weights so that their errors cancel on the calibration data. \
+                      Quantizing takes longer; size and speed stay the same";
+        suggest("--effort high", reason.into());
+    }
+    if !is_good {
+        let flag = match comparison.top1 {
+            Some(_) => "--max-drop 0.5".to_owned(),
+            None => format!("--min-sqnr {}", DECIBELS[0] + 5.0),
+        };
+        let reason = "finds the cheapest layers to leave in higher precision for that target, \
+                      and says what they cost";
+        suggest(&flag, reason.into());
+    }
+    suggestions
+}
+
+/// A sign that the ranges were measured on other data.
+fn misfit(layers: &[LayerReport]) -> Option<String> {
+    let clipped = |layer: &LayerReport| layer.range.as_ref().map_or(0.0, |r| r.clipped_share);
+    for input in layers.iter().filter(|layer| layer.op == "input") {
+        let name = &input.name;
+        if clipped(input) > MUCH_CLIPPED {
+            return Some(format!(
+                "{} of the input {name:?} is clipped",
+                percent(clipped(input))
+            ));
+        }
+        if let Some(range) = &input.range
+            && input.accumulated_sqnr_db < COARSE_INPUT_DB
+            && range.histogram.iter().filter(|&&count| count > 0).count() * 4
+                < range.histogram.len()
+        {
+            return Some(format!("the input {name:?} fills little of its range"));
+        }
+    }
+    let ranges = layers.iter().filter(|layer| layer.range.is_some()).count();
+    let tight = layers
+        .iter()
+        .filter(|layer| clipped(layer) > MUCH_CLIPPED)
+        .count();
+    let limit = percent(MUCH_CLIPPED);
+    (tight * 4 > ranges)
+        .then(|| format!("{tight} of {ranges} ranges clip more than {limit} of their values"))
+}
+
+/// The layers whose own error stands out, the worst first.
+fn outliers(layers: &[LayerReport]) -> Vec<&LayerReport> {
+    let mut ranked = worst_first(layers);
+    ranked.retain(|layer| layer.op != "input");
+    let median = ranked
+        .get(ranked.len() / 2)
+        .and_then(|layer| layer.own_sqnr_db);
+    let limit = median.map(|median| median - STANDS_OUT_DB);
+    ranked.retain(|layer| layer.own_sqnr_db < limit);
+    let mut named: Vec<&LayerReport> = Vec::new();
+    for layer in ranked {
+        if named.len() < MOST_LAYERS_NAMED && named.iter().all(|other| other.name != layer.name) {
+            named.push(layer);
+        }
+    }
+    named
+}
+
+/// The layers that have an error of their own, by falling error.
+pub(super) fn worst_first(layers: &[LayerReport]) -> Vec<&LayerReport> {
+    let own = |layer: &LayerReport| layer.own_sqnr_db.unwrap_or(Comparison::EXACT_DB);
+    let mut ranked: Vec<_> = layers
+        .iter()
+        .filter(|l| own(l) < Comparison::EXACT_DB)
+        .collect();
+    ranked.sort_by(|a, b| own(a).total_cmp(&own(b)));
+    ranked
+}
+
+fn has_one_scale_for_each_weight(graph: &Graph) -> bool {
+    let mut by_channel = graph.nodes().iter().filter_map(|node| match &node.op {
+        Op::Integer(integer) if matches!(integer.op, Op::Conv(_) | Op::Linear) => {
+            let outputs = graph.constant(node.inputs[1])?.shape()[0];
+            (outputs > 1).then_some(integer.inputs[1].as_ref()?.axis.is_some())
+        }
+        _ => None,
+    });
+    by_channel.next() == Some(false) && by_channel.all(|by_channel| !by_channel)
+}
+
+/// A name as one word that a shell leaves alone.
+fn quoted(name: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._/".contains(c);
+    match name.chars().all(is_plain) {
+        true => name.to_owned(),
+        false => format!("'{}'", name.replace('\'', r"'\''")),
+    }
+}

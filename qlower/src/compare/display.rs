@@ -1,0 +1,199 @@
+//! A comparison as text, and the wording that the page shares with it.
+
+use std::{fmt, iter};
+
+use super::{Comparison, Grade, LayerReport, OutputReport};
+use crate::text::{self, bytes, count, percent, plain, row, table};
+
+impl fmt::Display for Grade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Good => "Good",
+            Self::Fair => "Fair",
+            Self::Poor => "Poor",
+        })
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}. {}\n", self.verdict.grade, plain(&self.verdict.text))?;
+        let facts = self.facts().into_iter();
+        let facts = facts.map(|fact| row![fact.name, format!("{} ({})", fact.value, fact.detail)]);
+        writeln!(f, "{}", table(2, facts))?;
+        write!(f, "{}", table(1, self.output_rows()))?;
+        if !self.layers.is_empty() {
+            let samples = count(self.layer_samples, "sample");
+            writeln!(f, "\nBy layer, on {samples}. {LAYER_LEGEND}")?;
+            write!(f, "{}", table(2, layer_rows(&self.layers)))?;
+        }
+        write!(f, "{}", text::float_layers(&self.float_layers))?;
+        if !self.notices.is_empty() {
+            writeln!(f)?;
+        }
+        for notice in &self.notices {
+            writeln!(f, "note: {}", plain(notice))?;
+        }
+        if !self.suggestions.is_empty() {
+            writeln!(f, "\n{}:", self.suggestions_title())?;
+        }
+        for suggestion in &self.suggestions {
+            let [flag, reason] = [&suggestion.flag, &suggestion.reason].map(|text| plain(text));
+            writeln!(f, "  {flag}\n      {reason}")?;
+        }
+        Ok(())
+    }
+}
+
+const LAYER_LEGEND: &str =
+    "Own is the layer alone, fed the float model's values. Higher is better.";
+
+/// One figure about the models as a whole.
+pub(super) struct Fact {
+    pub name: &'static str,
+    pub value: String,
+    pub detail: String,
+}
+
+impl Comparison {
+    pub(super) fn facts(&self) -> Vec<Fact> {
+        let fact = |name, value, detail| Fact {
+            name,
+            value,
+            detail,
+        };
+        let mut facts = Vec::new();
+        if let Some(top1) = self.top1 {
+            let [from, to] = [top1.float, top1.quantized].map(|share| share * 100.0);
+            let labels = count(top1.labelled, "label");
+            let detail = format!("{:+.2} points on {labels}", to - from);
+            facts.push(fact("top-1", format!("{from:.2}% -> {to:.2}%"), detail));
+        }
+        let [from, to] = [self.size.float_bytes, self.size.quantized_bytes];
+        facts.push(fact(
+            "size",
+            format!("{} -> {}", bytes(from), bytes(to)),
+            text::ratio(from as f64 / to as f64, ["smaller", "larger"]),
+        ));
+        if let Some(latency) = self.latency {
+            let [from, to] = [latency.float_ms, latency.quantized_ms];
+            let gain = text::ratio(from / to, ["faster", "slower"]);
+            facts.push(fact(
+                "latency",
+                format!("{} -> {} ms", figure(from), figure(to)),
+                format!(
+                    "{gain}; {}, {}",
+                    latency.backend,
+                    count(latency.threads, "thread")
+                ),
+            ));
+        }
+        facts.push(fact(
+            "in integers",
+            format!("{} of multiply-adds", percent(self.integer_mac_share)),
+            count(self.float_layers.len(), "float layer"),
+        ));
+        facts
+    }
+
+    pub(super) fn suggestions_title(&self) -> &'static str {
+        match self.verdict.grade {
+            Grade::Good => "To come closer still, try `qlower quantize` with",
+            _ => "Next, try `qlower quantize` with",
+        }
+    }
+
+    /// A header, and a row for each output.
+    pub(super) fn output_rows(&self) -> Vec<Vec<String>> {
+        let header = row![
+            "output",
+            "signal to noise",
+            "largest error",
+            "cosine",
+            "same top-1",
+            "equal"
+        ];
+        let cells = |output: &OutputReport| {
+            row![
+                output.name,
+                decibels(output.sqnr_db),
+                figure(output.max_error),
+                or_blank(output.cosine, |cosine| format!("{cosine:.5}")),
+                or_blank(output.top1_agreement, percent),
+                or_blank(output.equal_share, percent),
+            ]
+        };
+        without_empty_columns(
+            iter::once(header)
+                .chain(self.outputs.iter().map(cells))
+                .collect(),
+        )
+    }
+}
+
+/// A header, and a row for each layer.
+pub(super) fn layer_rows<'a>(
+    layers: impl IntoIterator<Item = &'a LayerReport>,
+) -> Vec<Vec<String>> {
+    let header = row!["layer", "operator", "own", "accumulated", "clipped", "ms"];
+    let cells = |layer: &LayerReport| {
+        row![
+            layer.name,
+            layer.op,
+            layer.own_sqnr_db.map_or("float".into(), decibels),
+            decibels(layer.accumulated_sqnr_db),
+            or_blank(layer.range.as_ref(), |range| small_percent(
+                range.clipped_share
+            )),
+            or_blank(layer.ms, |ms| format!("{ms:.3}")),
+        ]
+    };
+    without_empty_columns(
+        iter::once(header)
+            .chain(layers.into_iter().map(cells))
+            .collect(),
+    )
+}
+
+fn without_empty_columns(mut rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
+    for column in (1..rows[0].len()).rev() {
+        if rows[1..].iter().all(|row| row[column].is_empty()) {
+            rows.iter_mut().for_each(|row| drop(row.remove(column)));
+        }
+    }
+    rows
+}
+
+fn or_blank<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map(show).unwrap_or_default()
+}
+
+pub(super) fn decibels(ratio: f64) -> String {
+    match ratio >= Comparison::EXACT_DB {
+        true => "exact".into(),
+        false => format!("{ratio:.1} dB"),
+    }
+}
+
+/// A share that matters long before it reaches a tenth of a percent.
+pub(super) fn small_percent(share: f64) -> String {
+    match share * 100.0 {
+        0.0 => "0%".into(),
+        ..0.001 => "<0.001%".into(),
+        small @ ..1.0 => format!("{small:.3}%"),
+        _ => percent(share),
+    }
+}
+
+/// About three significant digits.
+pub(super) fn figure(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        0.001..0.1 => format!("{value:.4}"),
+        0.1..1.0 => format!("{value:.3}"),
+        1.0..10.0 => format!("{value:.2}"),
+        10.0..100.0 => format!("{value:.1}"),
+        100.0..1e5 => format!("{value:.0}"),
+        _ => format!("{value:.1e}"),
+    }
+}

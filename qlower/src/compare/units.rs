@@ -1,0 +1,67 @@
+//! From the float model's units to those of a layer whose channels were rescaled.
+
+use qgraph::Tensor;
+
+use super::codes::{by_channel, channel_runs, floats};
+
+/// For each channel, the straight line that best gives the layer's values from the float model's.
+pub(super) struct Units {
+    axis: usize,
+    channels: Vec<Line>,
+}
+
+/// Running means and centred sums of a least-squares fit of `y` to `x`.
+#[derive(Clone, Default)]
+struct Line {
+    count: f64,
+    mean_x: f64,
+    mean_y: f64,
+    xx: f64,
+    xy: f64,
+}
+
+impl Units {
+    pub fn new(shape: &[usize], axis: usize) -> Self {
+        let channels = vec![Line::default(); channel_runs(shape, Some(axis)).1];
+        Self { axis, channels }
+    }
+
+    pub fn learn(&mut self, float: &Tensor, rescaled: &Tensor) {
+        let (run, channels) = channel_runs(float.shape(), Some(self.axis));
+        let (xs, ys) = (floats(float), floats(rescaled));
+        for ((xs, ys), channel) in xs
+            .chunks(run)
+            .zip(ys.chunks(run))
+            .zip((0..channels).cycle())
+        {
+            let pairs = xs
+                .iter()
+                .zip(ys)
+                .filter(|(x, y)| x.is_finite() && y.is_finite());
+            pairs.for_each(|(&x, &y)| self.channels[channel].add(x.into(), y.into()));
+        }
+    }
+
+    pub fn convert(&self, float: &Tensor) -> Tensor {
+        by_channel(float, Some(self.axis), |channel| {
+            let line = &self.channels[channel];
+            let gain = if line.xx > 0.0 {
+                line.xy / line.xx
+            } else {
+                1.0
+            };
+            move |x| (line.mean_y + gain * (f64::from(x) - line.mean_x)) as f32
+        })
+    }
+}
+
+impl Line {
+    fn add(&mut self, x: f64, y: f64) {
+        self.count += 1.0;
+        let from_old_mean = x - self.mean_x;
+        self.mean_x += from_old_mean / self.count;
+        self.mean_y += (y - self.mean_y) / self.count;
+        self.xx += from_old_mean * (x - self.mean_x);
+        self.xy += from_old_mean * (y - self.mean_y);
+    }
+}

@@ -1,0 +1,166 @@
+//! Class numbers from a file of their own.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use qformats::Limits;
+use qformats::array::ArrayFile;
+
+use super::{Error, tensors};
+use crate::text::count;
+
+const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
+const SEPARATORS: [char; 4] = [' ', '\t', ',', ';'];
+const FORMS: &str = "a line holds a class number, alone or after a file's name";
+
+/// A line of a text file.
+struct Line<'a> {
+    number: usize,
+    /// Empty where the class stands alone.
+    name: &'a str,
+    class: i64,
+}
+
+/// A label for each sample. `files` are the data's files, each with its number of samples.
+pub(super) fn read(path: &Path, files: &[(&Path, usize)]) -> Result<Vec<i64>, Error> {
+    let refusal = |problem| Error::unusable(path.display(), problem);
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    if ARRAY_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
+        return from_array(path);
+    }
+    let text = str::from_utf8(&bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| {
+        refusal("is neither UTF-8 text nor a .npy file; save the labels as one of those".into())
+    })?;
+    let lines = parse(text).map_err(refusal)?;
+    // A table that was saved with its row numbers has them in the place of names.
+    let numbered = |first: usize| {
+        let mut numbers = lines.iter().zip(first..);
+        numbers.all(|(line, number)| line.name == number.to_string())
+    };
+    if lines.iter().all(|line| line.name.is_empty())
+        || (files.len() == 1 && [0, 1].map(numbered) != [false; 2])
+    {
+        return Ok(lines.iter().map(|line| line.class).collect());
+    }
+    by_name(&lines, files).map_err(refusal)
+}
+
+fn from_array(path: &Path) -> Result<Vec<i64>, Error> {
+    let refusal = |problem| Error::unusable(path.display(), problem);
+    let mut file = ArrayFile::open(path, &Limits::default())?;
+    let arrays = file.arrays();
+    let named = (arrays.iter()).position(|array| array.name.as_deref() == Some("labels"));
+    let Some(index) = named.or((arrays.len() == 1).then_some(0)) else {
+        let held = count(arrays.len(), "array");
+        return Err(refusal(format!("holds {held}; name one of them `labels`")));
+    };
+    let shape = &arrays[index].shape;
+    if shape.iter().filter(|&&length| length != 1).count() > 1 {
+        return Err(refusal(format!(
+            "has the shape {shape:?}, but labels are one class number for each sample; \
+             of one-hot rows, save the argmax"
+        )));
+    }
+    tensors::whole_numbers(&file.read(index)?)
+        .map_err(|value| refusal(format!("holds {value}, which is no class number")))
+}
+
+fn parse(text: &str) -> Result<Vec<Line<'_>>, String> {
+    let text = text.trim_start_matches('\u{feff}').split_inclusive('\n');
+    let rows = text.flat_map(|line| line.trim_end_matches(['\r', '\n']).split('\r'));
+    let rows = (1..).zip(rows.map(cell));
+    let mut lines = Vec::new();
+    let mut may_be_header = true;
+    for (number, row) in rows.filter(|(_, row)| !row.is_empty() && !row.starts_with('#')) {
+        let (name, class) = row.rsplit_once(SEPARATORS).unwrap_or(("", row));
+        let (name, class) = (cell(name), cell(class));
+        match class_number(class) {
+            Some(class) => lines.push(Line {
+                number,
+                name,
+                class,
+            }),
+            None if may_be_header && class.starts_with(char::is_alphabetic) => {}
+            None => return Err(format!("line {number} ends in {class:?}; {FORMS}")),
+        }
+        may_be_header = false;
+    }
+    match lines.is_empty() {
+        true => Err(format!("holds no labels; {FORMS}")),
+        false => Ok(lines),
+    }
+}
+
+fn cell(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
+}
+
+/// `numpy.savetxt` writes whole numbers as floats.
+fn class_number(text: &str) -> Option<i64> {
+    let number: f64 = text.parse().ok()?;
+    (number == f64::from(number as i32)).then_some(number as i64)
+}
+
+/// A name may have more or fewer folders than the file's path, and may lack the extension.
+fn by_name(lines: &[Line], files: &[(&Path, usize)]) -> Result<Vec<i64>, String> {
+    let mut by_file_name: BTreeMap<&str, Vec<(Vec<&str>, &Line)>> = BTreeMap::new();
+    for line in lines {
+        if line.name.is_empty() {
+            let number = line.number;
+            return Err(format!(
+                "line {number} names no file, as the others do; add its name"
+            ));
+        }
+        let parts = parts_from_the_end(line.name);
+        let file_name = parts.first().copied().unwrap_or_default();
+        by_file_name
+            .entry(file_name)
+            .or_default()
+            .push((parts, line));
+    }
+    let mut labels = Vec::new();
+    for &(file, samples) in files {
+        let path = file.to_string_lossy();
+        let parts = parts_from_the_end(&path);
+        let names = [file.file_name(), file.file_stem()].into_iter().flatten();
+        let namesakes = names
+            .filter_map(|name| by_file_name.get(name.to_str()?))
+            .next();
+        let shared_folders = |other: &[&str]| {
+            let folders = parts.iter().zip(other).skip(1);
+            folders.take_while(|(a, b)| a == b).count()
+        };
+        let namesakes = namesakes.map_or(&[][..], Vec::as_slice).iter();
+        let most = namesakes
+            .clone()
+            .map(|(other, _)| shared_folders(other))
+            .max();
+        let mut closest = namesakes
+            .filter(|(other, _)| Some(shared_folders(other)) == most)
+            .map(|(_, line)| line);
+        let Some(line) = closest.next() else {
+            return Err(format!(
+                "has no line for {path} (line {} is for {:?}); add one, or give only the class \
+                 numbers, one to a line in the order of the samples",
+                lines[0].number, lines[0].name,
+            ));
+        };
+        if let Some(other) = closest.find(|other| other.class != line.class) {
+            return Err(format!(
+                "lines {} and {} give {path} different classes; remove one, or add their folders",
+                line.number, other.number,
+            ));
+        }
+        labels.extend(std::iter::repeat_n(line.class, samples));
+    }
+    Ok(labels)
+}
+
+fn parts_from_the_end(path: &str) -> Vec<&str> {
+    let parts = path.rsplit(['/', '\\']);
+    parts.filter(|part| !matches!(*part, "" | ".")).collect()
+}
