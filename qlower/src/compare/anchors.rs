@@ -70,7 +70,10 @@ impl Anchors {
                 }
             });
             let Some((at, likeness, _)) = best else {
-                strangers.push(quantized.label(node).to_owned());
+                // Lowering makes a layer with one weight for each channel out of a batch norm.
+                if weight.stored.len() > weight.stored.shape()[0] {
+                    strangers.push(quantized.label(node).to_owned());
+                }
                 continue;
             };
             let (original, _) = candidates.remove(at).expect("it was just found");

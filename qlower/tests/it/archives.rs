@@ -1,19 +1,21 @@
 //! Archives that PyTorch wrote, from the file to the results, against PyTorch's own.
 //! `tools/make_test_archives.py` makes them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use qformats::{ArrayFile, Limits};
 use qlower::{Model, SessionOptions, State, Tensor};
+
+use crate::support::snr;
 
 const FLOAT_DECIBELS: f64 = 80.0;
 /// A sum that lands on the other side of a tie moves a code by one.
 const QUANTIZED_DECIBELS: f64 = 28.0;
 
-struct Case {
+pub struct Case {
     name: String,
-    model: Model,
-    inputs: Vec<Tensor>,
+    pub model: Model,
+    pub inputs: Vec<Tensor>,
     expected: Vec<Tensor>,
 }
 
@@ -32,45 +34,31 @@ pub fn arrays(path: &Path, ports: &[qlower::Port]) -> Vec<Tensor> {
     ports.iter().map(read).collect()
 }
 
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/pt2")
+}
+
 fn cases(quantized: bool) -> Vec<Case> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/pt2");
-    let mut cases = Vec::new();
-    for entry in std::fs::read_dir(root).unwrap().map(Result::unwrap) {
-        let (name, folder) = (entry.file_name().into_string().unwrap(), entry.path());
-        if name.contains("pt2e") == quantized {
-            let model = Model::load(folder.join("model.pt2")).unwrap();
-            let inputs = arrays(&folder.join("input.npz"), &model.inputs());
-            let expected = arrays(&folder.join("expected.npz"), &model.outputs());
-            cases.push(Case {
-                name,
-                model,
-                inputs,
-                expected,
-            });
-        }
-    }
+    let entries = std::fs::read_dir(root()).unwrap();
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names = names.filter(|name| name.contains("pt2e") == quantized);
+    let cases: Vec<Case> = names.map(|name| Case::load(&name)).collect();
     assert!(cases.len() >= 7);
     cases
 }
 
-/// Signal to noise; integers are right or wrong.
-pub fn decibels(actual: &Tensor, expected: &Tensor) -> f64 {
-    match (actual.as_slice::<f32>(), expected.as_slice::<f32>()) {
-        _ if actual == expected => f64::INFINITY,
-        (Some(ours), Some(theirs)) if actual.shape() == expected.shape() => {
-            let signal: f64 = theirs.iter().map(|&value| f64::from(value).powi(2)).sum();
-            let noise: f64 = ours
-                .iter()
-                .zip(theirs)
-                .map(|(&a, &b)| f64::from(a - b).powi(2))
-                .sum();
-            10.0 * (signal / noise).log10()
-        }
-        _ => f64::NEG_INFINITY,
-    }
-}
-
 impl Case {
+    pub fn load(name: &str) -> Self {
+        let folder = root().join(name);
+        let model = Model::load(folder.join("model.pt2")).unwrap();
+        Self {
+            name: name.into(),
+            inputs: arrays(&folder.join("input.npz"), &model.inputs()),
+            expected: arrays(&folder.join("expected.npz"), &model.outputs()),
+            model,
+        }
+    }
+
     /// How `model` falls short of PyTorch. Every backend must give the same bits.
     fn faults(&self, model: &Model, least: f64) -> Vec<String> {
         let run = |backend| {
@@ -84,7 +72,7 @@ impl Case {
         };
         let mut faults = Vec::new();
         for ((port, actual), expected) in model.outputs().iter().zip(&results).zip(&self.expected) {
-            let found = decibels(actual, expected);
+            let found = snr(expected, actual);
             if found < least || found.is_nan() {
                 faults.push(format!(
                     "{}: {} agrees to {found:.1} dB",

@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// Two layers on samples of 6 values. In between, the batch moves off the first axis and meets a
 /// constant of its own size, which keeps it from being freed although no samples are mixed.
-fn tied_to(batch: usize) -> Model {
+pub fn tied_to(batch: usize) -> Model {
     let mut net = Net::default();
     let x = net.fixed_input("x", &[batch, 4, 6]);
     let swap = Op::Permute {

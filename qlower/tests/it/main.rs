@@ -2,9 +2,11 @@
 
 mod archives;
 mod batches;
+mod compare;
 mod data_arrays;
 #[cfg(feature = "images")]
 mod data_images;
+mod data_labels;
 mod dynamic;
 mod memory;
 mod model;

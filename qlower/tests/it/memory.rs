@@ -1,4 +1,4 @@
-//! Calibration must stream.
+//! Calibration and comparison must stream.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -63,5 +63,22 @@ fn ten_times_the_samples_take_the_same_memory() {
     };
     let (few, many) = (peak(50), peak(500));
     // Keeping as little as one number for each sample would show.
+    assert!(few > 0 && many - few < 450 * 4, "{few} bytes, then {many}");
+}
+
+#[test]
+fn comparing_ten_times_the_samples_takes_the_same_memory() {
+    let float = resnet(None);
+    let quantized = quantize(&float, &images(0, 4));
+    let mut options = crate::compare::untimed();
+    options.session = SessionOptions::default().with_threads(1);
+    let peak = |samples| {
+        BYTES.set((0, 0));
+        float
+            .compare(&quantized, &Generated(samples), &options)
+            .unwrap();
+        BYTES.get().1
+    };
+    let (few, many) = (peak(50), peak(500));
     assert!(few > 0 && many - few < 450 * 4, "{few} bytes, then {many}");
 }

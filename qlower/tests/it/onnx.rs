@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use qgraph::{DType, Op, Quantization};
 use qlower::{Model, QuantizeOptions, SessionOptions, State, Tensor};
 
-use crate::archives::{arrays, decibels};
+use crate::archives::arrays;
 use crate::support::*;
 
 fn folders(format: &str, prefix: &str, at_least: usize) -> Vec<PathBuf> {
@@ -54,7 +54,7 @@ fn outputs(model: &Model, folder: &Path) -> Vec<Tensor> {
 fn assert_agrees(model: &Model, folder: &Path, least: f64) {
     let expected = arrays(&folder.join("expected.npz"), &model.outputs());
     for (index, (actual, expected)) in outputs(model, folder).iter().zip(&expected).enumerate() {
-        let found = decibels(actual, expected);
+        let found = snr(expected, actual);
         assert!(found >= least, "{folder:?}, output {index}: {found} dB");
     }
 }
@@ -116,10 +116,7 @@ fn what_pytorch_wrote_exports_and_reads_back() {
             .into_iter()
             .zip(outputs(&model, &folder));
         for (index, (actual, expected)) in pairs.enumerate() {
-            let (found, least) = (
-                decibels(&actual, &expected),
-                if exact { 80.0 } else { 25.0 },
-            );
+            let (found, least) = (snr(&expected, &actual), if exact { 80.0 } else { 25.0 });
             assert!(found >= least, "{folder:?}, output {index}: {found} dB");
         }
     }

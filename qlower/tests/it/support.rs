@@ -181,9 +181,15 @@ pub fn file(model: &Model) -> Vec<u8> {
     bytes
 }
 
-/// The signal-to-noise ratio in decibels.
+/// The signal-to-noise ratio in decibels. Integers are right or wrong.
 pub fn snr(expected: &Tensor, actual: &Tensor) -> f64 {
     assert_eq!(expected.shape(), actual.shape());
+    if expected == actual {
+        return f64::INFINITY;
+    }
+    if [expected.dtype(), actual.dtype()] != [DType::F32; 2] {
+        return f64::NEG_INFINITY;
+    }
     let (mut signal, mut noise) = (0.0, 0.0);
     for (&expected, &actual) in floats(expected).iter().zip(floats(actual)) {
         signal += f64::from(expected).powi(2);

@@ -1,0 +1,412 @@
+//! A comparison gives the figures that plain arithmetic gives, and blames the right layer.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use qlower::compare::{Grade, LayerReport};
+use qlower::data::Dataset;
+use qlower::qgraph::{Op, Quantization, Unary, ValueId};
+use qlower::{
+    CompareOptions, Comparison, DType, Error, Model, QuantizeOptions, SessionOptions, Tensor,
+};
+
+use crate::archives::Case;
+use crate::batches::tied_to;
+use crate::support::*;
+
+const WIDTH: usize = 16;
+const LAYERS: [&str; 5] = ["a", "b", "c", "d", "e"];
+
+pub fn untimed() -> CompareOptions {
+    let mut options = CompareOptions::default();
+    options.timing = Duration::ZERO;
+    options
+}
+
+fn data(model: &Model, x: &Tensor) -> Dataset {
+    Dataset::from_tensors(vec![x.clone()], model.graph()).unwrap()
+}
+
+fn compare(float: &Model, quantized: &Model, x: &Tensor) -> Comparison {
+    float
+        .compare(quantized, &data(float, x), &untimed())
+        .unwrap()
+}
+
+fn layer<'a>(comparison: &'a Comparison, name: &str) -> &'a LayerReport {
+    let found = comparison.layers.iter().find(|layer| layer.name == name);
+    found.unwrap_or_else(|| panic!("no {name} in\n{comparison}"))
+}
+
+fn least_own(comparison: &Comparison) -> f64 {
+    let own = comparison
+        .layers
+        .iter()
+        .filter_map(|layer| layer.own_sqnr_db);
+    own.reduce(f64::min).unwrap()
+}
+
+fn vectors(count: usize) -> Tensor {
+    uniform(1, &[count, WIDTH], -1.0, 1.0)
+}
+
+/// Linear layers with a ReLU after all but the last, as another tool might write them.
+struct Mlp {
+    names: [&'static str; 5],
+    seed: u64,
+    /// The top of the range of the input and of each ReLU. Without them the model is float.
+    ranges: Option<[f64; 5]>,
+    /// A gain for each channel of the second layer's result, which the third undoes.
+    gain: fn(usize) -> f32,
+    /// Whether a ReLU is a node, or is left to a range that starts at zero.
+    states_relu: bool,
+}
+
+const FLOAT: Mlp = Mlp {
+    names: LAYERS,
+    seed: 10,
+    ranges: None,
+    gain: |_| 1.0,
+    states_relu: true,
+};
+const ROUNDED: Mlp = Mlp {
+    ranges: Some([1.0, 3.0, 3.0, 3.0, 3.0]),
+    ..FLOAT
+};
+
+impl Mlp {
+    fn build(&self) -> Model {
+        let mut net = Net::default();
+        let mut x = net.input("x", &[WIDTH]);
+        for (index, name) in self.names.into_iter().enumerate() {
+            let weight = uniform(self.seed + index as u64, &[WIDTH, WIDTH], -0.6, 0.6);
+            let scaled = floats(&weight)
+                .iter()
+                .enumerate()
+                .map(|(at, w)| match index {
+                    1 => w * (self.gain)(at / WIDTH),
+                    2 => w / (self.gain)(at % WIDTH),
+                    _ => *w,
+                });
+            let weight: Vec<f32> = scaled.collect();
+            let weight = match self.ranges {
+                None => net.constant(tensor(&[WIDTH, WIDTH], &weight)),
+                Some(ranges) => {
+                    let grid = match index {
+                        0 => Quantization::per_tensor(DType::I8, ranges[0] / 127.0, 0),
+                        _ => Quantization::per_tensor(DType::U8, ranges[index] / 255.0, 0),
+                    };
+                    x = net.op("q", Op::Quantize(grid.clone()), &[x]);
+                    x = net.op("dq", Op::Dequantize(grid), &[x]);
+                    rounded_weight(&mut net, &weight)
+                }
+            };
+            x = net.op(name, Op::Linear, &[x, weight]);
+            if self.states_relu && index + 1 < LAYERS.len() {
+                x = net.relu(x);
+            }
+        }
+        net.finish(&[x])
+    }
+}
+
+fn rounded_weight(net: &mut Net, weight: &[f32]) -> ValueId {
+    let scale = |row: &[f32]| row.iter().fold(0.0f32, |most, w| most.max(w.abs())) / 127.0;
+    let scales: Vec<f32> = weight.chunks(WIDTH).map(scale).collect();
+    let codes = (weight.iter().enumerate()).map(|(at, w)| (w / scales[at / WIDTH]).round() as i8);
+    let codes = net.constant(Tensor::new([WIDTH, WIDTH], codes.collect()).unwrap());
+    let scales = scales.into_iter().map(f64::from).collect();
+    let grid = Quantization::per_channel(DType::I8, 0, scales, vec![0; WIDTH]);
+    net.op("weight", Op::Dequantize(grid), &[codes])
+}
+
+#[test]
+fn the_figures_are_those_of_running_both_models() {
+    let (float, x) = (resnet(None), images(1, 20));
+    let quantized = quantize(&float, &images(2, 20));
+    let (expected, actual) = (run(&float, &x), run(&quantized, &x));
+    let classes = |scores: &Tensor| -> Vec<i64> {
+        let best = |row: &[f32]| (0..5).max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap() as i64;
+        floats(scores).chunks(5).map(best).collect()
+    };
+    let mut labels = classes(&expected);
+    labels[..5]
+        .iter_mut()
+        .for_each(|label| *label = (*label + 1) % 5);
+    let share =
+        |a: &[i64], b: &[i64]| a.iter().zip(b).filter(|(a, b)| a == b).count() as f64 / 20.0;
+
+    let data = data(&float, &x).with_labels(labels.clone()).unwrap();
+    let mut options = CompareOptions::default();
+    options.timing = Duration::from_millis(1);
+    let comparison = float.compare(&quantized, &data, &options).unwrap();
+
+    assert_eq!(comparison.verdict.grade, Grade::Good, "{comparison}");
+    assert!((comparison.sqnr_db - snr(&expected, &actual)).abs() < 1e-6);
+    let last = layer(&comparison, "head");
+    assert!(
+        (last.accumulated_sqnr_db - comparison.sqnr_db).abs() < 0.01,
+        "{comparison}"
+    );
+    let (top1, output) = (comparison.top1.unwrap(), &comparison.outputs[0]);
+    assert_eq!((top1.float, top1.labelled), (0.75, 20));
+    assert_eq!(top1.quantized, share(&classes(&actual), &labels));
+    assert_eq!(
+        output.top1_agreement,
+        Some(share(&classes(&actual), &classes(&expected)))
+    );
+    let errors = floats(&expected).iter().zip(floats(&actual));
+    let errors = errors.map(|(&e, &a)| (f64::from(e) - f64::from(a)).abs());
+    assert_eq!(output.max_error, errors.fold(0.0, f64::max));
+    assert!((0.999..1.0).contains(&output.cosine.unwrap()));
+    assert_eq!(
+        comparison.size.quantized_bytes,
+        file(&quantized).len() as u64
+    );
+    assert!(comparison.latency.unwrap().quantized_ms > 0.0);
+    assert!(
+        ["x", "stem", "conv1", "head"]
+            .iter()
+            .all(|name| layer(&comparison, name).ms.is_some()),
+        "{comparison}"
+    );
+}
+
+#[test]
+fn a_coarse_range_is_the_own_error_of_the_layers_that_share_it() {
+    let ranges = Some([1.0, 3.0, 100.0, 3.0, 3.0]);
+    let comparison = compare(
+        &FLOAT.build(),
+        &Mlp { ranges, ..FLOAT }.build(),
+        &vectors(32),
+    );
+    let own = LAYERS.map(|name| layer(&comparison, name).own_sqnr_db.unwrap());
+    assert_eq!(
+        own.map(|ratio| ratio < 25.0),
+        [false, true, true, false, false],
+        "{comparison}"
+    );
+    assert!(own[4] > 35.0 && layer(&comparison, "e").accumulated_sqnr_db < 25.0);
+    assert_eq!(comparison.verdict.grade, Grade::Fair, "{comparison}");
+    let mut flags: Vec<&str> = comparison.suggestions[0].flag.split(' ').collect();
+    flags.sort();
+    assert_eq!(flags, ["--keep-float", "--keep-float", "b", "c"]);
+}
+
+#[test]
+fn a_range_for_other_data_shows_as_clipping() {
+    let ranges = Some([0.25, 3.0, 3.0, 3.0, 3.0]);
+    let x = vectors(32);
+    let comparison = compare(&FLOAT.build(), &Mlp { ranges, ..FLOAT }.build(), &x);
+    let range = layer(&comparison, "x").range.as_ref().unwrap();
+    let step = 0.25 / 127.0;
+    let outside = floats(&x)
+        .iter()
+        .filter(|&&v| v < -128.5 * step || v > 127.5 * step);
+    assert_eq!(range.clipped_share, outside.count() as f64 / x.len() as f64);
+    assert_eq!(range.histogram.iter().sum::<u64>(), x.len() as u64);
+    assert!(range.histogram_low < -0.99 && range.histogram_high > 0.99 && range.high == 0.25);
+    assert_eq!(comparison.verdict.grade, Grade::Poor);
+    assert_eq!(comparison.suggestions[0].flag, "--calib DATA");
+}
+
+#[test]
+fn other_names_and_a_dropped_relu_change_no_figure() {
+    let (float, x) = (FLOAT.build(), vectors(32));
+    let respelled = Mlp {
+        names: ["e", "d", "c", "b", "a"],
+        states_relu: false,
+        ..ROUNDED
+    };
+    let [plain, respelled] = [ROUNDED, respelled].map(|mlp| {
+        let layers = compare(&float, &mlp.build(), &x).layers.into_iter();
+        layers
+            .map(|l| (l.own_sqnr_db, l.accumulated_sqnr_db, l.range))
+            .collect::<Vec<_>>()
+    });
+    assert_eq!(plain, respelled);
+}
+
+#[test]
+fn rescaled_channels_are_no_error() {
+    let (float, x) = (FLOAT.build(), vectors(32));
+    let unmarked = Mlp {
+        gain: |channel| [0.5, 1.0, 0.7][channel % 3],
+        ..ROUNDED
+    };
+    let unmarked = unmarked.build().lower().unwrap();
+    let marked = |list: &str| {
+        let mut graph = unmarked.graph().clone();
+        graph
+            .metadata_mut()
+            .insert("qlower.rescaled".into(), list.into());
+        Model::from_graph(graph).unwrap()
+    };
+    for quantized in [&unmarked, &marked(r#"["b"]"#)] {
+        let comparison = compare(&float, quantized, &x);
+        assert!(least_own(&comparison) > 35.0, "{comparison}");
+        assert!(
+            layer(&comparison, "b").accumulated_sqnr_db > 33.0,
+            "{comparison}"
+        );
+        assert!(comparison.notices[0].contains("rescaled"));
+    }
+    assert!(least_own(&compare(&float, &marked("[]"), &x)) < 15.0);
+}
+
+#[test]
+fn clipping_that_the_next_function_cannot_see_is_no_error() {
+    let mut net = Net::default();
+    let x = net.input("x", &[WIDTH]);
+    let wide = uniform(3, &[WIDTH, WIDTH], -4.0, 4.0);
+    let x = net.layer("wide", Op::Linear, x, &[wide]);
+    let x = net.op("gate", Op::Unary(Unary::Hardsigmoid), &[x]);
+    let y = net.linear("head", x, 4);
+    let (float, x) = (net.finish(&[y]), vectors(32));
+    let comparison = compare(&float, &quantize(&float, &x), &x);
+    let wide = layer(&comparison, "wide");
+    assert!(wide.range.as_ref().unwrap().high < 3.1, "{comparison}");
+    assert!(wide.own_sqnr_db > Some(30.0), "{comparison}");
+}
+
+#[test]
+fn models_that_are_no_pair_are_refused_with_the_reason() {
+    let (float, rounded) = (FLOAT.build(), ROUNDED.build());
+    let other_weights = Mlp {
+        seed: 99,
+        ..ROUNDED
+    }
+    .build();
+    let other_inputs = quantize(&resnet(None), &images(1, 2));
+    let data = data(&float, &vectors(4));
+    for (first, second, words) in [
+        (&rounded, &float, "wrong order"),
+        (&float, &float, "both are float"),
+        (&rounded, &rounded, "both are quantized"),
+        (&float, &other_inputs, "[batch, 3, 8, 8]"),
+        (&float, &other_weights, "lacks the weights of 5"),
+    ] {
+        let error = first.compare(second, &data, &untimed()).unwrap_err();
+        assert!(
+            matches!(&error, Error::NotComparable { reason } if reason.contains(words)),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn padding_of_a_fixed_batch_is_in_no_figure() {
+    let (float, x) = (tied_to(4), uniform(1, &[10, 4, 6], -1.0, 1.0));
+    let quantized = quantize(&float, &x);
+    let comparison = compare(&float, &quantized, &x);
+    assert_eq!((comparison.samples, comparison.layer_samples), (10, 8));
+    assert!((comparison.sqnr_db - snr(&run(&float, &x), &run(&quantized, &x))).abs() < 1e-6);
+    assert!(least_own(&comparison) > 30.0, "{comparison}");
+}
+
+#[test]
+fn labels_that_are_no_classes_are_not_scored() {
+    let float = FLOAT.build();
+    let data = data(&float, &vectors(2)).with_labels(vec![3, 16]).unwrap();
+    let comparison = float.compare(&ROUNDED.build(), &data, &untimed()).unwrap();
+    assert_eq!(comparison.top1, None);
+    assert!(
+        comparison
+            .to_string()
+            .contains("one is 16, but the model's classes are 0 to 15")
+    );
+}
+
+/// Among them are transformers, masks, integer inputs, free sizes, and several inputs and outputs.
+#[test]
+fn exported_models_of_every_kind_compare() {
+    for name in ["network", "encoder", "decoder-core", "attention", "layers"] {
+        let Case { model, inputs, .. } = Case::load(name);
+        let data = Dataset::from_tensors(inputs, model.graph()).unwrap();
+        let options = QuantizeOptions::default();
+        for quantized in [
+            model.quantize(&data, &options),
+            model.quantize_dynamic(&options),
+        ] {
+            let comparison = model
+                .compare(&quantized.unwrap(), &data, &untimed())
+                .unwrap();
+            assert!(least_own(&comparison) > 25.0, "{name}: {comparison}");
+            assert!(
+                comparison
+                    .layers
+                    .iter()
+                    .all(|l| l.accumulated_sqnr_db > 20.0),
+                "{name}: {comparison}"
+            );
+            assert!(
+                !comparison.to_string().contains("lacks the weights"),
+                "{name}: {comparison}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_backend_or_thread_count_changes_a_figure() {
+    let (float, x) = (resnet(None), images(1, 3));
+    let quantized = quantize(&float, &x);
+    let mut options = untimed();
+    options.session = SessionOptions::default()
+        .with_backend("reference")
+        .with_threads(1);
+    let plain = float
+        .compare(&quantized, &data(&float, &x), &options)
+        .unwrap();
+    assert_eq!(plain, compare(&float, &quantized, &x));
+}
+
+#[test]
+fn every_stage_can_be_cancelled() {
+    let (float, rounded) = (FLOAT.build(), ROUNDED.build());
+    let mut options = CompareOptions::default();
+    options.timing = Duration::from_millis(1);
+    for stage in ["comparing", "timing", "measuring layers"] {
+        let outcome = float.compare_with_progress(
+            &rounded,
+            &data(&float, &vectors(4)),
+            &options,
+            &mut |progress| match (progress.stage, progress.done) == (stage, 1) {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            },
+        );
+        assert!(matches!(outcome, Err(Error::Cancelled)), "{stage}");
+    }
+}
+
+#[test]
+fn names_stay_text() {
+    let names = [
+        "<script>",
+        "\"><img src=x>",
+        "\x1b[2J\u{202e}\n",
+        "&lt;",
+        "it's",
+    ];
+    let ranges = Some([1.0, 100.0, 3.0, 3.0, 3.0]);
+    let comparison = compare(
+        &FLOAT.build(),
+        &Mlp {
+            names,
+            ranges,
+            ..FLOAT
+        }
+        .build(),
+        &vectors(8),
+    );
+    let (text, page) = (comparison.to_string(), comparison.to_html());
+    assert!(text.contains("--keep-float '<script>'"), "{text}");
+    assert!(text.contains(r"\u{1b}[2J\u{202e}\n") && !text.contains(['\x1b', '\u{202e}']));
+    assert!(page.contains("&#60;script&#62;") && page.contains("&#38;lt;"));
+    assert!(
+        ["<script", "<img", "\x1b", "\u{202e}", "NaN"]
+            .iter()
+            .all(|raw| !page.contains(raw))
+    );
+}

@@ -1,0 +1,110 @@
+//! Labels from a file of their own, as people save it.
+
+use std::fs;
+
+use qlower::Tensor;
+use qlower::data::{self, Dataset, Options};
+use qlower::qformats::array::{save_npy, write_npy};
+
+use crate::data_arrays::{all, refused, takes_floats};
+
+const FILES: [&str; 3] = ["cats/a.npy", "cats/b c.npy", "dogs/a.npy"];
+
+fn labels(file: &[u8], data: &str) -> Result<Vec<i64>, data::Error> {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path();
+    for name in FILES {
+        let path = root.join("pets").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        save_npy(path, &Tensor::new([2], vec![0.0f32; 2]).unwrap()).unwrap();
+    }
+    save_npy(
+        root.join("x.npy"),
+        &Tensor::new([3, 2], vec![0.0f32; 6]).unwrap(),
+    )
+    .unwrap();
+    fs::write(root.join("labels"), file).unwrap();
+    let mut options = Options::default();
+    options.labels = Some(root.join("labels"));
+    let dataset = Dataset::open(root.join(data), &takes_floats("n,2"), &options)?;
+    assert!(dataset.notes().iter().all(|note| !note.contains("classes")));
+    Ok(all(&dataset)
+        .iter()
+        .map(|sample| sample.label.unwrap())
+        .collect())
+}
+
+fn npy(tensor: Tensor) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write_npy(&mut bytes, &tensor).unwrap();
+    bytes
+}
+
+#[test]
+fn labels_in_order_may_be_saved_in_many_ways() {
+    let texts = [
+        "7\n0\n12\n",
+        "\u{feff}7\r\n0\r\n12",
+        "7\r0\r12\r",
+        "# classes\n\n 7 \n\"0\"\n12,\n\n",
+        "label\n7.000000e+00\n0.0\n12\n",
+        ",label\n0,7\n1,0\n2,12\n",
+    ];
+    let arrays = [
+        npy(Tensor::new([3], vec![7i64, 0, 12]).unwrap()),
+        npy(Tensor::new([3, 1], vec![7.0f32, 0.0, 12.0]).unwrap()),
+    ];
+    for file in texts.map(Vec::from).into_iter().chain(arrays) {
+        assert_eq!(
+            labels(&file, "x.npy").unwrap(),
+            [7, 0, 12],
+            "{}",
+            file.escape_ascii()
+        );
+    }
+    assert_eq!(labels(b"7\n0\n12\n", "pets").unwrap(), [7, 0, 12]);
+}
+
+#[test]
+fn named_labels_find_their_files_in_any_order() {
+    for file in [
+        "dogs/a.npy 12\ncats/b c.npy 0\nunused.npy 5\ncats/a.npy 7\n",
+        "\u{feff}file;class\r\n\"C:\\pets\\dogs\\a.npy\";12\r\n\"b c.npy\";0\r\n.\\cats\\a.npy;7\r\n",
+        "dogs/a\t12\nb c\t0\ncats/a\t7",
+    ] {
+        assert_eq!(
+            labels(file.as_bytes(), "pets").unwrap(),
+            [7, 0, 12],
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn labels_that_do_not_fit_are_refused_with_the_cause() {
+    let one_hot = npy(Tensor::new([3, 2], vec![1i64, 0, 0, 1, 1, 0]).unwrap());
+    let cases: [(&[u8], &str, &[&str]); 10] = [
+        (b"1\n2\n", "x.npy", &["2 labels for 3 samples"]),
+        (b"", "x.npy", &["no labels"]),
+        (
+            b"cat\ndog\ncat\n",
+            "x.npy",
+            &["line 2", "\"dog\"", "class number"],
+        ),
+        (b"1\r\n2.5\r\n3\r\n", "x.npy", &["line 2", "2.5"]),
+        (b"\xff\xfe1\0\n\0", "x.npy", &["UTF-8"]),
+        (&one_hot, "x.npy", &["[3, 2]", "argmax"]),
+        (b"0 1\n1 0\n0 1\n", "x.npy", &["no line for", "x.npy"]),
+        (
+            b"cats/a.npy 1\ndogs/a.npy 2\n",
+            "pets",
+            &["no line for", "b c.npy"],
+        ),
+        (b"a.npy 1\nb c.npy 2\na.npy 3\n", "pets", &["lines 1 and 3"]),
+        (b"a.npy 1\n2\n", "pets", &["line 2 names no file"]),
+    ];
+    for (file, data, words) in cases {
+        let outcome = labels(file, data).map(|labels| panic!("read as {labels:?}"));
+        refused(outcome, words);
+    }
+}
