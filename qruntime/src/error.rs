@@ -48,6 +48,9 @@ pub enum Error {
         /// The limit.
         limit: usize,
     },
+    /// The caller asked for the run to stop.
+    #[error("cancelled")]
+    Cancelled,
     /// The system refused an allocation.
     #[error("the system cannot supply {bytes} bytes of memory; use smaller inputs")]
     OutOfMemory {

@@ -43,6 +43,12 @@ impl Options {
         self
     }
 
+    /// Refuses what a session would refuse, without the cost of making one.
+    pub fn check(&self) -> Result<()> {
+        self.thread_count()?;
+        find_backend(self.backend.as_deref()).map(drop)
+    }
+
     pub(crate) fn thread_count(&self) -> Result<usize> {
         match self.threads.unwrap_or_else(default_threads) {
             threads @ 1..=MAX_THREADS => Ok(threads),

@@ -3,6 +3,8 @@
 //! The caller opens a job, works on it too, closes it, and waits only for workers that joined in
 //! between. Jobs hand out their own tasks, so a worker that is asleep or descheduled costs nothing.
 
+mod per_process;
+
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::panic::{self, AssertUnwindSafe};
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 use qkernels::{Scratch, Workers};
 
 use crate::FloatEnvironment;
+pub(crate) use per_process::PerProcess;
 
 type Job<'a> = dyn Fn(usize, &mut Scratch) + Sync + 'a;
 
@@ -47,7 +50,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Threads that start at their first use and serve one caller at a time.
 pub(crate) struct Pool {
     threads: usize,
-    team: Mutex<Option<Team>>,
+    team: PerProcess<Mutex<Option<Team>>>,
 }
 
 impl Pool {
@@ -55,7 +58,7 @@ impl Pool {
     pub fn new(threads: usize) -> Self {
         Self {
             threads,
-            team: Mutex::new(None),
+            team: PerProcess::default(),
         }
     }
 
@@ -68,14 +71,12 @@ impl Pool {
         if self.threads == 1 {
             return Crew::alone(scratch);
         }
-        let mut team = match self.team.try_lock() {
+        let mut team = match self.team.get().try_lock() {
             Ok(team) => team,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return Crew::alone(scratch),
         };
-        if team.as_ref().is_none_or(Team::was_left_behind_by_fork) {
-            *team = Some(Team::start(self.threads));
-        }
+        team.get_or_insert_with(|| Team::start(self.threads));
         Crew {
             team: Some(team),
             scratch,
@@ -130,7 +131,6 @@ const NO_JOB: &Job<'static> = &|_, _| {};
 struct Team {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    process: u32,
 }
 
 impl Team {
@@ -149,16 +149,7 @@ impl Team {
                 builder.spawn(move || shared.serve(index)).ok()
             })
             .collect();
-        Self {
-            shared,
-            workers,
-            process: std::process::id(),
-        }
-    }
-
-    /// A forked child has this memory but none of the threads.
-    fn was_left_behind_by_fork(&self) -> bool {
-        self.process != std::process::id()
+        Self { shared, workers }
     }
 
     fn run(&mut self, job: &Job<'_>, scratch: &mut Scratch) {
@@ -198,10 +189,6 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
-        if self.was_left_behind_by_fork() {
-            std::mem::forget(std::mem::take(&mut self.workers));
-            return;
-        }
         self.shared.state.fetch_or(QUIT, SeqCst);
         self.wake();
         for worker in self.workers.drain(..) {
@@ -313,7 +300,7 @@ mod tests {
             pool.crew(&mut scratch).broadcast(&|_, _| {
                 everyone.wait();
             });
-            let shared = Arc::clone(&lock(&pool.team).as_ref().unwrap().shared);
+            let shared = Arc::clone(&lock(pool.team.get()).as_ref().unwrap().shared);
             let start = Instant::now();
             // A worker that still spun would keep raising the flag.
             let raised = || {
@@ -355,15 +342,12 @@ mod tests {
 
     #[test]
     fn another_process_starts_threads_of_its_own() {
-        let pool = Pool::new(2);
+        let mut pool = Pool::new(2);
         let mut scratch = Scratch::default();
-        drop(pool.crew(&mut scratch));
-        // What a forked child finds: a foreign process number and no worker that answers.
-        if let Some(team) = lock(&pool.team).as_mut() {
-            team.shared.state.fetch_or(QUIT, SeqCst);
-            team.wake();
-            team.process ^= 1;
-        }
+        // What a forked child can find: a lock that nobody will release.
+        std::mem::forget(pool.crew(&mut scratch));
+        pool.team.pretend_to_fork();
+        assert_eq!(pool.crew(&mut scratch).threads(), 2);
         let both = Barrier::new(2);
         let joined = AtomicU64::new(0);
         pool.crew(&mut scratch).broadcast(&|_, _| {

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use qgraph::{Graph, Tensor, ValueId};
@@ -8,11 +9,11 @@ use crate::arena::Arena;
 use crate::batch::{Schedule, slice_len};
 use crate::options::Target;
 use crate::plan::Plan;
-use crate::pool::{Crew, Pool, lock, share};
+use crate::pool::{Crew, PerProcess, Pool, lock, share};
 use crate::program::Program;
 use crate::sizes::Sizes;
 use crate::tensors::Output;
-use crate::{FloatEnvironment, Input, Observation, Options, Profile, Result};
+use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
 
 /// The most plans, and the most idle workspaces, that a session keeps.
 const KEPT: usize = 16;
@@ -24,12 +25,19 @@ type Signature = Vec<Vec<usize>>;
 ///
 /// It holds the packed weights and no other copy of them, so the graph may be dropped. Any number of
 /// threads may call it at once; one of them at a time has the help of the session's own threads.
+/// A forked child may use it too, whatever the parent's threads were doing.
 pub struct Session {
     target: Target,
     program: Program,
     sizes: Sizes,
     samples_are_independent: bool,
     pool: Pool,
+    caches: PerProcess<Caches>,
+}
+
+/// What one run leaves for the next.
+#[derive(Default)]
+struct Caches {
     /// The most recently used comes last.
     plans: Mutex<Vec<(Signature, Arc<Plan>)>>,
     idle: Mutex<Vec<Workspace>>,
@@ -71,8 +79,7 @@ impl Session {
             samples_are_independent: graph.fixed_batch().is_none()
                 && graph.samples_are_independent(),
             pool,
-            plans: Mutex::default(),
-            idle: Mutex::default(),
+            caches: PerProcess::default(),
         })
     }
 
@@ -90,6 +97,16 @@ impl Session {
     ///
     /// Where no operator mixes samples, a large batch runs in slices that stay in cache.
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
+        self.run_unless(inputs, &|| false)
+    }
+
+    /// As [`Session::run`], but ends with [`Error::Cancelled`] once `cancelled` says so. That is asked
+    /// on this thread, before each slice of a batch that it runs.
+    pub fn run_unless(
+        &self,
+        inputs: &[Input<'_>],
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Tensor>> {
         self.with_workspace(|arenas, crew| {
             let schedule = self.schedule(inputs, crew.threads())?;
             // Whole rounds go one slice to a thread. What is left has all threads in each layer.
@@ -104,8 +121,14 @@ impl Session {
             let mut slices = schedule.slices(inputs, &mut outputs);
             if spread > 0 {
                 let failures = Mutex::new(BTreeMap::new());
+                let stop = AtomicBool::new(false);
                 let tasks = slices.by_ref().take(spread).enumerate();
+                let tasks = tasks.take_while(|_| !stop.load(Relaxed));
                 share(crew, tasks, |(index, slice), worker, scratch| {
+                    if worker == 0 && cancelled() {
+                        lock(&failures).insert(index, Error::Cancelled);
+                        return stop.store(true, Relaxed);
+                    }
                     let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
                     if let Err(error) = slice.plan.run(slice, arena, alone, &mut |_| {}) {
                         lock(&failures).insert(index, error);
@@ -116,6 +139,9 @@ impl Session {
                 }
             }
             for slice in slices {
+                if cancelled() {
+                    return Err(Error::Cancelled);
+                }
                 slice
                     .plan
                     .run(slice, &mut lock(&arenas[0]), crew, &mut |_| {})?;
@@ -169,12 +195,13 @@ impl Session {
         work: impl FnOnce(&mut Vec<Mutex<Arena>>, &mut Crew<'_>) -> T,
     ) -> T {
         let _environment = FloatEnvironment::standard();
-        let mut workspace = lock(&self.idle).pop().unwrap_or_default();
+        let idle = &self.caches.get().idle;
+        let mut workspace = lock(idle).pop().unwrap_or_default();
         let result = work(
             &mut workspace.arenas,
             &mut self.pool.crew(&mut workspace.scratch),
         );
-        let mut idle = lock(&self.idle);
+        let mut idle = lock(idle);
         if idle.len() < KEPT {
             idle.push(workspace);
         }
@@ -218,7 +245,8 @@ impl Session {
     }
 
     fn plan(&self, shapes: Signature) -> Result<Arc<Plan>> {
-        let mut plans = lock(&self.plans);
+        let cache = &self.caches.get().plans;
+        let mut plans = lock(cache);
         if let Some(index) = plans.iter().rposition(|(known, _)| *known == shapes) {
             let plan = Arc::clone(&plans[index].1);
             plans[index..].rotate_left(1);
@@ -231,7 +259,7 @@ impl Session {
             &self.sizes.bind(&shapes)?,
             &self.target,
         )?);
-        let mut plans = lock(&self.plans);
+        let mut plans = lock(cache);
         if plans.len() == KEPT {
             plans.remove(0);
         }
@@ -261,8 +289,7 @@ mod tests {
     use super::*;
     use qgraph::{DType, Dim, Op, Unary};
 
-    #[test]
-    fn plans_are_bounded_and_the_one_in_use_stays() {
+    fn negation() -> Session {
         let mut graph = Graph::new();
         let x = graph
             .add_input("x", DType::F32, [1.into(), Dim::symbol("n")])
@@ -271,7 +298,22 @@ mod tests {
             .add_node("y", "", Op::Unary(Unary::Neg), &[x])
             .unwrap();
         graph.add_output("y", y).unwrap();
-        let session = Session::new(&graph, &Options::default()).unwrap();
+        Session::new(&graph, &Options::default()).unwrap()
+    }
+
+    #[test]
+    fn a_forked_child_does_not_wait_for_its_parents_locks() {
+        let mut session = negation();
+        let caches = session.caches.get();
+        std::mem::forget((lock(&caches.plans), lock(&caches.idle)));
+        session.caches.pretend_to_fork();
+        let outputs = session.run(&[Input::new(&[1, 1], &[2.0f32])]).unwrap();
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [-2.0]);
+    }
+
+    #[test]
+    fn plans_are_bounded_and_the_one_in_use_stays() {
+        let session = negation();
         let favourite = session.plan(vec![vec![1, 1]]).unwrap();
         for len in 2..3 * KEPT {
             session.plan(vec![vec![1, len]]).unwrap();
@@ -280,6 +322,6 @@ mod tests {
                 &session.plan(vec![vec![1, 1]]).unwrap()
             ));
         }
-        assert_eq!(lock(&session.plans).len(), KEPT);
+        assert_eq!(lock(&session.caches.get().plans).len(), KEPT);
     }
 }

@@ -27,6 +27,16 @@ impl<'a> Input<'a> {
             bytes: bytemuck::cast_slice(values),
         }
     }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// A copy that owns its elements.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        Ok(Tensor::from_le_bytes(self.dtype, self.shape, self.bytes)?)
+    }
 }
 
 impl<'a> From<&'a Tensor> for Input<'a> {
