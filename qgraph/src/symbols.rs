@@ -107,7 +107,7 @@ impl Graph {
         input_shape: impl Fn(ValueId) -> Result<Vec<Dim>>,
         adjust: impl Fn(&mut Op, ValueId) -> Result<()>,
     ) -> Result<Self> {
-        let mut graph = Self::new();
+        let mut graph = self.blank();
         for (id, value) in self.value_ids().zip(self.values()) {
             if let Some(node) = self.producer(id) {
                 let mut op = node.op.clone();

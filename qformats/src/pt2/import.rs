@@ -11,7 +11,7 @@ use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
 use super::weights::Weights;
-use super::{liveness, signature};
+use super::{liveness, nesting, signature};
 use crate::error::printable;
 use crate::problems::Problems;
 use crate::{Error, ErrorKind, Limits, Result};
@@ -32,6 +32,7 @@ pub(super) fn import<'a>(
     importer.run(&mut scope)?;
     importer.problems.into_result()?;
     add_outputs(module, &scope, &mut importer.memory)?;
+    nesting::record(module, &mut importer.memory.graph);
     Ok(importer.memory.graph)
 }
 
@@ -44,11 +45,15 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     fn add_inputs(&mut self, module: &'a schema::GraphModule, scope: &mut Scope<'a>) -> Result<()> {
         let argument_names = signature::argument_names(module);
+        let ignored = nesting::ignored_inputs(module);
         for spec in &module.signature.input_specs {
             match spec {
                 InputSpec::Weight { arg, name } => {
                     scope.bind(&arg.name, Binding::Tensor(self.memory.weight(name)))
                 }
+                InputSpec::UserInput {
+                    arg: Argument::Tensor(input),
+                } if ignored.contains(input.name.as_str()) => {}
                 InputSpec::UserInput {
                     arg: Argument::Tensor(input),
                 } => {
@@ -76,7 +81,7 @@ impl<'a> Importer<'a> {
                         return Err(Error::unsupported(problem).within(format!("input `{name}`")));
                     }
                 }
-                InputSpec::Other(_) => {}
+                InputSpec::ConstantInput { .. } | InputSpec::Other(_) => {}
             }
         }
         Ok(())

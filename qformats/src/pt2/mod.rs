@@ -8,6 +8,7 @@ mod call;
 mod import;
 mod liveness;
 mod memory;
+mod nesting;
 mod problems;
 mod schema;
 mod signature;

@@ -26,6 +26,13 @@ pub(super) struct GraphModule {
     pub signature: Signature,
     #[serde(default)]
     pub module_call_graph: Vec<ModuleCall>,
+    #[serde(default)]
+    pub treespec_namedtuple_fields: BTreeMap<String, NamedTuple>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct NamedTuple {
+    pub field_names: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -267,7 +274,11 @@ pub(super) enum InputSpec {
         )]
         name: String,
     },
-    /// Constants that were traced into the graph, tokens and custom objects.
+    /// An argument that is no tensor, and was traced into the graph.
+    ConstantInput {
+        value: Argument,
+    },
+    /// Tokens and custom objects.
     #[serde(untagged)]
     Other(IgnoredAny),
 }
@@ -295,7 +306,10 @@ pub(super) struct ModuleCall {
 
 #[derive(Deserialize)]
 pub(super) struct CallSignature {
-    /// How `forward` nests its results, as JSON.
+    /// How `forward` nests its arguments, as JSON.
+    #[serde(default)]
+    pub in_spec: String,
+    /// The same for its results.
     pub out_spec: String,
     pub forward_arg_names: Option<Vec<String>>,
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::schema::{CallSignature, GraphModule};
 
-fn forward(module: &GraphModule) -> Option<&CallSignature> {
+pub(super) fn forward(module: &GraphModule) -> Option<&CallSignature> {
     module.module_call_graph.first()?.signature.as_ref()
 }
 
@@ -29,9 +29,7 @@ pub(super) fn argument_names(module: &GraphModule) -> BTreeMap<String, &str> {
 /// `output` for a single result, `output_0` and so on for a tuple, and the keys for a dictionary.
 pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
     let mut names = Vec::new();
-    if let Some((_, tree)) = forward(module)
-        .and_then(|forward| serde_json::from_str::<(u32, Tree)>(&forward.out_spec).ok())
-    {
+    if let Some(tree) = forward(module).and_then(|forward| Tree::parse(&forward.out_spec)) {
         tree.name_leaves("", &mut names);
     }
     if names.len() == count && names.iter().collect::<BTreeSet<_>>().len() == count {
@@ -43,16 +41,29 @@ pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
     }
 }
 
+/// A container and what it holds, or a leaf.
 #[derive(Deserialize)]
-struct Tree {
+pub(super) struct Tree {
     #[serde(rename = "type")]
-    container: Option<String>,
+    pub container: Option<String>,
     /// For a dictionary, its keys as JSON.
-    context: serde_json::Value,
-    children_spec: Vec<Tree>,
+    pub context: serde_json::Value,
+    pub children_spec: Vec<Tree>,
 }
 
 impl Tree {
+    pub fn parse(spec: &str) -> Option<Self> {
+        let (_version, tree): (u32, Self) = serde_json::from_str(spec).ok()?;
+        Some(tree)
+    }
+
+    pub fn leaves(&self) -> usize {
+        match self.container {
+            Some(_) => self.children_spec.iter().map(Self::leaves).sum(),
+            None => 1,
+        }
+    }
+
     fn name_leaves(&self, path: &str, names: &mut Vec<String>) {
         const LONGEST_NAME: usize = 256;
         if path.len() > LONGEST_NAME {

@@ -260,3 +260,24 @@ fn no_test_file_holds_a_path_of_the_machine_that_made_it() {
         }
     }
 }
+
+#[test]
+fn the_nesting_of_arguments_and_results_is_kept_unless_it_is_flat() {
+    let call = |bytes: &[u8]| model(bytes).unwrap().metadata().get("qlower.call").cloned();
+    let parameter = |name| json!({"name": name, "keyword_only": false, "value": {"tensor": name}});
+    let entry = |name| json!([name, {"tensor": name}]);
+    let recorded: serde_json::Value =
+        serde_json::from_str(&call(&archive("encoder")).unwrap()).unwrap();
+    let expected = json!({
+        "parameters": [parameter("ids"), parameter("mask")],
+        "result": {"dict": [entry("first"), entry("embedding")]},
+    });
+    assert_eq!(recorded, expected);
+    assert_eq!(call(&archive("network")), None);
+    assert_eq!(call(&archive("torch2.5-network")), None);
+
+    let unreadable = edit_json(&archive("encoder"), "models/model.json", |program| {
+        program["graph_module"]["module_call_graph"][0]["signature"]["in_spec"] = json!("[1, {}]");
+    });
+    assert_eq!(call(&unreadable), None);
+}
