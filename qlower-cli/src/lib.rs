@@ -19,6 +19,10 @@ use std::ffi::OsString;
 use clap::Parser;
 use qlower::text;
 
+/// For the Python package, which prints what the command prints.
+#[doc(hidden)]
+pub use summary::{inspection, overview};
+
 /// Runs a command line, whose first item is the program's name, and returns its exit status:
 /// 0, or 1 after a message on standard error.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {

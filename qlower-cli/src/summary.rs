@@ -9,17 +9,30 @@ use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
 /// What `quantize` and `lower` say of the file that they wrote.
 pub fn conversion(summary: &Summary, path: &Path, written: u64) -> String {
-    let size = match summary.source_bytes {
+    let title = plain(&format!("Wrote {}", path.display()));
+    format!("{title}\n{}", outcome(summary, Vec::new(), written))
+}
+
+/// The same for a model that is in memory, after its inputs and outputs.
+pub fn overview(summary: &Summary) -> String {
+    outcome(
+        summary,
+        ports(summary),
+        summary.file_bytes.unwrap_or(summary.weight_bytes),
+    )
+}
+
+fn outcome(summary: &Summary, mut rows: Vec<Vec<String>>, written: u64) -> String {
+    let size = match summary.source_bytes.filter(|&before| before != written) {
         Some(before) => {
             let ratio = text::ratio(before as f64 / written as f64, ["smaller", "larger"]);
             format!("{} -> {} ({ratio})", bytes(before), bytes(written))
         }
         None => bytes(written),
     };
-    let mut rows = vec![row!["size", size]];
+    rows.push(row!["size", size]);
     rows.extend(coverage(summary));
-    let title = plain(&format!("Wrote {}", path.display()));
-    format!("{title}\n{}{}", table(2, rows), remarks(summary))
+    format!("{}{}", table(2, rows), remarks(summary))
 }
 
 /// What `inspect` says: the layers, and below them, where the eye lands, the whole.
@@ -53,18 +66,24 @@ pub fn inspection(summary: &Summary) -> String {
     });
     let layers = table(4, iter::once(header).chain(layers));
 
+    let mut rows = ports(summary);
+    rows.extend(summary.source_bytes.map(|size| row!["size", bytes(size)]));
+    rows.push(row!["weights", bytes(summary.weight_bytes)]);
+    rows.extend(coverage(summary));
+    format!("{layers}\n{}{}", table(2, rows), remarks(summary))
+}
+
+fn ports(summary: &Summary) -> Vec<Vec<String>> {
     let port = |kind: &str, port: &Port| {
         row![
             kind,
             format!("{}: {} {}", port.name, port.dtype, text::shape(&port.shape))
         ]
     };
-    let mut rows: Vec<_> = summary.inputs.iter().map(|p| port("input", p)).collect();
-    rows.extend(summary.outputs.iter().map(|p| port("output", p)));
-    rows.extend(summary.source_bytes.map(|size| row!["size", bytes(size)]));
-    rows.push(row!["weights", bytes(summary.weight_bytes)]);
-    rows.extend(coverage(summary));
-    format!("{layers}\n{}{}", table(2, rows), remarks(summary))
+    let inputs = summary.inputs.iter().map(|p| port("input", p));
+    inputs
+        .chain(summary.outputs.iter().map(|p| port("output", p)))
+        .collect()
 }
 
 fn coverage(summary: &Summary) -> [Vec<String>; 2] {

@@ -28,6 +28,7 @@ mod images;
 mod inputs;
 mod labels;
 mod options;
+mod spool;
 mod tensors;
 
 use qgraph::Tensor;
@@ -38,6 +39,7 @@ pub use dataset::Dataset;
 pub use error::Error;
 pub use inputs::fixed_batch;
 pub use options::{Interpolation, Options, Size};
+pub use spool::Spool;
 pub(crate) use tensors::concatenate;
 
 /// Samples that can be read in any number of passes, one at a time.

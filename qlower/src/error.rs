@@ -80,7 +80,7 @@ pub enum Error {
     },
     #[error("the two models cannot be compared: {reason}")]
     NotComparable { reason: String },
-    /// A progress callback asked to stop.
+    /// A callback asked to stop.
     #[error("cancelled")]
     Cancelled,
 }

@@ -44,6 +44,7 @@ mod error;
 mod model;
 mod quantize;
 mod session;
+mod slices;
 mod summary;
 #[doc(hidden)]
 pub mod text;
@@ -56,5 +57,6 @@ pub use qobserve::RangeMethod;
 pub use qruntime::Options as SessionOptions;
 pub use quantize::{Progress, QuantizeOptions};
 pub use session::Session;
+pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary};
 pub use {qformats, qgraph, qobserve, qruntime};

@@ -66,6 +66,16 @@ impl Model {
         })
     }
 
+    /// As [`Model::load`], from the content of a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let _environment = FloatEnvironment::standard();
+        let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), &Limits::default())?;
+        Ok(Self {
+            source_bytes: Some(bytes.len() as u64),
+            ..Self::from_graph(graph)?
+        })
+    }
+
     /// Folds batch norm and constants, drops what is unused, and frees a fixed batch where no
     /// operator mixes samples. A graph that is already lowered keeps its operators.
     pub fn from_graph(mut graph: Graph) -> Result<Self> {
@@ -170,6 +180,13 @@ impl Model {
     /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
         Ok(qformats::qmodel::save(&self.graph, path)?)
+    }
+
+    /// The content of the file that [`Model::save`] writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        qformats::qmodel::write(&self.graph, &mut bytes)?;
+        Ok(bytes)
     }
 
     /// Writes a standard ONNX file for other runtimes, with integer operators as QDQ groups. They

@@ -40,13 +40,28 @@ impl Session {
     /// A model whose batch is fixed runs once for each batch. A short last one is filled up with
     /// repeats of its own samples, whose results are dropped; see [`Session::notice`].
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let fit_as_they_are = || {
-            let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
-            self.interface.bindings(&shapes).is_ok()
-        };
-        match self.fixed_batch {
-            Some(batch) if !fit_as_they_are() => self.run_in_batches(inputs, batch),
-            _ => self.run_once(inputs),
+        match self.batch_to_loop_over(inputs.iter().map(Tensor::shape)) {
+            Some(batch) => self.run_in_batches(inputs.to_vec(), batch, &|| false),
+            None => self.run_once(inputs),
+        }
+    }
+
+    /// As [`Session::run`], on inputs that are copied only if the model has to loop over them.
+    ///
+    /// Between parts of a large batch `cancelled` is asked, on this thread, whether to end with
+    /// [`Error::Cancelled`].
+    pub fn run_borrowed(
+        &self,
+        inputs: &[Input<'_>],
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Tensor>> {
+        if let Some(batch) = self.batch_to_loop_over(inputs.iter().map(Input::shape)) {
+            let inputs: Result<_, _> = inputs.iter().map(Input::to_tensor).collect();
+            return self.run_in_batches(inputs?, batch, cancelled);
+        }
+        match self.runtime.run_unless(inputs, cancelled) {
+            Err(qruntime::Error::Cancelled) => Err(Error::Cancelled),
+            outcome => Ok(outcome?),
         }
     }
 
@@ -66,9 +81,14 @@ impl Session {
         Some(notice)
     }
 
-    /// The runtime's session: its backend, its profile, and runs on borrowed inputs.
+    /// The runtime's session: its backend, its threads and its profile.
     pub fn runtime(&self) -> &qruntime::Session {
         &self.runtime
+    }
+
+    fn batch_to_loop_over<'a>(&self, shapes: impl Iterator<Item = &'a [usize]>) -> Option<usize> {
+        let fit_as_they_are = || self.interface.bindings(&shapes.collect::<Vec<_>>()).is_ok();
+        self.fixed_batch.filter(|_| !fit_as_they_are())
     }
 
     fn run_once(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -76,8 +96,13 @@ impl Session {
         Ok(self.runtime.run(&inputs)?)
     }
 
-    fn run_in_batches(&self, inputs: &[Tensor], size: usize) -> Result<Vec<Tensor>> {
-        let samples = Dataset::from_tensors(inputs.to_vec(), &self.interface)?;
+    fn run_in_batches(
+        &self,
+        inputs: Vec<Tensor>,
+        size: usize,
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Tensor>> {
+        let samples = Dataset::from_tensors(inputs, &self.interface)?;
         let no_rows = |output: &String| Error::OutputWithoutBatch {
             output: output.clone(),
             batch: size,
@@ -85,6 +110,9 @@ impl Session {
         };
         let mut parts = vec![Vec::new(); self.outputs.len()];
         for batch in data::batches(&samples, &self.interface, size) {
+            if cancelled() {
+                return Err(Error::Cancelled);
+            }
             let batch = batch?;
             let results = self.run_once(&batch.inputs)?;
             for ((parts, result), name) in parts.iter_mut().zip(results).zip(&self.outputs) {

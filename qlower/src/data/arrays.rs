@@ -85,6 +85,7 @@ impl Arrays {
     pub(super) fn in_memory(
         tensors: Vec<Tensor>,
         slots: &[Slot],
+        options: &Options,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         if tensors.len() != slots.len() {
@@ -98,7 +99,7 @@ impl Arrays {
         let mut columns = Vec::new();
         for (array, (slot, tensor)) in slots.iter().zip(&tensors).enumerate() {
             let (place, stored) = (format!("tensor {array}"), (tensor.dtype(), tensor.shape()));
-            let fit = Fit::new(&place, stored, slot, &Options::default(), notes)?;
+            let fit = Fit::new(&place, stored, slot, options, notes)?;
             columns.push(Column { array, fit });
         }
         Self::new(Origin::Memory(tensors), columns, slots)

@@ -85,10 +85,26 @@ impl Dataset {
 
     /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
     pub fn from_tensors(tensors: Vec<Tensor>, graph: &Graph) -> Result<Self, Error> {
+        Self::from_tensors_with_options(tensors, graph, &Options::default())
+    }
+
+    /// As [`Dataset::from_tensors`], with `options` for tensors that hold pixels.
+    pub fn from_tensors_with_options(
+        tensors: Vec<Tensor>,
+        graph: &Graph,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let _environment = qkernels::FloatEnvironment::standard();
         let slots = Slot::all(graph);
         let mut notes = Vec::new();
-        let arrays = Arrays::in_memory(tensors, &slots, &mut notes)?;
-        Self::new(Content::Arrays(vec![arrays]), Vec::new(), notes, &slots)
+        let arrays = Arrays::in_memory(tensors, &slots, options, &mut notes)?;
+        let content = content_of_arrays("the data", vec![arrays], options)?;
+        Self::new(
+            content,
+            Vec::new(),
+            notes,
+            if options.raw_pixels { &[] } else { &slots },
+        )
     }
 
     /// The same samples with these class numbers, one for each, in place of any that they had.
@@ -191,16 +207,25 @@ fn open_arrays(
     options: &Options,
     notes: &mut Vec<String>,
 ) -> Result<Content, Error> {
-    if options.resizes() {
-        let problem = "holds arrays, but --resize, --crop and --interpolation apply only to images";
-        return Err(Error::unusable(path.display(), problem));
-    }
     let open = |file: &Entry| Arrays::open(&file.path, file.label, slots, options, notes);
     let parts = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    content_of_arrays(path.display(), parts, options)
+}
+
+/// Refuses options that would have no effect on these arrays.
+fn content_of_arrays(
+    place: impl Display,
+    parts: Vec<Arrays>,
+    options: &Options,
+) -> Result<Content, Error> {
+    if options.resizes() {
+        let problem = "holds arrays, but --resize, --crop and --interpolation apply only to images";
+        return Err(Error::unusable(place, problem));
+    }
     if options.normalizes() && !parts.iter().any(Arrays::takes_pixels) {
         let problem = "is used as it is, since --mean and --std apply only to images and to \
                        uint8 arrays for a float input; leave them out";
-        return Err(Error::unusable(path.display(), problem));
+        return Err(Error::unusable(place, problem));
     }
     Ok(Content::Arrays(parts))
 }

@@ -147,3 +147,23 @@ fn an_output_without_a_batch_axis_cannot_be_run_in_parts() {
         })
     ));
 }
+
+#[test]
+fn borrowed_inputs_give_the_same_results_and_a_long_run_can_be_cancelled() {
+    let cases = [
+        (tied_to(4), uniform(1, &[11, 4, 6], -1.0, 1.0)),
+        (resnet(None), images(1, 64)),
+    ];
+    for ((model, x), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 2)]) {
+        let session = model
+            .session(&SessionOptions::default().with_threads(threads))
+            .unwrap();
+        let stopped = session.run_borrowed(&[x.into()], &|| true);
+        // A worker may take every slice before the caller gets to ask.
+        assert!(matches!(stopped, Err(Error::Cancelled)) || (threads > 1 && stopped.is_ok()));
+        assert_eq!(
+            session.run_borrowed(&[x.into()], &|| false).unwrap(),
+            [run(model, x)]
+        );
+    }
+}

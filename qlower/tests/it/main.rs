@@ -14,4 +14,5 @@ mod model;
 mod onnx;
 mod pitfalls;
 mod placement;
+mod spool;
 mod support;
