@@ -1,0 +1,40 @@
+"""One line from a PyTorch or ONNX model to a small, fast int8 model that gives the same bits on every CPU.
+
+    q = qlower.quantize(model, loader)
+    y = q(x)
+    q.save("model.qmodel")
+    q = qlower.load("model.qmodel", threads=2)
+
+Only NumPy is needed. torch is imported when something of torch's is passed in.
+"""
+
+from ._api import compare, export, load, lower, quantize
+from ._comparison import Comparison
+from ._data import DataWarning
+from ._model import Model
+from ._native import Error, __version__, backends
+from ._signature import Port, Record
+from ._summary import FloatLayer, Layer, Summary
+from ._tensors import Observer, dequantize_per_tensor, quantize_per_tensor
+
+__all__ = [
+    "Comparison",
+    "DataWarning",
+    "Error",
+    "FloatLayer",
+    "Layer",
+    "Model",
+    "Observer",
+    "Port",
+    "Record",
+    "Summary",
+    "__version__",
+    "backends",
+    "compare",
+    "dequantize_per_tensor",
+    "export",
+    "load",
+    "lower",
+    "quantize",
+    "quantize_per_tensor",
+]

@@ -1,0 +1,135 @@
+"""The model that every function of the package takes or gives."""
+
+import os
+import sys
+import textwrap
+import warnings
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from . import _native
+from ._arrays import Array, is_torch
+from ._signature import Port, Signature
+from ._summary import Summary
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_OTHER_FORMATS = {".qmodel", ".onnx", ".pt", ".pt2", ".pth", ".npy", ".npz"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a model is run. None of it changes a result."""
+
+    threads: int | None = None
+    backend: str | None = None
+    compact: bool = False
+
+    def native(self) -> _native.Settings:
+        if self.threads is not None and self.threads < 1:
+            raise _native.Error(f"cannot run on {self.threads} threads; give 1 or more, or None for every core")
+        return _native.Settings(self.threads, self.backend, self.compact)
+
+
+class Model:
+    """A float or quantized model, which is called like the module that it came from.
+
+    `quantize`, `lower` and `load` make one. It never changes, so threads may share it, and it can be pickled, copied
+    and used after a fork. It releases the GIL while it runs.
+    """
+
+    def __init__(self, native: _native.Model, settings: Settings) -> None:
+        self._native = native
+        self._settings = settings
+        self._native_settings = settings.native()
+        self._signature = Signature(native)
+        self._packed: _native.Session | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model on the CPU, and gives tensors if any input is one, and NumPy arrays otherwise.
+
+        A contiguous input of the model's own type is read where it lies; any other is converted first.
+        """
+        signature = self._signature
+        values = signature.gather(args, kwargs)
+        outputs: list[Any] = self._run(signature.to_arrays(values))
+        if any(is_torch(value, "Tensor") for value in values):
+            outputs = list(map(sys.modules["torch"].from_numpy, outputs))
+        return signature.result(outputs)
+
+    def _run(self, arrays: list[Array]) -> list[Array]:
+        return self._session().run(arrays)
+
+    def _session(self) -> _native.Session:
+        # No lock, which a fork could leave held: at worst two threads both pack the weights.
+        if self._packed is None:
+            self._packed = _native.Session(self._native, self._native_settings)
+        return self._packed
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The name, type and shape of each input."""
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The name, type and shape of each output."""
+        return self._signature.outputs
+
+    @property
+    def backend(self) -> str:
+        """The name of the kernels that it runs on."""
+        return self._session().backend()
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that one call uses."""
+        return self._session().threads()
+
+    def summary(self) -> Summary:
+        """Its sizes and layers, and what runs in float and why."""
+        return Summary(self._native)
+
+    def eval(self) -> "Model":
+        """Itself, so that evaluation code that was written for a module runs unchanged."""
+        return self
+
+    def save(self, path: StrPath) -> None:
+        """Writes a .qmodel, which `load` and the `qlower` command read. On failure an existing file stays whole."""
+        _check_suffix(path, ".qmodel")
+        self._native.save(path)
+
+    def export(self, path: StrPath) -> None:
+        """Writes standard QDQ ONNX for other runtimes, whose bits differ from qlower's."""
+        _check_suffix(path, ".onnx")
+        for notice in self._native.export(path):
+            warnings.warn(notice, stacklevel=2)
+
+    def __repr__(self) -> str:
+        return f"qlower.Model{self._signature}\n{textwrap.indent(self.summary()._overview.rstrip(), '  ')}"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._native.to_bytes(), self._settings)
+
+    def __copy__(self) -> "Model":
+        return Model(self._native, self._settings)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        # The weights never change, so copies share them. Each gets threads of its own.
+        return self.__copy__()
+
+
+def _unpickle(content: bytes, settings: Settings) -> Model:
+    # A pickle may travel to another kind of CPU, where any backend gives the same bits.
+    backend = settings.backend if settings.backend in _native.backends() else None
+    return Model(_native.Model.from_bytes(content), Settings(settings.threads, backend, settings.compact))
+
+
+def _check_suffix(path: StrPath, suffix: str) -> None:
+    """Any name will do, but not one that promises another format."""
+    stem, found = os.path.splitext(path)
+    if found.lower() in _OTHER_FORMATS - {suffix}:
+        raise _native.Error(f"{os.fspath(path)}: this writes a {suffix} file; name it {stem}{suffix}")

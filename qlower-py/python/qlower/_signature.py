@@ -1,0 +1,195 @@
+"""From a call's arguments to a model's flat inputs, and from its flat outputs to the call's result."""
+
+import json
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _native
+from ._arrays import Array, convert, describe, to_numpy
+
+#: A one-item dict from a kind of node to its content, as qformats/src/pt2/nesting.rs writes it.
+Nest: TypeAlias = dict[str, Any]
+
+_METADATA_KEY = "qlower.call"
+_DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
+_KEYED = ("dict", "namedtuple", "record")
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. An axis whose length is free is given by its name, such as "batch"."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+    @classmethod
+    def _from_json(cls, port: Mapping[str, Any]) -> "Port":
+        return cls(port["name"], np.dtype(_DTYPES[port["dtype"]]), tuple(port["shape"]))
+
+
+class Record(dict[str, Any]):
+    """What a model returns in place of an object with fields, such as a Hugging Face output or a dataclass.
+
+    A field is `record.logits`, `record["logits"]` or `record[0]`.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        raise AttributeError(f"there is no field {name!r}, only {', '.join(self)}")
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        return super().__getitem__(key) if isinstance(key, str) else self.to_tuple()[key]
+
+    def to_tuple(self) -> tuple[Any, ...]:
+        """The fields in order."""
+        return tuple(self.values())
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of a model, or of a module's `forward`."""
+
+    name: str
+    required: bool
+    keyword_only: bool
+
+
+class Signature:
+    """How one model is called."""
+
+    def __init__(self, model: _native.Model) -> None:
+        self.inputs, self.outputs = (tuple(map(Port._from_json, ports)) for ports in json.loads(model.ports()))
+        self._input_positions = {port.name: position for position, port in enumerate(self.inputs)}
+        self._output_positions = {port.name: position for position, port in enumerate(self.outputs)}
+        self._dtypes = [port.dtype for port in self.inputs]
+        self._labels = [f"the input {port.name!r}" for port in self.inputs]
+        call = self._recorded(model.metadata(_METADATA_KEY)) or self._flat()
+        self._result: Nest = call["result"]
+        self._nests: dict[str, Nest] = {parameter["name"]: parameter["value"] for parameter in call["parameters"]}
+        self.parameters = tuple(
+            # With one parameter, its position cannot be mistaken.
+            Parameter(p["name"], bool(_names(p["value"])), p["keyword_only"] and len(self._nests) > 1)
+            for p in call["parameters"]
+        )
+        self._positional = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
+
+    def _flat(self) -> dict[str, Any]:
+        outputs = [{"tensor": port.name} for port in self.outputs]
+        return {
+            "parameters": [{"name": p.name, "keyword_only": False, "value": {"tensor": p.name}} for p in self.inputs],
+            "result": outputs[0] if len(outputs) == 1 else {"tuple": outputs},
+        }
+
+    def _recorded(self, text: str | None) -> dict[str, Any] | None:
+        """What the export recorded, unless an edit has since changed the inputs or the outputs."""
+        try:
+            call: dict[str, Any] = json.loads(text or "")
+            parameters = {(str.__str__(p["name"]), p["keyword_only"]): p["value"] for p in call["parameters"]}
+            inputs = [name for nest in parameters.values() for name in _names(nest)]
+            fits = inputs == list(self._input_positions) and _names(call["result"]) == list(self._output_positions)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+        return call if fits else None
+
+    def __str__(self) -> str:
+        names = [parameter.name + ("" if parameter.required else "=...") for parameter in self.parameters]
+        if len(self._positional) < len(names):
+            names.insert(len(self._positional), "*")
+        return f"({', '.join(names)})"
+
+    def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The value that the arguments give to each input."""
+        if len(args) > len(self._positional):
+            raise TypeError(f"the model takes {self}, but got {len(args)} arguments by position")
+        given = dict(zip(self._positional, args, strict=False))
+        for name, value in kwargs.items():
+            if name in given:
+                raise TypeError(f"the model takes {self}, and got {name!r} twice")
+            if name not in self._nests and value is not None:
+                raise TypeError(f"the model takes {self}, as in the example that it was made with, but got {name!r}")
+            given[name] = value
+        values: list[Any] = [None] * len(self.inputs)
+        for name, nest in self._nests.items():
+            self._gather(nest, given.get(name, _ABSENT), name, values)
+        return values
+
+    def _gather(self, nest: Nest, value: Any, place: str, values: list[Any]) -> None:
+        ((kind, content),) = nest.items()
+        if value is _ABSENT or (value is None and kind != "constant"):
+            if _names(nest):
+                raise TypeError(f"the model takes {self}, but {place} is missing")
+        elif kind == "tensor":
+            values[self._input_positions[content]] = value
+        elif kind == "ignored":
+            pass
+        elif kind == "constant":
+            if not isinstance(value, (int, float, str, type(None))) or value != content:
+                raise _native.Error(f"{place} was fixed at {content!r} by the example that the model was made with")
+        elif kind in _KEYED and not isinstance(value, (tuple, list)):
+            for key, child in content:
+                item = value.get(key, _ABSENT) if isinstance(value, Mapping) else getattr(value, str(key), _ABSENT)
+                self._gather(child, item, f"{place}[{key!r}]", values)
+        elif kind != "dict" and isinstance(value, (tuple, list)) and len(value) == len(content):
+            for position, (child, item) in enumerate(zip(_children(nest), value, strict=True)):
+                self._gather(child, item, f"{place}[{position}]", values)
+        else:
+            raise TypeError(f"{place} must be a {kind} of {len(content)} items, not {describe(value)}")
+
+    def to_arrays(self, values: Sequence[Any], *, pixels: bool = False) -> list[Array]:
+        """The gathered values as the model takes them. With `pixels`, uint8 is left for the library to scale."""
+        dtypes = self._dtypes
+        if pixels:
+            given = [to_numpy(value).dtype for value in values]
+            dtypes = [ours if ours == np.uint8 else wanted for ours, wanted in zip(given, dtypes, strict=True)]
+        return list(map(convert, values, dtypes, self._labels))
+
+    def result(self, outputs: Sequence[Any]) -> Any:
+        """The outputs, nested as `forward` returned them."""
+        return self._build(self._result, outputs)
+
+    def _build(self, nest: Nest, outputs: Sequence[Any]) -> Any:
+        ((kind, content),) = nest.items()
+        if kind == "tensor":
+            return outputs[self._output_positions[content]]
+        if kind in ("constant", "ignored"):
+            return content
+        items = [self._build(child, outputs) for child in _children(nest)]
+        if kind not in _KEYED:
+            return items if kind == "list" else tuple(items)
+        keys = tuple(key for key, _ in content)
+        if kind == "namedtuple":
+            return _named_tuple(keys, items)
+        return (dict if kind == "dict" else Record)(zip(keys, items, strict=True))
+
+
+def _children(nest: Nest) -> list[Nest]:
+    ((kind, content),) = nest.items()
+    return [child for _, child in content] if kind in _KEYED else {"tuple": content, "list": content}[kind]
+
+
+def _names(nest: Nest) -> list[str]:
+    """The names of the inputs or outputs in `nest`."""
+    ((kind, content),) = nest.items()
+    if kind in ("tensor", "ignored", "constant"):
+        return [content] if kind == "tensor" else []
+    return [name for child in _children(nest) for name in _names(child)]
+
+
+def _named_tuple(fields: tuple[str, ...], items: Sequence[Any]) -> Any:
+    return _named_tuple_class(fields)(*items)
+
+
+@cache
+def _named_tuple_class(fields: tuple[str, ...]) -> Any:
+    kind: Any = namedtuple("Result", fields, rename=True)  # type: ignore[misc]
+    # pickle could not find a class that is made at run time.
+    kind.__reduce__ = lambda self: (_named_tuple, (fields, tuple(self)))
+    return kind

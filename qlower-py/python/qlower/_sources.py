@@ -1,0 +1,54 @@
+"""Everything that can stand for a model."""
+
+import os
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._arrays import is_torch
+from ._data import Data
+from ._model import Model
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What helps to export a module. A model that is already a graph needs none of it."""
+
+    example: Any = None
+    data: Data | None = None
+    dynamic_shapes: Any = None
+
+
+def to_native(model: Any, hints: Hints) -> _native.Model:
+    """Imports a path, a `Model`, or any kind of torch model."""
+    if isinstance(model, Model):
+        return model._native
+    is_path = isinstance(model, (str, os.PathLike))
+    if is_path and not _is_torchscript(model):
+        return _native.Model.load(model)
+    if is_path or is_torch(model, "nn", "Module") or is_torch(model, "export", "ExportedProgram"):
+        try:
+            from ._torch import capture
+        except ModuleNotFoundError as cause:
+            if cause.name != "torch":
+                raise
+            raise _native.Error(f"{os.fspath(model)} is TorchScript, which only torch can read; install it") from None
+        return capture.to_native(model, hints)
+    if isinstance(model, dict):
+        raise TypeError("the model is a dict, like a state_dict; load it into its nn.Module, and give that")
+    raise TypeError(
+        f"the model is a {type(model).__name__}; give an nn.Module, an ExportedProgram, a qlower.Model, "
+        "or the path of a .pt2, .onnx, .qmodel or TorchScript file"
+    )
+
+
+def _is_torchscript(path: str | os.PathLike[str]) -> bool:
+    # A pipe can be read only once, and the library has better words for a file that is missing or damaged.
+    if not os.path.isfile(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False

@@ -1,0 +1,160 @@
+"""A user's module, made ready for export without being changed."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from .._native import Error
+from .._readings import Call, Callee
+from .._signature import Parameter
+
+#: Arguments of operators in a captured graph that differ in eval mode.
+_EVAL_ARGUMENTS = {"train": False, "training": False, "dropout_p": 0.0}
+
+
+@contextmanager
+def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """`model` in eval mode, in float32, on the CPU. It is a copy if it can be copied."""
+    module = _unwrapped(model)
+    _refuse_quantized_kernels(module)
+    try:
+        duplicate = copy.deepcopy(module)
+    except Exception:
+        # Such as one that holds a lock, or a weight that a hook computes.
+        modes = [(part, part.training) for part in module.modules()]
+        try:
+            yield module.eval()
+        finally:
+            module.train(modes[0][1])
+            for part, training in modes:
+                part.training = training
+        return
+    _set_eval(duplicate)
+    yield duplicate.cpu().float()
+
+
+def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    """What `torch.compile` and the parallel wrappers hold."""
+    if isinstance(module, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return _unwrapped(module.module)
+    inner = module._modules.get("_orig_mod") if "_orig_mod" in module._modules else None
+    return module if inner is None else _unwrapped(inner)
+
+
+def _refuse_quantized_kernels(module: torch.nn.Module) -> None:
+    for name, part in module.named_modules():
+        package = type(part).__module__
+        if package.startswith("torch.ao.nn.") and ".quantized." in package and ".reference." not in package:
+            if "functional_modules" not in package or type(part).__name__ == "QFunctional":
+                raise Error(
+                    f"{name or 'the model'} was converted for PyTorch's own quantized engines, by the eager, FX or "
+                    "dynamic recipe; give `quantize` the float model, as it was before that"
+                )
+
+
+def _set_eval(module: torch.nn.Module) -> None:
+    # A module from `torch.export` refuses, as its mode is written into its graph.
+    with suppress(NotImplementedError):
+        module.eval()
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            part.training = False
+            _set_graph_to_eval(part)
+
+
+def _set_graph_to_eval(module: torch.fx.GraphModule) -> None:
+    for node in list(module.graph.nodes):
+        schema = getattr(node.target, "_schema", None)
+        for position, argument in enumerate(schema.arguments if schema else ()):
+            if argument.name not in _EVAL_ARGUMENTS or _has_no_running_statistics(node):
+                continue
+            if position < len(node.args):
+                node.update_arg(position, _EVAL_ARGUMENTS[argument.name])
+            elif argument.name in node.kwargs:
+                node.update_kwarg(argument.name, _EVAL_ARGUMENTS[argument.name])
+        is_count = node.target is torch.ops.aten.add_.Tensor and "num_batches_tracked" in str(node.args[0])
+        if is_count and not node.users:
+            module.graph.erase_node(node)
+    module.recompile()
+
+
+def _has_no_running_statistics(node: torch.fx.Node) -> bool:
+    """Such a batch norm uses the statistics of its batch in eval mode too."""
+    names = [argument.name for argument in node.target._schema.arguments]
+    return "batch_norm" in str(node.target) and dict(zip(names, node.args, strict=False)).get("running_mean") is None
+
+
+def _signature(module: torch.nn.Module) -> inspect.Signature:
+    if not isinstance(module, torch.jit.ScriptModule):
+        return inspect.signature(module.forward)
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                argument.name,
+                inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=argument.default_value if argument.has_default_value() else inspect.Parameter.empty,
+            )
+            for argument in module.forward.schema.arguments[1:]
+        ]
+    )
+
+
+def callee(module: torch.nn.Module, attempt: Callable[[Call], object]) -> Callee:
+    """What `forward` says that it takes."""
+    parameters = _signature(module).parameters.values()
+    kinds = {parameter.kind for parameter in parameters}
+    return Callee(
+        [
+            Parameter(p.name, required=p.default is p.empty, keyword_only=p.kind is p.KEYWORD_ONLY)
+            for p in parameters
+            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ],
+        attempt,
+        takes_more_args=inspect.Parameter.VAR_POSITIONAL in kinds,
+        takes_more_kwargs=inspect.Parameter.VAR_KEYWORD in kinds,
+        needs_batch_axis=True,
+    )
+
+
+def bind(module: torch.nn.Module, call: Call) -> Call:
+    """`call` with everything passed by position that can be, so that the model can be called either way."""
+    signature = _signature(module)
+    kwargs = call.kwargs
+    if "use_cache" in signature.parameters and getattr(getattr(module, "config", None), "use_cache", False):
+        # A Hugging Face decoder would otherwise return its cache, which is no tensor.
+        kwargs = {"use_cache": False, **kwargs}
+    bound = signature.bind(*call.args, **kwargs)
+    if isinstance(module, torch.jit.ScriptModule):
+        bound.apply_defaults()
+    return Call(bound.args, bound.kwargs)
+
+
+def register_dataclasses(result: Any) -> None:
+    """Lets `torch.export` look inside the dataclasses that a module returned."""
+    kind = type(result)
+    if dataclasses.is_dataclass(kind):
+        if kind not in pytree.SUPPORTED_NODES:
+            torch.export.register_dataclass(kind, serialized_type_name=_unique_name(kind))
+        result = [getattr(result, field.name) for field in dataclasses.fields(kind)]
+    if isinstance(result, (Mapping, tuple, list)):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            register_dataclasses(item)
+
+
+def name_containers(spec: Any) -> None:
+    """Lets `torch.export.save` write the named tuples in a tree spec."""
+    if spec.type is pytree.namedtuple and spec.context not in pytree.SUPPORTED_SERIALIZED_TYPES:
+        pytree._register_namedtuple(spec.context, serialized_type_name=_unique_name(spec.context))
+    for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
+        name_containers(child)
+
+
+def _unique_name(kind: type) -> str:
+    """A notebook defines a class anew, under the same name, each time that its cell is run."""
+    return f"{kind.__module__}.{kind.__qualname__}_{id(kind)}"

@@ -1,0 +1,49 @@
+//! `qlower._native`: the library's types and functions, as the Python package needs them.
+//!
+//! Nothing here is for users; `python/qlower` is their interface, and `_native.pyi` lists this one.
+//! Every function that calls the library does so through `errors::call`, which releases the GIL.
+
+#![cfg(feature = "python")]
+#![forbid(unsafe_code)]
+
+mod arrays;
+mod compare;
+mod data;
+mod errors;
+mod keywords;
+mod model;
+mod progress;
+mod session;
+mod tensors;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `qlower` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
+    errors::call(py, || Ok(qlower_cli::run(arguments)))
+}
+
+#[pymodule(name = "_native")]
+mod native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        command,
+        compare::compare,
+        data::Data,
+        errors::{Error, panic_for_test},
+        model::{Model, Options},
+        session::{Session, Settings, backends},
+        tensors::{Observer, dequantize_per_tensor, quantize_per_tensor},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::errors::keep_panics_quiet();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}
