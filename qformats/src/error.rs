@@ -43,6 +43,11 @@ impl Error {
         self.io
     }
 
+    /// The message without the file's name, and without the advice that all damage gets.
+    pub(crate) fn cause(&self) -> &str {
+        &self.message
+    }
+
     fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self {
             kind,

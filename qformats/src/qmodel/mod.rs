@@ -8,6 +8,8 @@
 mod description;
 mod read;
 mod tensors;
+#[cfg(test)]
+mod vocabulary;
 
 use std::io::Write;
 use std::path::Path;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{CHECKSUM, OPENING, VERSION, checksum_digits, description, start_checksum, tensors};
 use crate::region::Region;
-use crate::{Error, Limits, Result, json};
+use crate::{Error, ErrorKind, Limits, Result, json};
 
 /// A plausible length for a header and then JSON, or our own opening after any length.
 pub(crate) fn is_safetensors(head: &[u8]) -> bool {
@@ -46,18 +46,43 @@ pub(crate) fn read(file: &Region<'_>, limits: &Limits) -> Result<Option<Graph>> 
 
     let entries = fields
         .into_iter()
-        .map(|(key, entry)| Ok((key, serde_json::from_value(entry).map_err(Error::damaged)?)));
+        .map(|(key, entry)| Ok((key, serde_json::from_value(entry)?)));
     let len = data.len();
     let mut data = Checksummed {
         inner: data,
         crc: start_checksum(&header),
     };
-    let loaded = tensors::read_all(entries.collect::<Result<_>>()?, &mut data, len, limits)?;
+    let loaded = match entries.collect::<serde_json::Result<_>>() {
+        Ok(entries) => Ok(tensors::read_all(entries, &mut data, len, limits)?),
+        // Only the checksum can tell a new type of element from a flipped bit.
+        Err(error) => io::copy(&mut data, &mut io::sink()).map(|_| Err(Error::damaged(error)))?,
+    };
     if checksum_digits(data.crc).as_bytes() != &header[CHECKSUM] {
         return Err(Error::damaged("its checksum does not match"));
     }
     let text = metadata["graph"].as_str().ok_or_else(altered)?;
-    description::build(json::parse(text.as_bytes(), limits)?, loaded, limits).map(Some)
+    let graph = loaded.and_then(|loaded| {
+        description::build(json::parse(text.as_bytes(), limits)?, loaded, limits)
+    });
+    graph.map(Some).map_err(not_understood)
+}
+
+/// A file that matches its checksum is as its writer meant it, so copying it again cannot help.
+fn not_understood(error: Error) -> Error {
+    if error.kind() == ErrorKind::Limit {
+        return error;
+    }
+    // After an unknown name, serde lists all that it knows.
+    let cause = error
+        .cause()
+        .split(", expected one of")
+        .next()
+        .unwrap_or_default();
+    Error::unsupported(format!(
+        "this .qmodel is intact, but holds something that qlower {} does not know ({cause}); \
+         upgrade qlower, or check the program that wrote it",
+        env!("CARGO_PKG_VERSION")
+    ))
 }
 
 fn altered() -> Error {

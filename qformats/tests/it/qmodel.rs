@@ -127,3 +127,27 @@ fn a_newer_version_asks_for_an_upgrade() {
     assert_eq!(newer.as_ref().unwrap_err().kind(), ErrorKind::Unsupported);
     assert_refused(newer, &["version 2", "upgrade qlower"]);
 }
+
+#[test]
+fn what_a_later_release_may_add_asks_for_an_upgrade() {
+    let bytes = saved(&dequantized("codes", vec![0.5], vec![0]));
+    let (header, data) = split(&bytes);
+    let graph = header["__metadata__"]["graph"].as_str().unwrap();
+    let with = |old: &str, new: &str| {
+        let edit = |text: &str| serde_json::from_str(&text.replace(old, new)).unwrap();
+        model(&seal(&edit(&header.to_string()), &edit(graph), data))
+    };
+    assert!(with("", "").is_ok());
+    for (old, new, named) in [
+        ("dequantize", "unpack", "`unpack`"),
+        (r#""qmin""#, r#""block":32,"qmin""#, "`block`"),
+        (r#""I8""#, r#""F8_E4M3""#, "`F8_E4M3`"),
+        (r#""qmax":127"#, r#""qmax":999"#, "999"),
+    ] {
+        let error = with(old, new).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(!error.to_string().contains("damaged"), "{error}");
+        assert_refused::<()>(Err(error), &[named, "upgrade qlower"]);
+    }
+    assert_refused(model(&replace(&bytes, b"I8", b"I9")), &["checksum"]);
+}
