@@ -16,6 +16,9 @@ pub(crate) fn is_zip(head: &[u8]) -> bool {
 
 const END_OF_DIRECTORY: &[u8] = b"PK\x05\x06";
 
+/// Each tensor keeps the name of the member that holds it, and many may share one.
+const LONGEST_NAME: usize = 1024;
+
 pub(crate) struct Archive<'a> {
     members: Vec<Member<'a>>,
     by_name: BTreeMap<String, usize>,
@@ -43,6 +46,11 @@ impl<'a> Archive<'a> {
             let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
             if name.ends_with('/') || name.starts_with("__MACOSX/") {
                 continue;
+            }
+            if name.len() > LONGEST_NAME {
+                return Err(Error::unsupported(format!(
+                    "a name in the archive is longer than {LONGEST_NAME} bytes"
+                )));
             }
             let method = entry.compression();
             let deflated = method == CompressionMethod::DEFLATE;

@@ -48,7 +48,11 @@ pub(crate) fn read_model(
     }
     refuse_placeholder(&head)?;
     Err(if let [0x80, 2..=5, ..] = head[..] {
-        bare_pickle(&file.head(limits.header_bytes.min(64 << 20))?, &advice)
+        bare_pickle(
+            &file.head(limits.header_bytes.min(64 << 20))?,
+            &advice,
+            limits,
+        )
     } else if head.starts_with(array::MAGIC) {
         Error::wrong_format(format!("this is a NumPy array, not a model; {MODELS}"))
     } else {
@@ -87,7 +91,9 @@ fn other_archive(archive: &Archive<'_>, advice: &Advice, limits: &Limits) -> Err
             .require(&format!("{folder}data.pkl"))
             .and_then(|pickle| pickle.header(limits))
         {
-            Ok(bytes) => advice.pickled(Pickle::parse(&bytes).ok().as_ref(), Pickler::Torch),
+            Ok(bytes) => {
+                advice.pickled(Pickle::parse(&bytes, limits).ok().as_ref(), Pickler::Torch)
+            }
             Err(error) => error,
         }
     } else if archive.folder_holding("archive_format").is_some() {
@@ -105,21 +111,21 @@ fn other_archive(archive: &Archive<'_>, advice: &Advice, limits: &Limits) -> Err
     }
 }
 
-fn bare_pickle(bytes: &[u8], advice: &Advice) -> Error {
+fn bare_pickle(bytes: &[u8], advice: &Advice, limits: &Limits) -> Error {
     if !bytes
         .windows(LEGACY_MAGIC.len())
         .take(16)
         .any(|window| window == LEGACY_MAGIC)
     {
-        return match Pickle::parse(bytes) {
+        return match Pickle::parse(bytes, limits) {
             Ok(pickle) => advice.pickled(Some(&pickle), Pickler::Plain),
             // Only the start of a large file is at hand, and tensors lie inside a plain pickle.
             Err(_) => advice.unparsed_pickle(bytes),
         };
     }
     // The magic number, the version and the system's description come before the object.
-    let object = (0..3).fold(Pickle::parse(bytes), |previous, _| {
-        Pickle::parse(previous?.rest)
+    let object = (0..3).fold(Pickle::parse(bytes, limits), |previous, _| {
+        Pickle::parse(previous?.rest, limits)
     });
     advice.pickled(object.ok().as_ref(), Pickler::LegacyTorch)
 }

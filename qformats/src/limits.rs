@@ -16,11 +16,13 @@ pub struct Limits {
     /// What is unpacked into memory: all the weights of a model, or one read from an array.
     /// The default is 16 GiB.
     pub unpacked_bytes: u64,
-    /// The size of a graph's description, a pickle or an array's header. The default is 256 MiB.
+    /// The size of a graph's description, an array's header, or a pickle, stored or decoded.
+    /// The default is 256 MiB.
     pub header_bytes: u64,
-    /// The nodes of a graph, and the members of an archive. The default is 1,000,000.
+    /// The nodes of a graph; likewise its inputs and constants, its outputs, and the members of an
+    /// archive. The default is 1,000,000.
     pub nodes: usize,
-    /// The axes of a tensor. The default is 16.
+    /// The axes of a tensor. The default is 16; a graph never has more than 32.
     pub rank: usize,
     /// The depth of JSON, of size expressions and of views of views. The default is 64;
     /// JSON is never followed deeper than 128.
@@ -41,6 +43,25 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Changes a limit by the name of its field, for programs that take it as text.
+    pub fn set(&mut self, name: &str, value: u64) -> Result<()> {
+        let count = usize::try_from(value).unwrap_or(usize::MAX);
+        match name {
+            "file_bytes" => self.file_bytes = value,
+            "unpacked_bytes" => self.unpacked_bytes = value,
+            "header_bytes" => self.header_bytes = value,
+            "nodes" => self.nodes = count,
+            "rank" => self.rank = count,
+            "nesting" => self.nesting = count,
+            _ => {
+                return Err(Error::unsupported(format!(
+                    "there is no limit {name:?}; those on files are file_bytes, unpacked_bytes, \
+                     header_bytes, nodes, rank and nesting"
+                )));
+            }
+        }
+        Ok(())
+    }
     pub(crate) fn check_file(&self, bytes: u64) -> Result<()> {
         check(
             "the file's size in bytes",
@@ -96,6 +117,7 @@ fn check(what: &str, found: u64, limit: u64, field: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::limit(format!(
-        "{what} is {found}, above the limit of {limit}; if you trust the file, raise `Limits::{field}`"
+        "{what} is {found}, above the limit of {limit}; if you trust the file, raise it with \
+         `--limit {field}=N` or `Limits::{field}`"
     )))
 }

@@ -1,5 +1,7 @@
 //! Follows the samples of a batch through a graph.
 
+use std::collections::BTreeSet;
+
 use crate::{Dim, Graph, Node, Op, Quantization, Result, Scope, Value, ValueId};
 
 /// Where a value holds the samples.
@@ -33,14 +35,14 @@ pub fn free_batch(graph: &Graph) -> Result<Graph> {
         return Ok(graph.clone());
     };
     let graph = &repeated;
-    let taken: Vec<&str> = graph
+    let taken: BTreeSet<&str> = graph
         .values()
         .iter()
         .flat_map(|value| &value.shape)
         .flat_map(Dim::symbols)
         .collect();
     let mut name = String::from("batch");
-    while taken.contains(&name.as_str()) {
+    while taken.contains(name.as_str()) {
         name.push('_');
     }
     let freed = |id: ValueId| {

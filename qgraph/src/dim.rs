@@ -186,8 +186,9 @@ impl Dim {
                 product.sort();
                 result.add_term(product, a.checked_mul(b).ok_or(Error::TooLarge)?)?;
             }
+            result.check()?;
         }
-        result.bounded()
+        Ok(result)
     }
 
     /// The product of `dims`, such as the number of elements in a shape.
@@ -292,18 +293,20 @@ impl Dim {
 
     fn complexity(&self) -> usize {
         let of = |factor: &Factor| match factor {
-            Factor::Symbol(_) => 1,
+            Factor::Symbol(name) => 1 + name.len() / 64,
             Factor::Floor(inner, _) => 4 + inner.complexity(),
         };
         self.terms.keys().flatten().map(of).sum()
     }
 
+    pub(crate) fn check(&self) -> Result<()> {
+        (self.complexity() <= MAX_COMPLEXITY)
+            .then_some(())
+            .ok_or(Error::TooLarge)
+    }
+
     fn bounded(self) -> Result<Self> {
-        if self.complexity() > MAX_COMPLEXITY {
-            Err(Error::TooLarge)
-        } else {
-            Ok(self)
-        }
+        self.check().map(|()| self)
     }
 }
 

@@ -4,6 +4,9 @@ use crate::error::{Error, Result, ensure};
 use crate::infer::{check_shape, infer};
 use crate::{DType, Dim, Dynamic, Op, Quantization, Tensor};
 
+/// Names are copied from node to node, so a long one would take memory many times over.
+const LONGEST_NAME: usize = 1024;
+
 /// Names a value within one [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(usize);
@@ -109,6 +112,10 @@ impl Graph {
         dtype: DType,
         shape: impl Into<Vec<Dim>>,
     ) -> Result<ValueId> {
+        ensure!(
+            name.len() <= LONGEST_NAME,
+            "an input's name is longer than {LONGEST_NAME} bytes"
+        );
         let shape = shape.into();
         check_shape(&shape).map_err(|e| Error::Input {
             name: name.into(),
@@ -156,7 +163,7 @@ impl Graph {
         let id = self.add_value(name, dtype, shape);
         self.values[id.0].producer = Some(self.nodes.len());
         self.nodes.push(Node {
-            module: module.into(),
+            module: shortened(module).into(),
             op,
             inputs: inputs.to_vec(),
             outputs: vec![id],
@@ -324,7 +331,10 @@ impl Graph {
     }
 
     fn add_value(&mut self, name: &str, dtype: DType, shape: Vec<Dim>) -> ValueId {
-        let (id, name) = (ValueId(self.values.len()), self.unused_name(name));
+        let (id, name) = (
+            ValueId(self.values.len()),
+            self.unused_name(shortened(name)),
+        );
         self.ids.insert(name.clone(), id);
         self.values.push(Value {
             name,
@@ -345,5 +355,13 @@ impl Graph {
             name = format!("{wanted}_{suffix}");
         }
         name
+    }
+}
+
+/// Leaves room for a suffix, so that a name is cut only once.
+fn shortened(name: &str) -> &str {
+    match name.len() {
+        ..=LONGEST_NAME => name,
+        _ => &name[..name.floor_char_boundary(LONGEST_NAME - 32)],
     }
 }

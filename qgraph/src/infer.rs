@@ -32,6 +32,7 @@ pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
         !shape.iter().any(is_negative),
         "the shape {shape:?} has a negative size"
     );
+    shape.iter().try_for_each(Dim::check)?;
     element_count(shape.iter().filter_map(Dim::size))
         .map(drop)
         .map_err(|_| invalid!("the shape {shape:?} is too large"))

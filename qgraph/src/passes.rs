@@ -3,6 +3,7 @@
 mod affine;
 mod constants;
 mod fuse;
+mod growth;
 mod idioms;
 mod masks;
 mod movement;
@@ -58,10 +59,11 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
             ],
         )?;
     }
+    let mut transposes = Default::default();
     let graph = sweep(
         &graph,
         &mut [
-            &mut constants::matmul_to_linear,
+            &mut |rewrite, site| constants::matmul_to_linear(rewrite, site, &mut transposes),
             &mut tidy::pad_into_conv,
             &mut affine::fold,
             &mut affine::fold_into_layer_norm,

@@ -11,6 +11,7 @@ use qlower::{CompareOptions, Model, SessionOptions};
 
 use crate::commands::ShapeArg;
 use crate::console;
+use crate::limits::{Limit, LimitArgs};
 use crate::numbers::Numbers;
 
 /// Turns a PyTorch or ONNX model into a small, fast int8 model that gives the same bits on every CPU
@@ -31,6 +32,14 @@ A .pt2 file comes from torch.export.save(torch.export.export(model.eval(), (x,))
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Change a limit on files or memory, such as nodes=5000 or arena_bytes=32G; can be repeated
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME=VALUE",
+        help_heading = "Limits"
+    )]
+    limit: Vec<Limit>,
 }
 
 #[derive(Subcommand)]
@@ -74,6 +83,8 @@ Examples:
 pub struct Quantize {
     /// A float model (.pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
     #[arg(long, value_name = "DATA")]
     pub calib: Option<PathBuf>,
@@ -117,6 +128,8 @@ pub enum Observer {
 pub struct Lower {
     /// A model with quantize and dequantize nodes, such as convert_pt2e's result in a .pt2, or a quantized .onnx
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
@@ -127,6 +140,8 @@ pub struct Lower {
 pub struct Export {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// The .onnx file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
@@ -141,6 +156,8 @@ Examples:
 pub struct Run {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// A .npy, a .npz, an image, or a folder of those; with labels, top-1 accuracy is printed
     #[arg(short, long, value_name = "DATA")]
     pub input: PathBuf,
@@ -162,6 +179,8 @@ Examples:
 pub struct Bench {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// Also show each layer's time, kernel, speed and share of the CPU's ceiling
     #[arg(long)]
     pub profile: bool,
@@ -200,6 +219,8 @@ pub struct Bench {
 pub struct Inspect {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -232,6 +253,8 @@ pub struct Compare {
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds)]
     pub time: Duration,
     #[command(flatten)]
+    pub limits: LimitArgs,
+    #[command(flatten)]
     pub engine: Engine,
     #[command(flatten)]
     pub pixels: Pixels,
@@ -249,11 +272,13 @@ pub struct Engine {
     /// Prefer kernels whose packed weights take less memory, even if they are slower
     #[arg(long)]
     compact: bool,
+    #[command(flatten)]
+    limits: LimitArgs,
 }
 
 impl Engine {
     pub fn options(&self) -> SessionOptions {
-        let mut options = SessionOptions::default();
+        let mut options = self.limits.on_runs();
         options.backend = self.backend.clone();
         options.threads = self.threads;
         options.compact = self.compact;
@@ -289,10 +314,11 @@ pub struct Pixels {
 
 impl Pixels {
     /// Opens data for a model, and tells the user what was assumed.
-    pub fn open(&self, path: &Path, model: &Model) -> Result<Dataset> {
+    pub fn open(&self, path: &Path, model: &Model, limits: &LimitArgs) -> Result<Dataset> {
         let mut options = data::Options::default();
         options.mean = self.mean.clone().map(|numbers| numbers.0);
         options.std = self.std.clone().map(|numbers| numbers.0);
+        options.limits = limits.on_files()?;
         options.raw_pixels = self.raw_pixels;
         options.resize = self.resize;
         options.crop = self.crop;

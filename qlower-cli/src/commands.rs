@@ -11,7 +11,6 @@ mod sink;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use qlower::Model;
 
 pub use self::noise::ShapeArg;
 use crate::args::{Cli, Command, Inspect};
@@ -36,7 +35,7 @@ pub fn execute(command: Command) -> Result<String> {
 }
 
 fn inspect(args: &Inspect) -> Result<String> {
-    let summary = Model::load(&args.model)?.summary();
+    let summary = args.limits.load(&args.model)?.summary();
     match args.json {
         true => json(&summary),
         false => Ok(summary::inspection(&summary)),

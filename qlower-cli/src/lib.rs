@@ -10,6 +10,7 @@
 mod args;
 mod commands;
 mod console;
+mod limits;
 mod numbers;
 mod output;
 mod summary;

@@ -40,7 +40,7 @@ pub enum Error {
     /// The intermediate values need more than [`Options::max_arena_bytes`](crate::Options).
     #[error(
         "these inputs need {needed} bytes of working memory and the limit is {limit}; \
-         use smaller inputs or raise max_arena_bytes"
+         use smaller inputs, or raise it with `--limit arena_bytes=N` or `max_arena_bytes`"
     )]
     ArenaLimit {
         /// The size of the arena.

@@ -102,6 +102,14 @@ impl Target {
         })
     }
 
+    /// Refuses what would take more memory than the arena may.
+    pub fn check_memory(&self, needed: usize) -> Result<()> {
+        let limit = self.max_arena_bytes.min(isize::MAX as usize);
+        (needed <= limit)
+            .then_some(())
+            .ok_or(Error::ArenaLimit { needed, limit })
+    }
+
     pub fn fuses(&self) -> bool {
         self.backend.name() != Reference.name()
     }

@@ -16,7 +16,9 @@ use crate::{Error, ErrorKind, Limits, Result};
 
 pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) -> Result<Graph> {
     limits.check_unpacked(file.len())?;
-    let model: proto::Model = proto::decode(&file.bytes(0, file.len())?.into())?;
+    let bytes = file.bytes(0, file.len())?;
+    proto::check_lists(&bytes, limits)?;
+    let model: proto::Model = proto::decode(&bytes.into())?;
     let stored = (model.graph.as_ref())
         .filter(|graph| !graph.output.is_empty())
         .ok_or_else(|| Error::damaged("this ONNX model has no graph with outputs"))?;

@@ -3,13 +3,50 @@
 //! Nodes stay encoded until they have been counted, and the graphs inside control flow are never
 //! decoded, so no message here contains itself.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use prost::bytes::Bytes;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
     M::decode(bytes.clone()).map_err(Error::damaged)
+}
+
+/// Counts the model's lists before it is decoded, where two bytes can become hundreds.
+pub fn check_lists(model: &[u8], limits: &Limits) -> Result<()> {
+    const GRAPH: u32 = 7;
+    let mut counts = BTreeMap::new();
+    let mut count = |list| {
+        let count: &mut usize = counts.entry(list).or_default();
+        *count += 1;
+        limits.check_nodes(*count)
+    };
+    for (tag, content) in lists(model) {
+        count((None, tag))?;
+        if tag == GRAPH {
+            lists(content).try_for_each(|(inner, _)| count((Some(tag), inner)))?;
+        }
+    }
+    Ok(())
+}
+
+/// The tags and contents of the fields that could be items of a list, up to any damage.
+fn lists(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    const LAST_TAG: u32 = 25;
+    let fields = std::iter::from_fn(move || match decode_key(&mut message).ok()? {
+        (tag, WireType::LengthDelimited) => {
+            let length = decode_varint(&mut message).ok()?.try_into().ok()?;
+            Some(Some((tag, message.split_off(..length)?)))
+        }
+        (tag, other) => {
+            let skipped = skip_field(other, tag, &mut message, DecodeContext::default());
+            skipped.ok().map(|()| None)
+        }
+    });
+    fields.flatten().filter(|&(tag, _)| tag <= LAST_TAG)
 }
 
 #[derive(Clone, PartialEq, Message)]

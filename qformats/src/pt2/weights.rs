@@ -86,14 +86,18 @@ impl<'a> Weights<'a> {
         read: impl FnOnce(&StoredTensor<'a>, &Limits) -> Result<T>,
     ) -> Result<T> {
         let result = self.locate(name).and_then(|stored| {
-            self.unpacked_bytes = self.unpacked_bytes.saturating_add(stored.cost()?);
-            self.limits.check_unpacked(self.unpacked_bytes)?;
+            self.charge(stored.cost()?)?;
             read(&stored, self.limits)
         });
         result.map_err(|error| error.within(format!("weight `{name}`")))
     }
 
-    fn locate(&self, name: &str) -> Result<StoredTensor<'a>> {
+    fn charge(&mut self, bytes: u64) -> Result<()> {
+        self.unpacked_bytes = self.unpacked_bytes.saturating_add(bytes);
+        self.limits.check_unpacked(self.unpacked_bytes)
+    }
+
+    fn locate(&mut self, name: &str) -> Result<StoredTensor<'a>> {
         if let Some(found) = self.pickled.get(name) {
             return found.clone();
         }
@@ -106,6 +110,8 @@ impl<'a> Weights<'a> {
             .require(&format!("{folder}{}", payload.path_name))?;
         let malformed = || Error::damaged("it is not described as a tensor");
         if payload.use_pickle {
+            // Any number of weights can name one large member, which each of them opens again.
+            self.charge(member.len)?;
             return saved::tensors(member, self.limits)?
                 .remove("")
                 .ok_or_else(malformed)?;

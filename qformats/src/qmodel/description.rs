@@ -154,13 +154,15 @@ pub(super) fn build(
     mut tensors: BTreeMap<String, Loaded>,
     limits: &Limits,
 ) -> Result<Graph> {
-    limits.check_nodes(
-        description
-            .values
-            .iter()
-            .filter(|value| matches!(value, StoredValue::Node { .. }))
-            .count(),
-    )?;
+    let is_node = |value: &&StoredValue| matches!(value, StoredValue::Node { .. });
+    let nodes = description.values.iter().filter(is_node).count();
+    for count in [
+        nodes,
+        description.values.len() - nodes,
+        description.outputs.len(),
+    ] {
+        limits.check_nodes(count)?;
+    }
     let mut graph = Graph::new();
     *graph.metadata_mut() = description.metadata;
     let mut ids = Vec::new();

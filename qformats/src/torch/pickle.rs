@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 pub(crate) type Id = usize;
 
@@ -39,12 +39,14 @@ pub(crate) struct Pickle<'a> {
 }
 
 impl<'a> Pickle<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+    pub fn parse(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
         let mut machine = Machine {
             input: bytes,
             ..Machine::default()
         };
-        match machine.run() {
+        let root = machine.run(limits.header_bytes);
+        limits.check_header(machine.held_bytes)?;
+        match root {
             Some(root) => Ok(Self {
                 objects: machine.objects,
                 root,
@@ -137,11 +139,15 @@ struct Machine<'a> {
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: BTreeMap<u64, Id>,
+    /// About as much memory as the opcodes so far can have taken.
+    held_bytes: u64,
 }
 
 impl<'a> Machine<'a> {
-    fn run(&mut self) -> Option<Id> {
+    fn run(&mut self, most_bytes: u64) -> Option<Id> {
         loop {
+            self.held_bytes += size_of::<Object>() as u64;
+            (self.held_bytes <= most_bytes).then_some(())?;
             match self.take(1)?[0] {
                 b'.' => return self.stack.pop(),
                 opcode => {
@@ -299,9 +305,11 @@ mod tests {
 
     #[test]
     fn a_call_is_only_recorded() {
-        let pickle =
-            Pickle::parse(b"\x80\x02cshop\norder\nJ\xfe\xff\xff\xff\x8a\x02\x00\x01\x86R.more")
-                .unwrap();
+        let pickle = Pickle::parse(
+            b"\x80\x02cshop\norder\nJ\xfe\xff\xff\xff\x8a\x02\x00\x01\x86R.more",
+            &Limits::default(),
+        )
+        .unwrap();
         let (callee, arguments) = pickle.call(pickle.root).unwrap();
         assert_eq!(callee, ("shop", "order"));
         assert_eq!(
@@ -315,6 +323,14 @@ mod tests {
     fn depth_and_sharing_cost_one_object_each() {
         // Each step pairs the last tuple with itself.
         let bytes = [b"N".as_slice(), &b"2\x86".repeat(100_000), b"."].concat();
-        assert_eq!(Pickle::parse(&bytes).unwrap().objects().len(), 100_001);
+        let mut limits = Limits::default();
+        assert_eq!(
+            Pickle::parse(&bytes, &limits).unwrap().objects().len(),
+            100_001
+        );
+        // Each byte has become an object many times its size.
+        limits.header_bytes = 4 * bytes.len() as u64;
+        let refusal = Pickle::parse(&bytes, &limits).err().unwrap();
+        assert_eq!(refusal.kind(), crate::ErrorKind::Limit);
     }
 }

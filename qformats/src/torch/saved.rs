@@ -24,7 +24,7 @@ pub(crate) fn tensors<'a>(saved: &Member<'a>, limits: &Limits) -> Result<Tensors
     let bytes = archive
         .require(&format!("{folder}data.pkl"))?
         .header(limits)?;
-    let pickle = Pickle::parse(&bytes)?;
+    let pickle = Pickle::parse(&bytes, limits)?;
     let reader = Reader {
         big_endian: is_big_endian(&archive, folder, limits)?,
         pickle: &pickle,

@@ -7,6 +7,8 @@ mod limits;
 mod mutations;
 #[cfg(feature = "onnx")]
 mod onnx;
+#[cfg(feature = "onnx")]
+mod protobuf;
 mod pt2;
 mod qmodel;
 mod refusals;

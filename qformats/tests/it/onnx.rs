@@ -5,71 +5,9 @@ use std::io::Cursor;
 use qformats::{ErrorKind, Limits, ModelFormat, load_model, read_model};
 
 use crate::mutations::{Random, damage_bytes, repeat};
+use crate::protobuf::Field::{self, Bytes, Float, Nested, Number};
+use crate::protobuf::{Message, decode, encode, field_at, places};
 use crate::support::*;
-
-/// A protobuf message, as its fields' numbers and values.
-type Message = Vec<(u64, Field)>;
-
-#[derive(Clone)]
-enum Field {
-    Number(i64),
-    Float([u8; 4]),
-    Bytes(Vec<u8>),
-    Nested(Message),
-}
-use Field::{Bytes, Float, Nested, Number};
-
-fn encode(message: &Message) -> Vec<u8> {
-    fn varint(bytes: &mut Vec<u8>, mut number: u64) {
-        while number >= 0x80 {
-            bytes.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        bytes.push(number as u8);
-    }
-    let mut bytes = Vec::new();
-    for (tag, field) in message {
-        let (wire_type, content) = match field {
-            Number(_) => (0, Vec::new()),
-            Float(float) => (5, float.to_vec()),
-            Bytes(content) => (2, content.clone()),
-            Nested(inner) => (2, encode(inner)),
-        };
-        varint(&mut bytes, tag << 3 | wire_type);
-        match field {
-            Number(number) => varint(&mut bytes, *number as u64),
-            Bytes(_) | Nested(_) => varint(&mut bytes, content.len() as u64),
-            Float(_) => {}
-        }
-        bytes.extend(content);
-    }
-    bytes
-}
-
-/// Takes for a message whatever encodes back to the same bytes as one.
-fn decode(whole: &[u8]) -> Option<Message> {
-    fn varint(bytes: &mut &[u8]) -> Option<u64> {
-        let length = bytes.iter().position(|byte| *byte < 0x80)? + 1;
-        let digits = bytes.split_off(..length)?.iter().rev();
-        Some(digits.fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
-    }
-    let (mut bytes, mut message) = (whole, Vec::new());
-    while !bytes.is_empty() {
-        let key = varint(&mut bytes).filter(|key| (8..256).contains(key))?;
-        let field = match key & 7 {
-            0 => Number(varint(&mut bytes)? as i64),
-            5 => Float(bytes.split_off(..4)?.try_into().ok()?),
-            2 => {
-                let length = varint(&mut bytes)? as usize;
-                let content = bytes.split_off(..length)?;
-                decode(content).map_or_else(|| Bytes(content.to_vec()), Nested)
-            }
-            _ => return None,
-        };
-        message.push((key >> 3, field));
-    }
-    (encode(&message) == whole).then_some(message)
-}
 
 fn text(tag: u64, text: &str) -> (u64, Field) {
     (tag, Bytes(text.into()))
@@ -246,6 +184,14 @@ fn limits_hold_for_files_and_for_functions_that_multiply() {
         Err(ErrorKind::Limit)
     );
 
+    let unused = [
+        decoder.clone(),
+        encode(&vec![(7, Nested(vec![(5, Bytes(Vec::new())); 5000]))]),
+    ]
+    .concat();
+    assert_eq!(within(&unused, |l| l.nodes = 5000), Err(ErrorKind::Limit));
+    assert_eq!(within(&unused, |l| l.nodes = 6000), Ok(()));
+
     let calling = |callee: fn(usize) -> usize| {
         let mut model = model_of(vec![node("F0", "", &["x"], &["y"])], None);
         for level in 0..40 {
@@ -277,28 +223,6 @@ fn limits_hold_for_files_and_for_functions_that_multiply() {
         within(&calling(|level| level + 1), |l| l.nodes = 5000),
         Err(ErrorKind::Limit)
     );
-}
-
-/// The path to each field below `message`, as positions, and as the fields' numbers.
-fn places(message: &Message, above: &[(usize, u64)], found: &mut Vec<Vec<(usize, u64)>>) {
-    for (position, (tag, field)) in message.iter().enumerate() {
-        let path = [above, &[(position, *tag)]].concat();
-        if let Nested(inner) = field {
-            places(inner, &path, found);
-        }
-        found.push(path);
-    }
-}
-
-fn field_at<'a>(message: &'a mut Message, path: &[(usize, u64)]) -> Option<&'a mut (u64, Field)> {
-    let entry = message.get_mut(path[0].0)?;
-    if path.len() == 1 {
-        return Some(entry);
-    }
-    match &mut entry.1 {
-        Nested(inner) => field_at(inner, &path[1..]),
-        _ => None,
-    }
 }
 
 /// Damage that leaves a well-formed message, so that it gets past the parser.

@@ -1,5 +1,7 @@
 //! Rules that compute on constants.
 
+use std::collections::BTreeMap;
+
 use super::rewrite::{Patch, Rewrite, Site};
 use crate::codes::store;
 use crate::evaluate::{evaluate, indices, pad};
@@ -174,9 +176,13 @@ fn moved_grid(
     Some(grid)
 }
 
-/// A product with a constant matrix, quantized or not.
-pub(super) fn matmul_to_linear(rewrite: &mut Rewrite, site: &Site) -> Patch {
-    let transposed = || {
+/// A product with a constant matrix, quantized or not. Products that share one share its transpose.
+pub(super) fn matmul_to_linear(
+    rewrite: &mut Rewrite,
+    site: &Site,
+    transposes: &mut BTreeMap<ValueId, Tensor>,
+) -> Patch {
+    let mut transposed = || {
         let (Op::MatMul, &[_, matrix]) = (site.op, &site.inputs[..]) else {
             return None;
         };
@@ -189,11 +195,15 @@ pub(super) fn matmul_to_linear(rewrite: &mut Rewrite, site: &Site) -> Patch {
         let channels = grid.and_then(|grid| grid.axis);
         (single && channels.is_none_or(|axis| axis >= leading.len())).then_some(())?;
         let transpose = Op::Permute { axes: vec![1, 0] };
-        let weight = evaluate(
-            &transpose,
-            &[&matrix.reshape([depth, outputs]).ok()?],
-            &[outputs, depth],
-        )?;
+        let weight = match transposes.get(&id) {
+            Some(weight) => weight.clone(),
+            None => evaluate(
+                &transpose,
+                &[&matrix.reshape([depth, outputs]).ok()?],
+                &[outputs, depth],
+            )?,
+        };
+        transposes.insert(id, weight.clone());
         let grid = grid.map(|grid| Quantization {
             axis: grid.axis.map(|axis| leading.len() + 1 - axis),
             ..grid.clone()

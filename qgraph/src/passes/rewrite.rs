@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::growth::Growth;
 use crate::error::ensure;
 use crate::{Graph, Node, Op, Quantization, Result, Tensor, Value, ValueId};
 
@@ -111,6 +112,7 @@ pub(super) fn sweep(old: &Graph, rules: &mut [Rule]) -> Result<Graph> {
         ..Rewrite::default()
     };
     let mut copies: Vec<ValueId> = Vec::with_capacity(old.values().len());
+    let mut growth = Growth::from(old);
     for (id, value) in old.value_ids().zip(old.values()) {
         let copy = if let Some(node) = old.producer(id) {
             let sole_reader = consumers[id.index()]
@@ -136,6 +138,7 @@ pub(super) fn sweep(old: &Graph, rules: &mut [Rule]) -> Result<Graph> {
                 .add_input(&value.name, value.dtype, value.shape.clone())?;
             rewrite.record(&value.name, input)
         };
+        growth.check(&rewrite.graph)?;
         rewrite.readers[copy.index()] += readers[id.index()];
         copies.push(copy);
     }

@@ -188,3 +188,25 @@ fn infinities_survive_json() {
         );
     }
 }
+
+#[test]
+fn long_names_are_cut_or_refused_and_metadata_survives_binding() {
+    let (mut graph, long) = (Graph::new(), "é".repeat(20_000));
+    assert!(graph.add_input(&long, DType::F32, []).is_err());
+    assert!(
+        graph
+            .add_input("x", DType::F32, [Dim::symbol(&long)])
+            .is_err()
+    );
+    let x = graph.add_input("x", DType::F32, []).unwrap();
+    for _ in 0..2 {
+        let y = graph.add_node(&long, &long, Op::Identity, &[x]).unwrap();
+        assert!(
+            graph.value(y).name.len() <= 1024 && graph.producer(y).unwrap().module.len() <= 1024
+        );
+    }
+    graph
+        .metadata_mut()
+        .insert("author".into(), "someone".into());
+    assert_eq!(graph.bind(&Default::default()).unwrap(), graph);
+}

@@ -46,7 +46,7 @@ struct Layer {
 
 pub fn bench(args: &Bench) -> Result<String> {
     let start = Instant::now();
-    let model = Model::load(&args.model)?;
+    let model = args.limits.load(&args.model)?;
     let session = model.session(&args.engine.options())?;
     let load_ms = milliseconds(start.elapsed());
     let batches = batches(args, &model)?;
@@ -99,7 +99,7 @@ fn batches(args: &Bench, model: &Model) -> Result<Vec<Vec<Tensor>>> {
     let Some(path) = &args.input else {
         return Ok(vec![noise::inputs(model.graph(), size, &args.shape)?]);
     };
-    let data = args.pixels.open(path, model)?;
+    let data = args.pixels.open(path, model, &args.limits)?;
     let mut kept = Vec::new();
     for batch in data::batches(&data, model.graph(), size).take(BATCHES_KEPT) {
         let batch = batch?;

@@ -1,15 +1,18 @@
 //! `compare`: a quantized model against its float original, as a table, JSON or a page.
 
 use anyhow::{Result, anyhow, ensure};
+use qlower::CompareOptions;
 use qlower::qformats::write_atomically;
-use qlower::{CompareOptions, Model};
 
 use super::json;
 use crate::args::Compare;
 use crate::{console, output};
 
 pub fn compare(args: &Compare) -> Result<String> {
-    let (float, quantized) = (Model::load(&args.float)?, Model::load(&args.quantized)?);
+    let (float, quantized) = (
+        args.limits.load(&args.float)?,
+        args.limits.load(&args.quantized)?,
+    );
     let naming_files = |error| match error {
         qlower::Error::NotComparable { reason } => anyhow!(
             "cannot compare {} with {}: {reason}",
@@ -19,7 +22,7 @@ pub fn compare(args: &Compare) -> Result<String> {
         other => other.into(),
     };
     float.check_comparable(&quantized).map_err(naming_files)?;
-    let data = args.pixels.open(&args.data, &float)?;
+    let data = args.pixels.open(&args.data, &float, &args.limits)?;
     if let Some(page) = &args.html {
         output::check(page, &args.float, Some(&data))?;
         output::check(page, &args.quantized, None)?;

@@ -20,14 +20,14 @@ pub fn quantize(args: &Quantize) -> Result<String> {
         args.dynamic || args.calib.is_some(),
         "give typical inputs with `--calib DATA`, or use `--dynamic`, which needs none"
     );
-    let model = Model::load(&args.model)?;
+    let model = args.limits.load(&args.model)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
         output::check(&args.output, &args.model, None)?;
         check_name(&args.output)?;
         return save(&model.quantize_dynamic(&options)?, &args.output);
     };
-    let data = args.pixels.open(calib, &model)?;
+    let data = args.pixels.open(calib, &model, &args.limits)?;
     output::check(&args.output, &args.model, Some(&data))?;
     check_name(&args.output)?;
 
@@ -49,7 +49,7 @@ pub fn quantize(args: &Quantize) -> Result<String> {
 pub fn lower(args: &Lower) -> Result<String> {
     output::check(&args.output, &args.model, None)?;
     check_name(&args.output)?;
-    save(&Model::load(&args.model)?.lower()?, &args.output)
+    save(&args.limits.load(&args.model)?.lower()?, &args.output)
 }
 
 fn range_method(args: &Quantize) -> Result<Option<RangeMethod>> {

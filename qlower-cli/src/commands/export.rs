@@ -1,7 +1,7 @@
 //! `export`: a model in, a standard ONNX file out.
 
 use anyhow::{Result, ensure};
-use qlower::{Model, State};
+use qlower::State;
 
 use crate::args::Export;
 use crate::{output, text};
@@ -18,7 +18,7 @@ pub fn export(args: &Export) -> Result<String> {
         path.display(),
         path.with_extension("onnx").display(),
     );
-    let model = Model::load(&args.model)?;
+    let model = args.limits.load(&args.model)?;
     let exported = model.export(path)?;
 
     let advice = match model.state() {

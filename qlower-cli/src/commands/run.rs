@@ -1,9 +1,9 @@
 //! `run`: streams data through a model into a `.npy` or `.npz` file.
 
 use anyhow::{Result, anyhow, ensure};
+use qlower::Tensor;
 use qlower::data::{self, Batch, Source};
 use qlower::qgraph::Graph;
-use qlower::{Model, Tensor};
 
 use super::sink::Sink;
 use crate::args::Run;
@@ -15,9 +15,9 @@ const BATCH_BYTES: usize = 4 << 20;
 const BATCH_SAMPLES: usize = 256;
 
 pub fn run(args: &Run) -> Result<String> {
-    let model = Model::load(&args.model)?;
+    let model = args.limits.load(&args.model)?;
     let graph = model.graph();
-    let data = args.pixels.open(&args.input, &model)?;
+    let data = args.pixels.open(&args.input, &model, &args.limits)?;
     output::check(&args.output, &args.model, Some(&data))?;
     let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
     let mut sink = Sink::new(&args.output, &names)?;

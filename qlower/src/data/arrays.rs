@@ -25,7 +25,7 @@ pub(super) struct Arrays {
 
 #[derive(Debug)]
 enum Origin {
-    File(PathBuf),
+    File(PathBuf, Limits),
     Memory(Vec<Tensor>),
 }
 
@@ -51,7 +51,7 @@ impl Arrays {
         options: &Options,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let mut file = ArrayFile::open(path, &Limits::default())?;
+        let mut file = ArrayFile::open(path, &options.limits)?;
         let arrays = file.arrays().to_vec();
         let is_input = |name: &str| slots.iter().any(|slot| slot.name == name);
         let labels = find_labels(&arrays, slots);
@@ -74,7 +74,11 @@ impl Arrays {
             let fit = Fit::new(&place, (info.dtype, &info.shape), slot, options, notes)?;
             columns.push(Column { array, fit });
         }
-        let mut this = Self::new(Origin::File(path.to_owned()), columns, slots)?;
+        let mut this = Self::new(
+            Origin::File(path.to_owned(), options.limits.clone()),
+            columns,
+            slots,
+        )?;
         this.labels = Labels::All(class);
         if let Some(array) = labels {
             this.read_labels(&mut file, array, notes)?;
@@ -168,7 +172,7 @@ impl Arrays {
 impl Origin {
     fn name(&self) -> String {
         match self {
-            Self::File(path) => path.display().to_string(),
+            Self::File(path, _) => path.display().to_string(),
             Self::Memory(_) => "the data".into(),
         }
     }
@@ -282,7 +286,7 @@ impl Pass<'_> {
         let file = match (&self.arrays.origin, &mut self.file) {
             (Origin::Memory(tensors), _) => return Ok((0..samples, tensors[column.array].clone())),
             (_, Some(file)) => file,
-            (Origin::File(path), none) => none.insert(ArrayFile::open(path, &Limits::default())?),
+            (Origin::File(path, limits), none) => none.insert(ArrayFile::open(path, limits)?),
         };
         let Some(per_row) = column.fit.per_row else {
             return Ok((0..1, file.read(column.array)?));

@@ -26,6 +26,8 @@ pub struct Options {
     /// A file of class numbers, which replace any that the data has: a `.npy`, or text with one to
     /// a line, in the order of the samples or each after a file's name.
     pub labels: Option<PathBuf>,
+    /// Bounds on what an array file may ask for.
+    pub limits: qformats::Limits,
 }
 
 /// A size in pixels, written `256` or `HEIGHTxWIDTH`.

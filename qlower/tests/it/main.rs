@@ -8,11 +8,14 @@ mod data_arrays;
 mod data_images;
 mod data_labels;
 mod dynamic;
+mod golden;
 mod memory;
 mod model;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod pitfalls;
 mod placement;
+#[cfg(feature = "onnx")]
+mod scaling;
 mod spool;
 mod support;

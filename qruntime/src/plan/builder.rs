@@ -7,13 +7,13 @@ use qgraph::{DType, ValueId};
 use qkernels::{Backend, Workers};
 
 use super::{About, Action, Buffer, Compute, Export, MAX_OPERANDS, Outcome, Place, Plan, Step};
+use crate::Result;
 use crate::arena::{self, Lifetime};
 use crate::layout::{Layout, row_major};
 use crate::options::Target;
 use crate::program::{Kind, Layer, Program, Region, Slot, SlotId};
 use crate::sizes::Shapes;
 use crate::tensors::flip_signed;
-use crate::{Error, Result};
 
 /// A value as it lies in a buffer.
 #[derive(Clone)]
@@ -141,6 +141,11 @@ impl<'a> Builder<'a> {
             self.steps_of(layer)?
         };
         let dtype = self.slots[layer.output].dtype;
+        // A broadcast takes no memory, but whatever reads it takes time for each element.
+        if let Kind::Expand = layer.kind {
+            self.target
+                .check_memory(result.layout.len() * dtype.size())?;
+        }
         self.views.insert(layer.output, View { dtype, ..result });
         Ok(())
     }
@@ -368,13 +373,17 @@ impl<'a> Builder<'a> {
             dtype: view.dtype,
             shape: view.layout.shape,
         };
-        let exports = views.into_iter().map(export).collect();
+        let exports: Vec<_> = views.into_iter().map(export).collect();
 
         let (offsets, needed) = arena::place(&self.lifetimes);
-        let limit = self.target.max_arena_bytes.min(isize::MAX as usize);
-        if needed > limit {
-            return Err(Error::ArenaLimit { needed, limit });
-        }
+        self.target.check_memory(needed)?;
+        // Outputs can share a buffer here, but each is copied out.
+        self.target.check_memory(
+            exports
+                .iter()
+                .map(Export::bytes)
+                .fold(0, usize::saturating_add),
+        )?;
         for (buffer, placed) in self.buffers.iter_mut().zip(offsets) {
             if let Buffer::Arena(offset) = buffer {
                 *offset = placed;

@@ -69,15 +69,10 @@ impl Resampler {
 impl Builder<'_> {
     pub(super) fn resize(&mut self, layer: &Layer, resize: &Resize) -> Result<View> {
         let [input, result] = self.images(layer)?;
-        let taps = |axis: usize| {
+        let taps = |axis: usize| -> Result<Vec<Tap>> {
             let (len, outputs) = (input.shape()[2 + axis], result.shape()[2 + axis]);
-            let (needed, limit) = (
-                outputs.saturating_mul(size_of::<Tap>()),
-                self.target.max_arena_bytes,
-            );
-            if needed > limit {
-                return Err(Error::ArenaLimit { needed, limit });
-            }
+            let needed = outputs.saturating_mul(size_of::<Tap>());
+            self.target.check_memory(needed)?;
             let mut taps = Vec::new();
             (taps.try_reserve_exact(outputs)).map_err(|_| Error::OutOfMemory { bytes: needed })?;
             taps.extend(resize.taps(axis, len, outputs));

@@ -184,6 +184,7 @@ impl Program {
         target: &Target,
         workers: &mut dyn Workers,
     ) -> Result<Self> {
+        constants::check_weights(graph, target)?;
         let mut program = expand::expand(graph, watched, target.fuses())?;
         program.prune();
         constants::fold(&mut program, graph, target)?;

@@ -2,14 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use qgraph::{DType, Graph, Tensor};
+use qgraph::{DType, Graph, Node, Tensor};
 use qruntime::{Input, Options, Session};
 
 use crate::generator::random_graph;
 use crate::network::{Random, run, same_bits, session};
 
+/// A graph of one node, whose operands are constants.
+pub fn alone(node: &Node, values: &[Tensor]) -> Graph {
+    let mut alone = Graph::new();
+    let operands: Vec<_> = node
+        .inputs
+        .iter()
+        .map(|id| alone.add_constant("c", values[id.index()].clone()))
+        .collect();
+    let result = alone.add_node("y", "", node.op.clone(), &operands).unwrap();
+    alone.add_output("y", result).unwrap();
+    alone
+}
+
 /// Every value, from one session for each node: nothing is shared, and all operands are row-major.
-fn node_by_node(graph: &Graph, input: &Tensor) -> Vec<Tensor> {
+pub fn node_by_node(graph: &Graph, input: &Tensor) -> Vec<Tensor> {
     let graph = graph
         .bind(&graph.bindings(&[input.shape()]).unwrap())
         .unwrap();
@@ -19,14 +32,7 @@ fn node_by_node(graph: &Graph, input: &Tensor) -> Vec<Tensor> {
             values.push(graph.constant(id).unwrap_or(input).clone());
             continue;
         };
-        let mut alone = Graph::new();
-        let operands: Vec<_> = node
-            .inputs
-            .iter()
-            .map(|id| alone.add_constant("c", values[id.index()].clone()))
-            .collect();
-        let result = alone.add_node("y", "", node.op.clone(), &operands).unwrap();
-        alone.add_output("y", result).unwrap();
+        let alone = alone(node, &values);
         values.extend(run(&session(&alone, "reference", 1), &[]));
     }
     values
