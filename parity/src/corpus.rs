@@ -2,6 +2,7 @@
 //!
 //! A new operator joins a case in [`operators`]. Then `cargo xtask parity --update` lists its hashes.
 
+mod custom;
 mod dynamic;
 mod extremes;
 mod kernels;
@@ -49,6 +50,7 @@ pub fn all() -> Result<Vec<Case>> {
         kernels::cases,
         dynamic::cases,
         extremes::cases,
+        custom::cases,
     ] {
         cases.extend(family()?);
     }

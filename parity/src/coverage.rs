@@ -18,6 +18,7 @@ const WITHOUT_INTEGER_FORM: &[&str] = &[
     "cast",
     "compare",
     "cum_sum",
+    "custom",
     "dequantize",
     "dynamic_quantize",
     "layer_norm",

@@ -1,5 +1,7 @@
 //! Bounds on what a file may ask for.
 
+use qgraph::Body;
+
 use crate::{Error, Result};
 
 /// Bounds that every reader checks before it does the work. The defaults are far above real models.
@@ -100,6 +102,17 @@ impl Limits {
 
     pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
         check("the number of axes", rank as u64, self.rank as u64, "rank")
+    }
+
+    pub(crate) fn check_body_depth(&self, depth: usize) -> Result<()> {
+        self.check_nesting(depth)?;
+        match depth <= Body::MAX_DEPTH {
+            true => Ok(()),
+            false => Err(Error::limit(format!(
+                "users' operators nest more than {} deep",
+                Body::MAX_DEPTH
+            ))),
+        }
     }
 
     pub(crate) fn check_nesting(&self, depth: usize) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Follows the samples of a batch through a graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Dim, Graph, Node, Op, Quantization, Result, Scope, Value, ValueId};
+use crate::{Body, Dim, Graph, Node, Op, Quantization, Result, Scope, Value, ValueId};
 
 /// Where a value holds the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,12 +45,17 @@ pub fn free_batch(graph: &Graph) -> Result<Graph> {
     while taken.contains(name.as_str()) {
         name.push('_');
     }
+    with_batch(graph, &samples, &size.into(), &Dim::symbol(&name))
+}
+
+/// `graph` with `symbol` samples wherever it holds `batch` of them.
+fn with_batch(graph: &Graph, samples: &[Samples], batch: &Dim, symbol: &Dim) -> Result<Graph> {
     let freed = |id: ValueId| {
         let mut shape = graph.value(id).shape.clone();
         if let Along(axis) = samples[id.index()] {
             shape[axis] = shape[axis]
-                .floor_div(size as i64)?
-                .mul(&Dim::symbol(&name))?;
+                .floor_div(batch.as_number().unwrap_or(1))?
+                .mul(symbol)?;
         }
         Ok(shape)
     };
@@ -63,6 +68,16 @@ pub fn free_batch(graph: &Graph) -> Result<Graph> {
             Op::Reshape { shape } | Op::Expand { shape } => *shape = freed(result)?,
             Op::Slice { axis, end, .. } if samples[result.index()] == Along(*axis) => {
                 *end = freed(result)?.swap_remove(*axis);
+            }
+            Op::Custom(custom) => {
+                let operands = graph.inputs_among(result, samples);
+                if let Some(body) = custom.body()
+                    && let Some(inner) = trace_body(body, batch, &operands)
+                {
+                    let body =
+                        body.succeeded_by(with_batch(body.graph(), &inner, batch, symbol)?)?;
+                    **custom = custom.clone().with_body(body);
+                }
             }
             _ => {}
         }
@@ -136,6 +151,27 @@ fn trace(graph: &Graph) -> Option<Vec<Samples>> {
     let batch = graph
         .batch()
         .filter(|dim| dim.as_symbol().is_some() || dim.size() > Some(0))?;
+    let given = |id| (graph.value(id).shape.first() == Some(batch)).then_some(Along(0));
+    let samples = follow(graph, batch, &given)?;
+    let leads = |id: ValueId| samples[id.index()] == Along(0) && graph.value(id).shape[0] == *batch;
+    let all_lead = graph.outputs().iter().all(|output| leads(output.value));
+    all_lead.then_some(samples)
+}
+
+/// The same for a body, whose operands hold the samples as given.
+fn trace_body(body: &Body, batch: &Dim, operands: &[Samples]) -> Option<Vec<Samples>> {
+    let given: BTreeMap<_, _> = body.operands().iter().zip(operands).collect();
+    follow(body.graph(), batch, &|id| {
+        given.get(&id).map(|&&samples| samples)
+    })
+}
+
+/// `given` says where each input holds the samples.
+fn follow(
+    graph: &Graph,
+    batch: &Dim,
+    given: &dyn Fn(ValueId) -> Option<Samples>,
+) -> Option<Vec<Samples>> {
     let mut tracer = Tracer {
         graph,
         batch,
@@ -145,7 +181,7 @@ fn trace(graph: &Graph) -> Option<Vec<Samples>> {
         let samples = match graph.producer(id) {
             Some(node) => tracer.through(node)?,
             None if value.constant.is_some() => Shared,
-            None => (value.shape.first() == Some(batch)).then_some(Along(0))?,
+            None => given(id)?,
         };
         for (axis, dim) in value.shape.iter().enumerate() {
             let for_each_sample = if samples == Along(axis) {
@@ -159,13 +195,7 @@ fn trace(graph: &Graph) -> Option<Vec<Samples>> {
         }
         tracer.samples.push(samples);
     }
-    let leads =
-        |id: ValueId| tracer.samples[id.index()] == Along(0) && graph.value(id).shape[0] == *batch;
-    graph
-        .outputs()
-        .iter()
-        .all(|output| leads(output.value))
-        .then_some(tracer.samples)
+    Some(tracer.samples)
 }
 
 struct Tracer<'a> {
@@ -187,6 +217,17 @@ impl Tracer<'_> {
             .iter()
             .map(|id| self.samples[id.index()])
             .collect();
+        if let Op::Custom(custom) = &node.op {
+            return match custom.body() {
+                Some(body) => {
+                    Some(trace_body(body, self.batch, &inputs)?[body.result_id().index()])
+                }
+                None => inputs
+                    .iter()
+                    .all(|&samples| samples == Shared)
+                    .then_some(Shared),
+            };
+        }
         if let Op::Range { start, .. } = &node.op {
             return (!self.depends_on_batch(start)).then_some(Shared);
         }
@@ -298,7 +339,7 @@ impl Tracer<'_> {
                             && result[axis].exact_div(self.batch).is_some()
                     })
             }
-            Op::Range { .. } | Op::Integer(_) => None,
+            Op::Range { .. } | Op::Integer(_) | Op::Custom(_) => None,
         };
         axis.map(Along)
     }

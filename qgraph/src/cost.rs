@@ -32,19 +32,16 @@ impl Graph {
         bindings
     }
 
-    /// For each node, the multiply-adds of a convolution, linear layer or matrix product, and 0 for
-    /// any other. Symbols take their [typical](Graph::typical_bindings) sizes;
+    /// For each node, the multiply-adds of a convolution, linear layer or matrix product or of those in
+    /// its body, and 0 for any other. Symbols take their [typical](Graph::typical_bindings) sizes;
     /// [bind](Graph::bind) them first for others.
     pub fn multiply_adds(&self) -> Vec<u64> {
         let sizes = self.typical_bindings();
-        let of = |node: &Node| {
-            let shape = |input: usize| self.value(node.inputs[input]).shape.as_slice();
-            let depth = match node.op.inner() {
-                Op::Conv(_) | Op::Linear => &shape(1)[1..],
-                Op::MatMul => &shape(0)[shape(0).len() - 1..],
-                _ => return 0,
-            };
-            count(&self.value(node.output()).shape, &sizes).saturating_mul(count(depth, &sizes))
+        let of = |node: &Node| match node.op.body() {
+            Some(body) => (body.graph().walk())
+                .map(|(graph, node)| graph.products(node, &sizes))
+                .fold(0, u64::saturating_add),
+            None => self.products(node, &sizes),
         };
         self.nodes().iter().map(of).collect()
     }
@@ -52,14 +49,26 @@ impl Graph {
     /// The share of [`Graph::multiply_adds`] that integer operators do, from 0 to 1. It is 0 for a
     /// graph that has none.
     pub fn integer_mac_share(&self) -> f64 {
-        let (mut integer, mut total) = (0u128, 0u128);
-        for (node, count) in self.nodes().iter().zip(self.multiply_adds()) {
-            total += u128::from(count);
+        let (mut integer, mut total, sizes) = (0u128, 0u128, self.typical_bindings());
+        for (graph, node) in self.walk() {
+            let count = u128::from(graph.products(node, &sizes));
+            total += count;
             if matches!(node.op, Op::Integer(_)) {
-                integer += u128::from(count);
+                integer += count;
             }
         }
         integer as f64 / total.max(1) as f64
+    }
+
+    /// A node's own multiply-adds, without those of a body.
+    fn products(&self, node: &Node, sizes: &Bindings) -> u64 {
+        let shape = |input: usize| self.value(node.inputs[input]).shape.as_slice();
+        let depth = match node.op.inner() {
+            Op::Conv(_) | Op::Linear => &shape(1)[1..],
+            Op::MatMul => &shape(0)[shape(0).len() - 1..],
+            _ => return 0,
+        };
+        count(&self.value(node.output()).shape, sizes).saturating_mul(count(depth, sizes))
     }
 }
 

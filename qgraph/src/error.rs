@@ -8,7 +8,7 @@ pub enum Error {
         /// The node's module path, or the name of its result.
         layer: String,
         /// The operator's name.
-        op: &'static str,
+        op: String,
         /// What does not fit.
         reason: String,
     },

@@ -14,6 +14,8 @@ pub struct FloatLayer {
     pub node: usize,
     /// Why it is not in integers.
     pub reason: FloatReason,
+    /// Its [multiply-adds](Graph::multiply_adds) in float.
+    pub multiply_adds: u64,
 }
 
 /// Why a layer is not in integers. It prints as a clause about the layer.
@@ -50,6 +52,11 @@ pub enum FloatReason {
     /// Layer norm, softmax, masks, or the arithmetic around them or between layers that quantize
     /// their input at run time. It has few operations, and 8 bits would cost much accuracy.
     ByDesign,
+    /// It is in the body of a user's operator, and is not quantized there, or the border of one parts
+    /// it from its quantize and dequantize nodes.
+    UserOperator,
+    /// It is a user's operator with a float result and no body.
+    Opaque,
 }
 
 impl fmt::Display for FloatReason {
@@ -72,6 +79,8 @@ impl fmt::Display for FloatReason {
                 "it multiplies two activations, which are not scaled at run time"
             }
             Self::ByDesign => "it stays in float by design, for accuracy",
+            Self::UserOperator => "the border of a user's operator keeps it from being quantized",
+            Self::Opaque => "it is a user's operator without a body",
         })
     }
 }
@@ -109,14 +118,71 @@ impl FloatReason {
                 "nothing, if it is cheap; `qlower quantize` on the float model takes it to integers"
             }
             Self::ByDesign => "nothing",
+            Self::UserOperator => {
+                "inline the operator, quantize or lower the model, and then fuse it again"
+            }
+            Self::Opaque => {
+                "nothing, if its kernel is fast enough; otherwise give it a body in Q/DQ form"
+            }
         }
     }
 }
 
 impl Graph {
     /// Every node that does float arithmetic, in order. Nodes that only move or convert elements
-    /// are not among them.
+    /// are not among them. A user's operator is, once, if any node of its body is.
     pub fn float_layers(&self) -> Vec<FloatLayer> {
+        let has_bodies = self.nodes().iter().any(|node| node.op.body().is_some());
+        match has_bodies.then(|| crate::inline(self)) {
+            Some(Ok(inlined)) => self.float_layers_by_owner(&inlined),
+            _ => self.own_float_layers(),
+        }
+    }
+
+    /// The float layers of this graph's inlined form, each under the node that it came from.
+    fn float_layers_by_owner(&self, inlined: &Self) -> Vec<FloatLayer> {
+        let size = |node: &Node| {
+            node.op.body().map_or(1, |body| {
+                body.graph()
+                    .walk()
+                    .filter(|(_, node)| node.op.body().is_none())
+                    .count()
+            })
+        };
+        let nodes = self.nodes().iter().enumerate();
+        let owners = Vec::from_iter(nodes.flat_map(|(index, node)| vec![index; size(node)]));
+        let is_lowered = self.has_op(|op| matches!(op, Op::Integer(_)));
+        let mut layers: Vec<FloatLayer> = Vec::new();
+        for mut layer in inlined.own_float_layers() {
+            layer.node = owners[layer.node];
+            let is_inside = self.nodes()[layer.node].op.body().is_some();
+            layer.reason = match layer.reason {
+                FloatReason::NotLowered if is_lowered => FloatReason::UserOperator,
+                FloatReason::WeightNotQuantized
+                | FloatReason::InputNotQuantized
+                | FloatReason::ResultNotQuantized
+                    if is_inside =>
+                {
+                    FloatReason::UserOperator
+                }
+                reason => reason,
+            };
+            match layers.last_mut().filter(|last| last.node == layer.node) {
+                None => layers.push(layer),
+                Some(last) => {
+                    if last.reason == FloatReason::ByDesign
+                        || layer.multiply_adds > last.multiply_adds
+                    {
+                        last.reason = layer.reason;
+                    }
+                    last.multiply_adds = last.multiply_adds.saturating_add(layer.multiply_adds);
+                }
+            }
+        }
+        layers
+    }
+
+    fn own_float_layers(&self) -> Vec<FloatLayer> {
         let has = |graph: &Self, wanted: fn(&Op) -> bool| {
             graph.nodes().iter().any(|node| wanted(&node.op))
         };
@@ -132,12 +198,12 @@ impl Graph {
                 .is_ok_and(|lowered| has(&lowered, integer))
                 .then_some(FloatReason::NotLowered)
         };
-        let by_design = self.float_by_design();
+        let (by_design, multiply_adds) = (self.float_by_design(), self.multiply_adds());
         let computes = |node: &Node| {
             self.value(node.output()).dtype == DType::F32
                 && matches!(
                     node.op.kind(),
-                    Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly
+                    Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly | Kind::Custom
                 )
         };
         let layers = self
@@ -148,6 +214,7 @@ impl Graph {
         layers
             .map(|(index, node)| FloatLayer {
                 node: index,
+                multiply_adds: multiply_adds[index],
                 reason: of_all.unwrap_or_else(|| {
                     if by_design[node.output().index()] {
                         FloatReason::ByDesign
@@ -193,6 +260,7 @@ impl Graph {
 
     fn reason(&self, node: &Node) -> FloatReason {
         match operands(self, &node.op, &node.inputs) {
+            _ if node.op.kind() == Kind::Custom => FloatReason::Opaque,
             Err(reason) => reason,
             Ok(_) if node.op.kind() == Kind::Weighted => FloatReason::NotLowered,
             Ok(_) => FloatReason::ResultNotQuantized,

@@ -1,3 +1,5 @@
+mod copy;
+
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
@@ -153,13 +155,12 @@ impl Graph {
         inputs: &[ValueId],
     ) -> Result<ValueId> {
         let _environment = qkernels::FloatEnvironment::standard();
-        let (dtype, shape) = self
-            .result_type(&op, inputs)
-            .map_err(|reason| Error::Node {
-                layer: if module.is_empty() { name } else { module }.into(),
-                op: op.name(),
-                reason: reason.to_string(),
-            })?;
+        let op_name = op.name().to_owned();
+        let (op, dtype, shape) = self.apply(op, inputs).map_err(|reason| Error::Node {
+            layer: if module.is_empty() { name } else { module }.into(),
+            op: op_name.escape_debug().to_string(),
+            reason: reason.to_string(),
+        })?;
         let id = self.add_value(name, dtype, shape);
         self.values[id.0].producer = Some(self.nodes.len());
         self.nodes.push(Node {
@@ -318,16 +319,18 @@ impl Graph {
         Some((node.inputs[0], dynamic))
     }
 
-    /// The type and shape that `op` would give on `inputs`.
-    fn result_type(&self, op: &Op, inputs: &[ValueId]) -> Result<(DType, Vec<Dim>)> {
+    /// `op` as a node on `inputs` holds it, and the type and shape that it gives.
+    fn apply(&self, mut op: Op, inputs: &[ValueId]) -> Result<(Op, DType, Vec<Dim>)> {
         ensure!(
             inputs.iter().all(|id| id.0 < self.values.len()),
             "an input belongs to another graph"
         );
-        infer(
-            op,
-            &inputs.iter().map(|&id| self.value(id)).collect::<Vec<_>>(),
-        )
+        let inputs: Vec<_> = inputs.iter().map(|&id| self.value(id)).collect();
+        if let Op::Custom(custom) = op {
+            op = custom.applied_to(&inputs)?.into();
+        }
+        let (dtype, shape) = infer(&op, &inputs)?;
+        Ok((op, dtype, shape))
     }
 
     fn add_value(&mut self, name: &str, dtype: DType, shape: Vec<Dim>) -> ValueId {

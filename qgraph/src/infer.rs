@@ -167,6 +167,7 @@ pub(crate) fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
         }
         Op::Quantize(grid) | Op::Dequantize(grid) => grid.check(only()?).and(only().map(Vec::from)),
         Op::Integer(integer) => result_shape(&integer.op, inputs),
+        Op::Custom(custom) => Ok(custom.result_type().1.to_vec()),
     }
 }
 

@@ -30,17 +30,24 @@
 //! A [`Graph`] is checked as it is built, so it is always valid. The passes each give a new graph
 //! with the same inputs and outputs: [`simplify`], [`lower`], [`raise`] and [`free_batch`].
 //!
+//! A [`Pattern`] finds subgraphs, [`fuse`] makes each a user's operator ([`Custom`]) and [`inline`]
+//! undoes that. An [`Edit`] changes weights, grids and operators.
+//!
 //! To add an operator, add a variant to [`Op`]; the compiler then points at each table that must
 //! know it.
 
 #![forbid(unsafe_code)]
 
+mod attribute;
 mod batch;
 mod codes;
 mod compose;
 mod cost;
+mod custom;
 mod dim;
+mod dot;
 mod dynamic;
+mod edit;
 mod error;
 mod evaluate;
 mod float_layers;
@@ -48,15 +55,19 @@ mod graph;
 mod infer;
 mod op;
 mod passes;
+mod pattern;
 mod quantization;
 mod symbols;
 mod tensor;
 mod text;
 
+pub use attribute::{Attribute, Attributes};
 pub use batch::free_batch;
 pub use compose::{Composer, ConvTranspose, PadMode};
+pub use custom::{Body, Custom, inline, inline_where};
 pub use dim::{Dim, DimStep};
 pub use dynamic::{Codes, Dynamic, RangeRule, Scope};
+pub use edit::Edit;
 pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
@@ -64,7 +75,8 @@ pub use op::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,
 };
-pub use passes::{lower, prune, raise, simplify};
+pub use passes::{lower, lower_bodies, prune, raise, simplify};
+pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
 pub use quantization::{Quantization, Rounding};
 pub use symbols::Bindings;
 pub use tensor::{DType, Data, Element, Tensor};

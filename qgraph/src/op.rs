@@ -3,7 +3,7 @@ mod resize;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Dim, Dynamic, Quantization};
+use crate::{Custom, DType, Dim, Dynamic, Quantization};
 use attributes::any_float;
 pub use attributes::{Binary, Clamp, Compare, Conv, Pool, Reduction, Unary};
 pub use resize::{Coordinates, Resize, Sampling};
@@ -177,6 +177,8 @@ pub enum Op {
     DynamicQuantize(Dynamic),
     /// A float operator on quantized values.
     Integer(Box<Integer>),
+    /// A user's own operator.
+    Custom(Box<Custom>),
 }
 
 /// Dequantize the inputs, apply `op`, clamp, quantize.
@@ -226,6 +228,8 @@ pub(crate) enum Kind {
     Conversion,
     /// Already in integers.
     Integer,
+    /// A user's own.
+    Custom,
 }
 
 impl From<Integer> for Op {
@@ -236,7 +240,7 @@ impl From<Integer> for Op {
 
 impl Op {
     /// A short name for tables and messages. An integer operator has that of its float form.
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
             Self::Conv(_) => "conv",
             Self::Linear => "linear",
@@ -313,6 +317,7 @@ impl Op {
             Self::Quantize(_) => "quantize",
             Self::Dequantize(_) => "dequantize",
             Self::Integer(integer) => integer.op.name(),
+            Self::Custom(custom) => custom.name(),
         }
     }
 
@@ -331,6 +336,7 @@ impl Op {
     }
 
     /// Every grid that the operator carries: those of its inputs, then that of its result.
+    /// Those within a body are not among them.
     pub fn quantizations_mut(&mut self) -> Vec<&mut Quantization> {
         match self {
             Self::Quantize(grid) | Self::Dequantize(grid) => vec![grid],
@@ -383,6 +389,7 @@ impl Op {
             | Self::Dequantize(_)
             | Self::DynamicQuantize(_) => Kind::Conversion,
             Self::Integer(_) => Kind::Integer,
+            Self::Custom(_) => Kind::Custom,
         }
     }
 
@@ -394,6 +401,7 @@ impl Op {
             Self::Range { start, count, .. } => vec![start, count],
             Self::Resize(resize) => resize.size.iter_mut().collect(),
             Self::Integer(integer) => integer.op.dims_mut(),
+            Self::Custom(custom) => custom.dims_mut(),
             Self::Conv(_)
             | Self::Linear
             | Self::MatMul

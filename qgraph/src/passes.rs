@@ -1,6 +1,7 @@
 //! Passes: a few sweeps each, every sweep linear in the size of the graph.
 
 mod affine;
+mod bodies;
 mod constants;
 mod fuse;
 mod growth;
@@ -15,6 +16,7 @@ mod route;
 mod tidy;
 
 use crate::{Graph, Result};
+pub(crate) use bodies::lowered_body;
 pub use rewrite::prune;
 use rewrite::sweep;
 
@@ -29,6 +31,8 @@ use rewrite::sweep;
 ///   one operator each. Masks are computed once, at their smallest size.
 /// - Duplicated quantize and dequantize nodes merge. Operators that change nothing go, as do values
 ///   that no output needs.
+///
+/// Users' operators and their bodies stay as they are.
 ///
 /// Folding reorders float arithmetic, so results may change in their last bits.
 pub fn simplify(graph: &Graph) -> Result<Graph> {
@@ -77,6 +81,9 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
 /// Turns dequantize-operator-quantize groups into [integer operators](crate::Integer), after
 /// [`simplify`]. Every rounding that the graph states is kept.
 ///
+/// A user's operator stays, with its body [lowered](lower_bodies). If a layer in it has a weight that
+/// is dequantized outside, it first takes in the conversions around it, and so comes to work on codes.
+///
 /// [`Graph::float_layers`] names what is left in float, and why.
 pub fn lower(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
@@ -94,7 +101,10 @@ pub fn lower(source: &Graph) -> Result<Graph> {
         &graph,
         &mut [&mut affine::fold, &mut affine::batch_norm_to_conv],
     )?;
-    let graph = sweep(&graph, &mut [&mut movement::hoist_quantize])?;
+    let mut graph = sweep(&graph, &mut [&mut movement::hoist_quantize])?;
+    if has_bodies(&graph) {
+        graph = lower_bodies(&sweep(&graph, &mut [&mut bodies::take_in_conversions])?)?;
+    }
     let graph = sweep(&graph, &mut [&mut fuse::quantized_result])?;
     sweep(
         &graph,
@@ -108,12 +118,27 @@ pub fn lower(source: &Graph) -> Result<Graph> {
     .map(|graph| graph.with_ranges_of(source))
 }
 
-/// States each integer operator as dequantize, float operator, clamp and quantize.
+/// Lowers the bodies of users' operators that are in Q/DQ form, and nothing else.
+///
+/// An operator keeps its operands, but for constants that are folded into others.
+pub fn lower_bodies(source: &Graph) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
+    match has_bodies(source) {
+        true => Ok(sweep(source, &mut [&mut bodies::lower])?.with_ranges_of(source)),
+        false => Ok(source.clone()),
+    }
+}
+
+fn has_bodies(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| node.op.body().is_some())
+}
+
+/// States each integer operator, also within bodies, as dequantize, float operator, clamp and quantize.
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let graph = sweep(source, &mut [&mut raise::expand])?;
+    let graph = sweep(source, &mut [&mut raise::expand, &mut bodies::raise])?;
     let mut merger = tidy::Merger::default();
     sweep(
         &graph,

@@ -195,6 +195,12 @@ impl Tensor {
         self.data.bytes()
     }
 
+    /// Whether the two have the same type, shape and bits.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        (self.dtype(), &self.shape) == (other.dtype(), &other.shape)
+            && (Arc::ptr_eq(&self.data, &other.data) || self.bytes() == other.bytes())
+    }
+
     /// Takes the elements, copying them only if they are shared.
     pub fn into_data(self) -> Data {
         Arc::unwrap_or_clone(self.data)

@@ -1,14 +1,15 @@
 //! The printed form of a graph: one line for each value.
 //!
 //! A grid reads `<scale,zero point>`, then whatever is unusual about it. Attributes that have their
-//! usual value are left out.
+//! usual value are left out. The body of a user's operator is indented below it.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Debug, Display, Formatter};
 
 use crate::codes::type_range;
 use crate::{
     Clamp, Codes, Data, Dynamic, Graph, Node, Op, Pool, Quantization, RangeRule, Rounding, Tensor,
-    Unary,
+    Unary, ValueId,
 };
 
 /// Lists longer than this are not written out.
@@ -16,13 +17,27 @@ const SHORT: usize = 4;
 
 impl Display for Graph {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (id, value) in self.value_ids().zip(self.values()) {
+        self.write_lines(f, "", &BTreeSet::new())
+    }
+}
+
+impl Graph {
+    /// Writes all values but a body's `operands`, and then the outputs.
+    fn write_lines(
+        &self,
+        f: &mut Formatter<'_>,
+        indent: &str,
+        operands: &BTreeSet<ValueId>,
+    ) -> fmt::Result {
+        for id in self.value_ids().filter(|id| !operands.contains(id)) {
+            let value = self.value(id);
             let typed = format!(
                 "{}: {}{}",
                 Name(&value.name),
                 value.dtype,
                 List(&value.shape)
             );
+            f.write_str(indent)?;
             match (self.producer(id), &value.constant) {
                 (Some(node), _) => {
                     write!(f, "{typed} = ")?;
@@ -35,20 +50,19 @@ impl Display for Graph {
                 (None, None) => write!(f, "input {typed}")?,
             }
             writeln!(f)?;
+            if let Some(body) = self.producer(id).and_then(|node| node.op.body()) {
+                let operands = body.operands().iter().copied().collect();
+                body.graph()
+                    .write_lines(f, &format!("{indent}    "), &operands)?;
+            }
         }
         for output in self.outputs() {
-            writeln!(
-                f,
-                "output {} = {}",
-                Name(&output.name),
-                Name(&self.value(output.value).name)
-            )?;
+            let (name, value) = (Name(&output.name), Name(&self.value(output.value).name));
+            writeln!(f, "{indent}output {name} = {value}")?;
         }
         Ok(())
     }
-}
 
-impl Graph {
     fn write_node(&self, f: &mut Formatter<'_>, node: &Node) -> fmt::Result {
         let mut operands: Vec<String> = node
             .inputs
@@ -62,7 +76,17 @@ impl Graph {
                 operand.extend(grid.as_ref().map(Quantization::to_string));
             }
         }
-        write!(f, "{}({})", node.op.name(), operands.join(", "))?;
+        if let Op::Custom(custom) = &node.op {
+            f.write_str(if custom.body().is_some() {
+                "user "
+            } else {
+                "opaque "
+            })?;
+            for (operand, name) in operands.iter_mut().zip(custom.operands()) {
+                *operand = format!("{}={operand}", Name(name));
+            }
+        }
+        write!(f, "{}({})", Name(node.op.name()), operands.join(", "))?;
         write_attributes(f, &node.op)?;
         if !node.module.is_empty() {
             write!(f, "  # {}", Name(&node.module))?;
@@ -152,6 +176,8 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
                 .iter()
                 .try_for_each(|grid| write!(f, " {grid}"))
         }
+        Op::Custom(custom) => (custom.attributes().iter())
+            .try_for_each(|(name, value)| write!(f, " {}={value}", Name(name))),
         // The name and the result's type say it all.
         Op::Linear
         | Op::MatMul
@@ -259,7 +285,7 @@ fn elements(tensor: &Tensor) -> String {
     }
 }
 
-struct List<'a, T>(&'a [T]);
+pub(crate) struct List<'a, T>(pub &'a [T]);
 
 impl<T: Debug> Display for List<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -269,7 +295,7 @@ impl<T: Debug> Display for List<'_, T> {
 }
 
 /// A name from a user's file: quoted and escaped unless it is plain.
-struct Name<'a>(&'a str);
+pub(crate) struct Name<'a>(pub &'a str);
 
 impl Display for Name<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -277,7 +303,7 @@ impl Display for Name<'_> {
             && self
                 .0
                 .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_./".contains(c));
+                .all(|c| c.is_ascii_alphanumeric() || "_./:".contains(c));
         if plain {
             f.write_str(self.0)
         } else {

@@ -215,7 +215,9 @@ pub struct Bench {
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  qlower inspect r18.qmodel")]
+#[command(
+    after_help = "Examples:\n  qlower inspect r18.qmodel\n  qlower inspect r18.qmodel --dot | dot -Tsvg > r18.svg"
+)]
 pub struct Inspect {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
@@ -224,6 +226,12 @@ pub struct Inspect {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Print the graph instead: a line for each value, with grids, attributes and bodies
+    #[arg(long, conflicts_with = "json")]
+    pub graph: bool,
+    /// Print the graph instead, in Graphviz's DOT
+    #[arg(long, conflicts_with_all = ["json", "graph"])]
+    pub dot: bool,
 }
 
 #[derive(Args)]

@@ -35,10 +35,12 @@ pub fn execute(command: Command) -> Result<String> {
 }
 
 fn inspect(args: &Inspect) -> Result<String> {
-    let summary = args.limits.load(&args.model)?.summary();
-    match args.json {
-        true => json(&summary),
-        false => Ok(summary::inspection(&summary)),
+    let model = args.limits.load(&args.model)?;
+    match args {
+        Inspect { graph: true, .. } => Ok(model.graph().to_string()),
+        Inspect { dot: true, .. } => Ok(model.graph().to_dot()),
+        Inspect { json: true, .. } => json(&model.summary()),
+        _ => Ok(summary::inspection(&model.summary())),
     }
 }
 

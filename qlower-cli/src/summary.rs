@@ -3,7 +3,7 @@
 use std::iter;
 use std::path::Path;
 
-use qlower::{Port, State, Summary};
+use qlower::{Layer, Port, State, Summary, UserOperator};
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
@@ -53,12 +53,7 @@ pub fn inspection(summary: &Summary) -> String {
         row![
             layer.name,
             layer.op,
-            match layer.op {
-                _ if layer.integer => "int8",
-                // These stand between the two.
-                "quantize" | "dequantize" => "",
-                _ => "float",
-            },
+            runs_in(layer),
             text::shape(&layer.output_shape),
             unless_zero(layer.macs, amount),
             unless_zero(layer.weight_bytes, bytes),
@@ -86,7 +81,35 @@ fn ports(summary: &Summary) -> Vec<Vec<String>> {
         .collect()
 }
 
-fn coverage(summary: &Summary) -> [Vec<String>; 2] {
+fn runs_in(layer: &Layer) -> &'static str {
+    // These stand between the two.
+    let converts = |op: &String| op == "quantize" || op == "dequantize";
+    match &layer.body {
+        _ if layer.integer => "int8",
+        Some(body) if body.iter().all(converts) => "",
+        None if layer.attributes.is_some() => "a kernel",
+        None if converts(&layer.op) => "",
+        _ => "float",
+    }
+}
+
+fn user_operator(operator: &UserOperator) -> Vec<String> {
+    let lack = match operator.opaque {
+        0 => String::new(),
+        all if all == operator.nodes => "; needs a body or a kernel".into(),
+        some => format!("; {some} without a body"),
+    };
+    row![
+        "user's operator",
+        format!(
+            "{} ({}{lack})",
+            operator.name,
+            count(operator.nodes, "node")
+        )
+    ]
+}
+
+fn coverage(summary: &Summary) -> Vec<Vec<String>> {
     let (share, macs) = (percent(summary.integer_mac_share), amount(summary.macs));
     let float = match (summary.state, summary.float_layers.len()) {
         (State::Float, _) => "all; `qlower quantize MODEL --calib DATA` makes an int8 model".into(),
@@ -94,10 +117,12 @@ fn coverage(summary: &Summary) -> [Vec<String>; 2] {
         (_, 0) => "nothing".into(),
         (_, layers) => count(layers, "layer"),
     };
-    [
+    let mut rows = vec![
         row!["in integers", format!("{share} of {macs} multiply-adds")],
         row!["in float", float],
-    ]
+    ];
+    rows.extend(summary.user_operators.iter().map(user_operator));
+    rows
 }
 
 /// Each float layer, under its reason, and then the notices.

@@ -40,6 +40,7 @@
 
 pub mod compare;
 pub mod data;
+mod editing;
 mod error;
 mod model;
 mod quantize;
@@ -52,11 +53,12 @@ pub mod text;
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
 pub use model::{Model, State};
-pub use qgraph::{DType, Tensor};
+pub use qgraph::{DType, Edit, Pattern, Tensor};
 pub use qobserve::RangeMethod;
 pub use qruntime::Options as SessionOptions;
+pub use qruntime::{KernelCall, KernelCheck, KernelError};
 pub use quantize::{Progress, QuantizeOptions};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
-pub use summary::{Extent, FloatLayer, Layer, Port, Summary};
+pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};
 pub use {qformats, qgraph, qobserve, qruntime};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use qformats::Limits;
-use qgraph::{Graph, Op};
+use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
 
@@ -28,10 +28,18 @@ pub enum State {
 
 impl State {
     fn of(graph: &Graph) -> Self {
-        let any = |test: fn(&Op) -> bool| graph.nodes().iter().any(|node| test(&node.op));
+        let any = |test: fn(&Op) -> bool| graph.walk().any(|(_, node)| test(&node.op));
+        // Its conversions may all be hidden in opaque operators.
+        let gives_codes = |(graph, node): (&Graph, &Node)| {
+            node.op.as_custom().is_some()
+                && node.op.body().is_none()
+                && matches!(graph.value(node.output()).dtype, DType::I8 | DType::U8)
+        };
         if any(|op| matches!(op, Op::Integer(_))) {
             Self::Integer
-        } else if any(|op| matches!(op, Op::Quantize(_) | Op::Dequantize(_))) {
+        } else if any(|op| matches!(op, Op::Quantize(_) | Op::Dequantize(_)))
+            || graph.walk().any(gives_codes)
+        {
             Self::Annotated
         } else {
             Self::Float
@@ -77,14 +85,16 @@ impl Model {
     }
 
     /// Folds batch norm and constants, drops what is unused, and frees a fixed batch where no
-    /// operator mixes samples. A graph that is already lowered keeps its operators.
+    /// operator mixes samples. A graph that is already lowered keeps its operators, and any body of a
+    /// user's operator that is still in Q/DQ form is lowered too.
     pub fn from_graph(mut graph: Graph) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
         // Before folding, which turns a broadcast to the batch into a constant of that size.
         graph = qgraph::free_batch(&graph)?;
-        if State::of(&graph) != State::Integer {
-            graph = qgraph::free_batch(&qgraph::simplify(&graph)?)?;
-        }
+        graph = match State::of(&graph) {
+            State::Integer => qgraph::lower_bodies(&graph)?,
+            _ => qgraph::free_batch(&qgraph::simplify(&graph)?)?,
+        };
         Ok(Self {
             graph: Arc::new(graph),
             source_bytes: None,
@@ -212,6 +222,14 @@ impl Model {
     /// Packs the weights for this CPU. The session does not need the model to stay alive.
     pub fn session(&self, options: &SessionOptions) -> Result<Session> {
         Session::new(self, options)
+    }
+
+    /// This model with an edited graph, prepared as loading it would be.
+    pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
+        Ok(Self {
+            graph: Self::from_graph(graph)?.graph,
+            ..self.clone()
+        })
     }
 
     fn succeeded_by(&self, graph: Graph, notices: Vec<String>) -> Self {

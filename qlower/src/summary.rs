@@ -1,8 +1,9 @@
 //! What there is to know about a model, as plain data. Names are the file's own, unescaped.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use qgraph::{DType, Dim, FloatReason, Graph, Node, Op, Value};
+use qgraph::{Attributes, DType, Dim, FloatReason, Graph, Node, Op, Value};
 use serde::Serialize;
 
 use crate::{Model, State};
@@ -31,6 +32,8 @@ pub struct Summary {
     pub layers: Vec<Layer>,
     /// The operators that compute in float.
     pub float_layers: Vec<FloatLayer>,
+    /// The users' operators at any depth, by name.
+    pub user_operators: Vec<UserOperator>,
     /// Anything else that its user should know.
     pub notices: Vec<String>,
 }
@@ -58,14 +61,14 @@ pub enum Extent {
 }
 
 /// One operator.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Layer {
     /// The path of the source model's module, or else the name of its result.
     pub name: String,
     /// The operator's name.
-    pub op: &'static str,
-    /// Whether it is an integer operator.
+    pub op: String,
+    /// Whether it is an integer operator, or a user's that has one and computes nothing in float.
     pub integer: bool,
     /// Its multiply-adds.
     pub macs: u64,
@@ -73,6 +76,24 @@ pub struct Layer {
     pub weight_bytes: u64,
     /// The shape of its result.
     pub output_shape: Vec<Extent>,
+    /// The attributes, if it is a user's operator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes: Option<Attributes>,
+    /// The operators of its body, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Vec<String>>,
+}
+
+/// The nodes that have one name of a user's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct UserOperator {
+    /// That name.
+    pub name: String,
+    /// How many there are, those in the bodies of others included.
+    pub nodes: usize,
+    /// How many of them have no body, and so need a kernel.
+    pub opaque: usize,
 }
 
 /// An operator that computes in float.
@@ -82,8 +103,8 @@ pub struct FloatLayer {
     /// As [`Layer::name`].
     pub name: String,
     /// The operator's name.
-    pub op: &'static str,
-    /// Its multiply-adds.
+    pub op: String,
+    /// Its multiply-adds in float.
     pub macs: u64,
     /// Why it is not an integer operator.
     pub reason: String,
@@ -97,31 +118,39 @@ impl Summary {
     pub(crate) fn new(model: &Model, source_bytes: Option<u64>, notices: Vec<String>) -> Self {
         let graph = model.graph();
         let nodes = graph.nodes().iter().zip(graph.multiply_adds());
-        let layers: Vec<Layer> = nodes.map(|(node, macs)| layer(graph, node, macs)).collect();
+        let mut layers: Vec<Layer> = nodes.map(|(node, macs)| layer(graph, node, macs)).collect();
         let float_layers = graph.float_layers().into_iter().map(|float| {
-            let layer = &layers[float.node];
+            let layer = &mut layers[float.node];
+            layer.integer = false;
             FloatLayer {
                 name: layer.name.clone(),
-                op: layer.op,
-                macs: layer.macs,
+                op: layer.op.clone(),
+                macs: float.multiply_adds,
                 reason: float.reason.to_string(),
                 advice: float.reason.advice().into(),
                 by_design: float.reason == FloatReason::ByDesign,
             }
         });
+        let float_layers = float_layers.collect();
         Self {
             state: model.state(),
             inputs: model.inputs(),
             outputs: model.outputs(),
             source_bytes,
             file_bytes: qformats::qmodel::write(graph, std::io::sink()).ok(),
-            weight_bytes: graph.values().iter().map(constant_bytes).sum(),
+            weight_bytes: graph
+                .values()
+                .iter()
+                .map(constant_bytes)
+                .chain(graph.nodes().iter().map(bytes_in_body))
+                .sum(),
             macs: layers
                 .iter()
                 .map(|layer| layer.macs)
                 .fold(0, u64::saturating_add),
             integer_mac_share: graph.integer_mac_share(),
-            float_layers: float_layers.collect(),
+            float_layers,
+            user_operators: user_operators(graph),
             layers,
             notices,
         }
@@ -151,12 +180,55 @@ fn layer(graph: &Graph, node: &Node, macs: u64) -> Layer {
     let inputs = node.inputs.iter().map(|&id| graph.value(id));
     Layer {
         name: graph.label(node).into(),
-        op: node.op.name(),
-        integer: matches!(node.op, Op::Integer(_)),
+        op: node.op.name().into(),
+        integer: within(node).any(|node| matches!(node.op, Op::Integer(_))),
         macs,
-        weight_bytes: inputs.map(constant_bytes).sum(),
+        weight_bytes: inputs.map(constant_bytes).sum::<u64>() + bytes_in_body(node),
         output_shape: extents(&graph.value(node.output()).shape),
+        attributes: node
+            .op
+            .as_custom()
+            .map(|custom| custom.attributes().clone()),
+        body: node.op.body().map(|body| {
+            body.graph()
+                .nodes()
+                .iter()
+                .map(|node| node.op.name().into())
+                .collect()
+        }),
     }
+}
+
+/// A node, and those of its body at any depth.
+fn within(node: &Node) -> impl Iterator<Item = &Node> {
+    let inner = node
+        .op
+        .body()
+        .into_iter()
+        .flat_map(|body| body.graph().walk());
+    [node].into_iter().chain(inner.map(|(_, node)| node))
+}
+
+/// The size of the constants that only a node's body has.
+fn bytes_in_body(node: &Node) -> u64 {
+    let bodies = within(node).filter_map(|node| node.op.body());
+    let values = bodies.flat_map(|body| &body.graph().values()[body.operands().len()..]);
+    values.map(constant_bytes).sum()
+}
+
+fn user_operators(graph: &Graph) -> Vec<UserOperator> {
+    let mut counts: BTreeMap<&str, [usize; 2]> = BTreeMap::new();
+    for custom in graph.walk().filter_map(|(_, node)| node.op.as_custom()) {
+        let [nodes, opaque] = counts.entry(custom.name()).or_default();
+        *nodes += 1;
+        *opaque += usize::from(custom.body().is_none());
+    }
+    let operator = |(name, [nodes, opaque]): (&str, [usize; 2])| UserOperator {
+        name: name.into(),
+        nodes,
+        opaque,
+    };
+    counts.into_iter().map(operator).collect()
 }
 
 fn constant_bytes(value: &Value) -> u64 {

@@ -29,6 +29,16 @@ pub enum Error {
     /// The inputs or the watched values do not fit the graph.
     #[error(transparent)]
     Graph(#[from] qgraph::Error),
+    /// Users' operators have neither a body nor a kernel.
+    #[error(
+    "qlower cannot run {}, for lack of a body or a kernel; from Rust or Python, give the model a body \
+         with `define` and save it, or register a kernel under that name (see docs/editing.md)",
+    operators.join(", ")
+)]
+    NoKernel {
+        /// Their names.
+        operators: Vec<String>,
+    },
     /// A layer cannot run.
     #[error("layer {layer:?}: {reason}")]
     Layer {

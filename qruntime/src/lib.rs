@@ -25,6 +25,7 @@
 mod arena;
 mod batch;
 mod error;
+mod kernels;
 mod layout;
 mod options;
 mod plan;
@@ -37,6 +38,7 @@ mod sizes;
 mod tensors;
 
 pub use error::{Error, Result};
+pub use kernels::{KernelCall, KernelCheck, KernelError, check_kernels};
 pub use options::{Options, backends, backends_not_built, find_backend};
 pub use pool::default_threads;
 pub use profile::{Profile, StepProfile};

@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
+use qgraph::Tensor;
 use qkernels::{Backend, Reference};
 
+use crate::kernels::Kernels;
 use crate::pool::MAX_THREADS;
-use crate::{Error, Result, default_threads};
+use crate::{Error, KernelCall, KernelError, Result, default_threads};
 
-/// How a [`Session`](crate::Session) runs. No option changes an output bit.
+/// How a [`Session`](crate::Session) runs. No option changes an output bit, unless a user's
+/// kernel does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
@@ -17,6 +20,7 @@ pub struct Options {
     pub compact: bool,
     /// The most memory for the intermediate values of one slice of a batch; 16 GiB by default.
     pub max_arena_bytes: usize,
+    pub(crate) kernels: Kernels,
 }
 
 impl Default for Options {
@@ -25,6 +29,7 @@ impl Default for Options {
             backend: None,
             threads: None,
             compact: false,
+            kernels: Kernels::default(),
             max_arena_bytes: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
         }
     }
@@ -47,6 +52,19 @@ impl Options {
     pub fn check(&self) -> Result<()> {
         self.thread_count()?;
         find_backend(self.backend.as_deref()).map(drop)
+    }
+
+    /// The same options with a kernel for the users' operators of this name, in place of any body.
+    ///
+    /// It must depend on its call alone: it may be called from several threads at once, on slices of
+    /// a batch, and just once if all its operands are constants. A name that a model lacks is ignored.
+    pub fn with_kernel(
+        mut self,
+        name: impl Into<String>,
+        kernel: impl Fn(&KernelCall<'_>) -> Result<Tensor, KernelError> + Send + Sync + 'static,
+    ) -> Self {
+        self.kernels.insert(name.into(), Arc::new(kernel));
+        self
     }
 
     pub(crate) fn thread_count(&self) -> Result<usize> {
@@ -89,6 +107,7 @@ fn available() -> impl Iterator<Item = Arc<dyn Backend>> {
 /// The options as the program and its plans need them.
 pub(crate) struct Target {
     pub backend: Arc<dyn Backend>,
+    pub kernels: Kernels,
     pub compact: bool,
     pub max_arena_bytes: usize,
 }
@@ -97,6 +116,7 @@ impl Target {
     pub fn new(options: &Options) -> Result<Self> {
         Ok(Self {
             backend: find_backend(options.backend.as_deref())?,
+            kernels: options.kernels.clone(),
             compact: options.compact,
             max_arena_bytes: options.max_arena_bytes,
         })

@@ -29,6 +29,8 @@ type Signature = Vec<Vec<usize>>;
 pub struct Session {
     target: Target,
     program: Program,
+    /// The caller's id for each watched value, by its id once bodies are inlined.
+    watched: BTreeMap<ValueId, ValueId>,
     sizes: Sizes,
     samples_are_independent: bool,
     pool: Pool,
@@ -52,7 +54,7 @@ struct Workspace {
 }
 
 impl Session {
-    /// Chooses kernels and packs the weights.
+    /// Inlines the users' operators that have no kernel, chooses kernels and packs the weights.
     pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
         Self::observing(graph, options, &[])
     }
@@ -66,15 +68,19 @@ impl Session {
         }
         let _environment = FloatEnvironment::standard();
         let (target, pool) = (Target::new(options)?, Pool::new(options.thread_count()?));
+        let (source, graph) = (graph, &*target.kernels.runnable(graph)?);
+        let inlined = |&id: &ValueId| Some((graph.find(&source.value(id).name)?, id));
+        let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
         let program = Program::new(
             graph,
-            watched,
+            &Vec::from_iter(watched.keys().copied()),
             &target,
             &mut pool.crew(&mut Scratch::default()),
         )?;
         Ok(Self {
             target,
             program,
+            watched,
             sizes: Sizes::new(graph)?,
             samples_are_independent: graph.fixed_batch().is_none()
                 && graph.samples_are_independent(),
@@ -158,6 +164,10 @@ impl Session {
         inputs: &[Input<'_>],
         observe: &mut dyn FnMut(Observation<'_>),
     ) -> Result<Vec<Tensor>> {
+        let observe = &mut |seen: Observation<'_>| {
+            let value = self.watched[&seen.value];
+            observe(Observation { value, ..seen })
+        };
         self.with_workspace(|arenas, crew| {
             let schedule = self.schedule(inputs, 1)?;
             reserve(arenas, 1, &schedule)?;

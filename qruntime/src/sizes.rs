@@ -46,6 +46,7 @@ impl Sizes {
                 return stated();
             };
             let mut op = match node.op.inner() {
+                Op::Custom(_) => return stated(),
                 Op::Quantize(_) | Op::Dequantize(_) => Op::Identity,
                 op => op.clone(),
             };
@@ -116,7 +117,7 @@ impl Sizes {
                         .infer(op, inputs)
                         .map_err(|reason| qgraph::Error::Node {
                             layer: layer.clone(),
-                            op: op.name(),
+                            op: op.name().into(),
                             reason: reason.to_string(),
                         })
                 }

@@ -76,7 +76,7 @@ impl Net {
     }
 
     pub fn node(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
-        Ok(self.graph.add_node(op.name(), "", op, inputs)?)
+        Ok(self.graph.add_node(op.name(), "", op.clone(), inputs)?)
     }
 
     pub fn size(&self, value: ValueId, axis: usize) -> Result<usize> {

@@ -193,5 +193,6 @@ pub(super) fn describe(op: &Op) -> (&'static str, &'static str) {
             "one grid for the tensor makes a sample's result depend on its batch. PyTorch's per-token form adds the zero point before rounding and qlower after, so a value at a tie can differ by one code",
         ),
         Op::Integer(integer) => describe(&integer.op),
+        Op::Custom(_) => ("that of its body", ""),
     }
 }

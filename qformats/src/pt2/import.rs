@@ -11,7 +11,7 @@ use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
 use super::weights::Weights;
-use super::{liveness, nesting, signature};
+use super::{custom, liveness, nesting, signature};
 use crate::error::printable;
 use crate::problems::Problems;
 use crate::{Error, ErrorKind, Limits, Result};
@@ -99,6 +99,8 @@ impl<'a> Importer<'a> {
             };
             let made = if node.operator() == "higher_order.wrap_with_set_grad_enabled" {
                 Some(self.inline(node, scope))
+            } else if let Some(name) = custom::name(node) {
+                Some(self.opaque(node, &name, place, scope))
             } else {
                 aten::find(node.operator()).map(|form| self.translate(node, form, place, scope))
             };
@@ -190,6 +192,23 @@ impl<'a> Importer<'a> {
             }
         };
         Ok(slots.into_iter().map(Binding::Tensor).collect())
+    }
+
+    fn opaque(
+        &mut self,
+        node: &'a Node,
+        name: &str,
+        place: Place<'a>,
+        scope: &Scope<'a>,
+    ) -> Result<Vec<Binding>> {
+        let mut call = Call {
+            node,
+            place,
+            scope,
+            memory: &mut self.memory,
+        };
+        let value = custom::translate(&mut call, name, &self.symbols)?;
+        Ok(vec![Binding::Tensor(self.memory.fresh(value))])
     }
 
     /// A `with torch.no_grad()` block: a graph of its own, followed by its operands.

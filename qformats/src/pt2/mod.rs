@@ -5,6 +5,7 @@
 
 mod aten;
 mod call;
+mod custom;
 mod import;
 mod liveness;
 mod memory;

@@ -121,8 +121,12 @@ pub(super) enum Argument {
     Floats(Vec<Float>),
     #[serde(rename = "as_bool")]
     Bool(bool),
+    #[serde(rename = "as_bools")]
+    Bools(Vec<bool>),
     #[serde(rename = "as_string")]
     Text(String),
+    #[serde(rename = "as_strings")]
+    Texts(Vec<String>),
     #[serde(rename = "as_sym_int")]
     Size(SizeArgument),
     #[serde(rename = "as_sym_ints")]

@@ -52,6 +52,16 @@ impl Symbols {
         }
     }
 
+    /// Whether each symbol in a shape is that of some input.
+    pub fn are_known_in(&self, meta: &TensorMeta, limits: &Limits) -> Result<bool> {
+        let sizes = meta.sizes.iter().map(|size| parse(size, limits));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        Ok(sizes
+            .iter()
+            .flat_map(Dim::symbols)
+            .all(|symbol| self.names.contains_key(symbol)))
+    }
+
     pub fn shape(&self, meta: &TensorMeta, limits: &Limits) -> Result<Vec<Dim>> {
         limits.check_rank(meta.sizes.len())?;
         meta.sizes

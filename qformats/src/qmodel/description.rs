@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use qgraph::{DType, Dim, Graph, Op, Quantization, ValueId};
+use qgraph::{Body, DType, Dim, Graph, Op, Quantization, ValueId};
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{Kind, Loaded, Outgoing, OutgoingTensors};
@@ -18,6 +18,17 @@ pub(super) struct Description {
     outputs: Vec<(String, usize)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bodies: Vec<StoredBody>,
+}
+
+/// The body of exactly one node, so a file states all that it expands to. Positions count that
+/// node's operands first, and then `values`, among which is no input.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredBody {
+    values: Vec<StoredValue>,
+    result: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +57,9 @@ enum StoredValue {
         /// The measured range of a result that is not rounded.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         range: Option<[f32; 2]>,
+        /// For a user's operator, a position in [`Description::bodies`].
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        body: Option<usize>,
     },
 }
 
@@ -66,16 +80,44 @@ fn per_channel_grids(op: &mut Op) -> impl Iterator<Item = &mut Quantization> {
 }
 
 pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
-    let mut tensors = OutgoingTensors::default();
+    let (mut tensors, mut bodies) = (OutgoingTensors::default(), Vec::new());
+    let values = store_values(graph, 0, &mut tensors, &mut bodies);
+    let outputs = graph
+        .outputs()
+        .iter()
+        .map(|output| (output.name.clone(), output.value.index()))
+        .collect();
+    let description = Description {
+        values,
+        outputs,
+        metadata: graph.metadata().clone(),
+        bodies,
+    };
+    (description, tensors.tensors)
+}
+
+/// All values but the first `operands`.
+fn store_values<'a>(
+    graph: &'a Graph,
+    operands: usize,
+    tensors: &mut OutgoingTensors<'a>,
+    bodies: &mut Vec<StoredBody>,
+) -> Vec<StoredValue> {
     let mut values = Vec::new();
-    for (id, value) in graph.value_ids().zip(graph.values()) {
+    for (id, value) in graph.value_ids().zip(graph.values()).skip(operands) {
         let name = value.name.clone();
         values.push(if let Some(node) = graph.producer(id) {
             let mut op = node.op.clone();
             let channels = per_channel_grids(&mut op)
-                .map(|grid| move_out(grid, &name, &mut tensors))
+                .map(|grid| move_out(grid, &name, tensors))
                 .collect();
             let inputs = node.inputs.iter().map(|input| input.index()).collect();
+            let body = node.op.body().map(|body| {
+                let values = store_values(body.graph(), body.operands().len(), tensors, bodies);
+                let result = body.graph().outputs()[0].value.index();
+                bodies.push(StoredBody { values, result });
+                bodies.len() - 1
+            });
             StoredValue::Node {
                 name,
                 module: node.module.clone(),
@@ -83,6 +125,7 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
                 inputs,
                 channels,
                 range: value.range,
+                body,
             }
         } else if let Some(tensor) = &value.constant {
             let key = tensors.add(
@@ -103,17 +146,7 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
             }
         });
     }
-    let outputs = graph
-        .outputs()
-        .iter()
-        .map(|output| (output.name.clone(), output.value.index()))
-        .collect();
-    let description = Description {
-        values,
-        outputs,
-        metadata: graph.metadata().clone(),
-    };
-    (description, tensors.tensors)
+    values
 }
 
 fn move_out(grid: &mut Quantization, node: &str, tensors: &mut OutgoingTensors<'_>) -> Channels {
@@ -151,26 +184,32 @@ fn move_out(grid: &mut Quantization, node: &str, tensors: &mut OutgoingTensors<'
 /// Rebuilds the graph through its own checks, so that a file cannot make an invalid one.
 pub(super) fn build(
     description: Description,
-    mut tensors: BTreeMap<String, Loaded>,
+    tensors: BTreeMap<String, Loaded>,
     limits: &Limits,
 ) -> Result<Graph> {
+    let in_bodies = description.bodies.iter().flat_map(|body| &body.values);
+    let values = description.values.iter().chain(in_bodies);
     let is_node = |value: &&StoredValue| matches!(value, StoredValue::Node { .. });
-    let nodes = description.values.iter().filter(is_node).count();
+    let nodes = values.clone().filter(is_node).count();
     for count in [
         nodes,
-        description.values.len() - nodes,
+        values.count() - nodes,
         description.outputs.len(),
+        description.bodies.len(),
     ] {
         limits.check_nodes(count)?;
     }
-    let mut graph = Graph::new();
+    let mut builder = Builder {
+        tensors,
+        bodies: description.bodies.into_iter().enumerate().collect(),
+        limits,
+        depth: 0,
+    };
+    let (mut graph, mut ids) = (Graph::new(), Vec::new());
     *graph.metadata_mut() = description.metadata;
-    let mut ids = Vec::new();
-    for value in description.values {
-        let id = add(&mut graph, value, &ids, &mut tensors).map_err(invalid_graph)?;
-        limits.check_rank(graph.value(id).shape.len())?;
-        ids.push(id);
-    }
+    builder
+        .add_all(&mut graph, description.values, &mut ids)
+        .map_err(invalid_graph)?;
     for (name, position) in description.outputs {
         graph
             .add_output(&name, earlier(&ids, position)?)
@@ -187,43 +226,91 @@ fn invalid_graph(error: Error) -> Error {
     }
 }
 
-fn add(
-    graph: &mut Graph,
-    value: StoredValue,
-    ids: &[ValueId],
-    tensors: &mut BTreeMap<String, Loaded>,
-) -> Result<ValueId> {
-    Ok(match value {
-        StoredValue::Input { name, dtype, shape } => graph.add_input(&name, dtype, shape)?,
-        StoredValue::Constant { name, tensor } => {
-            let key = tensor.as_ref().unwrap_or(&name);
-            let Some(Loaded::Tensor(tensor)) = tensors.remove(key) else {
-                return Err(missing(key));
-            };
-            graph.add_constant(&name, tensor)
+/// The tensors and bodies that no value has taken yet.
+struct Builder<'a> {
+    tensors: BTreeMap<String, Loaded>,
+    bodies: BTreeMap<usize, StoredBody>,
+    limits: &'a Limits,
+    depth: usize,
+}
+
+impl Builder<'_> {
+    fn add_all(
+        &mut self,
+        graph: &mut Graph,
+        values: Vec<StoredValue>,
+        ids: &mut Vec<ValueId>,
+    ) -> Result<()> {
+        for value in values {
+            let id = self.add(graph, value, ids)?;
+            self.limits.check_rank(graph.value(id).shape.len())?;
+            ids.push(id);
         }
-        StoredValue::Node {
-            name,
-            module,
-            mut op,
-            inputs,
-            channels,
-            range,
-        } => {
-            for (grid, channels) in per_channel_grids(&mut op).zip(channels) {
-                move_in(grid, &channels, tensors)?;
+        Ok(())
+    }
+
+    fn add(&mut self, graph: &mut Graph, value: StoredValue, ids: &[ValueId]) -> Result<ValueId> {
+        Ok(match value {
+            StoredValue::Input { name, dtype, shape } => graph.add_input(&name, dtype, shape)?,
+            StoredValue::Constant { name, tensor } => {
+                let key = tensor.as_ref().unwrap_or(&name);
+                let Some(Loaded::Tensor(tensor)) = self.tensors.remove(key) else {
+                    return Err(missing(key));
+                };
+                graph.add_constant(&name, tensor)
             }
-            let inputs = inputs
-                .into_iter()
-                .map(|position| earlier(ids, position))
-                .collect::<Result<Vec<_>>>()?;
-            let id = graph.add_node(&name, &module, op, &inputs)?;
-            if let Some([min, max]) = range {
-                graph.set_range(id, min, max)?;
+            StoredValue::Node {
+                name,
+                module,
+                mut op,
+                inputs,
+                channels,
+                range,
+                body,
+            } => {
+                for (grid, channels) in per_channel_grids(&mut op).zip(channels) {
+                    move_in(grid, &channels, &mut self.tensors)?;
+                }
+                let inputs = inputs
+                    .into_iter()
+                    .map(|position| earlier(ids, position))
+                    .collect::<Result<Vec<_>>>()?;
+                if let Some(position) = body {
+                    let Op::Custom(custom) = op else {
+                        return Err(Error::damaged("only a user's operator can have a body"));
+                    };
+                    let body = self.body(position, custom.operands(), graph, &inputs)?;
+                    op = custom.with_body(body).into();
+                }
+                let id = graph.add_node(&name, &module, op, &inputs)?;
+                if let Some([min, max]) = range {
+                    graph.set_range(id, min, max)?;
+                }
+                id
             }
-            id
-        }
-    })
+        })
+    }
+
+    fn body(
+        &mut self,
+        position: usize,
+        names: &[String],
+        outer: &Graph,
+        inputs: &[ValueId],
+    ) -> Result<Body> {
+        self.depth += 1;
+        self.limits.check_body_depth(self.depth)?;
+        let stored = self
+            .bodies
+            .remove(&position)
+            .ok_or_else(|| Error::damaged(format!("body {position} is missing or used twice")))?;
+        let (mut graph, operands) = outer.start_body(names, inputs)?;
+        let mut ids = operands.clone();
+        self.add_all(&mut graph, stored.values, &mut ids)?;
+        graph.add_output("result", earlier(&ids, stored.result)?)?;
+        self.depth -= 1;
+        Ok(Body::with_operands(graph, operands)?)
+    }
 }
 
 fn move_in(

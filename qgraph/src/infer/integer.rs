@@ -14,7 +14,7 @@ const BIAS_SCALE_TOLERANCE: f64 = 1e-6;
 pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Result<()> {
     let kind = integer.op.kind();
     ensure!(
-        !matches!(kind, Kind::Conversion | Kind::Integer),
+        !matches!(kind, Kind::Conversion | Kind::Integer | Kind::Custom),
         "it has no integer form"
     );
     ensure!(

@@ -50,6 +50,7 @@ pub(super) fn result_dtype(op: &Op, inputs: &[DType]) -> Result<DType> {
         | Op::DepthToSpace { .. }
         | Op::Identity => all(inputs[0]),
         Op::Cast { to } => Ok(*to),
+        Op::Custom(custom) => Ok(custom.result_type().0),
         Op::Quantize(grid) => all(DType::F32).map(|_| grid.dtype),
         Op::Dequantize(grid) => all(grid.dtype).map(|_| DType::F32),
         Op::Integer(integer) => Ok(integer

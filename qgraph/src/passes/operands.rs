@@ -46,7 +46,9 @@ pub(crate) fn operands(
                 Err(FloatReason::InputNotQuantized)
             }
         }
-        Kind::FloatOnly | Kind::Conversion | Kind::Integer => Err(FloatReason::NoIntegerKernel),
+        Kind::FloatOnly | Kind::Conversion | Kind::Integer | Kind::Custom => {
+            Err(FloatReason::NoIntegerKernel)
+        }
     }
 }
 

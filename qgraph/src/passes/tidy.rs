@@ -174,6 +174,7 @@ fn key(graph: &Graph, op: &Op, inputs: &[ValueId]) -> Option<String> {
             return Some(format!("{inputs:?}{op:?}"));
         }
         Op::Where => true,
+        Op::Custom(_) => false,
         _ => inputs
             .iter()
             .all(|&id| matches!(graph.value(id).dtype, DType::Bool | DType::I64)),

@@ -4,7 +4,7 @@ use qgraph::{Graph, Op, free_batch, simplify};
 
 use crate::{check, parse};
 
-fn operators(graph: &Graph) -> Vec<&'static str> {
+fn operators(graph: &Graph) -> Vec<&str> {
     graph.nodes().iter().map(|node| node.op.name()).collect()
 }
 

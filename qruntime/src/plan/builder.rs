@@ -6,7 +6,7 @@ use std::sync::Arc;
 use qgraph::{DType, ValueId};
 use qkernels::{Backend, Workers};
 
-use super::{About, Action, Buffer, Compute, Export, MAX_OPERANDS, Outcome, Place, Plan, Step};
+use super::{About, Action, Buffer, Compute, Export, Outcome, Place, Plan, Step};
 use crate::Result;
 use crate::arena::{self, Lifetime};
 use crate::layout::{Layout, row_major};
@@ -307,7 +307,6 @@ impl<'a> Builder<'a> {
         result: &View,
         compute: Box<Compute>,
     ) {
-        assert!(operands.len() <= MAX_OPERANDS);
         if result.layout.len() == 0 {
             return;
         }

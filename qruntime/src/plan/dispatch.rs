@@ -68,6 +68,8 @@ impl Builder<'_> {
             Kind::Slice { axis, start, step } => self.slice(layer, *axis, start, *step),
             Kind::Concat { axis } => self.concat(layer, *axis),
             Kind::Pad { before, element } => self.pad(layer, before, element.clone()),
+
+            Kind::Custom(user) => self.custom(layer, user.clone()),
         }
     }
 }

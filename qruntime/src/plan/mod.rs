@@ -5,6 +5,7 @@
 
 mod builder;
 mod conversion;
+mod custom;
 mod dispatch;
 mod dynamic;
 mod elementwise;
@@ -31,7 +32,7 @@ use crate::batch::Slice;
 use crate::tensors::export;
 use crate::{Error, Observation, Result};
 
-/// The most operands that a step has: each link of a chain brings up to two more.
+/// The most operands that a step of ours has: each link of a chain brings up to two more.
 const MAX_OPERANDS: usize = 1 + 2 * crate::program::MAX_LINKS;
 
 pub(crate) struct Plan {
@@ -174,11 +175,18 @@ impl Plan {
                 };
                 let written = offset + result.bytes.start..offset + result.bytes.end;
                 let (readable, result) = self.split(inputs, arena, written);
-                let mut operands: [&[u8]; MAX_OPERANDS] = Default::default();
+                let (mut few, mut many): ([&[u8]; MAX_OPERANDS], Vec<&[u8]>) = Default::default();
+                // Only a user's kernel can have more.
+                let operands = if step.operands.len() <= MAX_OPERANDS {
+                    &mut few[..]
+                } else {
+                    many.resize(step.operands.len(), &[]);
+                    &mut many[..]
+                };
                 for (operand, place) in operands.iter_mut().zip(&step.operands) {
                     *operand = readable.get(place);
                 }
-                compute(&operands, result, workers)
+                compute(operands, result, workers)
                     .map_err(|reason| Error::layer(&about.path, reason))
             }
             &Action::Show {

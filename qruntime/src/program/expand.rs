@@ -1,21 +1,25 @@
 //! Each node of the graph as one or more layers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use qgraph::{
-    DType, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Sampling, Scope, ValueId,
+    Custom, DType, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Sampling, Scope,
+    ValueId,
 };
 use qkernels::float::Unary;
 
 use super::codes::{self, is_plain};
 use super::kinds::{self, dequantize, quantize};
 use super::{
-    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, quantizer,
+    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, UserKernel,
+    quantizer,
 };
+use crate::options::Target;
 use crate::{Error, Result};
 
-/// With `keep_bytes`, integer operators that only select elements do so on bytes.
-pub(super) fn expand(graph: &Graph, watched: &[ValueId], keep_bytes: bool) -> Result<Program> {
+/// If the target fuses, integer operators that only select elements do so on bytes.
+pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Result<Program> {
     let slot = |(id, value): (_, &qgraph::Value)| Slot {
         dtype: value.dtype,
         shaped_like: id,
@@ -42,7 +46,8 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], keep_bytes: bool) -> Re
         };
         let inputs = node.inputs.iter().map(|id| id.index()).collect();
         let result = match &node.op {
-            Op::Integer(integer) => expansion.integer(integer, keep_bytes),
+            Op::Integer(integer) => expansion.integer(integer, target.fuses()),
+            Op::Custom(operator) => expansion.custom(operator, target),
             Op::DynamicQuantize(dynamic) => Ok(expansion.round_trip(*dynamic)),
             op => kinds::of(op, graph, node)
                 .map(|kind| expansion.push(kind, inputs, graph.value(node.output()).dtype)),
@@ -169,6 +174,25 @@ impl Expansion<'_> {
 
         let result = self.push(kind, inputs, DType::F32);
         Ok(self.finish(result, integer))
+    }
+
+    fn custom(&mut self, operator: &Custom, target: &Target) -> Result<SlotId, String> {
+        let (graph, operands) = (self.graph, &self.node.inputs);
+        let user = UserKernel {
+            operator: operator.clone(),
+            function: Arc::clone(target.kernels.get(operator).ok_or("it has no kernel")?),
+            constants: operands
+                .iter()
+                .map(|&id| graph.constant(id).cloned())
+                .collect(),
+        };
+        let computed = operands.iter().filter(|&&id| graph.constant(id).is_none());
+        let dtype = graph.value(self.node.output()).dtype;
+        Ok(self.push(
+            Kind::Custom(Arc::new(user)),
+            computed.map(|id| id.index()).collect(),
+            dtype,
+        ))
     }
 
     /// Clamps and quantizes an integer operator's real result.

@@ -76,7 +76,7 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
         Op::Identity => Kind::Identity,
         Op::Quantize(grid) => quantize(&grid),
         Op::Dequantize(grid) => dequantize(&grid),
-        Op::Integer(_) | Op::DynamicQuantize(_) => {
+        Op::Integer(_) | Op::DynamicQuantize(_) | Op::Custom(_) => {
             return Err(format!("an integer operator cannot hold {}", op.name()));
         }
     })

@@ -17,7 +17,7 @@ mod tables;
 use std::sync::Arc;
 
 use qgraph::{
-    Compare, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Tensor, ValueId,
+    Compare, Custom, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Tensor, ValueId,
 };
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
@@ -27,6 +27,7 @@ pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
 use crate::Result;
+use crate::kernels::Function;
 use crate::options::Target;
 
 /// A position in [`Program::slots`]. The graph's values keep their indices.
@@ -144,6 +145,16 @@ pub(crate) enum Kind {
         before: Vec<usize>,
         element: Vec<u8>,
     },
+
+    Custom(Arc<UserKernel>),
+}
+
+/// A user's operator and its kernel.
+pub(crate) struct UserKernel {
+    pub operator: Custom,
+    pub function: Arc<Function>,
+    /// For each operand, its elements if it is a constant. The others are the layer's inputs.
+    pub constants: Vec<Option<Tensor>>,
 }
 
 /// The elements that share each grid of a dynamic quantization.
@@ -185,7 +196,7 @@ impl Program {
         workers: &mut dyn Workers,
     ) -> Result<Self> {
         constants::check_weights(graph, target)?;
-        let mut program = expand::expand(graph, watched, target.fuses())?;
+        let mut program = expand::expand(graph, watched, target)?;
         program.prune();
         constants::fold(&mut program, graph, target)?;
         convolution::adopt_constant_weights(&mut program);

@@ -109,7 +109,7 @@ impl Network {
     pub fn integer(&mut self, integer: Integer, inputs: &[&Wire]) -> Option<Wire> {
         let (grid, op) = (integer.output.clone(), Op::from(integer));
         let ids: Vec<_> = inputs.iter().map(|wire| wire.id).collect();
-        let id = self.graph.add_node(op.name(), "", op, &ids).ok()?;
+        let id = self.graph.add_node(op.name(), "", op.clone(), &ids).ok()?;
         Some(Wire { id, grid })
     }
 

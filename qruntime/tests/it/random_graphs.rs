@@ -81,7 +81,7 @@ fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
                 );
             }
         }
-        operators.extend(graph.nodes().iter().map(|node| node.op.name()));
+        operators.extend(graph.nodes().iter().map(|node| node.op.name().to_owned()));
     }
     assert!(operators.len() >= 70, "only {operators:?} were tried");
 }

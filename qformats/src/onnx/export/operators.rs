@@ -155,7 +155,7 @@ impl Writer<'_> {
                 let [codes, scale, zero_point] = self.dynamic_codes(x);
                 self.plain("DequantizeLinear", &[&codes, &scale, &zero_point])
             }
-            Op::Quantize(_) | Op::Dequantize(_) | Op::Integer(_) => {
+            Op::Quantize(_) | Op::Dequantize(_) | Op::Integer(_) | Op::Custom(_) => {
                 return Err(Error::unsupported(format!(
                     "{} has no integer form",
                     op.name()
