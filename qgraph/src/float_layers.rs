@@ -57,6 +57,9 @@ pub enum FloatReason {
     UserOperator,
     /// It is a user's operator with a float result and no body.
     Opaque,
+    /// The quantizer was told to leave it, by name or through a target of accuracy. The graph alone
+    /// does not show this, so [`Graph::float_layers`] never gives it.
+    Requested,
 }
 
 impl fmt::Display for FloatReason {
@@ -78,6 +81,7 @@ impl fmt::Display for FloatReason {
             Self::OperandsNotScaled => {
                 "it multiplies two activations, which are not scaled at run time"
             }
+            Self::Requested => "it was kept in float, by name or to meet a target of accuracy",
             Self::ByDesign => "it stays in float by design, for accuracy",
             Self::UserOperator => "the border of a user's operator keeps it from being quantized",
             Self::Opaque => "it is a user's operator without a body",
@@ -124,6 +128,7 @@ impl FloatReason {
             Self::Opaque => {
                 "nothing, if its kernel is fast enough; otherwise give it a body in Q/DQ form"
             }
+            Self::Requested => "nothing; without that option it is smaller and faster",
         }
     }
 }

@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use qlower::data::{self, Dataset, Interpolation, Size};
 use qlower::{CompareOptions, Model, SessionOptions};
+use serde::Serialize;
 
 use crate::commands::ShapeArg;
 use crate::console;
@@ -79,6 +80,7 @@ Examples:
   qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
   qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
   qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel
+  qlower quantize resnet50.pt2 --calib images/ --effort high --min-sqnr 35 -o r50.qmodel
   qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel")]
 pub struct Quantize {
     /// A float model (.pt2 or .onnx)
@@ -103,13 +105,46 @@ pub struct Quantize {
     /// Give each weight tensor one scale, instead of one for each output channel
     #[arg(long)]
     pub per_tensor: bool,
+    /// How much time goes into rounding the weights [default: normal]
+    #[arg(long, value_name = "LEVEL", help_heading = ACCURACY)]
+    pub effort: Option<Effort>,
+    /// Leave a module in float, by its path, such as `head` or `layer4.*.conv2`; may be repeated
+    #[arg(long, value_name = "PATTERN", help_heading = ACCURACY)]
+    pub keep_float: Vec<String>,
+    /// Leave the cheapest layers in float that give this signal-to-noise ratio on the data
+    #[arg(long, value_name = "DB", help_heading = ACCURACY)]
+    pub min_sqnr: Option<f64>,
+    /// Leave the cheapest layers in float that lose at most so many points of top-1; needs labels
+    #[arg(long, value_name = "POINTS", allow_negative_numbers = true, help_heading = ACCURACY)]
+    pub max_drop: Option<f64>,
+    /// Do not rescale channels between layers
+    #[arg(long, help_heading = ACCURACY)]
+    pub no_equalize: bool,
+    /// Do not correct biases for the mean error of rounded weights
+    #[arg(long, help_heading = ACCURACY)]
+    pub no_bias_correction: bool,
+    /// Take options from a TOML file, under the names of their flags; flags override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[command(flatten)]
     pub engine: Engine,
     #[command(flatten)]
     pub pixels: Pixels,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+const ACCURACY: &str = "Accuracy";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    /// Seconds: the errors of each filter add up to nothing
+    Normal,
+    /// Up to minutes: the errors cancel on the calibration data
+    High,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Observer {
     /// From the least value seen to the greatest
     #[value(name = "minmax", alias = "min-max")]

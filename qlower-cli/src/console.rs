@@ -53,7 +53,7 @@ pub fn progress_bar(stage: &'static str, total: usize) -> ProgressBar {
 pub fn progress() -> impl FnMut(&Progress) -> ControlFlow<()> {
     let bar = progress_bar("", 0);
     move |progress| {
-        if bar.message() != progress.stage {
+        if bar.message() != progress.stage || progress.done == 0 {
             bar.reset();
             bar.set_message(progress.stage);
         }

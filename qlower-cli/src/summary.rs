@@ -3,7 +3,7 @@
 use std::iter;
 use std::path::Path;
 
-use qlower::{Layer, Port, State, Summary, UserOperator};
+use qlower::{Layer, Port, QuantizeOptions, State, Summary, UserOperator};
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
@@ -125,7 +125,7 @@ fn coverage(summary: &Summary) -> Vec<Vec<String>> {
     rows
 }
 
-/// Each float layer, under its reason, and then the notices.
+/// Each float layer, under its reason, then the notices, and last how it was quantized.
 fn remarks(summary: &Summary) -> String {
     let mut remarks = match summary.state {
         State::Integer => text::float_layers(&summary.float_layers),
@@ -137,5 +137,19 @@ fn remarks(summary: &Summary) -> String {
             .iter()
             .map(|notice| format!("note: {}\n", plain(notice))),
     );
+    let options = summary
+        .options
+        .as_ref()
+        .map(QuantizeOptions::to_toml)
+        .unwrap_or_default();
+    if !options.is_empty() {
+        remarks += &format!(
+            "Options: {}\n",
+            plain(&Vec::from_iter(options.lines()).join(", "))
+        );
+    }
+    if let Some(sqnr) = summary.sqnr_db {
+        remarks += &format!("Signal-to-noise ratio on the calibration data: {sqnr:.1} dB\n");
+    }
     remarks
 }

@@ -81,6 +81,43 @@ pub enum Error {
     #[error("the two models cannot be compared: {reason}")]
     NotComparable { reason: String },
     /// A callback asked to stop.
+    /// A file of options cannot be read, or options do not go together.
+    #[error("{0}")]
+    Options(String),
+    #[error(
+        "no layer matches {pattern:?}, which was to stay in float; give a module path or a pattern \
+         with `*`. This model's layers have names like {examples:?}, and `inspect` lists them all"
+    )]
+    NoSuchLayer {
+        pattern: String,
+        examples: Vec<String>,
+    },
+    #[error(
+        "{target} cannot be reached with any layer in integers: {reached}. Ask for less, try effort \
+         `high`, or keep the float model"
+    )]
+    TargetNotMet { target: String, reached: String },
+    #[error(
+        "min-sqnr needs a float output that is not all zero, and on this data the model has none; \
+         export it without its last step, such as argmax, or use max-drop"
+    )]
+    NoFloatOutput,
+    #[error(
+        "max-drop needs the right class of each sample, and the data has no labels; give labels, or \
+         use min-sqnr, which needs none"
+    )]
+    NoLabels,
+    #[error(
+        "max-drop needs labels that are classes of the model's first output, counted from 0, and some \
+         are not; check the labels, or use min-sqnr"
+    )]
+    LabelsDoNotFit,
+    #[error(
+        "these calibration statistics are damaged, or come from another pass or another version of \
+         qlower; every worker must run the same version on the pass that it was sent"
+    )]
+    ForeignStatistics,
+    /// A progress callback asked to stop.
     #[error("cancelled")]
     Cancelled,
 }

@@ -43,21 +43,25 @@ pub mod data;
 mod editing;
 mod error;
 mod model;
+mod progress;
 mod quantize;
+mod record;
 mod session;
 mod slices;
 mod summary;
 #[doc(hidden)]
 pub mod text;
+mod text_file;
 
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
 pub use model::{Model, State};
+pub use progress::Progress;
 pub use qgraph::{DType, Edit, Pattern, Tensor};
 pub use qobserve::RangeMethod;
 pub use qruntime::Options as SessionOptions;
 pub use qruntime::{KernelCall, KernelCheck, KernelError};
-pub use quantize::{Progress, QuantizeOptions};
+pub use quantize::{Effort, Pass, QuantizeOptions, Statistics};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::data::{self, Source};
 use crate::{Error, Port, Progress, QuantizeOptions, Result, Session, SessionOptions, Summary};
-use crate::{quantize, session};
+use crate::{Pass, Statistics, quantize, session};
 
 /// How far a model has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -52,8 +52,6 @@ impl State {
 pub struct Model {
     graph: Arc<Graph>,
     source_bytes: Option<u64>,
-    /// What quantizing found that the graph does not show.
-    notices: Vec<String>,
 }
 
 impl Model {
@@ -98,7 +96,6 @@ impl Model {
         Ok(Self {
             graph: Arc::new(graph),
             source_bytes: None,
-            notices: Vec::new(),
         })
     }
 
@@ -137,16 +134,17 @@ impl Model {
             return Err(Error::NotQuantized);
         }
         let _environment = FloatEnvironment::standard();
-        Ok(self.succeeded_by(qgraph::lower(&self.graph)?, self.notices.clone()))
+        Ok(self.succeeded_by(qgraph::lower(&self.graph)?))
     }
 
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
     ///
-    /// A linear layer over tokens takes a scale from each row at run time instead, where the data
-    /// shows that one range would be too coarse. Finding that out takes a second pass.
+    /// Channels are first rescaled where that lessens the noise, and a linear layer over tokens takes
+    /// a scale from each row at run time where one range would be too coarse. The data is read three
+    /// times, and more often for a target of accuracy. [`Summary::sqnr_db`] says how well it went.
     ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,
-    /// nor on the order of the samples, unless the model mixes those of a fixed batch.
+    /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch).
     pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
         self.quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
     }
@@ -159,22 +157,35 @@ impl Model {
         options: &QuantizeOptions,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
-        self.check_quantizable()?;
-        let _environment = FloatEnvironment::standard();
-        let (graph, notices) = quantize::quantize(&self.graph, data, options, progress)?;
-        Ok(self.succeeded_by(graph, notices))
+        self.quantize_by(options, progress, &mut |pass, progress| {
+            pass.measure(data, &options.session, progress)
+        })
+    }
+
+    /// As [`Model::quantize_with_progress`], for data that lies in shards, perhaps on other machines.
+    ///
+    /// For each pass, `measure` must call [`Pass::measure`] on every shard and
+    /// [merge](Statistics::merge) the results. The model is the one that a single process would give.
+    /// `progress` hears of the work between passes.
+    pub fn quantize_sharded(
+        &self,
+        measure: &mut dyn FnMut(&Pass) -> Result<Statistics>,
+        options: &QuantizeOptions,
+        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Self> {
+        self.quantize_by(options, progress, &mut |pass, _| measure(pass))
     }
 
     /// Quantizes a float model to 8 bits with no data.
     ///
     /// Each convolution takes a scale from each sample of its input at run time, and each linear
-    /// layer one from each row, so a result never depends on the rest of its batch. Of the options
-    /// only [`QuantizeOptions::per_channel`] applies.
+    /// layer one from each row, so a result never depends on the rest of its batch. Of the options,
+    /// [`QuantizeOptions::per_channel`] and [`QuantizeOptions::keep_float`] apply, and asking for
+    /// one that needs data is an error.
     pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
         self.check_quantizable()?;
         let _environment = FloatEnvironment::standard();
-        let (graph, notices) = quantize::quantize_dynamic(&self.graph, options)?;
-        Ok(self.succeeded_by(graph, notices))
+        Ok(self.succeeded_by(quantize::quantize_dynamic(&self.graph, options)?))
     }
 
     /// Gives the error that [`Model::quantize`] has for a model that is not float, so that it can
@@ -215,8 +226,7 @@ impl Model {
     pub fn summary(&self) -> Summary {
         let _environment = FloatEnvironment::standard();
         let batch = self.fixed_batch().map(session::fixed_batch_notice);
-        let notices = batch.into_iter().chain(self.notices.iter().cloned());
-        Summary::new(self, self.source_bytes, notices.collect())
+        Summary::new(self, self.source_bytes, Vec::from_iter(batch))
     }
 
     /// Packs the weights for this CPU. The session does not need the model to stay alive.
@@ -232,11 +242,24 @@ impl Model {
         })
     }
 
-    fn succeeded_by(&self, graph: Graph, notices: Vec<String>) -> Self {
+    fn quantize_by<'a>(
+        &self,
+        options: &'a QuantizeOptions,
+        progress: &mut quantize::Report,
+        measure: &'a mut quantize::Measure<'a>,
+    ) -> Result<Self> {
+        if options.dynamic {
+            return self.quantize_dynamic(options);
+        }
+        self.check_quantizable()?;
+        let _environment = FloatEnvironment::standard();
+        Ok(self.succeeded_by(quantize::quantize(&self.graph, options, measure, progress)?))
+    }
+
+    fn succeeded_by(&self, graph: Graph) -> Self {
         Self {
             graph: Arc::new(graph),
             source_bytes: self.source_bytes,
-            notices,
         }
     }
 }

@@ -1,116 +1,261 @@
 //! Quantization, as a sequence of stages.
 //!
-//! [`rows`] or [`dynamic`] says which layers scale their inputs at run time, [`placement`] decides
-//! from that and the graph what is rounded to a fixed grid, [`calibration`] measures those values
-//! and chooses their grids, [`weights`] rounds the weights, and [`annotation`] writes it all down as
-//! quantize and dequantize nodes. That is the form in which other tools' models arrive, so the same
-//! lowering finishes the job.
+//! 1. A [`Pass`] over the data measures each channel. [`bundles`] finds the channels that can be
+//!    rescaled, [`equalize`] chooses their gains, and [`rescale`] applies them.
+//! 2. [`placement`] decides what is rounded to a fixed grid. A second pass measures those values,
+//!    [`calibration`] chooses their grids, and [`rows`] the layers that do better with run-time scales.
+//! 3. [`weights`] or [`compensation`] rounds the weights, and [`bias`] makes up for their mean error.
+//! 4. The [`recipe`] writes it all down as quantize and dequantize nodes. That is the form in which
+//!    other tools' models arrive, so the same lowering finishes the job.
+//! 5. A third pass measures the result. If that misses a target, [`mixed`] finds layers to leave in float.
 
-mod annotation;
+mod agreement;
+mod bias;
+mod bundles;
 mod calibration;
+mod channels;
+mod compensation;
 mod dynamic;
+mod equalize;
+mod exemplars;
 mod feed;
+mod filters;
+mod gram;
+mod groups;
+mod kept;
+mod mixed;
+mod options;
+mod parallel;
+mod pass;
 mod placement;
+mod recipe;
+mod rescale;
 mod roles;
 mod rows;
+mod statistics;
 mod weights;
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use qgraph::Graph;
 
-use crate::data::Source;
-use crate::{RangeMethod, Result, SessionOptions};
-use feed::Feed;
+use crate::record::Record;
+use crate::{Progress, Result};
+use channels::Channels;
+use exemplars::Exemplars;
+use kept::Nodes;
+use mixed::Mix;
+pub use options::{Effort, QuantizeOptions};
+pub use pass::Pass;
+use pass::Stage;
 use placement::Placement;
+use recipe::Recipe;
+use rescale::Rescaled;
 pub(crate) use roles::saturation;
+pub use statistics::Statistics;
 
-/// How to quantize. The defaults suit most models.
-///
-/// ```
-/// let mut options = qlower::QuantizeOptions::default();
-/// options.range = qlower::RangeMethod::Percentile(99.99);
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct QuantizeOptions {
-    /// How the range of each activation is chosen. The default is the least squared error.
-    pub range: RangeMethod,
-    /// Whether each output channel's weights get their own scale, as they do by default.
-    pub per_channel: bool,
-    /// How the float model is run on the data. It has no effect on the result.
-    pub session: SessionOptions,
+pub(crate) type Report<'a> = dyn FnMut(&Progress) -> ControlFlow<()> + 'a;
+/// Runs a pass over all the data, wherever that is.
+pub(crate) type Measure<'a> = dyn FnMut(&Pass, &mut Report) -> Result<Statistics> + 'a;
+
+struct Quantizer<'a> {
+    options: &'a QuantizeOptions,
+    measure: &'a mut Measure<'a>,
 }
 
-impl Default for QuantizeOptions {
-    fn default() -> Self {
-        Self {
-            range: RangeMethod::SquaredError,
-            per_channel: true,
-            session: SessionOptions::default(),
-        }
-    }
-}
-
-/// How far one stage of long work has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// What is being done, in a word or two for a progress bar.
-    pub stage: &'static str,
-    /// The samples that this stage has finished.
-    pub done: usize,
-    /// The samples that it will go through, if that is known.
-    pub total: Option<usize>,
-}
-
-/// Gives the lowered graph, and notices for its summary.
-pub(crate) fn quantize(
+/// Gives the lowered graph, with its [`Record`].
+pub(crate) fn quantize<'a>(
     graph: &Graph,
-    data: &dyn Source,
-    options: &QuantizeOptions,
-    progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-) -> Result<(Graph, Vec<String>)> {
-    options.range.check()?;
-    // Before the data, so that broken weights are refused at once.
-    let weights = weights::round(graph, options.per_channel)?;
-    let mut feed = Feed {
-        graph,
-        data,
-        options: &options.session,
-        progress,
-    };
-    let placement = Placement::new(graph, rows::choose(graph, &mut feed)?);
-    let statistics = calibration::measure(graph, &placement, &mut feed)?;
-    let grids = statistics.grids(&placement, options.range)?;
+    options: &'a QuantizeOptions,
+    measure: &'a mut Measure<'a>,
+    report: &mut Report,
+) -> Result<Graph> {
+    // Before the data, so that these are refused at once.
+    options.check()?;
+    let kept = kept::matching(graph, &options.keep_float)?;
+    weights::check(graph, &kept)?;
 
-    let ranges = statistics.unrounded();
-    let annotated = annotation::annotate(graph, &placement, &grids, ranges, &weights)?;
-    let mut notices = notices(graph);
-    notices.extend(statistics.notices(graph, &placement));
-    Ok((qgraph::lower(&annotated)?, notices))
+    let mut quantizer = Quantizer { options, measure };
+    let rescaled = quantizer.equalize(graph, &kept, report)?;
+    let mut record = Record {
+        equalizers: names(&rescaled.graph, &rescaled.multiplications),
+        rescaled: rescaled.scaled.iter().cloned().collect(),
+        ..record(graph, &kept, options)
+    };
+    let kept = rescaled.kept.clone();
+    let (recipe, exemplars) = quantizer.calibrate(rescaled, &mut record.notices, report)?;
+
+    let mut mix = quantizer.attempt(graph, &recipe, kept, Stage::Check, report)?;
+    if !mixed::meets(options, &mix.agreement)? {
+        let mut attempt = |kept, report: &mut Report| {
+            quantizer.attempt(graph, &recipe, kept, Stage::Search, report)
+        };
+        let found = mixed::search(
+            &recipe,
+            &mix,
+            &exemplars.inputs()?,
+            options,
+            &mut attempt,
+            report,
+        )?;
+        record.notices.push(mixed::notice(&recipe, &mix, &found)?);
+        mix = found;
+    }
+    record.kept = names(&recipe.graph, &mix.kept);
+    record.sqnr_db = mix
+        .agreement
+        .decibels()
+        .map(|db| (db * 100.0).round() / 100.0);
+    record.write(&mut mix.graph);
+    Ok(mix.graph)
 }
 
 /// As [`quantize`], with every layer's input scaled at run time.
-pub(crate) fn quantize_dynamic(
-    graph: &Graph,
-    options: &QuantizeOptions,
-) -> Result<(Graph, Vec<String>)> {
-    let weights = weights::round(graph, options.per_channel)?;
-    let placement = Placement::new(graph, dynamic::everywhere(graph));
-    let annotated = annotation::annotate(graph, &placement, &[], [], &weights)?;
-    Ok((qgraph::lower(&annotated)?, notices(graph)))
+pub(crate) fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Result<Graph> {
+    let options = QuantizeOptions {
+        dynamic: true,
+        ..options.clone()
+    };
+    options.check()?;
+    let kept = kept::matching(graph, &options.keep_float)?;
+    weights::check(graph, &kept)?;
+    let recipe = Recipe {
+        graph: graph.clone(),
+        dynamic: dynamic::everywhere(graph),
+        weights: weights::round(graph, &kept, &options, &mut |_| ControlFlow::Continue(()))?,
+        ..Recipe::default()
+    };
+    let mut lowered = recipe.lowered(&kept)?;
+    record(graph, &kept, &options).write(&mut lowered);
+    Ok(lowered)
 }
 
-fn notices(graph: &Graph) -> Vec<String> {
-    let quantized =
-        |node| weights::position(graph, node).is_some() || roles::is_product(graph, node);
-    match graph.nodes().iter().any(quantized) {
-        true => Vec::new(),
-        false => vec![
-            "nothing was quantized: the model has no convolution or linear layer with constant \
-             weights"
-                .into(),
-        ],
+impl Quantizer<'_> {
+    fn measure(&mut self, pass: &Pass, report: &mut Report) -> Result<Statistics> {
+        pass.accept((self.measure)(pass, report)?)
     }
+
+    fn equalize(&mut self, graph: &Graph, kept: &Nodes, report: &mut Report) -> Result<Rescaled> {
+        let options = self.options;
+        let placement = Placement::new(graph, &Default::default(), kept);
+        // Otherwise the input arrives as codes, and a multiplication would round it once more.
+        let has_floats = |index: usize| {
+            let node = &graph.nodes()[index];
+            !kept.contains(&index)
+                && (rows::takes_tokens(graph, node) || placement.has_floats(node.inputs[0]))
+        };
+        let bundles = match options.equalize {
+            true => bundles::find(graph, &has_floats),
+            false => Vec::new(),
+        };
+        let mut channels = Channels::default();
+        if options.equalize || options.bias_correction || options.effort == Effort::High {
+            let wanted = Channels::requests(graph, &bundles, &placement);
+            channels =
+                Channels::new(&self.measure(&Pass::new(Stage::Channels, graph, wanted), report)?);
+        }
+        let choose =
+            |bundle: &_| equalize::gains(graph, bundle, &channels, kept, !options.per_channel);
+        let gains = parallel::map(&bundles, options.threads(), choose, "equalizing", report)?;
+        let chosen = bundles
+            .iter()
+            .zip(gains)
+            .filter_map(|(bundle, gains)| Some((bundle, gains?)));
+        rescale::rescale(graph, &Vec::from_iter(chosen), &channels, kept)
+    }
+
+    fn calibrate(
+        &mut self,
+        model: Rescaled,
+        notices: &mut Vec<String>,
+        report: &mut Report,
+    ) -> Result<(Recipe, Exemplars)> {
+        let (options, graph, kept) = (self.options, &model.graph, &model.kept);
+        let placement =
+            Placement::new(graph, &Default::default(), &(kept | &model.multiplications));
+        let mut wanted = calibration::requests(graph, &placement);
+        wanted.rows = rows::requests(graph, kept);
+        if options.effort == Effort::High {
+            wanted.grams = compensation::requests(graph, kept, &model.channels);
+        }
+        if options.min_sqnr.or(options.max_drop).is_some() {
+            wanted.exemplars = Exemplars::with_room(mixed::EXEMPLARS);
+        }
+        let seen = self.measure(&Pass::new(Stage::Ranges, graph, wanted), report)?;
+        let grids = calibration::grids(graph, &placement, &seen, options.range)?;
+
+        let mut weights = weights::round(graph, kept, options, report)?;
+        if options.effort == Effort::High {
+            compensation::round(
+                graph,
+                kept,
+                &seen.grams,
+                &mut weights,
+                options.threads(),
+                report,
+            )?;
+        }
+        let recipe = Recipe {
+            dynamic: rows::choose(graph, &seen.rows, &model.multiplications),
+            grids,
+            ranges: calibration::ranges(graph, &seen),
+            biases: match options.bias_correction {
+                true => bias::corrected(graph, &weights, &model.channels),
+                false => Default::default(),
+            },
+            weights,
+            always_float: model.multiplications,
+            graph: model.graph,
+        };
+        notices.extend(calibration::notices(
+            &recipe.graph,
+            &recipe.placement(kept),
+            &seen,
+        ));
+        Ok((recipe, seen.exemplars))
+    }
+
+    /// Makes the model that keeps these nodes in float, and compares it with the `original`.
+    fn attempt(
+        &mut self,
+        original: &Graph,
+        recipe: &Recipe,
+        kept: Nodes,
+        stage: Stage,
+        report: &mut Report,
+    ) -> Result<Mix> {
+        let graph = recipe.lowered(&kept)?;
+        let pass = Pass::new(stage, original, Statistics::default()).against(&graph);
+        let agreement = self.measure(&pass, report)?.agreement;
+        Ok(Mix {
+            kept,
+            graph,
+            agreement,
+        })
+    }
+}
+
+/// What is known before any data.
+fn record(graph: &Graph, kept: &Nodes, options: &QuantizeOptions) -> Record {
+    let nodes = graph.nodes().iter().enumerate();
+    let layers = Vec::from_iter(nodes.filter(|(_, node)| roles::is_quantizable(graph, node)));
+    let nothing = match layers.iter().all(|(index, _)| kept.contains(index)) {
+        true if layers.is_empty() => {
+            Some("the model has no convolution or linear layer with constant weights")
+        }
+        true => Some("every layer was asked to stay in float"),
+        false => None,
+    };
+    Record {
+        options: Some(options.clone()),
+        kept: names(graph, kept),
+        notices: Vec::from_iter(nothing.map(|why| format!("nothing was quantized: {why}"))),
+        ..Record::default()
+    }
+}
+
+fn names(graph: &Graph, nodes: &Nodes) -> BTreeSet<String> {
+    let results = nodes.iter().map(|&index| graph.nodes()[index].output());
+    results.map(|id| graph.value(id).name.clone()).collect()
 }

@@ -6,7 +6,11 @@ use std::fmt;
 use qgraph::{Attributes, DType, Dim, FloatReason, Graph, Node, Op, Value};
 use serde::Serialize;
 
-use crate::{Model, State};
+use crate::record::Record;
+use crate::{Effort, Model, QuantizeOptions, State};
+
+/// Below this the noise is a tenth of the signal's size, and a classifier starts to lose points.
+const POOR_DECIBELS: f64 = 20.0;
 
 /// A model's sizes and layers. Multiply-adds are counted with every free size taken as 1.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,6 +38,11 @@ pub struct Summary {
     pub float_layers: Vec<FloatLayer>,
     /// The users' operators at any depth, by name.
     pub user_operators: Vec<UserOperator>,
+    /// The options with which qlower quantized it, if it did.
+    pub options: Option<QuantizeOptions>,
+    /// The signal-to-noise ratio of its worst float output against the float model, in decibels, as
+    /// measured on the calibration data when it was quantized. 200 stands for no noise at all.
+    pub sqnr_db: Option<f64>,
     /// Anything else that its user should know.
     pub notices: Vec<String>,
 }
@@ -115,23 +124,31 @@ pub struct FloatLayer {
 }
 
 impl Summary {
-    pub(crate) fn new(model: &Model, source_bytes: Option<u64>, notices: Vec<String>) -> Self {
+    pub(crate) fn new(model: &Model, source_bytes: Option<u64>, mut notices: Vec<String>) -> Self {
         let graph = model.graph();
+        let record = Record::of(graph);
         let nodes = graph.nodes().iter().zip(graph.multiply_adds());
         let mut layers: Vec<Layer> = nodes.map(|(node, macs)| layer(graph, node, macs)).collect();
         let float_layers = graph.float_layers().into_iter().map(|float| {
             let layer = &mut layers[float.node];
             layer.integer = false;
+            let result = &graph.value(graph.nodes()[float.node].output()).name;
+            let reason = match float.reason {
+                _ if record.kept.contains(result) => FloatReason::Requested,
+                _ if record.equalizers.contains(result) => FloatReason::ByDesign,
+                reason => reason,
+            };
             FloatLayer {
                 name: layer.name.clone(),
                 op: layer.op.clone(),
                 macs: float.multiply_adds,
-                reason: float.reason.to_string(),
-                advice: float.reason.advice().into(),
-                by_design: float.reason == FloatReason::ByDesign,
+                reason: reason.to_string(),
+                advice: reason.advice().into(),
+                by_design: reason == FloatReason::ByDesign,
             }
         });
         let float_layers = float_layers.collect();
+        notices.extend(record.notices);
         Self {
             state: model.state(),
             inputs: model.inputs(),
@@ -151,9 +168,28 @@ impl Summary {
             integer_mac_share: graph.integer_mac_share(),
             float_layers,
             user_operators: user_operators(graph),
+            options: record.options,
+            sqnr_db: record.sqnr_db,
             layers,
             notices,
         }
+    }
+}
+
+impl Summary {
+    /// A warning, with what to try, if [`Summary::sqnr_db`] is poor.
+    pub fn warning(&self) -> Option<String> {
+        let sqnr = self.sqnr_db.filter(|&sqnr| sqnr < POOR_DECIBELS)?;
+        let tried = self
+            .options
+            .as_ref()
+            .is_some_and(|options| options.effort == Effort::High);
+        Some(format!(
+            "a signal-to-noise ratio of {sqnr:.1} dB is poor, so expect to lose accuracy. Check that \
+             the data is preprocessed as in training; try {}`--min-sqnr 30`, which leaves the noisiest \
+             layers in float; `qlower compare` shows where the noise arises",
+            if tried { "" } else { "`--effort high` or " },
+        ))
     }
 }
 

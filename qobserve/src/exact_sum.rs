@@ -11,27 +11,22 @@ const LOWEST_EXPONENT: i32 = -1074;
 /// let sum: qobserve::ExactSum = [1e300, 1.0, -1e300].into_iter().collect();
 /// assert_eq!(sum.value(), 1.0);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ExactSum {
-    /// A fixed-point number. Digits are wider than their base so that adding needs no carry.
-    digits: [i128; DIGITS],
+    /// The digits in use of a fixed-point number. They are wider than their base so that adding
+    /// needs no carry.
+    digits: Vec<i128>,
+    /// The position of the first of them.
+    lowest: u8,
     /// The ordinary sum of the infinite and NaN terms, which no order changes either.
     non_finite: f64,
-}
-
-impl Default for ExactSum {
-    fn default() -> Self {
-        Self {
-            digits: [0; DIGITS],
-            non_finite: 0.0,
-        }
-    }
 }
 
 impl ExactSum {
     /// Adds one term.
     pub fn add(&mut self, term: f64) {
-        if !term.is_finite() {
+        if !term.is_finite() || term == 0.0 {
             self.non_finite += term;
             return;
         }
@@ -42,14 +37,14 @@ impl ExactSum {
         };
         let sign = if term.is_sign_negative() { -1 } else { 1 };
         let shifted = u128::from(mantissa) << (position % 64);
-        self.digits[position / 64] += sign * i128::from(shifted as u64);
-        self.digits[position / 64 + 1] += sign * (shifted >> 64) as i128;
+        *self.digit(position / 64) += sign * i128::from(shifted as u64);
+        *self.digit(position / 64 + 1) += sign * (shifted >> 64) as i128;
     }
 
     /// Adds all of `other`'s terms.
     pub fn merge(&mut self, other: &Self) {
-        for (ours, theirs) in self.digits.iter_mut().zip(other.digits) {
-            *ours += theirs;
+        for (position, theirs) in other.placed() {
+            *self.digit(position) += theirs;
         }
         self.non_finite += other.non_finite;
     }
@@ -62,10 +57,32 @@ impl ExactSum {
         if self.non_finite.is_infinite() {
             return self.non_finite;
         }
-        match magnitude(self.digits) {
+        let mut digits = [0; DIGITS];
+        self.placed()
+            .for_each(|(position, digit)| digits[position] = digit);
+        match magnitude(digits) {
             Some(sum) => sum,
-            None => -magnitude(self.digits.map(|digit| -digit)).unwrap_or_default(),
+            None => -magnitude(digits.map(|digit| -digit)).unwrap_or_default(),
         }
+    }
+
+    fn placed(&self) -> impl Iterator<Item = (usize, i128)> {
+        (self.lowest.into()..DIGITS).zip(self.digits.iter().copied())
+    }
+
+    fn digit(&mut self, position: usize) -> &mut i128 {
+        if self.digits.is_empty() {
+            self.lowest = position as u8;
+        }
+        while position < self.lowest.into() {
+            self.digits.insert(0, 0);
+            self.lowest -= 1;
+        }
+        let index = position - usize::from(self.lowest);
+        if index >= self.digits.len() {
+            self.digits.resize(index + 1, 0);
+        }
+        &mut self.digits[index]
     }
 }
 

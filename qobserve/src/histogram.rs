@@ -1,5 +1,8 @@
 //! A histogram of fixed size that widens its bins as the values demand.
 
+#[cfg(feature = "serde")]
+mod stored;
+
 use crate::{MinMax, Observer, Range};
 
 /// Bins on each side of zero. The larger side always uses at least half of them.
@@ -22,6 +25,11 @@ const COUNTERS: usize = 2 * SIDE + ZERO_COUNTERS;
 /// zero is always an edge. Widening therefore joins whole bins, and the counts depend only on
 /// which values were seen. Exact zeros are counted apart, since every grid holds them.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(
+    feature = "serde",
+    serde(into = "stored::Stored", try_from = "stored::Stored")
+)]
 pub struct Histogram {
     extremes: MinMax,
     /// The bins are `2^exponent` wide.

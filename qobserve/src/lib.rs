@@ -22,12 +22,16 @@
 //! assert!(without_outlier.scale < 0.004);
 //! # Ok::<(), qobserve::Error>(())
 //! ```
+//!
+//! With the feature `serde`, statistics can be sent to another process in a binary format, to be
+//! merged there.
 
 #![forbid(unsafe_code)]
 
 mod exact_sum;
 mod histogram;
 mod min_max;
+mod moments;
 mod per_channel;
 mod range;
 mod scheme;
@@ -35,6 +39,7 @@ mod scheme;
 pub use exact_sum::ExactSum;
 pub use histogram::{Bin, Histogram};
 pub use min_max::MinMax;
+pub use moments::{ChannelMoments, Moments};
 pub use per_channel::PerChannel;
 pub use range::RangeMethod;
 pub use scheme::{Params, Range, Scheme};

@@ -7,6 +7,7 @@ const LANES: usize = 16;
 
 /// The range of the finite values seen, and a count of the others.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct MinMax {
     min: f32,
     max: f32,

@@ -18,6 +18,7 @@ const GATHERED_RUNS: usize = 256;
 /// # Ok::<(), qobserve::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PerChannel<O> {
     channels: Vec<O>,
 }
@@ -41,14 +42,7 @@ impl<O: Observer> PerChannel<O> {
         if values.is_empty() {
             return Ok(());
         }
-        let period = stride.saturating_mul(self.channels.len());
-        if !values.len().is_multiple_of(period) {
-            return Err(Error::Layout {
-                values: values.len(),
-                channels: self.channels.len(),
-                stride,
-            });
-        }
+        let period = period(values, self.channels.len(), stride)?;
         let mut gathered = Vec::new();
         for block in values.chunks(period.saturating_mul(GATHERED_RUNS)) {
             for (channel, observer) in self.channels.iter_mut().enumerate() {
@@ -75,5 +69,18 @@ impl<O: Observer> PerChannel<O> {
             ours.merge(theirs);
         }
         Ok(())
+    }
+}
+
+/// The number of values after which the channels repeat.
+pub(crate) fn period(values: &[f32], channels: usize, stride: usize) -> Result<usize, Error> {
+    let (values, period) = (values.len(), stride.saturating_mul(channels));
+    match values.is_multiple_of(period) {
+        true => Ok(period),
+        false => Err(Error::Layout {
+            values,
+            channels,
+            stride,
+        }),
     }
 }

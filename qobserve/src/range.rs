@@ -50,7 +50,7 @@ impl Histogram {
             RangeMethod::MinMax => whole,
             RangeMethod::Percentile(kept) => percentile(self, whole, kept, scheme.symmetric),
             RangeMethod::SquaredError => {
-                let moments = squared_error::Moments::new(self);
+                let moments = squared_error::RunningMass::new(self);
                 search(whole, scheme, |params| moments.cost(params, scheme))
             }
             RangeMethod::Entropy => {

@@ -1,25 +1,27 @@
 //! `quantize` and `lower`: a model in, a `.qmodel` and its summary out.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use qlower::data::Source;
-use qlower::{Model, Progress, QuantizeOptions, RangeMethod};
+use anyhow::{Result, ensure};
+use qlower::{Model, QuantizeOptions};
+use serde_json::json;
 
-use crate::args::{Lower, Observer, Quantize};
+use crate::args::{Lower, Quantize};
 use crate::{console, output, summary};
 
 pub fn quantize(args: &Quantize) -> Result<String> {
-    let mut options = QuantizeOptions::default();
-    options.range = range_method(args)?.unwrap_or(options.range);
-    options.per_channel = !args.per_tensor;
-    options.session = args.engine.options();
-
+    let options = options(args)?;
     ensure!(
-        args.dynamic || args.calib.is_some(),
+        options.dynamic || args.calib.is_some(),
         "give typical inputs with `--calib DATA`, or use `--dynamic`, which needs none"
     );
+    ensure!(
+        !options.dynamic || args.calib.is_none(),
+        "the file of options sets `dynamic`, which uses no data; remove that line, or `--calib`"
+    );
+    if let Some(config) = &args.config {
+        output::check(&args.output, config, None)?;
+    }
     let model = args.limits.load(&args.model)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
@@ -31,18 +33,7 @@ pub fn quantize(args: &Quantize) -> Result<String> {
     output::check(&args.output, &args.model, Some(&data))?;
     check_name(&args.output)?;
 
-    let bar = console::progress_bar("calibrating", data.len());
-    let mut report = |progress: &Progress| {
-        if bar.message() != progress.stage {
-            bar.reset();
-            bar.set_message(progress.stage);
-            bar.set_length(progress.total.unwrap_or(data.len()) as u64);
-        }
-        bar.set_position(progress.done as u64);
-        ControlFlow::Continue(())
-    };
-    let quantized = model.quantize_with_progress(&data, &options, &mut report)?;
-    drop(bar);
+    let quantized = model.quantize_with_progress(&data, &options, &mut console::progress())?;
     save(&quantized, &args.output)
 }
 
@@ -52,17 +43,40 @@ pub fn lower(args: &Lower) -> Result<String> {
     save(&args.limits.load(&args.model)?.lower()?, &args.output)
 }
 
-fn range_method(args: &Quantize) -> Result<Option<RangeMethod>> {
-    Ok(Some(match (args.observer, args.percentile) {
-        (None, None) => return Ok(None),
-        (None | Some(Observer::Percentile), percent) => {
-            RangeMethod::Percentile(percent.unwrap_or(99.99))
-        }
-        (_, Some(_)) => bail!("--percentile goes only with `--observer percentile`"),
-        (Some(Observer::MinMax), None) => RangeMethod::MinMax,
-        (Some(Observer::Mse), None) => RangeMethod::SquaredError,
-        (Some(Observer::Entropy), None) => RangeMethod::Entropy,
-    }))
+/// The file's options, if there is one, and over them those of the flags that were given.
+fn options(args: &Quantize) -> Result<QuantizeOptions> {
+    let mut options = args
+        .config
+        .as_ref()
+        .map(QuantizeOptions::load)
+        .transpose()?
+        .unwrap_or_default();
+    // JSON would take these for absent.
+    let numbers = [
+        ("percentile", args.percentile),
+        ("min-sqnr", args.min_sqnr),
+        ("max-drop", args.max_drop),
+    ];
+    for (flag, number) in numbers {
+        ensure!(
+            number.is_none_or(f64::is_finite),
+            "--{flag} needs a finite number"
+        );
+    }
+    options.update(json!({
+        "dynamic": args.dynamic.then_some(true),
+        "observer": args.observer,
+        "percentile": args.percentile,
+        "per-tensor": args.per_tensor.then_some(true),
+        "equalize": args.no_equalize.then_some(false),
+        "bias-correction": args.no_bias_correction.then_some(false),
+        "effort": args.effort,
+        "keep-float": Some(&args.keep_float).filter(|patterns| !patterns.is_empty()),
+        "min-sqnr": args.min_sqnr,
+        "max-drop": args.max_drop,
+    }))?;
+    options.session = args.engine.options();
+    Ok(options)
 }
 
 /// Any name will do, but not one that promises another program a format of its own.
@@ -79,8 +93,12 @@ fn check_name(path: &Path) -> Result<()> {
 
 fn save(model: &Model, path: &Path) -> Result<String> {
     let bytes = model.save(path)?;
+    let summary = model.summary();
+    summary
+        .warning()
+        .inspect(|warning| console::warning(warning));
     Ok(output::report(
         path,
-        summary::conversion(&model.summary(), path, bytes),
+        summary::conversion(&summary, path, bytes),
     ))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Binary, Dynamic, Graph, Node, Op, RangeRule, Scope, Unary};
+use qgraph::{Binary, Dynamic, Graph, Node, Op, RangeRule, Scope, Tensor, Unary, Value};
 
 use super::roles::{Role, role};
 
@@ -55,7 +55,12 @@ pub(super) fn input_of(layer: &Node, zero_point: u8) -> Dynamic {
 
 /// By value.
 pub(super) fn signs(graph: &Graph) -> Vec<Signs> {
-    let mut signs = vec![Signs::Any; graph.values().len()];
+    let of_constant =
+        |value: &Value| match value.constant.as_ref().and_then(Tensor::as_slice::<f32>) {
+            Some(numbers) if numbers.iter().all(|&number| number >= 0.0) => Signs::NonNegative,
+            _ => Signs::Any,
+        };
+    let mut signs: Vec<Signs> = graph.values().iter().map(of_constant).collect();
     for node in graph.nodes() {
         let operands: Vec<Signs> = node.inputs.iter().map(|id| signs[id.index()]).collect();
         signs[node.output().index()] = of_result(graph, node, &operands);

@@ -1,78 +1,42 @@
-//! Passes of the float model over the calibration data.
+//! Calibration data, cut into the runs of a model.
 
-use std::ops::ControlFlow;
-
-use qgraph::{Graph, Tensor, ValueId};
+use qgraph::{Graph, Tensor};
 use qobserve::{MinMax, Observer};
-use qruntime::{Input, Observation, Session};
 
-use super::Progress;
 use crate::data::{self, Batch, Source};
-use crate::{Error, Result, SessionOptions};
+use crate::{Error, Result};
 
-pub(super) struct Feed<'a> {
-    pub graph: &'a Graph,
-    pub data: &'a dyn Source,
-    pub options: &'a SessionOptions,
-    pub progress: &'a mut dyn FnMut(&Progress) -> ControlFlow<()>,
+/// One sample, or as many as a fixed batch holds.
+pub(super) struct Round {
+    /// `None` for a short batch whose padding could not be told from its samples.
+    pub inputs: Option<Vec<Tensor>>,
+    /// Whether NaN fills the batch.
+    pub padded: bool,
+    /// One for each real sample.
+    pub labels: Vec<Option<i64>>,
+    /// The number of samples up to and including these.
+    pub end: usize,
 }
 
-/// How the samples filled the batches of a pass.
-#[derive(Default)]
-pub(super) struct Pass {
-    pub full_batches: usize,
-    /// Samples in short batches whose padding could not have been told from them.
-    pub unused_samples: usize,
-}
-
-impl Feed<'_> {
-    /// Shows `observe` the `watched` values of every sample, and whether NaN in them may be padding.
-    pub(super) fn run(
-        &mut self,
-        stage: &'static str,
-        watched: &[ValueId],
-        observe: &mut dyn FnMut(Observation, bool) -> Result<()>,
-    ) -> Result<Pass> {
-        self.report(stage, 0)?;
-        let session = Session::observing(self.graph, self.options, watched)?;
-        let mut run = |inputs: &[Tensor], padded: bool| {
-            let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
-            let mut outcome = Ok(());
-            session.run_observed(&inputs, &mut |seen| {
-                if outcome.is_ok() {
-                    outcome = observe(seen, padded);
-                }
-            })?;
-            outcome
-        };
-        let (mut samples, mut pass) = (0, Pass::default());
-        for batch in data::batches(self.data, self.graph, 1) {
-            let batch = batch?;
-            check_finite(self.graph, &batch, samples)?;
-            samples += batch.names.len();
-            if batch.padding == 0 {
-                pass.full_batches += 1;
-                run(&batch.inputs, false)?;
-            } else if let Some(inputs) = padded_with_nan(&batch)? {
-                run(&inputs, true)?;
-            } else {
-                pass.unused_samples += batch.names.len();
-            }
-            self.report(stage, samples)?;
-        }
-        match samples {
-            0 => Err(Error::NoSamples),
-            _ => Ok(pass),
-        }
-    }
-
-    fn report(&mut self, stage: &'static str, done: usize) -> Result<()> {
-        let total = Some(self.data.len());
-        match (self.progress)(&Progress { stage, done, total }) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(Error::Cancelled),
-        }
-    }
+pub(super) fn rounds<'a>(
+    data: &'a dyn Source,
+    graph: &'a Graph,
+) -> impl Iterator<Item = Result<Round>> {
+    let mut end = 0;
+    data::batches(data, graph, 1).map(move |batch| {
+        let batch = batch?;
+        check_finite(graph, &batch, end)?;
+        end += batch.names.len();
+        Ok(Round {
+            padded: batch.padding > 0,
+            inputs: match batch.padding {
+                0 => Some(batch.inputs),
+                _ => padded_with_nan(&batch)?,
+            },
+            labels: batch.labels,
+            end,
+        })
+    })
 }
 
 /// Refuses infinity and NaN. `first` is the position in the data of the batch's first sample.

@@ -5,9 +5,11 @@
 //! detour through float. What comes before the first layer or after the last stays in float, and so
 //! does what leads only to a layer that scales its input at run time.
 
-use qgraph::{Binary, DType, Dynamic, Graph, Node, Op, ValueId};
+use qgraph::{Binary, DType, Graph, Node, Op, ValueId};
 
 use super::dynamic::DynamicInputs;
+use super::groups::Groups;
+use super::kept::Nodes;
 use super::roles::{Role, role, saturation};
 
 /// Where a graph's values are rounded.
@@ -27,8 +29,9 @@ pub(super) struct Placement {
 }
 
 impl Placement {
-    pub(super) fn new(graph: &Graph, dynamic: DynamicInputs) -> Self {
-        let facts = Facts::new(graph, &dynamic);
+    /// With the `kept` nodes in float.
+    pub(super) fn new(graph: &Graph, dynamic: &DynamicInputs, kept: &Nodes) -> Self {
+        let facts = Facts::new(graph, dynamic, kept);
         let demand = facts.demand();
         let mut groups = facts.groups(&demand);
 
@@ -78,9 +81,15 @@ impl Placement {
         placement
     }
 
-    /// How a node's first operand is quantized at run time, if it is.
-    pub(super) fn dynamic(&self, node: usize) -> Option<Dynamic> {
-        self.dynamic.get(&node).copied()
+    /// Whether a value is computed in float, even if it is also rounded.
+    pub(super) fn has_floats(&self, value: ValueId) -> bool {
+        self.float_too[value.index()]
+    }
+
+    /// Whether a value's statistics decide a grid.
+    pub(super) fn is_measured(&self, value: ValueId) -> bool {
+        self.grid(value)
+            .is_some_and(|grid| self.measured[grid].binary_search(&value).is_ok())
     }
 
     /// The results of convolutions that are read unrounded. Other runtimes need a range for them.
@@ -128,7 +137,9 @@ struct Demand {
 }
 
 impl<'a> Facts<'a> {
-    fn new(graph: &'a Graph, dynamic: &'a DynamicInputs) -> Self {
+    fn new(graph: &'a Graph, dynamic: &'a DynamicInputs, kept: &Nodes) -> Self {
+        let mut roles: Vec<Role> = graph.nodes().iter().map(|node| role(graph, node)).collect();
+        kept.iter().for_each(|&node| roles[node] = Role::Float);
         let mut is_output = vec![false; graph.values().len()];
         for output in graph.outputs() {
             is_output[output.value.index()] = true;
@@ -136,7 +147,7 @@ impl<'a> Facts<'a> {
         Self {
             graph,
             dynamic,
-            roles: graph.nodes().iter().map(|node| role(graph, node)).collect(),
+            roles,
             readers: graph.consumers(),
             is_output,
         }
@@ -243,7 +254,7 @@ impl<'a> Facts<'a> {
 
     /// Joins the values that are to share a grid.
     fn groups(&self, demand: &Demand) -> Groups {
-        let mut groups = Groups((0..self.readers.len()).collect());
+        let mut groups = Groups::new(self.readers.len());
         // By value: whether no earlier member of its group is read by anything else.
         let mut unshared = vec![true; self.readers.len()];
         let nodes = self.graph.nodes().iter().enumerate();
@@ -267,23 +278,5 @@ impl<'a> Facts<'a> {
             joined.iter().for_each(|id| groups.join(id.index(), result));
         }
         groups
-    }
-}
-
-/// Disjoint sets of values: each points towards the one that stands for its set.
-struct Groups(Vec<usize>);
-
-impl Groups {
-    fn root(&mut self, mut value: usize) -> usize {
-        while self.0[value] != value {
-            self.0[value] = self.0[self.0[value]];
-            value = self.0[value];
-        }
-        value
-    }
-
-    fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.root(a), self.root(b));
-        self.0[a.max(b)] = a.min(b);
     }
 }

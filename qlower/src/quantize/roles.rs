@@ -88,6 +88,11 @@ pub(super) fn is_product(graph: &Graph, node: &Node) -> bool {
     node.op == Op::MatMul && node.inputs.iter().all(|&id| graph.constant(id).is_none())
 }
 
+/// Whether a node has a weight, a table or a product that quantizing takes to integers.
+pub(super) fn is_quantizable(graph: &Graph, node: &Node) -> bool {
+    role(graph, node) == Role::Layer || is_embedding(graph, node) || is_product(graph, node)
+}
+
 /// The inputs beyond which a function no longer changes by a thousandth.
 pub(crate) fn saturation(op: &Op) -> [f32; 2] {
     match op {

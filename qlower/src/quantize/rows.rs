@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Graph, Node, Op, ValueId};
+use qgraph::{Graph, Node, Op};
 use qobserve::{ExactSum, MinMax, Observer};
 use qruntime::Observation;
+use serde::{Deserialize, Serialize};
 
 use super::dynamic::{self, DynamicInputs, Signs};
-use super::feed::Feed;
+use super::kept::Nodes;
 use super::roles::{Role, role};
 use crate::Result;
 
@@ -22,35 +23,43 @@ const SMALL_GAIN: f64 = 2.0;
 /// The zero points that are tried for rows of both signs. None of them clips anything.
 const ZERO_POINTS: [u8; 11] = [8, 16, 32, 64, 96, 128, 160, 192, 224, 240, 248];
 
-/// Goes through the data, unless no linear layer has several rows for each sample.
-pub(super) fn choose(graph: &Graph, feed: &mut Feed) -> Result<DynamicInputs> {
-    let nodes = graph.nodes().iter().enumerate();
-    let layers: Vec<(usize, &Node)> = nodes
-        .filter(|(_, node)| takes_tokens(graph, node))
-        .collect();
-    if layers.is_empty() {
-        return Ok(DynamicInputs::new());
-    }
+/// The statistics that [`choose`] needs, by the index of a value, with nothing in them yet.
+pub(super) fn requests(graph: &Graph, kept: &Nodes) -> BTreeMap<usize, Rows> {
     let signs = dynamic::signs(graph);
-    let mut inputs: BTreeMap<ValueId, Rows> = BTreeMap::new();
-    for id in layers.iter().map(|(_, node)| node.inputs[0]) {
-        inputs.insert(id, Rows::new(signs[id.index()]));
-    }
-    let watched: Vec<ValueId> = inputs.keys().copied().collect();
-    feed.run("comparing rows", &watched, &mut |seen, _| {
-        let rows = inputs.get_mut(&seen.value);
-        rows.map_or(Ok(()), |rows| rows.observe(&seen))
-    })?;
-    let chosen = layers.into_iter().filter_map(|(index, node)| {
-        let zero_point = inputs[&node.inputs[0]].dynamic_zero_point()?;
-        Some((index, dynamic::input_of(node, zero_point)))
+    let nodes = graph.nodes().iter().enumerate();
+    let layers = nodes.filter(|(index, node)| !kept.contains(index) && takes_tokens(graph, node));
+    let inputs = layers.map(|(_, node)| node.inputs[0].index());
+    inputs
+        .map(|input| (input, Rows::new(signs[input])))
+        .collect()
+}
+
+/// A layer whose input comes from one of the `multiplications` always scales each row. It has
+/// floats at hand, and a fixed grid would have the layers before it round them as well.
+pub(super) fn choose(
+    graph: &Graph,
+    seen: &BTreeMap<usize, Rows>,
+    multiplications: &Nodes,
+) -> DynamicInputs {
+    let layers = graph
+        .nodes()
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| takes_tokens(graph, node));
+    let chosen = layers.filter_map(|(index, node)| {
+        let (zero_point, needed) = seen.get(&node.inputs[0].index())?.best_zero_point()?;
+        let multiplied = graph
+            .value(node.inputs[0])
+            .producer
+            .is_some_and(|at| multiplications.contains(&at));
+        (needed || multiplied).then(|| (index, dynamic::input_of(node, zero_point)))
     });
-    Ok(chosen.collect())
+    chosen.collect()
 }
 
 /// Whether a node is a linear layer with more than a row for each sample. Exporters often merge the
 /// batch and the tokens into one axis.
-fn takes_tokens(graph: &Graph, node: &Node) -> bool {
+pub(super) fn takes_tokens(graph: &Graph, node: &Node) -> bool {
     let is_batch = |rows| {
         let mut inputs = graph.inputs().iter();
         inputs.any(|&id| graph.value(id).shape.first() == Some(rows))
@@ -65,7 +74,8 @@ fn takes_tokens(graph: &Graph, node: &Node) -> bool {
 }
 
 /// Sums over the rows of one value. They are exact, so the order of the rows does not matter.
-struct Rows {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Rows {
     count: u64,
     extremes: MinMax,
     /// Of the reciprocal of each row's power.
@@ -89,27 +99,24 @@ impl Rows {
         }
     }
 
-    fn observe(&mut self, seen: &Observation) -> Result<()> {
-        let last = seen.shape.len() - 1;
-        let copy = (seen.stride(last) != 1).then(|| seen.to_tensor());
-        let copy = copy.transpose()?;
-        let values = copy.as_ref().map_or(seen.floats(), |copy| copy.as_slice());
-        for row in values.unwrap_or_default().chunks(seen.shape[last]) {
-            self.add(row);
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.extremes.merge(&other.extremes);
+        self.weights.merge(&other.weights);
+        for (ours, theirs) in self.squared_scales.iter_mut().zip(&other.squared_scales) {
+            ours.1.merge(&theirs.1);
         }
-        Ok(())
     }
 
-    fn add(&mut self, row: &[f32]) {
-        let energy: f64 = row.iter().map(|&x| f64::from(x) * f64::from(x)).sum();
-        // Any grid holds a row of zeros, and none holds one that is not finite.
-        if !energy.is_normal() {
-            return;
-        }
+    pub(super) fn observe(&mut self, seen: &Observation) -> Result<()> {
+        for_each_row(seen, &mut |row, power| self.add(row, power))
+    }
+
+    fn add(&mut self, row: &[f32], power: f64) {
         let mut extremes = MinMax::default();
         extremes.observe(row);
         let [below, above] = reach(&extremes);
-        let weight = row.len() as f64 / energy;
+        let weight = 1.0 / power;
         self.count += 1;
         self.extremes.merge(&extremes);
         self.weights.add(weight);
@@ -120,8 +127,8 @@ impl Rows {
         }
     }
 
-    /// The best zero point, if one range for all rows would cost too much.
-    fn dynamic_zero_point(&self) -> Option<u8> {
+    /// The best zero point for scaling each row, and whether one range for all would cost too much.
+    fn best_zero_point(&self) -> Option<(u8, bool)> {
         // Rounding to steps of `s` adds noise of power `s * s / 12`.
         let noise = |squared_scales: f64| squared_scales / (12.0 * self.count as f64);
         let [below, above] = reach(&self.extremes);
@@ -131,9 +138,31 @@ impl Rows {
         let (zero_point, of_each_row) = choices
             .map(|(zero_point, sum)| (*zero_point, noise(sum.value())))
             .min_by(|a, b| a.1.total_cmp(&b.1))?;
-        (self.count > 0 && of_one_range > HARMLESS_NOISE.max(SMALL_GAIN * of_each_row))
-            .then_some(zero_point)
+        let needed = of_one_range > HARMLESS_NOISE.max(SMALL_GAIN * of_each_row);
+        (self.count > 0).then_some((zero_point, needed))
     }
+}
+
+/// Shows `visit` each row along the last axis, in their logical order, with its mean square.
+pub(super) fn for_each_row(seen: &Observation, visit: &mut dyn FnMut(&[f32], f64)) -> Result<()> {
+    let in_order = seen
+        .order
+        .iter()
+        .filter(|&&axis| seen.shape[axis] > 1)
+        .is_sorted();
+    let copy = (!in_order).then(|| seen.to_tensor()).transpose()?;
+    let values = copy.as_ref().map_or(seen.floats(), |copy| copy.as_slice());
+    for row in values
+        .unwrap_or_default()
+        .chunks(seen.shape[seen.shape.len() - 1])
+    {
+        let energy: f64 = row.iter().map(|&x| f64::from(x) * f64::from(x)).sum();
+        // Any grid holds a row of zeros, and none holds one that is not finite.
+        if energy.is_normal() {
+            visit(row, energy / row.len() as f64);
+        }
+    }
+    Ok(())
 }
 
 /// How far values go below zero, and how far above.

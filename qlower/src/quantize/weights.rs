@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use qgraph::{DType, Graph, Node, Quantization, Tensor, ValueId};
 use qobserve::{MinMax, Observer, Scheme};
 
+use super::kept::Nodes;
 use super::roles::{Role, is_embedding, role};
+use super::{QuantizeOptions, Report, parallel};
 use crate::{Error, Result};
 
 /// The largest code. Leaving out -128 keeps the grid symmetric.
-const LIMIT: i8 = 127;
+pub(super) const LIMIT: i8 = 127;
 /// The smallest scale, against the layer's largest weight. The floor keeps the multipliers of dead
 /// channels from being denormal, which is slow; being relative, it spares layers of tiny weights.
 const MIN_RELATIVE_SCALE: f32 = 1.0 / (1u64 << 48) as f32;
@@ -28,34 +30,58 @@ pub(super) fn position(graph: &Graph, node: &Node) -> Option<usize> {
     }
 }
 
-/// Rounds every weight and table, by its id.
-pub(super) fn round(graph: &Graph, per_channel: bool) -> Result<BTreeMap<ValueId, Weight>> {
-    let mut weights = BTreeMap::new();
-    for node in graph.nodes() {
-        let Some(weight) = position(graph, node) else {
-            continue;
-        };
-        for (position, &id) in node.inputs.iter().enumerate().skip(weight) {
-            let Some(tensor) = graph.constant(id) else {
-                continue;
-            };
-            let values = tensor.as_slice().unwrap_or_default();
-            let whole = extremes(values);
-            if whole.non_finite() > 0 {
-                let layer = graph.label(node).into();
-                return Err(Error::NonFiniteWeight { layer });
-            }
-            if position == weight && !weights.contains_key(&id) {
-                weights.insert(id, round_one(tensor.shape(), values, &whole, per_channel)?);
-            }
-        }
-    }
-    Ok(weights)
+/// The nodes that are not `kept` and store an operand in 8 bits, with its position.
+fn holders<'a>(graph: &'a Graph, kept: &Nodes) -> impl Iterator<Item = (&'a Node, usize)> {
+    let nodes = graph
+        .nodes()
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !kept.contains(index));
+    nodes.filter_map(|(_, node)| Some((node, position(graph, node)?)))
 }
 
-fn round_one(shape: &[usize], values: &[f32], whole: &MinMax, per_channel: bool) -> Result<Weight> {
+/// Refuses infinity and NaN in a weight or a bias.
+pub(super) fn check(graph: &Graph, kept: &Nodes) -> Result<()> {
+    for (node, weight) in holders(graph, kept) {
+        let mut parameters = node.inputs[weight..]
+            .iter()
+            .filter_map(|&id| graph.constant(id)?.as_slice());
+        if parameters.any(|values| extremes(values).non_finite() > 0) {
+            let layer = graph.label(node).into();
+            return Err(Error::NonFiniteWeight { layer });
+        }
+    }
+    Ok(())
+}
+
+/// Rounds every weight and table, by its id.
+pub(super) fn round(
+    graph: &Graph,
+    kept: &Nodes,
+    options: &QuantizeOptions,
+    report: &mut Report,
+) -> Result<BTreeMap<ValueId, Weight>> {
+    let ids = holders(graph, kept).map(|(node, position)| node.inputs[position]);
+    let tensors: BTreeMap<ValueId, &Tensor> = ids
+        .filter_map(|id| Some((id, graph.constant(id)?)))
+        .collect();
+    let tensors = Vec::from_iter(tensors);
+    let round =
+        |&(id, tensor): &(ValueId, &Tensor)| Ok((id, round_one(tensor, options.per_channel)?));
+    let rounded = parallel::map(
+        &tensors,
+        options.threads(),
+        round,
+        "rounding weights",
+        report,
+    )?;
+    rounded.into_iter().collect()
+}
+
+fn round_one(tensor: &Tensor, per_channel: bool) -> Result<Weight> {
+    let (shape, values) = (tensor.shape(), tensor.as_slice().unwrap_or_default());
     let mut scheme = Scheme::symmetric((-LIMIT).into(), LIMIT.into())?;
-    let largest = whole.range().unwrap_or_default().magnitude();
+    let largest = extremes(values).range().unwrap_or_default().magnitude();
     if largest > 0.0 {
         scheme = scheme.with_min_scale(largest * MIN_RELATIVE_SCALE);
     }

@@ -25,11 +25,6 @@ fn input_of(model: &Model, layer: &str) -> Option<(Scope, u8)> {
     })
 }
 
-fn scaled(x: &Tensor, gain: impl Fn(usize) -> f32) -> Tensor {
-    let values = floats(x).iter().enumerate().map(|(at, x)| x * gain(at));
-    Tensor::new(x.shape(), values.collect()).unwrap()
-}
-
 fn mobile() -> Model {
     let mut net = Net::default();
     let x = net.input("x", &[3, 8, 8]);

@@ -1,5 +1,6 @@
 //! Tests of the library, from a graph or a file to its results.
 
+mod accuracy;
 mod archives;
 mod batches;
 mod compare;
@@ -10,12 +11,15 @@ mod data_labels;
 mod dynamic;
 mod golden;
 mod memory;
+mod mixed;
 mod model;
 #[cfg(feature = "onnx")]
 mod onnx;
+mod options;
 mod pitfalls;
 mod placement;
 #[cfg(feature = "onnx")]
 mod scaling;
+mod shards;
 mod spool;
 mod support;

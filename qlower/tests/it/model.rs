@@ -117,6 +117,7 @@ fn one_scale_for_a_whole_weight_is_an_option() {
     );
     let (model, x) = (net.finish(&[y]), tensor(&[1, 1], &[255.0]));
     let mut options = QuantizeOptions::default();
+    options.bias_correction = false;
     for (per_channel, expected) in [(true, 63.75), (false, 0.0)] {
         options.per_channel = per_channel;
         let quantized = try_quantize(&model, std::slice::from_ref(&x), &options).unwrap();
@@ -132,9 +133,12 @@ fn progress_counts_samples_and_can_cancel() {
         let mut seen = Vec::new();
         let result =
             model.quantize_with_progress(&data, &QuantizeOptions::default(), &mut |step| {
-                assert_eq!(step.total, Some(5));
-                seen.push(step.done);
-                match step.done == stop_at {
+                assert!(step.done <= step.total.unwrap());
+                if step.stage == "calibrating" {
+                    assert_eq!(step.total, Some(5));
+                    seen.push(step.done);
+                }
+                match seen.last() == Some(&stop_at) {
                     true => ControlFlow::Break(()),
                     false => ControlFlow::Continue(()),
                 }

@@ -183,7 +183,8 @@ fn a_shared_weight_is_stored_once() {
     let x = net.op("first", Op::Linear, &[x, weight]);
     let y = net.op("second", Op::Linear, &[x, weight]);
     let quantized = quantize_faithfully(&net.finish(&[y]), &uniform(2, &[16, 32], -1.0, 1.0), 35.0);
-    assert_eq!(quantized.summary().weight_bytes, 32 * 32);
+    let corrected_biases = 2 * 32 * 4;
+    assert_eq!(quantized.summary().weight_bytes, 32 * 32 + corrected_biases);
 }
 
 #[test]

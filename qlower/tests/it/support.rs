@@ -212,3 +212,8 @@ pub fn quantize_faithfully(model: &Model, x: &Tensor, least_snr: f64) -> Model {
     assert!(snr > least_snr, "{snr} dB\n{}", quantized.graph());
     quantized
 }
+
+pub fn scaled(x: &Tensor, gain: impl Fn(usize) -> f32) -> Tensor {
+    let values = floats(x).iter().enumerate().map(|(at, x)| x * gain(at));
+    Tensor::new(x.shape(), values.collect()).unwrap()
+}

@@ -12,7 +12,7 @@ struct Mass {
 
 /// Running totals over the bins, so that a grid costs one look-up for each of its codes.
 /// Values are measured in bin widths.
-pub(super) struct Moments {
+pub(super) struct RunningMass {
     /// The mass below each edge.
     below_edge: Vec<Mass>,
     width: f64,
@@ -20,7 +20,7 @@ pub(super) struct Moments {
     max: f64,
 }
 
-impl Moments {
+impl RunningMass {
     pub(super) fn new(histogram: &Histogram) -> Self {
         let width = histogram.bin_width();
         let range = histogram.extremes().range().unwrap_or_default();

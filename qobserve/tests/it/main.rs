@@ -2,6 +2,7 @@
 
 mod exact_sum;
 mod merging;
+mod moments;
 mod params;
 mod ranges;
 

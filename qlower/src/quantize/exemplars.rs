@@ -1,0 +1,63 @@
+//! A few of the samples, picked by their content, so that order and sharding do not matter.
+
+use std::collections::BTreeMap;
+
+use qgraph::{DType, Tensor};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::Result;
+
+/// The model's inputs for the runs whose hashes are least. By default it has room for none.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Exemplars {
+    room: usize,
+    by_hash: BTreeMap<u64, Vec<StoredTensor>>,
+}
+
+type StoredTensor = (DType, Vec<usize>, Vec<u8>);
+
+impl Exemplars {
+    pub(super) fn with_room(room: usize) -> Self {
+        Self {
+            room,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn offer(&mut self, inputs: &[Tensor]) {
+        if self.room > 0 {
+            let hash = inputs
+                .iter()
+                .fold(0, |seed, input| xxh64(input.bytes(), seed));
+            let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
+            self.insert(hash, inputs.iter().map(stored).collect());
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        for (&hash, inputs) in &other.by_hash {
+            self.insert(hash, inputs.clone());
+        }
+    }
+
+    pub(super) fn inputs(&self) -> Result<Vec<Vec<Tensor>>> {
+        let tensor = |(dtype, shape, bytes): &StoredTensor| {
+            Ok(Tensor::from_le_bytes(*dtype, shape.clone(), bytes)?)
+        };
+        let runs = self.by_hash.values();
+        runs.map(|inputs| inputs.iter().map(tensor).collect())
+            .collect()
+    }
+
+    fn insert(&mut self, hash: u64, inputs: Vec<StoredTensor>) {
+        // Of two with the same bytes in different shapes, the same one must win in any order.
+        let kept = self.by_hash.entry(hash).or_insert_with(|| inputs.clone());
+        if inputs.iter().map(|t| &t.1).lt(kept.iter().map(|t| &t.1)) {
+            *kept = inputs;
+        }
+        if self.by_hash.len() > self.room {
+            self.by_hash.pop_last();
+        }
+    }
+}

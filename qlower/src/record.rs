@@ -1,0 +1,71 @@
+//! What a quantized model remembers of its making, in its graph's metadata.
+
+use std::collections::BTreeSet;
+
+use qgraph::Graph;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::QuantizeOptions;
+
+const OPTIONS: &str = "qlower.options";
+const SQNR: &str = "qlower.sqnr_db";
+const KEPT: &str = "qlower.kept_float";
+const EQUALIZERS: &str = "qlower.equalizers";
+const RESCALED: &str = "qlower.rescaled";
+const NOTICES: &str = "qlower.notices";
+
+/// Each part is JSON under a key of its own. One that cannot be read counts as absent.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub options: Option<QuantizeOptions>,
+    /// Measured on the calibration data.
+    pub sqnr_db: Option<f64>,
+    /// The results of nodes that were asked to stay in float.
+    pub kept: BTreeSet<String>,
+    /// The results of multiplications that were added to even out channels.
+    pub equalizers: BTreeSet<String>,
+    /// Values that are the float model's times a gain for each channel.
+    pub rescaled: BTreeSet<String>,
+    /// What quantizing found that the graph does not show.
+    pub notices: Vec<String>,
+}
+
+impl Record {
+    pub(crate) fn of(graph: &Graph) -> Self {
+        fn read<T: DeserializeOwned + Default>(graph: &Graph, key: &str) -> T {
+            let text = graph.metadata().get(key);
+            text.and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default()
+        }
+        Self {
+            options: read(graph, OPTIONS),
+            sqnr_db: read(graph, SQNR),
+            kept: read(graph, KEPT),
+            equalizers: read(graph, EQUALIZERS),
+            rescaled: read(graph, RESCALED),
+            notices: read(graph, NOTICES),
+        }
+    }
+
+    /// Names of values that the graph no longer has are dropped.
+    pub(crate) fn write(mut self, graph: &mut Graph) {
+        fn write(graph: &mut Graph, key: &str, part: &impl Serialize) {
+            match serde_json::to_string(part) {
+                Ok(text) if text != "null" && text != "[]" => {
+                    graph.metadata_mut().insert(key.into(), text)
+                }
+                _ => graph.metadata_mut().remove(key),
+            };
+        }
+        for names in [&mut self.kept, &mut self.equalizers, &mut self.rescaled] {
+            names.retain(|name| graph.find(name).is_some());
+        }
+        write(graph, OPTIONS, &self.options);
+        write(graph, SQNR, &self.sqnr_db);
+        write(graph, KEPT, &self.kept);
+        write(graph, EQUALIZERS, &self.equalizers);
+        write(graph, RESCALED, &self.rescaled);
+        write(graph, NOTICES, &self.notices);
+    }
+}
