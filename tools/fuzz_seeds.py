@@ -83,6 +83,11 @@ def pt2(content: bytes) -> Seeds:
             "signature": {"input_specs": specs, "output_specs": [{"user_output": {"arg": arg}} for arg in outputs]},
         }
         text = compact({"graph_module": part, "schema_version": program["schema_version"]})
+        for name in edges[index][1] & graph["tensor_values"].keys():
+            # The importer would refuse any change that gives another result than the recorded numbers.
+            meta = graph["tensor_values"][name]
+            free = meta | {"sizes": [{"as_expr": {"expr_str": "s"}}] * len(meta["sizes"])}
+            text = text.replace(compact({name: meta})[1:-1], compact({name: free})[1:-1])
         kind = f"{node['target']} {[given['name'] for given in node['inputs']]}"
         yield kind, join({path: text} | used_weights(members, compact(specs).decode()))
 

@@ -5,7 +5,7 @@
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::containers::{join, split};
+use crate::containers::{Parts, join, split};
 use crate::protobuf::{self, Field};
 
 pub type Mutation = fn(&[u8], &[u8], &mut Rng) -> Option<Vec<u8>>;
@@ -77,6 +77,9 @@ fn bytes(old: &[u8], random: &mut Rng) -> Vec<u8> {
 /// Changes one of an input's [parts](crate::containers).
 pub fn parts(input: &[u8], donor: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let (mut parts, donor) = (split(input)?, split(donor)?);
+    if random.u8(..5) == 0 {
+        return resize(parts, random);
+    }
     // The first part is the graph.
     let index = if random.u8(..3) > 0 {
         0
@@ -90,6 +93,66 @@ pub fn parts(input: &[u8], donor: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
         .unwrap_or(&donor[0]);
     *content = json(content, &donor.1, random).unwrap_or_else(|| bytes(content, random));
     Some(join(&parts))
+}
+
+/// Changes one length wherever it stands, so that the shapes still fit each other.
+fn resize(mut parts: Parts, random: &mut Rng) -> Option<Vec<u8>> {
+    let mut change = None;
+    for (_, content) in &mut parts {
+        let Some((mut whole, mut places)) = parse(content) else {
+            continue;
+        };
+        places.retain(|(_, key)| {
+            ["shape[]", "size[]", "as_int", "as_ints[]", "end", "groups"].contains(&&**key)
+        });
+        if change.is_none() {
+            let old = whole.pointer(&random.choice(&places)?.0)?.clone();
+            change = Some((old, number(0, random)));
+        }
+        let (old, new) = change.as_ref()?;
+        for (place, _) in places {
+            if let Some(value) = whole.pointer_mut(&place).filter(|value| *value == old) {
+                *value = (*new).into();
+            }
+        }
+        *content = serde_json::to_vec(&whole).ok()?;
+    }
+    Some(join(&parts))
+}
+
+/// As [`parts`], or continues a `.qmodel`'s graph by one of the donor's nodes.
+pub fn qmodel(input: &[u8], donor: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
+    if random.u8(..5) > 0 {
+        return parts(input, donor, random);
+    }
+    let mut parts = split(input)?;
+    let (mut graph, donor) = (parse(&parts[0].1)?.0, parse(&split(donor)?[0].1)?.0);
+    let mut value = donor["values"].as_array()?.last()?.clone();
+    let values = graph.get_mut("values")?.as_array_mut()?;
+    let last = values.len().checked_sub(1)?;
+    for (index, operand) in value
+        .pointer_mut("/node/inputs")?
+        .as_array_mut()?
+        .iter_mut()
+        .enumerate()
+    {
+        *operand = if index == 0 {
+            last
+        } else {
+            random.usize(..=last)
+        }
+        .into();
+    }
+    values.push(value);
+    *graph.pointer_mut("/outputs/0/1")? = (last + 1).into();
+    parts[0].1 = serde_json::to_vec(&graph).ok()?;
+    Some(join(&parts))
+}
+
+fn parse(text: &[u8]) -> Option<(Value, Vec<(String, String)>)> {
+    let (value, mut places) = (serde_json::from_slice(text).ok()?, Vec::new());
+    pointers(&value, "", "", &mut places);
+    Some((value, places))
 }
 
 /// The pointer of each value below `value`, with the key that it stands under.
@@ -111,11 +174,6 @@ fn pointers(value: &Value, path: &str, key: &str, found: &mut Vec<(String, Strin
 }
 
 fn json(text: &[u8], donor: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
-    let parse = |text| {
-        let (value, mut places) = (serde_json::from_slice(text).ok()?, Vec::new());
-        pointers(&value, "", "", &mut places);
-        Some((value, places))
-    };
     let ((mut whole, places), (donor, mut offers)) = (parse(text)?, parse(donor)?);
     let (place, key) = random.choice(&places)?;
     offers.retain(|offer| offer.1 == *key);
