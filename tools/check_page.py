@@ -51,7 +51,7 @@ def faults(page: Page, url: str, report: Any) -> list[str]:
         "leads with the verdict": report["verdict"]["text"] in page.inner_text("header")
         and verdict is not None
         and verdict["y"] < 50,
-        "names the next flag": report["suggestions"][0]["flag"] == page.locator("code").first.inner_text(),
+        "names the next flag": report["suggestions"][0]["flag"] == page.locator("dt code").first.inner_text(),
         "lists each layer by its name": names == [layer["name"] for layer in layers],
         "keeps a hostile name as text": names[-1].startswith("<script>") and not page.locator("script, img").count(),
         "plots each own error": page.locator("circle").count() == sum(x["own_sqnr_db"] is not None for x in layers),

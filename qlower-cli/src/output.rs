@@ -10,10 +10,15 @@ use qlower::qformats::AtomicFile;
 pub fn check(output: &Path, model: &Path, data: Option<&Dataset>) -> Result<()> {
     // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
     if output.is_file() {
-        let mut inputs = data.into_iter().flat_map(Dataset::files).chain([model]);
+        let labels = data.and_then(Dataset::label_file);
+        let mut inputs = data
+            .into_iter()
+            .flat_map(Dataset::files)
+            .chain(labels)
+            .chain([model]);
         if inputs.any(|input| same_file::is_same_file(input, output).unwrap_or(false)) {
             bail!(
-                "{} is both an input and the output; choose another name for -o",
+                "{} is both an input and the output; give the output another name",
                 output.display(),
             );
         }

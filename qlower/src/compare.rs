@@ -156,11 +156,18 @@ fn compare(
     let mut notices = pair.notices(data.len());
     notices.extend(agreement.notices());
     if options.layer_samples > 0 {
-        layers = layers::measure(pair, &anchors, &kept.batches, &options.session, report)?;
+        layers = layers::measure(
+            pair,
+            &anchors,
+            &kept.batches,
+            timing.as_ref(),
+            &options.session,
+            report,
+        )?;
         layer_samples = kept.samples;
         notices.extend(anchors.notices());
     }
-    let latency = timing.map(|timing| timing.share_among(&mut layers));
+    let latency = timing.map(|timing| timing.latency);
 
     let mut comparison = Comparison {
         verdict: advice::verdict(&agreement),
@@ -180,7 +187,7 @@ fn compare(
         float_layers: summary.float_layers,
         notices,
     };
-    comparison.suggestions = advice::suggestions(&comparison, pair.quantized.graph());
+    comparison.suggestions = advice::suggestions(&comparison, pair);
     Ok(comparison)
 }
 

@@ -28,6 +28,7 @@ mod images;
 mod inputs;
 mod labels;
 mod options;
+mod raw_pixels;
 mod spool;
 mod tensors;
 

@@ -38,14 +38,15 @@ pub fn run(args: &Run) -> Result<String> {
                 *result = rows_of(result, name, &batch).map_err(in_batch)?;
             }
         }
-        if let [scores] = &results[..] {
-            accuracy.add(scores, &batch.labels);
-        }
+        accuracy.add(&results, &batch.labels);
         grow(&mut shapes, &results).map_err(in_batch)?;
         sink.append(results)?;
         bar.inc(batch.names.len() as u64);
     }
     sink.finish()?;
+    if let Some(reason) = &accuracy.unused {
+        console::warning(&format!("the labels are not used: {reason}"));
+    }
 
     let written = (names.iter().zip(&shapes)).map(|(n, s)| format!("{n} {}", text::shape(s)));
     let report = format!(
@@ -108,27 +109,45 @@ fn grow(shapes: &mut Vec<Vec<usize>>, results: &[Tensor]) -> Result<()> {
 struct Accuracy {
     right: usize,
     labelled: usize,
+    /// Why the labels cannot be scored.
+    unused: Option<String>,
 }
 
 impl Accuracy {
-    fn add(&mut self, scores: &Tensor, labels: &[Option<i64>]) {
-        let (Some(values), &[rows, classes @ (2..)]) = (scores.as_slice::<f32>(), scores.shape())
-        else {
-            return;
-        };
-        if rows != labels.len() {
-            return;
-        }
-        for (row, label) in values.chunks_exact(classes).zip(labels) {
+    /// Scores the first output that has a row of scores for each sample.
+    fn add(&mut self, results: &[Tensor], labels: &[Option<i64>]) {
+        let scores = results.iter().find_map(|result| {
+            let (&rows, row) = result.shape().split_first()?;
+            let is_row = row.iter().filter(|&&size| size > 1).count() == 1 && !result.is_empty();
+            result
+                .as_slice::<f32>()
+                .filter(|_| is_row && rows == labels.len())
+        });
+        for (sample, label) in labels.iter().enumerate() {
+            let Some(label) = *label else { continue };
+            let Some(scores) = scores else {
+                self.unused = Some("no output is a row of scores".into());
+                return;
+            };
+            let classes = scores.len() / labels.len();
+            if !(0..classes as i64).contains(&label) {
+                self.unused.get_or_insert(format!(
+                    "one is {label}, but the model's classes are 0 to {}",
+                    classes - 1
+                ));
+            }
+            let row = &scores[sample * classes..][..classes];
             let best = (1..classes).fold(0, |best, i| if row[i] > row[best] { i } else { best });
-            self.labelled += usize::from(label.is_some());
-            self.right += usize::from(*label == Some(best as i64));
+            self.labelled += 1;
+            self.right += usize::from(label == best as i64);
         }
     }
 
     fn report(&self) -> String {
-        let Self { right, labelled } = *self;
-        if labelled == 0 {
+        let Self {
+            right, labelled, ..
+        } = *self;
+        if labelled == 0 || self.unused.is_some() {
             return String::new();
         }
         let percent = 100.0 * right as f64 / labelled as f64;

@@ -1,6 +1,9 @@
 //! The `qlower` binary, run as a user runs it.
 
 mod archives;
+mod comparing;
+#[cfg(unix)]
+mod faults;
 mod limits;
 mod refusals;
 mod reports;

@@ -97,6 +97,13 @@ fn a_closed_pipe_is_no_failure() {
         ("completions bash", 0),
         ("--help", 0),
         ("inspect x.npy", 1),
+        ("run m.pt2 --input x.npy -o y.npy", 0),
+        ("quantize m.pt2 --dynamic -o m.qmodel", 0),
+        (
+            "compare m.pt2 m.qmodel --data x.npy --layer-samples 0 --time 0",
+            0,
+        ),
+        ("bench m.qmodel --runs 1 --warmup 0", 0),
     ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);

@@ -114,7 +114,9 @@ fn a_paced_bench_answers_each_line() {
 #[test]
 fn the_examples_in_the_help_parse() {
     let desk = Desk::empty();
-    for command in ["", "quantize", "lower", "run", "bench", "inspect"] {
+    for command in [
+        "", "quantize", "lower", "run", "bench", "inspect", "compare", "export",
+    ] {
         let help = desk.run(&format!("{command} --help")).out;
         let examples: Vec<_> = help
             .lines()
@@ -126,6 +128,10 @@ fn the_examples_in_the_help_parse() {
             let model = example.split(' ').nth(1).unwrap();
             desk.refuses(example, &[&format!("error: {model}")]);
         }
+    }
+    for command in ["backends", "completions"] {
+        let help = desk.run(&format!("{command} --help")).out;
+        assert!(help.contains("Example"), "{help}");
     }
     assert!(desk.run("completions zsh").out.contains("--calib"));
 }

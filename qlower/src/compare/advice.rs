@@ -1,9 +1,12 @@
 //! The verdict on the outputs, and the flags that the layers' errors point to.
 
+use std::collections::BTreeSet;
+
 use qgraph::{Graph, Op};
 
 use super::display::decibels;
 use super::outputs::{Agreement, Score};
+use super::pair::Pair;
 use super::{Comparison, Grade, LayerReport, Suggestion, Verdict};
 use crate::text::{count, percent};
 
@@ -82,7 +85,8 @@ fn could_be_chance(score: &Score) -> bool {
     net * net < 4.0 * (score.only_float + score.only_quantized) as f64
 }
 
-pub(super) fn suggestions(comparison: &Comparison, graph: &Graph) -> Vec<Suggestion> {
+pub(super) fn suggestions(comparison: &Comparison, pair: &Pair) -> Vec<Suggestion> {
+    let graph = pair.quantized.graph();
     let mut suggestions = Vec::new();
     let mut suggest = |flag: &str, reason: String| {
         let flag = flag.into();
@@ -105,7 +109,7 @@ pub(super) fn suggestions(comparison: &Comparison, graph: &Graph) -> Vec<Suggest
                       channels and correct biases";
         suggest("--calib DATA", reason.into());
     }
-    let outliers = outliers(layers);
+    let outliers = outliers(layers, pair.float.graph());
     if let Some(worst) = outliers.first().filter(|_| !is_good && misfit.is_none()) {
         let flag = |layer: &&LayerReport| format!("--keep-float {}", quoted(&layer.name));
         let flags: Vec<String> = outliers.iter().map(flag).collect();
@@ -162,15 +166,16 @@ fn misfit(layers: &[LayerReport]) -> Option<String> {
         .then(|| format!("{tight} of {ranges} ranges clip more than {limit} of their values"))
 }
 
-/// The layers whose own error stands out, the worst first.
-fn outliers(layers: &[LayerReport]) -> Vec<&LayerReport> {
+/// The layers whose own error stands out, the worst first, if the float model has their names.
+fn outliers<'a>(layers: &'a [LayerReport], float: &Graph) -> Vec<&'a LayerReport> {
     let mut ranked = worst_first(layers);
     ranked.retain(|layer| layer.op != "input");
     let median = ranked
         .get(ranked.len() / 2)
         .and_then(|layer| layer.own_sqnr_db);
     let limit = median.map(|median| median - STANDS_OUT_DB);
-    ranked.retain(|layer| layer.own_sqnr_db < limit);
+    let names: BTreeSet<&str> = float.nodes().iter().map(|node| float.label(node)).collect();
+    ranked.retain(|layer| layer.own_sqnr_db < limit && names.contains(layer.name.as_str()));
     let mut named: Vec<&LayerReport> = Vec::new();
     for layer in ranked {
         if named.len() < MOST_LAYERS_NAMED && named.iter().all(|other| other.name != layer.name) {

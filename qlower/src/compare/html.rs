@@ -32,6 +32,22 @@ impl Display for Text<'_> {
     }
 }
 
+/// As [`Text`], for a sentence that may have commands between backticks.
+struct Sentence<'a>(&'a str);
+
+impl Display for Sentence<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut rest = self.0;
+        while let Some((before, after)) = rest.split_once('`')
+            && let Some((code, after)) = after.split_once('`')
+        {
+            write!(f, "{}<code>{}</code>", Text(before), Text(code))?;
+            rest = after;
+        }
+        Text(rest).fmt(f)
+    }
+}
+
 struct Page<'a>(&'a Comparison);
 
 impl Display for Page<'_> {
@@ -74,10 +90,10 @@ impl Page<'_> {
         }
         writeln!(f, "</dl>")?;
         if !self.0.suggestions.is_empty() {
-            let title = self.0.suggestions_title().replace('`', "");
+            let title = Sentence(self.0.suggestions_title());
             writeln!(f, r#"<h2>{title}</h2><dl class="flags">"#)?;
             for suggestion in &self.0.suggestions {
-                let (flag, reason) = (Text(&suggestion.flag), Text(&suggestion.reason));
+                let (flag, reason) = (Text(&suggestion.flag), Sentence(&suggestion.reason));
                 writeln!(f, "<dt><code>{flag}</code></dt><dd>{reason}</dd>")?;
             }
             writeln!(f, "</dl>")?;
@@ -85,7 +101,9 @@ impl Page<'_> {
         writeln!(f, "<h2>Outputs</h2>")?;
         table(f, 1, &self.0.output_rows())?;
         let mut notices = self.0.notices.iter();
-        notices.try_for_each(|notice| writeln!(f, r#"<p class="hint">Note: {}.</p>"#, Text(notice)))
+        notices.try_for_each(|notice| {
+            writeln!(f, r#"<p class="hint">Note: {}.</p>"#, Sentence(notice))
+        })
     }
 
     fn layers(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -168,7 +186,7 @@ What is <b class="clipped">■ outside</b> is clipped. The layers with the most 
             for layer in &group {
                 writeln!(f, "<li>{} ({})</li>", Text(&layer.name), Text(&layer.op))?;
             }
-            let advice = Text(&group[0].advice);
+            let advice = Sentence(&group[0].advice);
             writeln!(
                 f,
                 r#"</ul><p class="hint">What to do: {advice}.</p></details>"#
@@ -191,7 +209,7 @@ fn figures(f: &mut Formatter<'_>, ranges: &[(&LayerReport, &RangeReport)]) -> fm
         };
         writeln!(
             f,
-            r#"<figure><figcaption><b>{name}</b>{op}, {own}, <span class="{class}">{} clipped</span></figcaption>"#,
+            r#"<figure><figcaption><b>{name} <i>{op}</i></b>{own}, <span class="{class}">{} clipped</span></figcaption>"#,
             Text(&clipped),
         )?;
         charts::histogram(f, range)?;

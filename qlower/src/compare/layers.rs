@@ -11,6 +11,7 @@ use super::noise::Noise;
 use super::pair::Pair;
 use super::ranges::Occupancy;
 use super::stepper::Stepper;
+use super::timing::Timing;
 use super::{LayerReport, Report};
 use crate::quantize::saturation;
 use crate::{Result, SessionOptions};
@@ -29,6 +30,7 @@ pub(super) fn measure(
     pair: &Pair,
     anchors: &Anchors,
     batches: &[Vec<Tensor>],
+    timing: Option<&Timing>,
     options: &SessionOptions,
     report: Report,
 ) -> Result<Vec<LayerReport>> {
@@ -63,6 +65,7 @@ pub(super) fn measure(
     }
 
     let macs = graph.multiply_adds();
+    let nodes: Vec<usize> = gauges.keys().copied().collect();
     let reports = gauges.into_iter().map(|(index, gauge)| {
         let (name, op) = describe(graph, &graph.nodes()[index]);
         LayerReport {
@@ -75,7 +78,21 @@ pub(super) fn measure(
             range: gauge.occupancy.map(|occupancy| occupancy.report()),
         }
     });
-    Ok(reports.collect())
+    let mut reports: Vec<LayerReport> = reports.collect();
+    if let Some(timing) = timing {
+        timing.share_among(&mut reports);
+    }
+    // Users know the float model's names, and `--keep-float` takes those.
+    let float = pair.float.graph();
+    for (layer, index) in reports.iter_mut().zip(nodes) {
+        if let Some(original) = anchors
+            .of(index)
+            .and_then(|anchor| float.producer(anchor.value))
+        {
+            layer.name = float.label(original).into();
+        }
+    }
+    Ok(reports)
 }
 
 /// By node, for those that round or compute.
@@ -85,7 +102,7 @@ fn gauges(graph: &Graph) -> BTreeMap<usize, Gauge<'_>> {
         matches!(
             node.op,
             Op::Integer(_) | Op::Quantize(_) | Op::DynamicQuantize(_)
-        )
+        ) && !only_moves_codes(&node.op)
     };
     let rounding = (0..graph.nodes().len()).filter(|&index| rounds(&graph.nodes()[index]));
     let float = graph.float_layers().into_iter().map(|layer| layer.node);
@@ -106,6 +123,17 @@ fn gauges(graph: &Graph) -> BTreeMap<usize, Gauge<'_>> {
         (index, gauge)
     };
     rounding.chain(float).map(gauge).collect()
+}
+
+fn only_moves_codes(op: &Op) -> bool {
+    let Op::Integer(integer) = op else {
+        return false;
+    };
+    let moves = matches!(
+        integer.op,
+        Op::Reshape { .. } | Op::Permute { .. } | Op::Slice { .. } | Op::Expand { .. }
+    );
+    moves && integer.clamp.is_none() && integer.inputs[0] == integer.output
 }
 
 fn describe<'a>(graph: &'a Graph, node: &'a Node) -> (&'a str, &'a str) {

@@ -15,7 +15,7 @@ const ROUNDS: usize = 3;
 const MOST_PROFILED_RUNS: usize = 50;
 
 pub(super) struct Timing {
-    latency: Latency,
+    pub latency: Latency,
     profile: Profile,
 }
 
@@ -68,7 +68,7 @@ pub(super) fn measure(
 impl Timing {
     /// Gives each step's time to the layer that it is named after. A module may have many layers,
     /// so a step goes to the next of them with its operator.
-    pub fn share_among(self, layers: &mut [LayerReport]) -> Latency {
+    pub fn share_among(&self, layers: &mut [LayerReport]) {
         let mut untimed: BTreeMap<[String; 2], VecDeque<usize>> = BTreeMap::new();
         for (index, layer) in layers.iter().enumerate() {
             let key = match layer.op.as_str() {
@@ -91,7 +91,6 @@ impl Timing {
                 layers[index].ms = Some(milliseconds(step.time));
             }
         }
-        self.latency
     }
 }
 

@@ -14,6 +14,8 @@ use super::{Error, Options, Sample, Samples, count, tensors};
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
 const CHUNK: usize = 1 << 18;
 
+pub(super) const UNUSED_LABELS_NOTE: &str = "the labels are not used: they are not class numbers";
+
 /// Arrays that hold the same number of samples, one for each of the model's inputs.
 #[derive(Debug)]
 pub(super) struct Arrays {
@@ -82,6 +84,12 @@ impl Arrays {
         this.labels = Labels::All(class);
         if let Some(array) = labels {
             this.read_labels(&mut file, array, notes)?;
+        } else if file
+            .unreadable()
+            .iter()
+            .any(|(name, _)| name.starts_with("label"))
+        {
+            notes.push(UNUSED_LABELS_NOTE.into());
         }
         Ok(this)
     }
@@ -150,7 +158,7 @@ impl Arrays {
         let labels = given.map(|_| file.read(array)).transpose()?;
         match labels.and_then(|labels| tensors::whole_numbers(&labels).ok()) {
             Some(classes) => self.labels = Labels::Each(classes),
-            None => notes.push("the labels are not used: they are not class numbers".into()),
+            None => notes.push(UNUSED_LABELS_NOTE.into()),
         }
         Ok(())
     }

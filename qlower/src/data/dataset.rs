@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use qgraph::{Graph, Tensor};
 
-use super::arrays::Arrays;
+use super::arrays::{self, Arrays};
 use super::folder::{self, Entry, Files};
 #[cfg(feature = "images")]
 use super::images::Images;
-use super::inputs::{Channels, Slot};
-use super::{Error, Options, Sample, Samples, Source, count, labels};
+use super::inputs::Slot;
+use super::{Error, Options, Sample, Samples, Source, count, labels, raw_pixels};
 
 /// Data that is fitted to one model's inputs. Files are read as their samples are needed.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ pub struct Dataset {
     files: Vec<PathBuf>,
     /// One for each sample, in place of the content's own.
     labels: Vec<i64>,
+    label_file: Option<PathBuf>,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -49,8 +50,11 @@ impl Dataset {
             }]
         };
         let kind = fs::metadata(path).map_err(Error::io(path))?;
+        let mut renumbering = None;
         let files = if kind.is_dir() {
-            folder::scan(path, &mut notes)?
+            let scan = folder::scan(path, options.labels.as_deref(), &mut notes)?;
+            renumbering = scan.renumbering;
+            scan.files
         } else if !kind.is_file() {
             let problem =
                 "is a pipe or a device, but data is read more than once; save it as a file";
@@ -74,13 +78,11 @@ impl Dataset {
                 return Err(Error::unusable(files[0].path.display(), problem));
             }
         };
-        let check_levels = matches!(content, Content::Arrays(_)) && !options.raw_pixels;
-        let checked = if check_levels { &slots[..] } else { &[] };
-        let dataset = Self::new(content, paths, notes, checked)?;
-        match &options.labels {
-            Some(file) => dataset.with_labels_from(file),
-            None => Ok(dataset),
-        }
+        let mut dataset = Self::new(content, paths, notes, &slots, options)?;
+        dataset
+            .warnings
+            .extend(renumbering.filter(|_| options.labels.is_none()));
+        Ok(dataset)
     }
 
     /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
@@ -99,12 +101,7 @@ impl Dataset {
         let mut notes = Vec::new();
         let arrays = Arrays::in_memory(tensors, &slots, options, &mut notes)?;
         let content = content_of_arrays("the data", vec![arrays], options)?;
-        Self::new(
-            content,
-            Vec::new(),
-            notes,
-            if options.raw_pixels { &[] } else { &slots },
-        )
+        Self::new(content, Vec::new(), notes, &slots, options)
     }
 
     /// The same samples with these class numbers, one for each, in place of any that they had.
@@ -133,14 +130,20 @@ impl Dataset {
             let problem = format!("{given} for {samples}; give one label for each");
             return Err(Error::unusable(place, problem));
         }
-        self.notes
-            .retain(|note| !note.ends_with(folder::CLASSES_NOTE));
+        self.notes.retain(|note| {
+            !note.ends_with(folder::CLASSES_NOTE) && note != arrays::UNUSED_LABELS_NOTE
+        });
         Ok(Self { labels, ..self })
     }
 
     /// The files that hold the samples, in the order in which they are read.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(PathBuf::as_path)
+    }
+
+    /// The file that [`Options::labels`] named.
+    pub fn label_file(&self) -> Option<&Path> {
+        self.label_file.as_deref()
     }
 
     /// What was assumed, converted or skipped, to be shown to the user.
@@ -157,7 +160,8 @@ impl Dataset {
         content: Content,
         files: Vec<PathBuf>,
         mut notes: Vec<String>,
-        checked: &[Slot],
+        slots: &[Slot],
+        options: &Options,
     ) -> Result<Self, Error> {
         let mut said = HashSet::new();
         notes.retain(|note| said.insert(note.clone()));
@@ -165,38 +169,20 @@ impl Dataset {
             content,
             files,
             labels: Vec::new(),
+            label_file: options.labels.clone(),
             notes,
             warnings: Vec::new(),
         };
-        dataset.warnings = dataset.raw_pixel_warnings(checked)?;
-        Ok(dataset)
-    }
-
-    /// Few models take pictures from 0 to 255. Only a warning, as other data can have that range.
-    fn raw_pixel_warnings(&self, slots: &[Slot]) -> Result<Vec<String>, Error> {
-        const SAMPLES_SEEN: usize = 8;
-        const BEYOND_NORMALIZED: f32 = 32.0;
-        let mut warnings = Vec::new();
-        for (index, slot) in slots.iter().enumerate() {
-            if matches!(slot.channels(), None | Some(Channels::Absent)) {
-                continue;
-            }
-            let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
-            for sample in self.samples().take(SAMPLES_SEEN) {
-                for &value in sample?.inputs[index].as_slice::<f32>().unwrap_or_default() {
-                    (low, high) = (low.min(value), high.max(value));
-                }
-            }
-            if low >= 0.0 && (BEYOND_NORMALIZED..=255.0).contains(&high) {
-                warnings.push(format!(
-                    "the data for {:?} runs from {low} to {high}, like raw 0-255 pixels, and is \
-                     used as it is; if the model expects normalized values, normalize it, or save \
-                     it as uint8 and give --mean and --std; if not, give --raw-pixels",
-                    slot.name,
-                ));
-            }
+        dataset.warnings = match &dataset.content {
+            Content::Arrays(_) if options.raw_pixels => Vec::new(),
+            Content::Arrays(_) => raw_pixels::warnings(&dataset, slots)?,
+            #[cfg(feature = "images")]
+            Content::Images(images) => images.blank_warning().into_iter().collect(),
+        };
+        match &options.labels {
+            Some(file) => dataset.with_labels_from(file),
+            None => Ok(dataset),
         }
-        Ok(warnings)
     }
 }
 

@@ -43,6 +43,8 @@ fn rearranged(stored: &[usize], slot: &Slot) -> Option<Reading> {
             let note = "is channels-first, and is transposed to channels-last";
             (vec![h, w, c], Some(c), note)
         }
+        // For a model that takes any size, one picture's rows would pass for samples.
+        (&[_, 1..=4], Channels::First(1)) if slot.shape.last()?.size().is_none() => return None,
         (&[h, w], Channels::First(1)) => (vec![1, h, w], None, "is given a channel axis"),
         (&[h, w], Channels::Last(1)) => (vec![h, w, 1], None, "is given a channel axis"),
         _ => return None,

@@ -24,6 +24,12 @@ pub(super) struct Entry {
     pub label: Option<i64>,
 }
 
+pub(super) struct Scan {
+    pub files: Files,
+    /// A warning, if the subfolders are named by numbers other than those that they get.
+    pub renumbering: Option<String>,
+}
+
 pub(super) enum Files {
     Arrays(Vec<Entry>),
     Images(Vec<Entry>),
@@ -41,8 +47,26 @@ fn has_extension(path: &Path, known: &[&str]) -> bool {
 /// A file, and the names on the way to it from the root, which are its sort key.
 type Found = (Vec<String>, PathBuf);
 
-pub(super) fn scan(root: &Path, notes: &mut Vec<String>) -> Result<Files, Error> {
-    let (files, mut skipped) = walk(root)?;
+/// `label_file` may lie in the folder, and is then no sample.
+pub(super) fn scan(
+    root: &Path,
+    label_file: Option<&Path>,
+    notes: &mut Vec<String>,
+) -> Result<Scan, Error> {
+    let (mut files, mut skipped) = walk(root)?;
+    if let Some(real) = label_file.and_then(|file| fs::canonicalize(file).ok()) {
+        files.retain(|(_, path)| {
+            path.file_name() != real.file_name()
+                || fs::canonicalize(path).ok().as_ref() != Some(&real)
+        });
+    }
+    if let Some(at) = files.iter().position(|(names, _)| names == &["labels.npy"]) {
+        let (_, path) = files.remove(at);
+        notes.push(format!(
+            "{} is no sample; --labels reads it",
+            path.display()
+        ));
+    }
     let (mut arrays, mut images, mut undecodable) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
         match &file.1 {
@@ -70,8 +94,8 @@ pub(super) fn scan(root: &Path, notes: &mut Vec<String>) -> Result<Files, Error>
         ));
     }
     match (arrays.first(), images.first()) {
-        (Some(_), None) => Ok(Files::Arrays(label(arrays, notes))),
-        (None, Some(_)) => Ok(Files::Images(label(images, notes))),
+        (Some(_), None) => Ok(label(arrays, Files::Arrays, notes)),
+        (None, Some(_)) => Ok(label(images, Files::Images, notes)),
         (Some(array), Some(image)) => {
             let problem = format!(
                 "holds both arrays ({}) and images ({}); keep one kind in a folder",
@@ -123,7 +147,7 @@ fn walk(root: &Path) -> Result<(Vec<Found>, Vec<Found>), Error> {
 }
 
 /// Where every file lies in a subfolder, numbers the subfolders as torchvision's `ImageFolder` does.
-fn label(files: Vec<Found>, notes: &mut Vec<String>) -> Vec<Entry> {
+fn label(files: Vec<Found>, kind: fn(Vec<Entry>) -> Files, notes: &mut Vec<String>) -> Scan {
     let folders: BTreeSet<&String> = files.iter().map(|(names, _)| &names[0]).collect();
     let classes: BTreeMap<&String, i64> = folders.into_iter().zip(0..).collect();
     let labelled = classes.len() > 1 && files.iter().all(|(names, _)| names.len() > 1);
@@ -134,5 +158,17 @@ fn label(files: Vec<Found>, notes: &mut Vec<String>) -> Vec<Entry> {
         path: path.clone(),
         label: labelled.then(|| classes[&names[0]]),
     };
-    files.iter().map(entry).collect()
+    let number = |name: &str| name.parse::<i64>().ok();
+    let is_numbered = labelled && classes.keys().all(|name| number(name).is_some());
+    let moved = classes
+        .iter()
+        .find(|&(name, &class)| is_numbered && number(name) != Some(class));
+    let renumbering = moved.map(|(name, class)| format!(
+ "the subfolder {name:?} is taken as class {class}, as torchvision's ImageFolder would; if the \
+                 names are the model's class numbers, give --labels a file with a line such as \
+                 `{name} {name}` for each"));
+    Scan {
+        files: kind(files.iter().map(entry).collect()),
+        renumbering,
+    }
 }

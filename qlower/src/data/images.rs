@@ -82,6 +82,27 @@ impl Images {
         self.files.len()
     }
 
+    /// A drawing that is all in the alpha channel, or 12 bits in a 16-bit file, leaves next to nothing.
+    pub(super) fn blank_warning(&self) -> Option<String> {
+        const LOOKED_AT: usize = 4;
+        const FAINT: u16 = u16::MAX / 16;
+        let is_blank = |file: &Entry| {
+            Picture::open(&file.path, self.channels.count()).is_ok_and(|picture| {
+                let levels = picture.pixels.iter();
+                let spread = levels
+                    .clone()
+                    .max()
+                    .zip(levels.min())
+                    .map(|(high, low)| high - low);
+                spread.is_some_and(|spread| spread <= FAINT)
+            })
+        };
+        self.files.iter().take(LOOKED_AT).all(is_blank).then(|| {
+  "the first images are nearly blank. Transparency is dropped, and white in a 16-bit image is \
+             65535; if the model needs them read another way, give them as arrays".into()
+ })
+    }
+
     pub(super) fn samples(&self) -> Samples<'_> {
         Box::new(self.files.iter().map(|file| {
             Ok(Sample {

@@ -1,6 +1,7 @@
 //! Class numbers from a file of their own.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use crate::text::count;
 
 const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
 const SEPARATORS: [char; 4] = [' ', '\t', ',', ';'];
-const FORMS: &str = "a line holds a class number, alone or after a file's name";
+const FORMS: &str = "a line holds a class number, alone or after the name of a file or folder";
 
 /// A line of a text file.
 struct Line<'a> {
@@ -35,6 +36,11 @@ pub(super) fn read(path: &Path, files: &[(&Path, usize)]) -> Result<Vec<i64>, Er
     let text = text.ok_or_else(|| {
         refusal("is neither UTF-8 text nor a .npy file; save the labels as one of those".into())
     })?;
+    if text.starts_with("version https://git-lfs") {
+        return Err(refusal(
+            "is a Git LFS pointer, not the labels; fetch them with `git lfs pull`".into(),
+        ));
+    }
     let lines = parse(text).map_err(refusal)?;
     // A table that was saved with its row numbers has them in the place of names.
     let numbered = |first: usize| {
@@ -105,8 +111,9 @@ fn class_number(text: &str) -> Option<i64> {
     (number == f64::from(number as i32)).then_some(number as i64)
 }
 
-/// A name may have more or fewer folders than the file's path, and may lack the extension.
-fn by_name(lines: &[Line], files: &[(&Path, usize)]) -> Result<Vec<i64>, String> {
+/// A name may have more or fewer folders than the file's path, and may lack the extension. A file
+/// without a line of its own takes that of its folder.
+fn by_name<'a>(lines: &[Line], files: &[(&'a Path, usize)]) -> Result<Vec<i64>, String> {
     let mut by_file_name: BTreeMap<&str, Vec<(Vec<&str>, &Line)>> = BTreeMap::new();
     for line in lines {
         if line.name.is_empty() {
@@ -122,14 +129,21 @@ fn by_name(lines: &[Line], files: &[(&Path, usize)]) -> Result<Vec<i64>, String>
             .or_default()
             .push((parts, line));
     }
+    let folder_of = |file: &'a Path| file.parent()?.file_name()?.to_str();
+    let names_folders = files
+        .iter()
+        .all(|(file, _)| folder_of(file).is_some_and(|name| by_file_name.contains_key(name)));
     let mut labels = Vec::new();
     for &(file, samples) in files {
         let path = file.to_string_lossy();
         let parts = parts_from_the_end(&path);
-        let names = [file.file_name(), file.file_stem()].into_iter().flatten();
-        let namesakes = names
-            .filter_map(|name| by_file_name.get(name.to_str()?))
-            .next();
+        let folder = folder_of(file).map(OsStr::new);
+        let lines_for = |name: Option<&OsStr>| by_file_name.get(name?.to_str()?);
+        let own = lines_for(file.file_name());
+        // In `3/7.png` the 7 may be a folder's name too, so the folder comes before the stem.
+        let namesakes = own
+            .or(lines_for(folder).filter(|_| names_folders))
+            .or(lines_for(file.file_stem()));
         let shared_folders = |other: &[&str]| {
             let folders = parts.iter().zip(other).skip(1);
             folders.take_while(|(a, b)| a == b).count()

@@ -218,12 +218,8 @@ fn other_names_and_a_dropped_relu_change_no_figure() {
         states_relu: false,
         ..ROUNDED
     };
-    let [plain, respelled] = [ROUNDED, respelled].map(|mlp| {
-        let layers = compare(&float, &mlp.build(), &x).layers.into_iter();
-        layers
-            .map(|l| (l.own_sqnr_db, l.accumulated_sqnr_db, l.range))
-            .collect::<Vec<_>>()
-    });
+    let [plain, respelled] =
+        [ROUNDED, respelled].map(|mlp| compare(&float, &mlp.build(), &x).layers);
     assert_eq!(plain, respelled);
 }
 
@@ -391,7 +387,7 @@ fn names_stay_text() {
     ];
     let ranges = Some([1.0, 100.0, 3.0, 3.0, 3.0]);
     let comparison = compare(
-        &FLOAT.build(),
+        &Mlp { names, ..FLOAT }.build(),
         &Mlp {
             names,
             ranges,

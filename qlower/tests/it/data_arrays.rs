@@ -295,3 +295,26 @@ fn a_batch_ends_where_the_shape_changes() {
     let shapes = data::batches(&dataset, &graph, 2).map(|b| b.unwrap().inputs[0].shape().to_vec());
     assert_eq!(shapes.collect::<Vec<_>>(), [[2, 4], [1, 4], [2, 6]]);
 }
+
+#[test]
+fn flattened_and_16_bit_pixels_are_pointed_out_too() {
+    let warnings = |shape: &str, stored: &[usize], high: f32| {
+        let samples = Tensor::new(stored, vec![0.0, 9.0, high, 1.0]).unwrap();
+        let dataset = Dataset::from_tensors(vec![samples], &takes_floats(shape));
+        dataset.unwrap().warnings().concat()
+    };
+    assert!(warnings("n,4", &[1, 4], 255.0).contains("raw 0-255 pixels"));
+    assert_eq!(warnings("n,4", &[1, 4], 200.0), "");
+    assert!(warnings("n,1,2,2", &[1, 1, 2, 2], 4095.0).contains("raw 16-bit pixels"));
+}
+
+#[test]
+fn the_rows_of_one_channels_last_picture_are_not_samples() {
+    let any_size = takes_floats("n,1,h,w");
+    let grey = Dataset::from_tensors(vec![ramp(&[6, 5, 1])], &any_size).unwrap();
+    assert_eq!(all(&grey)[0].inputs, [ramp(&[1, 1, 6, 5])]);
+    refused(
+        Dataset::from_tensors(vec![ramp(&[6, 5, 3])], &any_size),
+        &["[6, 5, 3]"],
+    );
+}

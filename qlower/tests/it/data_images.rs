@@ -229,3 +229,18 @@ fn senseless_statistics_are_refused() {
         );
     }
 }
+
+#[test]
+fn images_that_come_out_blank_are_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let warnings = |image: DynamicImage| {
+        let path = save(&folder, "a.png", image);
+        let dataset = Dataset::open(path, &takes_floats("n,1,4,4"), &Options::default());
+        dataset.unwrap().warnings().concat()
+    };
+    let wide = |step| image::ImageBuffer::from_fn(4, 4, |x, _| image::Luma([x as u16 * step]));
+    let drawing = image::RgbaImage::from_fn(4, 4, |x, _| image::Rgba([0, 0, 0, x as u8 * 80]));
+    assert!(warnings(drawing.into()).contains("nearly blank"));
+    assert!(warnings(wide(1365).into()).contains("nearly blank"));
+    assert_eq!(warnings(wide(20000).into()), "");
+}

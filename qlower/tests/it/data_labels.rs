@@ -83,8 +83,13 @@ fn named_labels_find_their_files_in_any_order() {
 #[test]
 fn labels_that_do_not_fit_are_refused_with_the_cause() {
     let one_hot = npy(Tensor::new([3, 2], vec![1i64, 0, 0, 1, 1, 0]).unwrap());
-    let cases: [(&[u8], &str, &[&str]); 10] = [
+    let cases: [(&[u8], &str, &[&str]); 11] = [
         (b"1\n2\n", "x.npy", &["2 labels for 3 samples"]),
+        (
+            b"version https://git-lfs.github.com/spec/v1\n",
+            "x.npy",
+            &["git lfs pull"],
+        ),
         (b"", "x.npy", &["no labels"]),
         (
             b"cat\ndog\ncat\n",
@@ -107,4 +112,46 @@ fn labels_that_do_not_fit_are_refused_with_the_cause() {
         let outcome = labels(file, data).map(|labels| panic!("read as {labels:?}"));
         refused(outcome, words);
     }
+}
+
+#[test]
+fn a_folder_may_have_a_line_for_all_its_files() {
+    assert_eq!(labels(b"dogs 12\ncats 7\n", "pets").unwrap(), [7, 7, 12]);
+}
+
+#[test]
+fn a_file_of_labels_among_the_samples_is_none_of_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    save_npy(path("a.npy"), &Tensor::new([2], vec![0.0f32; 2]).unwrap()).unwrap();
+    save_npy(path("labels.npy"), &Tensor::new([1], vec![4i64]).unwrap()).unwrap();
+    let mut options = Options::default();
+    let open =
+        |options: &Options| Dataset::open(folder.path(), &takes_floats("n,2"), options).unwrap();
+    assert_eq!(all(&open(&options)).len(), 1);
+    assert!(open(&options).notes()[0].contains("--labels"));
+
+    fs::rename(path("labels.npy"), path("y.npy")).unwrap();
+    options.labels = Some(path("y.npy"));
+    let samples = all(&open(&options));
+    assert_eq!((samples.len(), samples[0].label), (1, Some(4)));
+}
+
+#[test]
+fn subfolders_whose_numbers_change_are_pointed_out() {
+    let warnings = |names: &[&str]| {
+        let folder = tempfile::tempdir().unwrap();
+        for name in names {
+            fs::create_dir(folder.path().join(name)).unwrap();
+            save_npy(
+                folder.path().join(name).join("a.npy"),
+                &Tensor::new([2], vec![0.0f32; 2]).unwrap(),
+            )
+            .unwrap();
+        }
+        let dataset = Dataset::open(folder.path(), &takes_floats("n,2"), &Options::default());
+        dataset.unwrap().warnings().concat()
+    };
+    assert_eq!(warnings(&["0", "1", "2"]) + &warnings(&["1", "cats"]), "");
+    assert!(warnings(&["0", "1", "2", "10"]).contains("\"10\" is taken as class 2"));
 }

@@ -10,7 +10,7 @@ use crate::compare::{LayerReport, RangeReport};
 const WIDTH: f64 = 1000.0;
 /// Room for the figures on the vertical axis.
 const LEFT: f64 = 52.0;
-const TOP: f64 = 18.0;
+const TOP: f64 = 20.0;
 /// Layers that round next to nothing would squeeze the others into a strip.
 const HIGHEST_DB: f64 = 70.0;
 const LOWEST_DB: f64 = -20.0;
@@ -59,13 +59,20 @@ impl Plot<'_> {
         )
     }
 
-    /// Names a layer beside a point, on the side that has room.
-    fn label(&self, f: &mut Formatter<'_>, index: usize, y: f64) -> fmt::Result {
+    /// Names a layer above the chart, on the side that has room, and points down to its `value`.
+    fn label(&self, f: &mut Formatter<'_>, index: usize, value: f64) -> fmt::Result {
+        let (x, y) = (self.x(index), TOP - 7.0);
+        write!(
+            f,
+            r#"<path class="pointer" d="M{x:.1} {}V{:.1}"/>"#,
+            y + 3.0,
+            self.y(value)
+        )?;
         let name = &self.layers[index].name;
         let cut = name.chars().count().saturating_sub(LONGEST_LABEL);
         let ellipsis = if cut > 0 { "…" } else { "" };
         let end: String = name.chars().skip(cut).collect();
-        let (x, anchor) = match self.x(index) {
+        let (x, anchor) = match x {
             x if x < WIDTH / 2.0 => (x - 4.0, "start"),
             x => (x + 4.0, "end"),
         };
@@ -106,8 +113,7 @@ pub(super) fn errors(f: &mut Formatter<'_>, layers: &[LayerReport]) -> fmt::Resu
         .flat_map(|l| l.own_sqnr_db.into_iter().chain([l.accumulated_sqnr_db]));
     let ratios = ratios.filter(|&ratio| ratio < HIGHEST_DB);
     let tens = |ratio: f64| (ratio.clamp(LOWEST_DB, HIGHEST_DB) / 10.0).floor() as i32;
-    // The room below the lowest point is for its label.
-    let low = tens(ratios.clone().fold(40.0, f64::min) - 3.0);
+    let low = tens(ratios.clone().fold(40.0, f64::min));
     let high = tens(ratios.fold(40.0, f64::max)) + 1;
     let plot = Plot {
         layers,
@@ -151,11 +157,7 @@ pub(super) fn errors(f: &mut Formatter<'_>, layers: &[LayerReport]) -> fmt::Resu
     if let Some(&worst) = worst_first(layers).first()
         && let Some(index) = layers.iter().position(|layer| std::ptr::eq(layer, worst))
     {
-        plot.label(
-            f,
-            index,
-            plot.y(worst.own_sqnr_db.unwrap_or_default()) + 17.0,
-        )?;
+        plot.label(f, index, worst.own_sqnr_db.unwrap_or_default())?;
     }
     plot.close(f)
 }
@@ -187,7 +189,7 @@ pub(super) fn times(f: &mut Formatter<'_>, layers: &[LayerReport]) -> fmt::Resul
             r#"<rect class="{class}" x="{x:.1}" y="{y:.1}" width="{width:.2}" height="{height:.1}"/>"#
         )?;
     }
-    plot.label(f, slowest, TOP - 5.0)?;
+    plot.label(f, slowest, longest)?;
     plot.close(f)
 }
 
