@@ -46,7 +46,7 @@ use qgraph::Tensor;
 use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
-use crate::{Error, Model, Progress, Result, SessionOptions, Summary};
+use crate::{Model, Progress, Result, SessionOptions, Summary};
 use anchors::Anchors;
 use outputs::Agreement;
 use pair::Pair;
@@ -95,7 +95,7 @@ impl Model {
     }
 
     /// As [`Model::compare`], telling `progress` of each step. If that breaks, the work ends with
-    /// [`Error::Cancelled`].
+    /// [`Error::Cancelled`](crate::Error::Cancelled).
     pub fn compare_with_progress(
         &self,
         quantized: &Self,
@@ -104,10 +104,7 @@ impl Model {
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Comparison> {
         let _environment = FloatEnvironment::standard();
-        let mut report = |stage, done, total| match progress(&Progress { stage, done, total }) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(Error::Cancelled),
-        };
+        let mut report = |stage, done, total| Progress::report(progress, stage, done, total);
         compare(&Pair::new(self, quantized)?, data, options, &mut report)
     }
 
@@ -119,7 +116,7 @@ impl Model {
 }
 
 /// Tells of a stage, the steps done and their total, and fails if the work is to stop.
-type Report<'a> = &'a mut dyn FnMut(&'static str, usize, Option<usize>) -> Result<()>;
+type Report<'a> = &'a mut dyn FnMut(&'static str, usize, usize) -> Result<()>;
 
 fn compare(
     pair: &Pair,
@@ -127,8 +124,8 @@ fn compare(
     options: &CompareOptions,
     report: Report,
 ) -> Result<Comparison> {
-    report("comparing", 0, Some(data.len()))?;
-    let anchors = Anchors::new(pair.float.graph(), pair.quantized.graph());
+    report("comparing", 0, data.len())?;
+    let anchors = Anchors::new(&pair.float_graph, &pair.quantized_graph);
     let float = pair.float.session(&options.session)?;
     let quantized = pair.quantized.session(&options.session)?;
 
@@ -143,7 +140,7 @@ fn compare(
             anchors.check_related()?;
         }
         kept.offer(batch);
-        report("comparing", agreement.samples(), Some(data.len()))?;
+        report("comparing", agreement.samples(), data.len())?;
     }
     let Some(first) = kept.batches.first() else {
         return Err(data::Error::unusable("the data", "has no samples to compare on").into());

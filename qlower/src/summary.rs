@@ -10,7 +10,7 @@ use crate::record::Record;
 use crate::{Effort, Model, QuantizeOptions, State};
 
 /// Below this the noise is a tenth of the signal's size, and a classifier starts to lose points.
-const POOR_DECIBELS: f64 = 20.0;
+pub(crate) const POOR_DECIBELS: f64 = 20.0;
 
 /// A model's sizes and layers. Multiply-adds are counted with every free size taken as 1.
 #[derive(Clone, Debug, PartialEq, Serialize)]

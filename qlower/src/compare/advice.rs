@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use qgraph::{Graph, Op};
+use qgraph::Graph;
 
 use super::display::decibels;
 use super::outputs::{Agreement, Score};
 use super::pair::Pair;
 use super::{Comparison, Grade, LayerReport, Suggestion, Verdict};
+use crate::Effort;
+use crate::record::Record;
+use crate::summary::POOR_DECIBELS;
 use crate::text::{count, percent};
 
 /// The least figures for [`Grade::Good`] and [`Grade::Fair`].
-const DECIBELS: [f64; 2] = [25.0, 15.0];
+const DECIBELS: [f64; 2] = [30.0, POOR_DECIBELS];
 const EQUAL_SHARE: [f64; 2] = [0.95, 0.8];
 const TOP1_CHANGE: [f64; 2] = [-0.01, -0.05];
 
@@ -22,9 +25,6 @@ const STANDS_OUT_DB: f64 = 10.0;
 /// An input that fills its range has about 40 dB.
 const COARSE_INPUT_DB: f64 = 25.0;
 const MOST_LAYERS_NAMED: usize = 3;
-
-/// The metadata in which qlower's quantizer records its options.
-const OPTIONS_KEY: &str = "qlower.options";
 
 fn grade(figure: f64, [good, fair]: [f64; 2]) -> Grade {
     match figure {
@@ -86,53 +86,86 @@ fn could_be_chance(score: &Score) -> bool {
 }
 
 pub(super) fn suggestions(comparison: &Comparison, pair: &Pair) -> Vec<Suggestion> {
-    let graph = pair.quantized.graph();
     let mut suggestions = Vec::new();
-    let mut suggest = |flag: &str, reason: String| {
-        let flag = flag.into();
+    let mut suggest = |flag: &str, reason: &str| {
+        let (flag, reason) = (flag.into(), reason.into());
         suggestions.push(Suggestion { flag, reason });
     };
     let is_good = comparison.verdict.grade == Grade::Good;
-    let layers = &comparison.layers;
-    let recorded = graph.metadata().get(OPTIONS_KEY);
-
-    let misfit = misfit(layers).filter(|_| !is_good);
+    let recorded = Record::of(pair.quantized.graph()).options;
+    let misfit = misfit(&comparison.layers).filter(|_| !is_good);
     if let Some(sign) = &misfit {
-        let reason = format!("{sign}. Calibrate on data like this, prepared in the same way");
-        suggest("--calib DATA", reason);
-    } else if has_one_scale_for_each_weight(graph) {
-        let reason = "the weights have one scale for each layer. Unless it is given --per-tensor, \
-                      `qlower quantize` of the float model gives each channel its own";
-        suggest("--calib DATA", reason.into());
-    } else if !is_good && layers.iter().all(|layer| layer.range.is_none()) && !layers.is_empty() {
-        let reason = "every range is taken at run time. With data, qlower can also balance \
-                      channels and correct biases";
-        suggest("--calib DATA", reason.into());
+        // No other flag can make up for that.
+        suggest(
+            "--calib DATA",
+            &format!("{sign}. Calibrate on data like this, prepared in the same way"),
+        );
+        return suggestions;
     }
-    let outliers = outliers(layers, pair.float.graph());
-    if let Some(worst) = outliers.first().filter(|_| !is_good && misfit.is_none()) {
+    match &recorded {
+        None => suggest(
+            "--calib DATA",
+            "the scales are another tool's. From the float model, qlower evens out channels, corrects \
+             biases and chooses ranges by their error",
+        ),
+        Some(options) if options.dynamic => suggest(
+            "--calib DATA",
+            "in place of --dynamic. With data, qlower evens out channels and corrects biases, and the \
+             other flags become possible",
+        ),
+        Some(_) => {}
+    }
+    let options = recorded.unwrap_or_default();
+    let turned_off = [
+        (
+            options.per_channel,
+            "without --per-tensor",
+            "gives each channel's weights their own scale",
+        ),
+        (
+            options.equalize,
+            "without --no-equalize",
+            "evens out channels whose ranges differ",
+        ),
+        (
+            options.bias_correction,
+            "without --no-bias-correction",
+            "makes up for the mean error of rounded weights",
+        ),
+    ];
+    for (_, flag, reason) in turned_off.into_iter().filter(|(is_on, ..)| !is_on) {
+        suggest(flag, reason);
+    }
+    let outliers = outliers(&comparison.layers, &pair.float_graph);
+    if let Some(worst) = outliers.first().filter(|_| !is_good) {
         let flag = |layer: &&LayerReport| format!("--keep-float {}", quoted(&layer.name));
         let flags: Vec<String> = outliers.iter().map(flag).collect();
         let own = decibels(worst.own_sqnr_db.unwrap_or_default());
         let reason = format!(
-            "{:?} alone gives {own}, far less than most layers. In float it is exact, but larger and slower",
-            worst.name,
+            "{:?} alone gives {own}, far less than most layers. In float it is exact, but larger \
+             and slower",
+            worst.name
         );
-        suggest(&flags.join(" "), reason);
+        suggest(&flags.join(" "), &reason);
     }
-    if !recorded.is_some_and(|options| options.contains("\"high\"")) {
-        let reason = "rounds the weights so that their errors cancel on the calibration data. \
-                      Quantizing takes longer; size and speed stay the same";
-        suggest("--effort high", reason.into());
+    if options.effort != Effort::High {
+        suggest(
+            "--effort high",
+            "rounds the weights so that their errors cancel on the calibration data. Quantizing takes \
+             longer; size and speed stay the same",
+        );
     }
     if !is_good {
         let flag = match comparison.top1 {
-            Some(_) => "--max-drop 0.5".to_owned(),
-            None => format!("--min-sqnr {}", DECIBELS[0] + 5.0),
+            Some(top1) if top1.quantized - top1.float < TOP1_CHANGE[0] => {
+                "--max-drop 0.5".to_owned()
+            }
+            _ => format!("--min-sqnr {}", DECIBELS[0]),
         };
-        let reason = "finds the cheapest layers to leave in higher precision for that target, \
-                      and says what they cost";
-        suggest(&flag, reason.into());
+        suggest(
+            &flag,
+            "finds the cheapest layers to leave in float for that target, and says what they cost",
+        );
     }
     suggestions
 }
@@ -194,17 +227,6 @@ pub(super) fn worst_first(layers: &[LayerReport]) -> Vec<&LayerReport> {
         .collect();
     ranked.sort_by(|a, b| own(a).total_cmp(&own(b)));
     ranked
-}
-
-fn has_one_scale_for_each_weight(graph: &Graph) -> bool {
-    let mut by_channel = graph.nodes().iter().filter_map(|node| match &node.op {
-        Op::Integer(integer) if matches!(integer.op, Op::Conv(_) | Op::Linear) => {
-            let outputs = graph.constant(node.inputs[1])?.shape()[0];
-            (outputs > 1).then_some(integer.inputs[1].as_ref()?.axis.is_some())
-        }
-        _ => None,
-    });
-    by_channel.next() == Some(false) && by_channel.all(|by_channel| !by_channel)
 }
 
 /// A name as one word that a shell leaves alone.

@@ -3,17 +3,17 @@
 //! The weights tell, since two exporters of one model share no names. Rounding moves a weight by a
 //! step or so, and rescaling channels keeps its sign.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use qgraph::{Graph, Node, Op, Quantization, Tensor, ValueId};
 
 use super::codes::{channel_runs, element};
 use super::pair::not_comparable;
+use super::units::Rescaling;
 use crate::Result;
+use crate::record::Record;
 use crate::text::count;
 
-/// The metadata that lists, as JSON, the values that have a gain or a shift for each channel.
-const RESCALED_KEY: &str = "qlower.rescaled";
 /// How many elements of two weights are looked at.
 const PROBES: usize = 256;
 /// How many float layers of the right shape are tried for each layer. Both run in about one order.
@@ -25,8 +25,8 @@ const MOST: f32 = 0.85;
 pub(super) struct Anchor {
     /// The float layer's result, before any activation.
     pub value: ValueId,
-    /// Whether the quantized layer gives that with a gain and a shift for each channel.
-    pub is_rescaled: bool,
+    /// How each channel of the quantized layer's result differs from that, rounding aside.
+    pub rescaling: Option<Rescaling>,
 }
 
 pub(super) struct Anchors {
@@ -37,8 +37,8 @@ pub(super) struct Anchors {
 
 impl Anchors {
     pub fn new(float: &Graph, quantized: &Graph) -> Self {
-        let listed: Option<BTreeSet<String>> = (quantized.metadata().get(RESCALED_KEY))
-            .and_then(|list| serde_json::from_str(list).ok());
+        let record = Record::of(quantized);
+        let is_ours = record.options.is_some();
         let mut unused: BTreeMap<_, VecDeque<(&Node, Weight)>> = BTreeMap::new();
         for node in float.nodes() {
             if let Some(weight) = Weight::of(float, node) {
@@ -77,13 +77,14 @@ impl Anchors {
                 continue;
             };
             let (original, _) = candidates.remove(at).expect("it was just found");
-            let is_rescaled = match &listed {
-                Some(listed) => listed.contains(name),
-                // Some exporters add the bias in a node of its own.
-                None => likeness.close < MOST || original.inputs.len() > node.inputs.len(),
+            // Some exporters add the bias in a node of its own.
+            let differs = likeness.close < MOST || original.inputs.len() > node.inputs.len();
+            let rescaling = match is_ours {
+                true => record.rescaled.contains(name).then_some(Rescaling::Gain),
+                false => differs.then_some(Rescaling::GainAndShift),
             };
             let value = original.output();
-            by_node.insert(index, Anchor { value, is_rescaled });
+            by_node.insert(index, Anchor { value, rescaling });
         }
         Self { by_node, strangers }
     }
@@ -97,7 +98,9 @@ impl Anchors {
     }
 
     pub fn any_rescaled(&self) -> bool {
-        self.by_node.values().any(|anchor| anchor.is_rescaled)
+        self.by_node
+            .values()
+            .any(|anchor| anchor.rescaling.is_some())
     }
 
     /// Refuses a model most of whose weights are not the float model's.

@@ -98,8 +98,8 @@ impl Comparison {
 
     pub(super) fn suggestions_title(&self) -> &'static str {
         match self.verdict.grade {
-            Grade::Good => "To come closer still, try `qlower quantize` with",
-            _ => "Next, try `qlower quantize` with",
+            Grade::Good => "To come closer still, try `qlower quantize`",
+            _ => "Next, try `qlower quantize`",
         }
     }
 

@@ -112,9 +112,9 @@ impl<'a> Ideal<'a> {
         let Some(float) = float.and_then(|float| float.reshape(shape.clone()).ok()) else {
             return Ok(None);
         };
-        if !anchor.is_rescaled {
+        let Some(rescaling) = anchor.rescaling else {
             return Ok(Some(float));
-        }
+        };
         let axis = match node.op.inner() {
             Op::Conv(_) => 1,
             _ => shape.len() - 1,
@@ -122,7 +122,7 @@ impl<'a> Ideal<'a> {
         let units = self
             .units
             .entry(index)
-            .or_insert_with(|| Units::new(&shape, axis));
+            .or_insert_with(|| Units::new(&shape, axis, rescaling));
         if self.is_learning {
             // Only its weights are rounded here, so no clipping can pass for a gain.
             units.learn(&float, &stepper.run_in_float(index, operands)?);

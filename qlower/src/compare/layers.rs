@@ -34,16 +34,16 @@ pub(super) fn measure(
     options: &SessionOptions,
     report: Report,
 ) -> Result<Vec<LayerReport>> {
-    let graph = pair.quantized.graph();
+    let graph = &pair.quantized_graph;
     let mut stepper = Stepper::new(graph, options);
-    let mut ideal = Ideal::new(pair.float.graph(), graph, anchors, options)?;
+    let mut ideal = Ideal::new(&pair.float_graph, graph, anchors, options)?;
     let mut gauges = gauges(graph);
 
     let learning = anchors.any_rescaled().then_some(("matching units", true));
     for (stage, is_learning) in learning.into_iter().chain([("measuring layers", false)]) {
         ideal.is_learning = is_learning;
         for (done, inputs) in batches.iter().enumerate() {
-            report(stage, done, Some(batches.len()))?;
+            report(stage, done, batches.len())?;
             ideal.start(inputs)?;
             let inputs = pair.quantized_inputs(inputs);
             let (mut ideals, mut actuals) = (stepper.start(&inputs)?, stepper.start(&inputs)?);
@@ -83,7 +83,7 @@ pub(super) fn measure(
         timing.share_among(&mut reports);
     }
     // Users know the float model's names, and `--keep-float` takes those.
-    let float = pair.float.graph();
+    let float = &pair.float_graph;
     for (layer, index) in reports.iter_mut().zip(nodes) {
         if let Some(original) = anchors
             .of(index)

@@ -9,6 +9,9 @@ pub(super) struct Pair<'a> {
     pub float: &'a Model,
     /// Always lowered.
     pub quantized: Model,
+    /// Both models' graphs, with their bodies in the place of users' operators.
+    pub float_graph: Graph,
+    pub quantized_graph: Graph,
     was_lowered_here: bool,
     orders: Orders,
 }
@@ -24,12 +27,15 @@ impl<'a> Pair<'a> {
     pub fn new(float: &'a Model, quantized: &Model) -> Result<Self> {
         let orders = check(float, quantized)?;
         let was_lowered_here = quantized.state() == State::Annotated;
+        let quantized = match was_lowered_here {
+            true => quantized.lower()?,
+            false => quantized.clone(),
+        };
         Ok(Self {
             float,
-            quantized: match was_lowered_here {
-                true => quantized.lower()?,
-                false => quantized.clone(),
-            },
+            float_graph: qgraph::inline(float.graph())?,
+            quantized_graph: qgraph::inline(quantized.graph())?,
+            quantized,
             was_lowered_here,
             orders,
         })

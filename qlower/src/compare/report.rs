@@ -71,7 +71,7 @@ pub enum Grade {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Suggestion {
-    /// The flags, as they are typed.
+    /// The flags as they are typed, or `without` and a flag to leave out.
     pub flag: String,
     /// What was measured, and what the flags do about it.
     pub reason: String,

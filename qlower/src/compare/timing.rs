@@ -34,7 +34,7 @@ pub(super) fn measure(
     let turn = budget / (2 * ROUNDS as u32);
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..ROUNDS {
-        report("timing", round, Some(ROUNDS))?;
+        report("timing", round, ROUNDS)?;
         for ((session, inputs), times) in sessions.iter().zip(&inputs).zip(&mut times) {
             // The other model has had the caches.
             session.run(inputs)?;

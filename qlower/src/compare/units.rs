@@ -4,9 +4,16 @@ use qgraph::Tensor;
 
 use super::codes::{by_channel, channel_runs, floats};
 
+#[derive(Clone, Copy)]
+pub(super) enum Rescaling {
+    Gain,
+    GainAndShift,
+}
+
 /// For each channel, the straight line that best gives the layer's values from the float model's.
 pub(super) struct Units {
     axis: usize,
+    rescaling: Rescaling,
     channels: Vec<Line>,
 }
 
@@ -21,9 +28,13 @@ struct Line {
 }
 
 impl Units {
-    pub fn new(shape: &[usize], axis: usize) -> Self {
+    pub fn new(shape: &[usize], axis: usize, rescaling: Rescaling) -> Self {
         let channels = vec![Line::default(); channel_runs(shape, Some(axis)).1];
-        Self { axis, channels }
+        Self {
+            axis,
+            rescaling,
+            channels,
+        }
     }
 
     pub fn learn(&mut self, float: &Tensor, rescaled: &Tensor) {
@@ -44,18 +55,31 @@ impl Units {
 
     pub fn convert(&self, float: &Tensor) -> Tensor {
         by_channel(float, Some(self.axis), |channel| {
-            let line = &self.channels[channel];
-            let gain = if line.xx > 0.0 {
-                line.xy / line.xx
-            } else {
-                1.0
-            };
-            move |x| (line.mean_y + gain * (f64::from(x) - line.mean_x)) as f32
+            let (gain, shift) = self.channels[channel].solve(self.rescaling);
+            move |x| (gain * f64::from(x) + shift) as f32
         })
     }
 }
 
 impl Line {
+    /// The gain and the shift.
+    fn solve(&self, rescaling: Rescaling) -> (f64, f64) {
+        let slope = |xy: f64, xx: f64| if xx > 0.0 { xy / xx } else { 1.0 };
+        match rescaling {
+            Rescaling::Gain => {
+                let sum_x = self.count * self.mean_x;
+                (
+                    slope(self.xy + sum_x * self.mean_y, self.xx + sum_x * self.mean_x),
+                    0.0,
+                )
+            }
+            Rescaling::GainAndShift => {
+                let gain = slope(self.xy, self.xx);
+                (gain, self.mean_y - gain * self.mean_x)
+            }
+        }
+    }
+
     fn add(&mut self, x: f64, y: f64) {
         self.count += 1.0;
         let from_old_mean = x - self.mean_x;

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use qformats::Limits;
 use qgraph::{Graph, Tensor};
 
 use super::arrays::{self, Arrays};
@@ -109,7 +110,7 @@ impl Dataset {
         self.labelled("the labels", labels)
     }
 
-    fn with_labels_from(self, file: &Path) -> Result<Self, Error> {
+    fn with_labels_from(self, file: &Path, limits: &Limits) -> Result<Self, Error> {
         let samples = |index: usize| match &self.content {
             Content::Arrays(parts) => parts[index].len,
             #[cfg(feature = "images")]
@@ -120,7 +121,7 @@ impl Dataset {
             .enumerate()
             .map(|(index, path)| (path, samples(index)))
             .collect();
-        let labels = labels::read(file, &files)?;
+        let labels = labels::read(file, &files, limits)?;
         self.labelled(file.display(), labels)
     }
 
@@ -180,7 +181,7 @@ impl Dataset {
             Content::Images(images) => images.blank_warning().into_iter().collect(),
         };
         match &options.labels {
-            Some(file) => dataset.with_labels_from(file),
+            Some(file) => dataset.with_labels_from(file, &options.limits),
             None => Ok(dataset),
         }
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
 
 use qformats::Limits;
@@ -10,8 +11,11 @@ use qformats::array::ArrayFile;
 
 use super::{Error, tensors};
 use crate::text::count;
+use crate::text_file;
 
 const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
+/// Enough for a line with a long path for each of a million files.
+const LARGEST_TEXT: u64 = 256 << 20;
 const SEPARATORS: [char; 4] = [' ', '\t', ',', ';'];
 const FORMS: &str = "a line holds a class number, alone or after the name of a file or folder";
 
@@ -24,24 +28,22 @@ struct Line<'a> {
 }
 
 /// A label for each sample. `files` are the data's files, each with its number of samples.
-pub(super) fn read(path: &Path, files: &[(&Path, usize)]) -> Result<Vec<i64>, Error> {
+pub(super) fn read(
+    path: &Path,
+    files: &[(&Path, usize)],
+    limits: &Limits,
+) -> Result<Vec<i64>, Error> {
     let refusal = |problem| Error::unusable(path.display(), problem);
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    if ARRAY_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
-        return from_array(path);
+    if holds_arrays(path).map_err(Error::io(path))? {
+        return from_array(path, limits);
     }
-    let text = str::from_utf8(&bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| {
-        refusal("is neither UTF-8 text nor a .npy file; save the labels as one of those".into())
-    })?;
+    let text = text_file::read(path, LARGEST_TEXT.min(limits.file_bytes)).map_err(refusal)?;
     if text.starts_with("version https://git-lfs") {
         return Err(refusal(
             "is a Git LFS pointer, not the labels; fetch them with `git lfs pull`".into(),
         ));
     }
-    let lines = parse(text).map_err(refusal)?;
+    let lines = parse(&text).map_err(refusal)?;
     // A table that was saved with its row numbers has them in the place of names.
     let numbered = |first: usize| {
         let mut numbers = lines.iter().zip(first..);
@@ -55,9 +57,18 @@ pub(super) fn read(path: &Path, files: &[(&Path, usize)]) -> Result<Vec<i64>, Er
     by_name(&lines, files).map_err(refusal)
 }
 
-fn from_array(path: &Path) -> Result<Vec<i64>, Error> {
+/// A pipe can be read only once, so it is taken for text.
+fn holds_arrays(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    if fs::metadata(path)?.is_file() {
+        File::open(path)?.take(8).read_to_end(&mut start)?;
+    }
+    Ok(ARRAY_MAGIC.iter().any(|magic| start.starts_with(magic)))
+}
+
+fn from_array(path: &Path, limits: &Limits) -> Result<Vec<i64>, Error> {
     let refusal = |problem| Error::unusable(path.display(), problem);
-    let mut file = ArrayFile::open(path, &Limits::default())?;
+    let mut file = ArrayFile::open(path, limits)?;
     let arrays = file.arrays();
     let named = (arrays.iter()).position(|array| array.name.as_deref() == Some("labels"));
     let Some(index) = named.or((arrays.len() == 1).then_some(0)) else {
@@ -76,7 +87,7 @@ fn from_array(path: &Path) -> Result<Vec<i64>, Error> {
 }
 
 fn parse(text: &str) -> Result<Vec<Line<'_>>, String> {
-    let text = text.trim_start_matches('\u{feff}').split_inclusive('\n');
+    let text = text.split_inclusive('\n');
     let rows = text.flat_map(|line| line.trim_end_matches(['\r', '\n']).split('\r'));
     let rows = (1..).zip(rows.map(cell));
     let mut lines = Vec::new();

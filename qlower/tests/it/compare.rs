@@ -7,7 +7,8 @@ use qlower::compare::{Grade, LayerReport};
 use qlower::data::Dataset;
 use qlower::qgraph::{Op, Quantization, Unary, ValueId};
 use qlower::{
-    CompareOptions, Comparison, DType, Error, Model, QuantizeOptions, SessionOptions, Tensor,
+    CompareOptions, Comparison, DType, Error, Model, Pattern, QuantizeOptions, SessionOptions,
+    Tensor,
 };
 
 use crate::archives::Case;
@@ -187,8 +188,8 @@ fn a_coarse_range_is_the_own_error_of_the_layers_that_share_it() {
         "{comparison}"
     );
     assert!(own[4] > 35.0 && layer(&comparison, "e").accumulated_sqnr_db < 25.0);
-    assert_eq!(comparison.verdict.grade, Grade::Fair, "{comparison}");
-    let mut flags: Vec<&str> = comparison.suggestions[0].flag.split(' ').collect();
+    assert_eq!(comparison.verdict.grade, Grade::Poor, "{comparison}");
+    let mut flags: Vec<&str> = comparison.suggestions[1].flag.split(' ').collect();
     flags.sort();
     assert_eq!(flags, ["--keep-float", "--keep-float", "b", "c"]);
 }
@@ -233,6 +234,9 @@ fn rescaled_channels_are_no_error() {
     let unmarked = unmarked.build().lower().unwrap();
     let marked = |list: &str| {
         let mut graph = unmarked.graph().clone();
+        graph
+            .metadata_mut()
+            .insert("qlower.options".into(), "{}".into());
         graph
             .metadata_mut()
             .insert("qlower.rescaled".into(), list.into());
@@ -404,5 +408,62 @@ fn names_stay_text() {
         ["<script", "<img", "\x1b", "\u{202e}", "NaN"]
             .iter()
             .all(|raw| !page.contains(raw))
+    );
+}
+
+#[test]
+fn equalized_channels_are_no_error_and_a_method_left_off_is_suggested() {
+    let ill_scaled = Mlp {
+        gain: |channel| [0.03, 1.0, 30.0][channel % 3],
+        ..FLOAT
+    };
+    let (float, x) = (ill_scaled.build(), vectors(64));
+    let comparison = compare(&float, &quantize(&float, &x), &x);
+    assert!(comparison.notices[0].contains("rescaled"), "{comparison}");
+    assert!(least_own(&comparison) > 35.0, "{comparison}");
+
+    let mut options = QuantizeOptions::default();
+    options.equalize = false;
+    let comparison = compare(
+        &float,
+        &float.quantize(&data(&float, &x), &options).unwrap(),
+        &x,
+    );
+    assert!(
+        layer(&comparison, "c").own_sqnr_db < Some(15.0),
+        "{comparison}"
+    );
+    assert_eq!(comparison.suggestions[0].flag, "without --no-equalize");
+
+    // The next suggestion is one that `quantize` takes, and it helps.
+    let words = comparison.suggestions[1].flag.split(' ');
+    options.keep_float = words.skip(1).step_by(2).map(String::from).collect();
+    let mended = compare(
+        &float,
+        &float.quantize(&data(&float, &x), &options).unwrap(),
+        &x,
+    );
+    assert_eq!(layer(&mended, "c").own_sqnr_db, None, "{mended}");
+    assert!(mended.float_layers.iter().any(|layer| layer.name == "c"));
+    assert!(mended.sqnr_db > comparison.sqnr_db + 10.0, "{mended}");
+}
+
+#[test]
+fn users_operators_are_compared_by_their_bodies() {
+    let (float, x) = (FLOAT.build(), vectors(8));
+    let plain = quantize(&float, &x);
+    let linear = Pattern::op(
+        "linear",
+        [
+            Pattern::any("x"),
+            Pattern::constant("weight"),
+            Pattern::optional("bias"),
+        ],
+    );
+    let (fused, matches) = plain.fuse(&linear, "acme::linear").unwrap();
+    assert_eq!(matches.found.len(), LAYERS.len());
+    assert_eq!(
+        compare(&float, &fused, &x).layers,
+        compare(&float, &plain, &x).layers
     );
 }

@@ -50,11 +50,12 @@ fn labels_in_order_may_be_saved_in_many_ways() {
         "label\n7.000000e+00\n0.0\n12\n",
         ",label\n0,7\n1,0\n2,12\n",
     ];
-    let arrays = [
+    let others = [
+        b"\xff\xfe7\0\r\0\n\x000\0\r\0\n\x001\x002\0".to_vec(),
         npy(Tensor::new([3], vec![7i64, 0, 12]).unwrap()),
         npy(Tensor::new([3, 1], vec![7.0f32, 0.0, 12.0]).unwrap()),
     ];
-    for file in texts.map(Vec::from).into_iter().chain(arrays) {
+    for file in texts.map(Vec::from).into_iter().chain(others) {
         assert_eq!(
             labels(&file, "x.npy").unwrap(),
             [7, 0, 12],
@@ -97,7 +98,7 @@ fn labels_that_do_not_fit_are_refused_with_the_cause() {
             &["line 2", "\"dog\"", "class number"],
         ),
         (b"1\r\n2.5\r\n3\r\n", "x.npy", &["line 2", "2.5"]),
-        (b"\xff\xfe1\0\n\0", "x.npy", &["UTF-8"]),
+        (b"1\0\n\0", "x.npy", &["UTF-8"]),
         (&one_hot, "x.npy", &["[3, 2]", "argmax"]),
         (b"0 1\n1 0\n0 1\n", "x.npy", &["no line for", "x.npy"]),
         (
