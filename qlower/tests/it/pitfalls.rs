@@ -292,7 +292,7 @@ fn nothing_stays_float_in_silence() {
         .collect();
     assert_eq!(names, ["mean", "computed", "ratio"]);
     let computed = &summary.float_layers[1];
-    assert_eq!((computed.op, computed.macs), ("linear", 64));
+    assert_eq!((computed.op.as_str(), computed.macs), ("linear", 64));
     assert!(computed.reason.contains("computed at run time") && !computed.by_design);
     assert_eq!((summary.macs, summary.integer_mac_share), (192, 2.0 / 3.0));
 }
