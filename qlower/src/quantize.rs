@@ -143,7 +143,11 @@ impl Quantizer<'_> {
         let has_floats = |index: usize| {
             let node = &graph.nodes()[index];
             !kept.contains(&index)
-                && (rows::takes_tokens(graph, node) || placement.has_floats(node.inputs[0]))
+                && (rows::takes_tokens(graph, node)
+                    || node
+                        .inputs
+                        .first()
+                        .is_some_and(|&x| placement.has_floats(x)))
         };
         let bundles = match options.equalize {
             true => bundles::find(graph, &has_floats),

@@ -120,7 +120,7 @@ fn the_examples_in_the_help_parse() {
         let help = desk.run(&format!("{command} --help")).out;
         let examples: Vec<_> = help
             .lines()
-            .filter_map(|l| l.strip_prefix("  qlower "))
+            .filter_map(|l| l.strip_prefix("  qlower ")?.split(" | ").next())
             .collect();
         assert!(!examples.is_empty(), "{help}");
         for example in examples {

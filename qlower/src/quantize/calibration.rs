@@ -104,6 +104,13 @@ pub(super) fn notices(graph: &Graph, placement: &Placement, seen: &Statistics) -
              like that which the model will get"
         ));
     }
+    if crate::data::fixed_batch(graph).is_none() && !graph.samples_are_independent() {
+        notices.push(
+            "the model may mix the samples of a batch, but each was calibrated alone; if it does, \
+             export it at the batch size that it will run at, which calibration then uses"
+                .into(),
+        );
+    }
     if seen.unused_samples > 0 {
         notices.push(format!(
             "{} of the samples were not used, as they do not fill the model's fixed batch",

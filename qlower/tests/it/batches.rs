@@ -167,3 +167,18 @@ fn borrowed_inputs_give_the_same_results_and_a_long_run_can_be_cancelled() {
         );
     }
 }
+
+#[test]
+fn mixing_the_samples_of_a_free_batch_is_pointed_out() {
+    let notices = |axis: usize| {
+        let mut net = Net::default();
+        let x = net.input("x", &[3]);
+        let mean = net.mean(x, &[axis], true);
+        let shifted = net.add("shift", x, mean);
+        let y = net.linear("head", shifted, 2);
+        let quantized = quantize(&net.finish(&[y]), &uniform(1, &[6, 3], -1.0, 1.0));
+        quantized.summary().notices.concat()
+    };
+    assert!(notices(0).contains("each was calibrated alone"));
+    assert_eq!(notices(1), "");
+}

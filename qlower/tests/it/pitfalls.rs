@@ -1,7 +1,11 @@
 //! Faults that other quantizers have had, each from a float graph to the quantized result.
+//!
+//! Others are tested with their subjects: batch sizes in `batches`, calibration memory in `memory`,
+//! ill-scaled channels in `accuracy`, convolutions without data in `dynamic`, the scales of a
+//! transposed convolution in `archives`, and CPUs that disagree in the `parity` crate.
 
-use qlower::qgraph::{Binary, Conv, Op, Pool};
-use qlower::{Error, Model, QuantizeOptions, RangeMethod, Tensor};
+use qlower::qgraph::{Binary, Conv, Op, Pool, Quantization, Rounding};
+use qlower::{DType, Error, Model, QuantizeOptions, RangeMethod, Tensor};
 
 use crate::support::*;
 
@@ -36,6 +40,45 @@ fn the_largest_codes_do_not_saturate() {
     let x = tensor(&[1, 64], &[255.0; 64]);
     let sum = 64.0 * 255.0 * 127.0;
     assert_eq!(floats(&run(&quantize(&model, &x), &x)), [sum, -sum]);
+}
+
+fn codes(grid: Quantization, values: &[f32]) -> Vec<i8> {
+    let mut net = Net::default();
+    let x = net.input("x", &[values.len()]);
+    let codes = net.op("codes", Op::Quantize(grid), &[x]);
+    let codes = run(&net.finish(&[codes]), &tensor(&[1, values.len()], values));
+    codes.as_slice().unwrap().to_vec()
+}
+
+#[test]
+fn ties_go_to_the_even_code() {
+    for rule in [Rounding::PyTorch, Rounding::Onnx] {
+        let grid = Quantization::per_tensor(DType::I8, 1.0, 0).with_rounding(rule);
+        assert_eq!(
+            codes(grid, &[0.5, 1.5, 2.5, -0.5, -1.5, -2.5]),
+            [0, 2, 2, 0, -2, -2]
+        );
+    }
+}
+
+#[test]
+fn near_a_tie_each_framework_keeps_its_own_rule() {
+    let near_ties = (0..100).flat_map(|k| {
+        let tie = ((f64::from(k) + 0.5) * 0.3) as f32;
+        [tie.next_down(), tie, tie.next_up()]
+    });
+    let values: Vec<f32> = near_ties.collect();
+    let rounded = |steps: fn(f32) -> f32| -> Vec<i8> {
+        values
+            .iter()
+            .map(|&x| steps(x).round_ties_even() as i8)
+            .collect()
+    };
+    let (multiplied, divided) = (rounded(|x| x * (1.0 / 0.3f64) as f32), rounded(|x| x / 0.3));
+    assert_ne!(multiplied, divided);
+    let grid = Quantization::per_tensor(DType::I8, 0.3, 0);
+    assert_eq!(codes(grid.clone(), &values), multiplied);
+    assert_eq!(codes(grid.with_rounding(Rounding::Onnx), &values), divided);
 }
 
 #[test]
