@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 import archive_models as models
+import custom_operator_models
 import operator_models
 
 TESTDATA = Path(__file__).resolve().parent.parent / "testdata"
@@ -236,6 +237,15 @@ def pt2e_cases() -> None:
     save_case("quantize-forms", export(model, inputs), inputs)
 
 
+def custom_operators(folder: Path) -> None:
+    """These run only on a kernel or a body, so they are kept apart from the other archives."""
+    model, inputs = build(custom_operator_models.Blended), {"x": torch.randn(3, 4)}
+    save_program(export(model, inputs, ({0: Dim("batch", max=1024)},)), folder / "model.pt2")
+    np.save(folder / "input.npy", inputs["x"].numpy())
+    np.save(folder / "expected.npy", model(inputs["x"]).detach().numpy())
+    save_program(export(custom_operator_models.TwoResults(), inputs), folder / "two-results.pt2")
+
+
 def refused_programs(folder: Path) -> None:
     image, vector = {"x": torch.randn(2, 3, 4, 4)}, {"x": torch.randn(4)}
     training = export(build(models.small_classifier).train(), image)
@@ -307,6 +317,7 @@ def main() -> None:
     if IS_CURRENT:
         for name in ("refused", "arrays"):
             (TESTDATA / name).mkdir(exist_ok=True)
+        custom_operators(TESTDATA / "custom")
         refused_programs(TESTDATA / "refused")
         operator_cases()
         mistaken_files(TESTDATA / "refused")

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::mem::{replace, take};
 
 use qgraph::{Binary, Composer, DType, Dim, Element, Graph, Op, Tensor, Unary, ValueId};
 
@@ -32,7 +33,25 @@ impl<'a> Builder<'a> {
             origins: BTreeMap::new(),
         }
     }
+
+    /// Goes on with another graph.
+    pub fn set_aside(&mut self, graph: Graph) -> SetAside {
+        SetAside(
+            replace(&mut self.graph, graph),
+            take(&mut self.known),
+            take(&mut self.origins),
+        )
+    }
+
+    /// Takes up the graph that was set aside, and gives the one that was built meanwhile.
+    pub fn resume(&mut self, SetAside(graph, known, origins): SetAside) -> Graph {
+        (self.known, self.origins) = (known, origins);
+        replace(&mut self.graph, graph)
+    }
 }
+
+/// A graph that waits while a body is built.
+pub(super) struct SetAside(Graph, Known, BTreeMap<ValueId, Origin>);
 
 pub(super) fn refuse<T>(reason: impl Display) -> Result<T> {
     Err(Error::unsupported(printable(reason)))

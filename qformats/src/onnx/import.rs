@@ -1,9 +1,10 @@
 //! From the bytes of a model to a graph, node by node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
 use std::path::Path;
 
-use qgraph::{Dim, Graph, ValueId};
+use qgraph::{Body, Custom, Dim, Graph, ValueId};
 
 use super::call::{Builder, Call};
 use super::nodes::{self, Node};
@@ -56,7 +57,7 @@ pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) ->
         }
     }
     order.into_iter().try_for_each(|node| importer.node(node))?;
-    std::mem::take(&mut importer.problems).into_result()?;
+    take(&mut importer.problems).into_result()?;
     for name in outputs {
         let value = importer.value(name)?.ok_or_else(|| undefined(name))?;
         importer.builder.graph.add_output(name, value)?;
@@ -104,9 +105,10 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, node: &'a Node) -> Result<()> {
-        let results = match ops::find(&node.operator()) {
-            Some(translate) => self.translate(node, translate)?,
-            None => {
+        let results = match (&node.custom, ops::find(&node.operator())) {
+            (Some(custom), _) => Vec::from_iter(self.custom(node, custom.clone())?),
+            (None, Some(translate)) => self.translate(node, translate)?,
+            (None, None) => {
                 let branches = matches!(&*node.operator(), "If" | "Loop" | "Scan" | "SequenceMap");
                 self.refuse(node, branches.then(|| "control flow".into()))
             }
@@ -143,6 +145,73 @@ impl<'a> Importer<'a> {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// The result of a user's operator; none if a node before it or within it is refused.
+    fn custom(&mut self, node: &'a Node, mut custom: Custom) -> Result<Option<ValueId>> {
+        let inputs = node.stored.input.iter().map(|name| self.value(name));
+        let Some(inputs) = inputs.collect::<Result<Option<Vec<_>>>>()? else {
+            return Ok(None);
+        };
+        if let Some(body) = &node.body {
+            match self.body(body, custom.operands(), &inputs)? {
+                Some(body) => custom = custom.with_body(body),
+                None => return Ok(None),
+            }
+        }
+        let name = node.stored.output.first().map_or("", String::as_str);
+        let id = (self.builder.graph).add_node(name, &node.module(), custom.into(), &inputs)?;
+        self.builder
+            .limits
+            .check_rank(self.builder.graph.value(id).shape.len())?;
+        Ok(Some(id))
+    }
+
+    fn body(
+        &mut self,
+        body: &'a nodes::Body,
+        names: &[String],
+        inputs: &[ValueId],
+    ) -> Result<Option<Body>> {
+        let ([output], true) = (&body.outputs[..], body.inputs.len() == inputs.len()) else {
+            return Err(Error::damaged(
+                "a user's operator does not fit its function",
+            ));
+        };
+        let (order, read) = nodes::schedule(&body.nodes, [output.as_str()].into_iter())?;
+        let (graph, operands) = self.builder.graph.start_body(names, inputs)?;
+        let values = body
+            .inputs
+            .iter()
+            .map(String::as_str)
+            .zip(operands.iter().copied().map(Some));
+        let outer = (
+            replace(&mut self.values, values.collect()),
+            replace(&mut self.read, read),
+            take(&mut self.initializers),
+        );
+        let waiting = self.builder.set_aside(graph);
+        order.into_iter().try_for_each(|node| self.node(node))?;
+        let result = self.value(output)?;
+        let mut graph = self.builder.resume(waiting);
+        (self.values, self.read, self.initializers) = outer;
+
+        let Some(result) = result else {
+            return Ok(None);
+        };
+        graph.add_output("result", result)?;
+        let mut pruned = qgraph::prune(&graph)?;
+        // Pruning drops a constant operand that only a kernel reads.
+        let kept = operands
+            .iter()
+            .map(|&id| graph.value(id))
+            .filter_map(|value| {
+                pruned
+                    .find(&value.name)
+                    .or_else(|| Some(pruned.add_constant(&value.name, value.constant.clone()?)))
+            });
+        let kept = kept.collect();
+        Ok(Some(Body::with_operands(pruned, kept)?))
     }
 
     fn refuse(&mut self, node: &Node, reason: Option<String>) -> Vec<ValueId> {

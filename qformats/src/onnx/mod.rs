@@ -13,5 +13,9 @@ pub use export::{Exported, save, write};
 pub(crate) use import::import;
 pub use ops::spellings;
 
+/// Opens the note on a node that is a user's operator. The operator follows as JSON, since ONNX's own
+/// attributes have no doubles, bools or names of operands.
+const USER_OPERATOR: &str = "qlower.operator:";
+
 /// The newest version of ONNX's operator set whose meaning is known here.
 const NEWEST_OPSET: i64 = 29;

@@ -1,18 +1,31 @@
 //! A model's nodes as one list: functions inlined, in an order that can run, and none unneeded.
+//! Only the functions that qlower wrote for users' operators stay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use prost::Message;
 use prost::bytes::Bytes;
+use qgraph::Custom;
 
+use super::USER_OPERATOR;
 use super::proto::{self, decode};
-use crate::{Error, Limits, Result};
+use crate::{Error, Limits, Result, json};
 
 pub(super) struct Node {
     pub stored: proto::Node,
     /// The version of the standard operator set in force.
     pub opset: i64,
+    /// The user's operator that it is marked as, which is not inlined.
+    pub custom: Option<Custom>,
+    pub body: Option<Body>,
+}
+
+/// The function behind a user's operator.
+pub(super) struct Body {
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub nodes: Vec<Node>,
 }
 
 impl Node {
@@ -111,7 +124,7 @@ pub(super) fn inline(
     opset: i64,
     limits: &Limits,
 ) -> Result<Vec<Node>> {
-    let functions: BTreeMap<_, _> = (functions.iter())
+    let functions: Functions<'_> = (functions.iter())
         .map(|f| ((&*f.domain, &*f.name, &*f.overload), f))
         .collect();
     let mut budget = Budget {
@@ -120,24 +133,63 @@ pub(super) fn inline(
         bytes: 0,
     };
     limits.check_nodes(budget.nodes)?;
+    expand(top, &functions, opset, 0, &mut budget)
+}
+
+type Functions<'a> = BTreeMap<(&'a str, &'a str, &'a str), &'a proto::Function>;
+
+/// The nodes of the model, or of a body that is `depth` calls deep.
+fn expand(
+    top: &[Bytes],
+    functions: &Functions<'_>,
+    opset: i64,
+    depth: usize,
+    budget: &mut Budget<'_>,
+) -> Result<Vec<Node>> {
+    let limits = budget.limits;
     let mut pending: Vec<(Bytes, Option<Rc<Scope>>)> =
         top.iter().rev().map(|node| (node.clone(), None)).collect();
     let mut nodes = Vec::new();
     while let Some((bytes, outer)) = pending.pop() {
         let mut stored: proto::Node = decode(&bytes)?;
         if let Some(scope) = &outer {
-            scope.apply(&mut stored, &mut budget)?;
+            scope.apply(&mut stored, budget)?;
         }
-        let (opset, depth) = outer.map_or((opset, 0), |scope| (scope.opset, scope.depth));
+        let (opset, depth) = outer.map_or((opset, depth), |scope| (scope.opset, scope.depth));
+        let note = stored.doc_string.strip_prefix(USER_OPERATOR);
+        let custom = note
+            .map(|note| json::parse(note.as_bytes(), limits))
+            .transpose()?;
         let key = (&*stored.domain, &*stored.op_type, &*stored.overload);
         let Some(&function) = functions.get(&key) else {
-            nodes.push(Node { stored, opset });
+            nodes.push(Node {
+                stored,
+                opset,
+                custom,
+                body: None,
+            });
             continue;
         };
         limits.check_nesting(depth + 1)?;
         budget.nodes += 1 + function.node.len() + function.output.len();
         limits.check_nodes(budget.nodes)?;
         budget.spend(function.encoded_len())?;
+        let inner_opset = standard_version(&function.opset_import).unwrap_or(opset);
+        if custom.is_some() {
+            limits.check_body_depth(depth + 1)?;
+            let body = Some(Body {
+                inputs: function.input.clone(),
+                outputs: function.output.clone(),
+                nodes: expand(&function.node, functions, inner_opset, depth + 1, budget)?,
+            });
+            nodes.push(Node {
+                stored,
+                opset,
+                custom,
+                body,
+            });
+            continue;
+        }
 
         let given = stored
             .input
@@ -152,7 +204,7 @@ pub(super) fn inline(
             prefix: format!("{}#{}", function.name, budget.nodes),
             inputs: function.input.iter().cloned().zip(given).collect(),
             attributes: attributes.map(|a| (a.name.clone(), a)).collect(),
-            opset: standard_version(&function.opset_import).unwrap_or(opset),
+            opset: inner_opset,
             depth: depth + 1,
         });
         for (inner, outer) in function.output.iter().zip(stored.output) {

@@ -96,6 +96,8 @@ pub struct Function {
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "5")]
     pub output: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    pub attribute: Vec<String>,
     #[prost(bytes = "bytes", repeated, tag = "7")]
     pub node: Vec<Bytes>,
     #[prost(message, repeated, tag = "9")]
@@ -120,6 +122,8 @@ pub struct Node {
     pub op_type: String,
     #[prost(message, repeated, tag = "5")]
     pub attribute: Vec<Attribute>,
+    #[prost(string, tag = "6")]
+    pub doc_string: String,
     #[prost(string, tag = "7")]
     pub domain: String,
     #[prost(string, tag = "8")]

@@ -3,6 +3,7 @@
 mod batch;
 mod building;
 mod compose;
+mod custom;
 mod dims;
 mod dynamic;
 mod float_layers;
@@ -10,6 +11,7 @@ mod idioms;
 mod interpret;
 mod lower;
 mod parse;
+mod patterns;
 mod random;
 mod simplify;
 

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use qlower::qgraph::Op;
 use serde_json::{Value, json};
 
-use crate::support::Desk;
+use crate::support::{Desk, project};
 
 #[test]
 fn inspect_tells_float_from_integer() {
@@ -151,5 +151,38 @@ fn the_check_covers_every_backend_but_the_reference() {
     assert!(
         checked.lines().all(|line| line.contains(" ok: ")),
         "{checked}"
+    );
+}
+
+#[test]
+fn an_operator_from_torch_library_is_shown_saved_and_named_by_run() {
+    let desk = Desk::empty();
+    for name in ["model.pt2", "input.npy"] {
+        fs::copy(project("testdata/custom").join(name), desk.path(name)).unwrap();
+    }
+    let wrote = desk.run("quantize model.pt2 --dynamic -o m.qmodel").out;
+    assert!(
+        wrote.contains("demo::blend (1 node; needs a body or a kernel)"),
+        "{wrote}"
+    );
+    let report = desk.json("inspect m.qmodel --json");
+    assert_eq!(
+        report["user_operators"],
+        json!([{"name": "demo::blend", "nodes": 1, "opaque": 1}])
+    );
+    assert_eq!(report["layers"][1]["attributes"]["gain"], 0.5);
+    assert!(
+        desk.run("inspect m.qmodel --graph")
+            .out
+            .contains("= opaque demo::blend(x=")
+    );
+    assert!(
+        desk.run("inspect m.qmodel --dot")
+            .out
+            .starts_with("digraph model {")
+    );
+    desk.refuses(
+        "run m.qmodel --input input.npy -o y.npy",
+        &["demo::blend", "`define`", "register a kernel"],
     );
 }

@@ -9,6 +9,7 @@ mod data_arrays;
 mod data_images;
 mod data_labels;
 mod dynamic;
+mod editing;
 mod golden;
 mod memory;
 mod mixed;

@@ -1,6 +1,6 @@
 //! Integer operators, and above all those with weights.
 
-use qgraph::{Clamp, DType, Data, Integer, Node, Op, Quantization, Tensor};
+use qgraph::{Clamp, DType, Data, Integer, Node, Op, Quantization, Tensor, ValueId};
 
 use super::grids::{covering, scales, stored, unsigned};
 use super::images::conv_attributes;
@@ -12,7 +12,7 @@ const LARGEST_BIAS: f64 = (1 << 30) as f64;
 
 /// A layer's weight, with the output channels on its first axis until it is transposed.
 struct Weight {
-    name: String,
+    id: ValueId,
     shape: Vec<usize>,
     codes: Vec<i32>,
     grid: Quantization,
@@ -156,7 +156,7 @@ impl Writer<'_> {
             ));
         };
         let mut weight = Weight {
-            name: stored.name.clone(),
+            id: node.inputs[1],
             shape: tensor.shape().to_vec(),
             codes: codes(tensor),
             grid: grid.clone(),
@@ -180,7 +180,7 @@ impl Writer<'_> {
         let x = self.dequantize(node.inputs[0], input);
         let bias = bias.map(|bias| {
             let (codes, grid) = weight.round_bias(&bias, input.scales[0] as f32);
-            let codes = self.constant("bias", &[bias.len()], codes);
+            let codes = self.bias(node, &[bias.len()], codes);
             self.convert("DequantizeLinear", &codes, &grid)
         });
         let by_matmul = integer.op == Op::Linear && self.shape(node.inputs[0]).len() != 2;
@@ -207,7 +207,16 @@ impl Writer<'_> {
     fn weight(&mut self, weight: &Weight) -> String {
         let codes = stored(weight.grid.dtype, weight.codes.iter().copied());
         let codes = Tensor::from_data(&weight.shape[..], codes);
-        self.initializer(&weight.name, &codes.expect("the codes fill their shape"))
+        let name = &self.graph.value(weight.id).name;
+        let name = self.initializer(name, &codes.expect("the codes fill their shape"));
+        self.restated.entry(weight.id).or_insert(name.clone());
+        name
+    }
+
+    fn bias(&mut self, node: &Node, shape: &[usize], data: Data) -> String {
+        let name = self.constant("bias", shape, data);
+        self.restated.entry(node.inputs[2]).or_insert(name.clone());
+        name
     }
 
     /// A layer as integer sums that are then scaled, which needs no grid for its result.
@@ -288,7 +297,7 @@ impl Writer<'_> {
         let real = self.plain("Mul", &[&sums, &scale]);
         let Some(bias) = bias else { return real };
         let bias = Data::F32(bias.iter().map(|&value| value as f32).collect());
-        let bias = self.constant("bias", &column, bias);
+        let bias = self.bias(node, &column, bias);
         self.plain("Add", &[&real, &bias])
     }
 

@@ -1,5 +1,6 @@
 //! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
 
+mod custom;
 mod elementwise;
 mod grids;
 mod images;
@@ -59,17 +60,17 @@ pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
         .collect();
 
     let later = graph
-        .nodes()
-        .iter()
-        .any(|node| images::may_drop_a_window(&node.op));
-    let (version, ir_version) = if later { LATER_VERSIONS } else { VERSIONS };
+        .walk()
+        .any(|(_, node)| images::may_drop_a_window(&node.op));
+    let (version, mut ir_version) = if later { LATER_VERSIONS } else { VERSIONS };
+    if writer.library.has_overloads() {
+        ir_version = LATER_VERSIONS.1;
+    }
+    let (opset_import, functions) = writer.library.finish(version);
     let model = proto::Model {
         ir_version,
         producer_name: "qlower".into(),
-        opset_import: vec![proto::Opset {
-            domain: Some(String::new()),
-            version,
-        }],
+        opset_import,
         graph: Some(proto::Graph {
             name: "model".into(),
             node: writer.nodes,
@@ -78,7 +79,7 @@ pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
             output: outputs,
             ..Default::default()
         }),
-        functions: Vec::new(),
+        functions,
     };
     let bytes = model.encoded_len();
     if bytes > MOST_BYTES {
@@ -118,6 +119,7 @@ struct Changes {
     unmeasured: usize,
     dynamic: usize,
     words: usize,
+    opaque: usize,
 }
 
 impl Changes {
@@ -146,6 +148,10 @@ impl Changes {
             (
                 self.words,
                 "products of two activations are written in float, since ONNX has no 16-bit form",
+            ),
+            (
+                self.opaque,
+                "users' operators without a body are nodes in their own domain, for which the runtime needs a kernel",
             ),
         ];
         let found = kinds.into_iter().filter(|&(count, _)| count > 0);

@@ -7,6 +7,7 @@ use prost::bytes::Bytes;
 use qgraph::{Clamp, DType, Data, Dim, Element, Graph, Node, Op, Output, Tensor, ValueId};
 
 use super::Changes;
+use super::custom::Library;
 use crate::Result;
 use crate::element::little_endian_bytes;
 use crate::onnx::proto::{self, Attribute};
@@ -17,6 +18,9 @@ pub(super) struct Writer<'g> {
     pub nodes: Vec<Bytes>,
     pub initializers: Vec<proto::Tensor>,
     pub changes: Changes,
+    pub library: Library,
+    /// The first initializer that holds a constant in the form that a layer needs.
+    pub restated: BTreeMap<ValueId, String>,
     /// By value: whether its i8 codes are written as u8, with 128 added.
     pub shifted: Vec<bool>,
     /// Results that several nodes can share, by a description of what they are.
@@ -34,6 +38,8 @@ impl<'g> Writer<'g> {
             nodes: Vec::new(),
             initializers: Vec::new(),
             changes: Changes::default(),
+            library: Library::default(),
+            restated: BTreeMap::new(),
             shifted: super::grids::shiftable(graph),
             shared: BTreeMap::new(),
             names: BTreeMap::new(),
@@ -57,6 +63,7 @@ impl<'g> Writer<'g> {
         let result = node.output();
         let name = match &node.op {
             Op::Integer(integer) => self.integer(node, integer)?,
+            Op::Custom(custom) => self.custom(node, custom)?,
             Op::Quantize(grid) => {
                 let real = self.operand(node.inputs[0]);
                 self.quantize(real, None, grid, result)
@@ -84,6 +91,16 @@ impl<'g> Writer<'g> {
         self.names[&id].clone()
     }
 
+    pub fn is_named(&self, id: ValueId) -> bool {
+        self.names.contains_key(&id)
+    }
+
+    /// The name of a value, or an unused one for a constant that nothing has asked for.
+    pub fn name_of(&mut self, id: ValueId) -> String {
+        let known = self.names.get(&id).cloned();
+        known.unwrap_or_else(|| self.claim(&self.graph.value(id).name))
+    }
+
     /// Gives an output its name, unless an input has that.
     pub fn output(&mut self, output: &Output) -> String {
         let value = self.operand(output.value);
@@ -107,7 +124,7 @@ impl<'g> Writer<'g> {
         name
     }
 
-    fn claim(&mut self, wanted: &str) -> String {
+    pub fn claim(&mut self, wanted: &str) -> String {
         let (mut name, mut suffix) = (wanted.to_owned(), self.taken.len());
         while !self.taken.insert(name.clone()) {
             (name, suffix) = (format!("{wanted}_{suffix}"), suffix + 1);
@@ -215,7 +232,7 @@ pub(super) fn type_number(dtype: DType) -> i32 {
         .0
 }
 
-fn attribute(name: &str, kind: i32) -> Attribute {
+pub(super) fn attribute(name: &str, kind: i32) -> Attribute {
     Attribute {
         name: name.into(),
         kind,
