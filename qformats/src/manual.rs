@@ -69,7 +69,8 @@ fn the_page_of_operators_is_fresh() {
 
 #[test]
 fn the_importers_name_only_operators_that_are_listed() {
-    let listed: BTreeSet<_> = operators().iter().map(|op| op.name()).collect();
+    let operators = operators();
+    let listed: BTreeSet<_> = operators.iter().map(|op| op.name()).collect();
     for (spelling, becomes) in formats().concat() {
         for name in becomes.split_whitespace() {
             assert!(listed.contains(name), "{spelling} becomes {name}");

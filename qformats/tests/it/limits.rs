@@ -63,3 +63,41 @@ fn a_zero_stride_cannot_claim_unbounded_memory() {
     });
     assert_refused(model(&bytes), &["`left`", "unpacked_bytes"]);
 }
+
+#[cfg(feature = "onnx")]
+#[test]
+fn an_export_does_not_spell_out_a_claimed_size() {
+    use qgraph::{DType, Dim, Graph, Op};
+
+    let mut graph = Graph::new();
+    let x = graph
+        .add_input("x", DType::F32, Dim::shape(&[1, 1, 7]))
+        .unwrap();
+    let y = graph.add_node(
+        "y",
+        "",
+        Op::AdaptiveAvgPool {
+            size: vec![1 << 40],
+        },
+        &[x],
+    );
+    graph.add_output("y", y.unwrap()).unwrap();
+    assert_refused(
+        qformats::onnx::write(&graph, std::io::sink()),
+        &["too many"],
+    );
+}
+
+#[test]
+fn attributes_cannot_copy_one_grid_without_bound() {
+    let bytes = file("qmodel/user-operators/model.qmodel");
+    let (header, data) = crate::qmodel::split(&bytes);
+    let links = (0..20).map(|index| format!(r#""a{index}":{{"field":"scale"}},"#));
+    let graph = header["__metadata__"]["graph"].as_str().unwrap();
+    let graph = graph.replace(
+        r#""links":{"#,
+        &format!(r#""links":{{{}"#, String::from_iter(links)),
+    );
+    let bytes = crate::qmodel::seal(&header, &serde_json::from_str(&graph).unwrap(), data);
+    assert_refused(model(&bytes), &["repeat one grid"]);
+}

@@ -43,16 +43,23 @@ impl Growth {
     }
 
     fn count(&mut self, graph: &Graph) -> usize {
-        for value in &graph.values()[self.counted..] {
-            let elements = value.constant.as_ref().map(|tensor| tensor.bytes());
-            let unseen = elements.filter(|bytes| self.seen.insert(bytes.as_ptr().addr()));
-            let channels = value
-                .producer
-                .map_or(0, |node| channels(&graph.nodes()[node].op));
-            self.bytes += unseen.map_or(0, <[u8]>::len) + channels * size_of::<(f64, i32)>();
-        }
+        self.add(graph, self.counted);
         self.counted = graph.values().len();
         self.bytes
+    }
+
+    fn add(&mut self, graph: &Graph, first: usize) {
+        for value in &graph.values()[first..] {
+            let elements = value.constant.as_ref().map(|tensor| tensor.bytes());
+            let unseen = elements.filter(|bytes| self.seen.insert(bytes.as_ptr().addr()));
+            self.bytes += unseen.map_or(0, <[u8]>::len);
+            if let Some(op) = value.producer.map(|node| &graph.nodes()[node].op) {
+                self.bytes += channels(op) * size_of::<(f64, i32)>();
+                op.body()
+                    .into_iter()
+                    .for_each(|body| self.add(body.graph(), 0));
+            }
+        }
     }
 }
 

@@ -28,7 +28,7 @@ fn every_golden_file_gives_its_recorded_bits_on_every_backend() {
             .unwrap()
             .map(|case| case.unwrap().path()),
     );
-    assert!(cases.len() >= 17, "a golden file is never removed");
+    assert!(cases.len() >= 18, "a golden file is never removed");
     for case in cases {
         let path = case.join("model.qmodel");
         let model = Model::load(&path).unwrap();

@@ -58,6 +58,14 @@ impl Writer<'_> {
             let attributes = vec![ints("kernel_shape", &kernel), ints("strides", &kernel)];
             return Ok(self.node("AveragePool", &[x], attributes));
         }
+        // Each window becomes several nodes.
+        const MOST_WINDOWS: usize = 1024;
+        if size.iter().any(|&count| count > MOST_WINDOWS) {
+            return Err(crate::Error::unsupported(format!(
+                "ONNX has no adaptive pooling, and {size:?} uneven windows are too many to spell \
+                 out; use a size that divides the image's, or at most {MOST_WINDOWS}"
+            )));
+        }
         let mut x = x.to_owned();
         for (axis, &count) in (2..).zip(size) {
             let mut means = Vec::new();
