@@ -22,7 +22,7 @@ pub fn compare(
     report: &Bound<'_, PyAny>,
 ) -> PyResult<(String, String, String)> {
     let mut options = CompareOptions::default();
-    options.session = settings.0.clone();
+    options.session = settings.session.clone();
     options.layer_samples = layer_samples;
     options.timing = Duration::try_from_secs_f64(seconds)
         .map_err(|_| refusal(format!("time must be seconds, from 0 up, not {seconds}")))?;

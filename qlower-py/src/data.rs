@@ -9,6 +9,7 @@ use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
 use crate::keywords;
 use crate::model::Model;
+use crate::session::Settings;
 
 /// How pixels become a model's input, with sizes written as on the command line.
 #[derive(FromPyObject)]
@@ -19,6 +20,7 @@ pub struct Pixels {
     resize: Option<String>,
     crop: Option<String>,
     interpolation: Option<String>,
+    labels: Option<PathBuf>,
 }
 
 impl Pixels {
@@ -28,6 +30,7 @@ impl Pixels {
         options.resize = self.resize.map(|size| size.parse()).transpose()?;
         options.crop = self.crop.map(|size| size.parse()).transpose()?;
         options.interpolation = self.interpolation.map(|name| name.parse()).transpose()?;
+        options.labels = self.labels;
         Ok(options)
     }
 }
@@ -58,9 +61,11 @@ impl Data {
         path: Option<PathBuf>,
         pixels: Pixels,
         limit: Option<usize>,
+        settings: &Settings,
     ) -> PyResult<Self> {
         call(py, || {
-            let options = pixels.options()?;
+            let mut options = pixels.options()?;
+            options.limits = settings.limits.clone();
             let mut remarks = Vec::new();
             let content = match path {
                 Some(path) => {

@@ -14,6 +14,7 @@ mod keywords;
 mod model;
 mod progress;
 mod session;
+mod shards;
 mod tensors;
 
 use std::ffi::OsString;
@@ -38,6 +39,7 @@ mod native {
         errors::{Error, panic_for_test},
         model::{Model, Options},
         session::{Session, Settings, backends},
+        shards::{measure_shards, quantize_sharded},
         tensors::{Observer, dequantize_per_tensor, quantize_per_tensor},
     };
 

@@ -18,13 +18,19 @@ pub struct Model(pub qlower::Model);
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        call(py, || qlower::Model::load(path)).map(Self)
+    fn load(py: Python<'_>, path: PathBuf, settings: &Settings) -> PyResult<Self> {
+        call(py, || {
+            qlower::Model::load_with_limits(path, &settings.limits)
+        })
+        .map(Self)
     }
 
     #[staticmethod]
-    fn from_bytes(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
-        call(py, || qlower::Model::from_bytes(content)).map(Self)
+    fn from_bytes(py: Python<'_>, content: &[u8], settings: &Settings) -> PyResult<Self> {
+        call(py, || {
+            qlower::Model::from_bytes_with_limits(content, &settings.limits)
+        })
+        .map(Self)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -64,6 +70,17 @@ impl Model {
         Ok((json(&summary)?, overview, inspection))
     }
 
+    /// What to tell the user unasked, if calibration showed the model to be poor.
+    fn warning(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        call(py, || {
+            Ok(self
+                .0
+                .summary()
+                .warning()
+                .map(|text| keywords::in_message(&text)))
+        })
+    }
+
     fn lower(&self, py: Python<'_>) -> PyResult<Self> {
         call(py, || self.0.lower()).map(Self)
     }
@@ -99,11 +116,28 @@ pub struct Options(pub QuantizeOptions);
 
 #[pymethods]
 impl Options {
+    /// Those of the TOML file `config`, with `changes` from a JSON object.
     #[new]
-    fn new(settings: &Settings) -> Self {
-        let mut options = QuantizeOptions::default();
-        options.session = settings.0.clone();
-        Self(options)
+    fn new(
+        py: Python<'_>,
+        config: Option<PathBuf>,
+        changes: &str,
+        settings: &Settings,
+    ) -> PyResult<Self> {
+        let changes: serde_json::Value = serde_json::from_str(changes).map_err(refusal)?;
+        call(py, || {
+            let mut options = config
+                .map(QuantizeOptions::load)
+                .transpose()?
+                .unwrap_or_default();
+            options.update(changes)?;
+            options.session = settings.session.clone();
+            Ok(Self(options))
+        })
+    }
+
+    fn dynamic(&self) -> bool {
+        self.0.dynamic
     }
 }
 

@@ -1,22 +1,28 @@
 //! Running a model.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use pyo3::prelude::*;
 use qlower::SessionOptions;
+use qlower::qformats::Limits;
 
 use crate::arrays::{self, Array};
-use crate::errors::call;
+use crate::errors::{call, refusal};
 use crate::model::Model;
 use crate::progress::Interruption;
 
 /// How often a long run takes the GIL to look for Ctrl-C. A short one never does.
 const SIGNAL_CHECK_MS: u64 = 100;
+const ARENA_LIMIT: &str = "max_arena_bytes";
 
-/// How a model is run.
+/// How a model is read and run.
 #[pyclass(frozen, module = "qlower._native")]
-pub struct Settings(pub SessionOptions);
+pub struct Settings {
+    pub session: SessionOptions,
+    pub limits: Limits,
+}
 
 #[pymethods]
 impl Settings {
@@ -26,11 +32,24 @@ impl Settings {
         threads: Option<usize>,
         backend: Option<String>,
         compact: bool,
+        limits: BTreeMap<String, u64>,
     ) -> PyResult<Self> {
-        let mut options = SessionOptions::default();
-        (options.threads, options.backend, options.compact) = (threads, backend, compact);
-        call(py, || Ok(options.check()?))?;
-        Ok(Self(options))
+        let mut session = SessionOptions::default();
+        (session.threads, session.backend, session.compact) = (threads, backend, compact);
+        let mut on_files = Limits::default();
+        for (name, value) in limits {
+            match name.as_str() {
+                ARENA_LIMIT => session.max_arena_bytes = value.try_into().unwrap_or(usize::MAX),
+                _ => on_files.set(&name, value).map_err(|error| {
+                    refusal(format!("{error}, and that on runs is {ARENA_LIMIT}"))
+                })?,
+            }
+        }
+        call(py, || Ok(session.check()?))?;
+        Ok(Self {
+            session,
+            limits: on_files,
+        })
     }
 }
 
@@ -41,7 +60,7 @@ pub struct Session(pub qlower::Session);
 impl Session {
     #[new]
     fn new(py: Python<'_>, model: &Model, settings: &Settings) -> PyResult<Self> {
-        call(py, || model.0.session(&settings.0)).map(Self)
+        call(py, || model.0.session(&settings.session)).map(Self)
     }
 
     fn run<'py>(
@@ -63,10 +82,6 @@ impl Session {
             .collect()
     }
 
-    fn notice(&self, samples: usize) -> Option<String> {
-        self.0.notice(samples)
-    }
-
     fn backend(&self) -> &'static str {
         self.0.runtime().backend()
     }
@@ -76,6 +91,7 @@ impl Session {
     }
 }
 
+/// The names of the kernels that this CPU can run, the fastest first.
 #[pyfunction]
 pub fn backends() -> Vec<&'static str> {
     qlower::qruntime::backends()

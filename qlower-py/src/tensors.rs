@@ -74,6 +74,15 @@ impl Observer {
         Self(PerChannel::new(channels))
     }
 
+    #[staticmethod]
+    fn from_bytes(content: &[u8]) -> PyResult<Self> {
+        postcard::from_bytes(content).map(Self).map_err(refusal)
+    }
+
+    fn to_bytes(&self) -> PyResult<Vec<u8>> {
+        postcard::to_allocvec(&self.0).map_err(refusal)
+    }
+
     fn channels(&self) -> usize {
         self.0.channels().len()
     }

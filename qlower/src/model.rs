@@ -74,8 +74,13 @@ impl Model {
 
     /// As [`Model::load`], from the content of a file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_bytes_with_limits(bytes, &Limits::default())
+    }
+
+    /// As [`Model::from_bytes`], with other limits on what the content may demand.
+    pub fn from_bytes_with_limits(bytes: &[u8], limits: &Limits) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), &Limits::default())?;
+        let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
         Ok(Self {
             source_bytes: Some(bytes.len() as u64),
             ..Self::from_graph(graph)?

@@ -10,14 +10,15 @@ Only NumPy is needed. torch is imported when something of torch's is passed in.
 
 from ._api import compare, export, load, lower, quantize
 from ._comparison import Comparison
-from ._data import DataWarning
 from ._model import Model
 from ._native import Error, __version__, backends
 from ._signature import Port, Record
 from ._summary import FloatLayer, Layer, Summary
 from ._tensors import Observer, dequantize_per_tensor, quantize_per_tensor
+from ._warnings import AccuracyWarning, DataWarning
 
 __all__ = [
+    "AccuracyWarning",
     "Comparison",
     "DataWarning",
     "Error",

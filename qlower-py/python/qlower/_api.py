@@ -1,40 +1,131 @@
 """The functions that make a model."""
 
-from typing import Any
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from . import _native
 from ._comparison import Comparison
-from ._data import Data, Pixels
+from ._data import Data, calibration
 from ._model import Model, Settings, StrPath
+from ._pixels import Levels, Pixels, Size
 from ._progress import Report, reporting
 from ._sources import Hints, to_native
+from ._tensors import Method
+from ._warnings import AccuracyWarning, warn
+
+_READING_THE_MODEL = "reading the model"
 
 
 def quantize(
     model: Any,
     data: Any = None,
     *,
-    dynamic: bool = False,
+    dynamic: bool | None = None,
     example: Any = None,
     dynamic_shapes: Any = None,
+    effort: Literal["normal", "high"] | None = None,
+    keep_float: str | Sequence[str] | None = None,
+    min_sqnr: float | None = None,
+    max_drop: float | None = None,
+    observer: Method | None = None,
+    percentile: float | None = None,
+    per_tensor: bool | None = None,
+    equalize: bool | None = None,
+    bias_correction: bool | None = None,
+    config: StrPath | None = None,
     max_samples: int | None = None,
+    labels: StrPath | None = None,
+    mean: Levels = None,
+    std: Levels = None,
+    raw_pixels: bool = False,
+    resize: Size = None,
+    crop: Size = None,
+    interpolation: Literal["bilinear", "bicubic"] | None = None,
     progress: bool | Report = True,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
+    limits: Mapping[str, int] | None = None,
 ) -> Model:
-    """Quantizes a float model to int8."""
-    settings = Settings(threads, backend, compact)
-    options = _native.Options(settings.native())
-    if data is None and not dynamic:
+    """Quantizes a float model to int8.
+
+    Args:
+        model: An nn.Module, ExportedProgram, GraphModule, ScriptModule or float `Model`, or the path of a .pt2, .onnx
+            or TorchScript file. A module is taken as in eval mode, and is left as it was.
+        data: About 100 typical inputs: a DataLoader or any other iterable of batches, a dataset, one batch, or the path
+            of a .npy, a .npz or a folder of images. A batch is the model's input, `(input, label)`,
+            `((first, second), label)`, or a dict of inputs by name. It is read once.
+        dynamic: Takes the range of each activation at run time, and so needs no data. A module still needs `example`.
+        example: For a module, the arguments of one call: a tensor, a tuple, or a dict of keywords. The default is the
+            first batch.
+        dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them. The default is
+            the batch, the length of token inputs, and any size that differs between the first batches.
+        effort: "high" spends longer on rounding the weights.
+        keep_float: Module paths whose layers stay in float, such as "head" or "blocks.*.mlp".
+        min_sqnr: Keeps as much in float as it takes to reach this signal-to-noise ratio, in decibels, on the data.
+        max_drop: Likewise, to lose at most so many points of top-1 accuracy. The data must have labels.
+        observer: How the range of each activation is chosen. The default is "mse".
+        percentile: The share of values that the observer "percentile" keeps.
+        per_tensor: Gives each weight tensor one scale, instead of one for each output channel.
+        equalize: Whether channels are rescaled between layers where that lessens the noise, as they are by default.
+        bias_correction: Whether biases make up for the mean error of rounded weights, as they do by default.
+        config: A TOML file of the options from `effort` on, and `dynamic`. Keywords override it.
+        max_samples: Stops reading the data after so many samples. The default is all.
+        labels: For data that is a path, a file of class numbers.
+        mean: Subtracted from images and uint8 data, once they are scaled to 0..1. One value, or one for each channel.
+        std: What they are then divided by.
+        raw_pixels: The model takes pixels from 0 to 255.
+        resize: For image files, the shorter side or (height, width) that they are scaled to.
+        crop: For image files, the size of the centre crop, if the model takes any size.
+        interpolation: For image files, "bilinear" or "bicubic".
+        progress: Whether long work is shown on standard error, or a function to call with (stage, done, total).
+
+    `threads`, `backend`, `compact` and `limits` are those of `load`. They apply to calibration and to the result.
+
+    Raises:
+        Error: The model, the data or an option was refused. The message names the cause and the way out.
+    """
+    settings = Settings(threads, backend, compact, limits)
+    changes = _as_json(
+        dynamic=dynamic,
+        effort=effort,
+        keep_float=keep_float if keep_float is None or isinstance(keep_float, str) else list(keep_float),
+        min_sqnr=_finite("min_sqnr", min_sqnr),
+        max_drop=_finite("max_drop", max_drop),
+        observer=observer,
+        percentile=_finite("percentile", percentile),
+        per_tensor=per_tensor,
+        equalize=equalize,
+        bias_correction=bias_correction,
+    )
+    options = _native.Options(config, changes, settings.native())
+    if data is None and not options.dynamic():
         raise _native.Error("give typical inputs as `data`, or use dynamic=True, which needs none")
-    samples = None if data is None else Data(data, Pixels(), max_samples)
+    pixels = Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels)
+    samples = None if data is None else calibration(data, pixels, max_samples)
     with reporting(progress) as report:
-        native = to_native(model, Hints(example, samples, dynamic_shapes))
+        report(_READING_THE_MODEL, 0, None)
+        native = to_native(model, Hints(settings, example, samples, dynamic_shapes))
         native.check_quantizable()
-        if dynamic or samples is None:
-            return Model(native.quantize_dynamic(options), settings)
-        return Model(native.quantize(samples.open(native, report), options, report), settings)
+        if samples is None or options.dynamic():
+            native = native.quantize_dynamic(options)
+        else:
+            native = samples.quantize(native, options, settings, report)
+    if warning := native.warning():
+        warn(warning, AccuracyWarning)
+    return Model(native, settings)
+
+
+def _as_json(**options: object) -> str:
+    return json.dumps({name: value for name, value in options.items() if value is not None})
+
+
+def _finite(name: str, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
+        raise _native.Error(f"{name} must be a finite number, not {number}")
+    return None if number is None else float(number)
 
 
 def lower(
@@ -45,13 +136,15 @@ def lower(
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
+    limits: Mapping[str, int] | None = None,
 ) -> Model:
     """Turns a model that PT2E or ONNX tools quantized into integer operators, and keeps its scales.
 
     `model` is what `convert_pt2e` returned, as it is, or an ExportedProgram or the path of a .pt2 or .onnx file.
     The other arguments are those of `load`.
     """
-    return Model(to_native(model, Hints(example, None, dynamic_shapes)).lower(), Settings(threads, backend, compact))
+    settings = Settings(threads, backend, compact, limits)
+    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes)).lower(), settings)
 
 
 def load(
@@ -62,6 +155,7 @@ def load(
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
+    limits: Mapping[str, int] | None = None,
 ) -> Model:
     """Loads a model as it is, quantized or float. A .qmodel, a .pt2 and an .onnx need no torch.
 
@@ -72,10 +166,12 @@ def load(
         threads: The threads that one call uses. The default is every core that the process may use.
         backend: One of `backends()`. The default is the fastest.
         compact: Prefers kernels whose packed weights take less memory.
+        limits: Bounds on what a file or a run may demand, by name, such as {"max_arena_bytes": 1 << 30}.
 
     No setting changes a bit of any result.
     """
-    return Model(to_native(model, Hints(example, None, dynamic_shapes)), Settings(threads, backend, compact))
+    settings = Settings(threads, backend, compact, limits)
+    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes)), settings)
 
 
 def compare(
@@ -88,10 +184,18 @@ def compare(
     example: Any = None,
     dynamic_shapes: Any = None,
     max_samples: int | None = None,
+    labels: StrPath | None = None,
+    mean: Levels = None,
+    std: Levels = None,
+    raw_pixels: bool = False,
+    resize: Size = None,
+    crop: Size = None,
+    interpolation: Literal["bilinear", "bicubic"] | None = None,
     progress: bool | Report = True,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
+    limits: Mapping[str, int] | None = None,
 ) -> Comparison:
     """Measures how closely a quantized model follows its float original, whole and by layer.
 
@@ -105,16 +209,17 @@ def compare(
 
     The other arguments are those of `quantize`.
     """
-    settings = Settings(threads, backend, compact).native()
+    settings = Settings(threads, backend, compact, limits)
     if layer_samples < 0:
         raise _native.Error(f"layer_samples is {layer_samples}; give 0 or more")
-    samples = Data(data, Pixels(), max_samples)
+    samples = Data(data, Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels), max_samples)
     with reporting(progress) as report:
-        original = to_native(model, Hints(example, samples, dynamic_shapes))
-        result = to_native(quantized, Hints(example, samples, dynamic_shapes))
-        original.check_comparable(result)
-        opened = samples.open(original, report)
-        return Comparison(*_native.compare((original, result), opened, settings, layer_samples, time, report))
+        report(_READING_THE_MODEL, 0, None)
+        hints = Hints(settings, example, samples, dynamic_shapes)
+        models = to_native(model, hints), to_native(quantized, hints)
+        models[0].check_comparable(models[1])
+        opened = samples.open(models[0], settings, report)
+        return Comparison(*_native.compare(models, opened, settings.native(), layer_samples, time, report))
 
 
 def export(model: Any, path: StrPath) -> None:

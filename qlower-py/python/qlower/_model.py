@@ -3,14 +3,15 @@
 import os
 import sys
 import textwrap
-import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from . import _native
 from ._arrays import Array, is_torch
 from ._signature import Port, Signature
 from ._summary import Summary
+from ._warnings import warn
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -24,11 +25,19 @@ class Settings:
     threads: int | None = None
     backend: str | None = None
     compact: bool = False
+    limits: Mapping[str, int] | None = None
 
     def native(self) -> _native.Settings:
         if self.threads is not None and self.threads < 1:
             raise _native.Error(f"cannot run on {self.threads} threads; give 1 or more, or None for every core")
-        return _native.Settings(self.threads, self.backend, self.compact)
+        for name, limit in (self.limits or {}).items():
+            if not 0 <= limit < 1 << 64:
+                raise _native.Error(f"the limit {name} is {limit}; give a whole number from 0 up")
+        return _native.Settings(self.threads, self.backend, self.compact, dict(self.limits or {}))
+
+    def on_this_cpu(self) -> "Settings":
+        """Settings may have come from another kind of CPU. Any backend gives the same bits."""
+        return self if self.backend in _native.backends() else replace(self, backend=None)
 
 
 class Model:
@@ -58,7 +67,11 @@ class Model:
         return signature.result(outputs)
 
     def _run(self, arrays: list[Array]) -> list[Array]:
-        return self._session().run(arrays)
+        session = self._session()
+        try:
+            return session.run(arrays)
+        except _native.Error as refusal:
+            raise _native.Error(f"{refusal}{self._signature.advice(arrays)}") from None
 
     def _session(self) -> _native.Session:
         # No lock, which a fork could leave held: at worst two threads both pack the weights.
@@ -103,7 +116,7 @@ class Model:
         """Writes standard QDQ ONNX for other runtimes, whose bits differ from qlower's."""
         _check_suffix(path, ".onnx")
         for notice in self._native.export(path):
-            warnings.warn(notice, stacklevel=2)
+            warn(notice)
 
     def __repr__(self) -> str:
         return f"qlower.Model{self._signature}\n{textwrap.indent(self.summary()._overview.rstrip(), '  ')}"
@@ -123,9 +136,8 @@ class Model:
 
 
 def _unpickle(content: bytes, settings: Settings) -> Model:
-    # A pickle may travel to another kind of CPU, where any backend gives the same bits.
-    backend = settings.backend if settings.backend in _native.backends() else None
-    return Model(_native.Model.from_bytes(content), Settings(settings.threads, backend, settings.compact))
+    settings = settings.on_this_cpu()
+    return Model(_native.Model.from_bytes(content, settings.native()), settings)
 
 
 def _check_suffix(path: StrPath, suffix: str) -> None:

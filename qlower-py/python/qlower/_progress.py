@@ -24,7 +24,10 @@ class _Display:
 
     def __call__(self, stage: str, done: int, total: int | None) -> None:
         now = time.monotonic()
-        if now - self._shown_at < (_SECONDS_BETWEEN_REDRAWS if self._redraws else _SECONDS_BETWEEN_LOG_LINES):
+        pause = _SECONDS_BETWEEN_REDRAWS if self._redraws else _SECONDS_BETWEEN_LOG_LINES
+        # A stage that has no steps is not heard of again.
+        has_no_steps = total is None and done == 0
+        if now - self._shown_at < pause and not (self._redraws and has_no_steps):
             return
         self._shown_at = now
         if total:
@@ -39,13 +42,17 @@ class _Display:
             print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
 
 
+def ignore(stage: str, done: int, total: int | None) -> None:
+    """Reports nothing."""
+
+
 @contextmanager
 def reporting(progress: bool | Report) -> Iterator[Report]:
     """Gives the function to report to, for the `progress` argument of a public function."""
     if callable(progress):
         yield progress
     elif not progress or sys.stderr is None:
-        yield lambda stage, done, total: None
+        yield ignore
     else:
         display = _Display()
         try:

@@ -33,6 +33,11 @@ class Port:
     def _from_json(cls, port: Mapping[str, Any]) -> "Port":
         return cls(port["name"], np.dtype(_DTYPES[port["dtype"]]), tuple(port["shape"]))
 
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        """The first axis may always have any length, as a model whose batch is fixed loops."""
+        sizes = zip(shape[1:], self.shape[1:], strict=False)
+        return len(shape) == len(self.shape) and all(isinstance(want, str) or size == want for size, want in sizes)
+
 
 class Record(dict[str, Any]):
     """What a model returns in place of an object with fields, such as a Hugging Face output or a dataclass.
@@ -150,6 +155,20 @@ class Signature:
             given = [to_numpy(value).dtype for value in values]
             dtypes = [ours if ours == np.uint8 else wanted for ours, wanted in zip(given, dtypes, strict=True)]
         return list(map(convert, values, dtypes, self._labels))
+
+    def advice(self, arrays: Sequence[Array]) -> str:
+        """The end of a message about the first of `arrays` that has a wrong shape, if one has."""
+        for port, array in zip(self.inputs, arrays, strict=True):
+            shape = array.shape
+            if port._fits(shape):
+                continue
+            if port._fits((1, *shape)):
+                return "; add a batch axis, as in x[None]"
+            if len(shape) == 4 and port._fits((shape[0], shape[3], *shape[1:3])):
+                return "; it looks channels-last, so permute its axes to (0, 3, 1, 2)"
+            if len(shape) == len(port.shape):
+                return "; to keep a size of a module free, give `quantize` dynamic_shapes"
+        return ""
 
     def result(self, outputs: Sequence[Any]) -> Any:
         """The outputs, nested as `forward` returned them."""

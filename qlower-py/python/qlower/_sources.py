@@ -7,16 +7,17 @@ from typing import Any
 
 from . import _native
 from ._arrays import is_torch
-from ._data import Data
-from ._model import Model
+from ._data import Calibration
+from ._model import Model, Settings
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What helps to export a module. A model that is already a graph needs none of it."""
+    """The limits on a file, and what helps to export a module."""
 
+    settings: Settings
     example: Any = None
-    data: Data | None = None
+    data: Calibration | None = None
     dynamic_shapes: Any = None
 
 
@@ -26,7 +27,7 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         return model._native
     is_path = isinstance(model, (str, os.PathLike))
     if is_path and not _is_torchscript(model):
-        return _native.Model.load(model)
+        return _native.Model.load(model, hints.settings.native())
     if is_path or is_torch(model, "nn", "Module") or is_torch(model, "export", "ExportedProgram"):
         try:
             from ._torch import capture

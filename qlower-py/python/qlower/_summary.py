@@ -52,11 +52,13 @@ class Summary:
     layers: list[Layer]
     float_layers: list[FloatLayer]
     notices: list[str]
+    sqnr_db: float | None
+    """The signal-to-noise ratio of its outputs on the calibration data, in decibels, if qlower calibrated it."""
 
     def __init__(self, model: _native.Model) -> None:
         self._json, self._overview, self._inspection = model.summary()
         facts = self.to_dict()
-        self.state, self.notices = facts["state"], facts["notices"]
+        self.state, self.notices, self.sqnr_db = facts["state"], facts["notices"], facts.get("sqnr_db")
         self.inputs = [Port._from_json(port) for port in facts["inputs"]]
         self.outputs = [Port._from_json(port) for port in facts["outputs"]]
         self.source_bytes, self.file_bytes = facts["source_bytes"], facts["file_bytes"]

@@ -104,6 +104,13 @@ class Observer:
     def __repr__(self) -> str:
         return f"qlower.Observer({self.method!r}, percentile={self.percentile}, axis={self.axis})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_statistics": self._statistics and self._statistics.to_bytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        content = state["_statistics"]
+        vars(self).update(state, _statistics=content and _native.Observer.from_bytes(content))
+
 
 def _codes(dtype: Any, low: int | None, high: int | None) -> tuple[str, tuple[int, int]]:
     name = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.").removeprefix("q")

@@ -10,7 +10,8 @@ import torch
 from torch.export import ExportedProgram
 
 from .. import _native, _readings
-from .._data import batch_size, resized
+from .._batches import batch_size, resized
+from .._model import Settings
 from .._readings import Call, Callee
 from .._sources import Hints
 from . import examples, modules, script
@@ -24,20 +25,20 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         warnings.filterwarnings("ignore", module=r"torch\.|qlower\.")
         warnings.simplefilter("ignore", FutureWarning)
         if isinstance(model, ExportedProgram):
-            return from_program(model)
+            return from_program(model, hints.settings)
         if isinstance(model, (str, os.PathLike)):
             model = script.load(model)
         with torch.no_grad(), modules.for_inference(model) as module:
             return _from_module(module, hints)
 
 
-def from_program(program: ExportedProgram) -> _native.Model:
+def from_program(program: ExportedProgram, settings: Settings) -> _native.Model:
     """Imports a program as its saved file would be."""
     modules.name_containers(program.call_spec.in_spec)
     modules.name_containers(program.call_spec.out_spec)
     archive = io.BytesIO()
     torch.export.save(program, archive)
-    return _native.Model.from_bytes(archive.getvalue())
+    return _native.Model.from_bytes(archive.getvalue(), settings.native())
 
 
 def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
@@ -67,7 +68,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
             exportable = script.convert(module, call) if is_script else module
             shapes = hints.dynamic_shapes or examples.dynamic_shapes(exportable, call, axes)
             program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
-            native = from_program(program)
+            native = from_program(program, hints.settings)
         except Exception as cause:
             failure = cause
             continue

@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .._arrays import arrays_in, map_arrays, to_numpy
-from .._data import batch_size
+from .._batches import batch_size
 from .._readings import Call
 
 Axes: TypeAlias = set[int]
