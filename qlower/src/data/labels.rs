@@ -1,5 +1,7 @@
 //! Class numbers from a file of their own.
 
+mod lines;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -9,6 +11,7 @@ use std::path::Path;
 use qformats::Limits;
 use qformats::array::ArrayFile;
 
+use self::lines::{Line, parse};
 use super::{Error, tensors};
 use crate::text::count;
 use crate::text_file;
@@ -16,16 +19,6 @@ use crate::text_file;
 const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
 /// Enough for a line with a long path for each of a million files.
 const LARGEST_TEXT: u64 = 256 << 20;
-const SEPARATORS: [char; 4] = [' ', '\t', ',', ';'];
-const FORMS: &str = "a line holds a class number, alone or after the name of a file or folder";
-
-/// A line of a text file.
-struct Line<'a> {
-    number: usize,
-    /// Empty where the class stands alone.
-    name: &'a str,
-    class: i64,
-}
 
 /// A label for each sample. `files` are the data's files, each with its number of samples.
 pub(super) fn read(
@@ -84,42 +77,6 @@ fn from_array(path: &Path, limits: &Limits) -> Result<Vec<i64>, Error> {
     }
     tensors::whole_numbers(&file.read(index)?)
         .map_err(|value| refusal(format!("holds {value}, which is no class number")))
-}
-
-fn parse(text: &str) -> Result<Vec<Line<'_>>, String> {
-    let text = text.split_inclusive('\n');
-    let rows = text.flat_map(|line| line.trim_end_matches(['\r', '\n']).split('\r'));
-    let rows = (1..).zip(rows.map(cell));
-    let mut lines = Vec::new();
-    let mut may_be_header = true;
-    for (number, row) in rows.filter(|(_, row)| !row.is_empty() && !row.starts_with('#')) {
-        let (name, class) = row.rsplit_once(SEPARATORS).unwrap_or(("", row));
-        let (name, class) = (cell(name), cell(class));
-        match class_number(class) {
-            Some(class) => lines.push(Line {
-                number,
-                name,
-                class,
-            }),
-            None if may_be_header && class.starts_with(char::is_alphabetic) => {}
-            None => return Err(format!("line {number} ends in {class:?}; {FORMS}")),
-        }
-        may_be_header = false;
-    }
-    match lines.is_empty() {
-        true => Err(format!("holds no labels; {FORMS}")),
-        false => Ok(lines),
-    }
-}
-
-fn cell(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
-}
-
-/// `numpy.savetxt` writes whole numbers as floats.
-fn class_number(text: &str) -> Option<i64> {
-    let number: f64 = text.parse().ok()?;
-    (number == f64::from(number as i32)).then_some(number as i64)
 }
 
 /// A name may have more or fewer folders than the file's path, and may lack the extension. A file

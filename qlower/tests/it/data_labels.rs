@@ -72,6 +72,7 @@ fn named_labels_find_their_files_in_any_order() {
         "dogs/a.npy 12\ncats/b c.npy 0\nunused.npy 5\ncats/a.npy 7\n",
         "\u{feff}file;class\r\n\"C:\\pets\\dogs\\a.npy\";12\r\n\"b c.npy\";0\r\n.\\cats\\a.npy;7\r\n",
         "dogs/a\t12\nb c\t0\ncats/a\t7",
+        "Pets\n\nLabel,note,File name,fold\n12,\"big, old\",dogs/a.npy,1\n0,,b c.npy,2\n7,,cats/a.npy,3\n",
     ] {
         assert_eq!(
             labels(file.as_bytes(), "pets").unwrap(),
