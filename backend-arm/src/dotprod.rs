@@ -39,7 +39,7 @@ impl InstructionSet for Neon<DotProd> {
         LongWords
     }
 
-    fn candidates<'a>(self, weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+    fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         Vec::from_iter(staged::candidate(self.0, weights))
     }
 }

@@ -37,7 +37,7 @@ impl InstructionSet for Neon<I8mm> {
         LongWords
     }
 
-    fn candidates<'a>(self, weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+    fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         Vec::from_iter(staged::candidate(self.0, weights))
     }
 }

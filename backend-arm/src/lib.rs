@@ -66,5 +66,6 @@ fn backend<E>(extensions: E) -> Arc<dyn Backend>
 where
     vector::Neon<E>: qkernels::tiled::InstructionSet,
 {
-    Arc::new(qkernels::tiled::Tiled(vector::Neon(extensions)))
+    // SAFETY: the vectors have four lanes, and the steps of a product depend on its depth alone.
+    unsafe { qkernels::tiled::backend(vector::Neon(extensions)) }
 }

@@ -26,7 +26,7 @@ impl InstructionSet for Neon<Baseline> {
         LongWords
     }
 
-    fn candidates<'a>(self, weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+    fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         Vec::from_iter(staged::candidate(BytePairs, weights))
     }
 }

@@ -51,10 +51,10 @@ pub(crate) trait Product: Copy + Send + Sync + 'static {
 const STAGED_BYTES_PER_CYCLE: f64 = 8.0;
 
 /// The multiplier of `product`, if it is exact for `weights`.
-pub(crate) fn candidate<E: Extensions, P: Product>(
+pub(crate) fn candidate<'a, E: Extensions, P: Product>(
     product: P,
-    weights: &Matrix,
-) -> Option<Candidate<'_, Neon<E>>> {
+    weights: &'a Matrix<'a>,
+) -> Option<Candidate<'a, Neon<E>>> {
     let exact =
         weights.fits_bytes && (0..weights.outputs).all(|output| P::is_exact(weights.row(output)));
     let depth = weights.depth.next_multiple_of(P::STEP) as f64;
@@ -73,7 +73,7 @@ struct Staged<P> {
 }
 
 impl<P: Product> Staged<P> {
-    fn new(product: P, matrix: &Matrix) -> Self {
+    fn new(product: P, matrix: &Matrix<'_>) -> Self {
         let panel = Self::panel_len(matrix.depth);
         let mut weights = vec![Lanes::zeroed(); matrix.outputs.div_ceil(CHANNELS) * panel];
         for output in 0..matrix.outputs {

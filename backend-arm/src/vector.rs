@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::Simd;
+use qkernels::tiled::{ROUNDER, Simd};
 use qkernels::{Grid, Table};
 
 /// The output channels of a panel.
@@ -122,7 +122,6 @@ instructions! {
     fn round_within(steps: float32x4_t, [low, high]: [f32; 2]) -> uint16x8_t {
         // `fmaxnm` turns a quiet NaN into the bound. Steps are results of arithmetic, so none signals.
         let bounded = vminq_f32(vmaxnmq_f32(steps, vdupq_n_f32(low)), vdupq_n_f32(high));
-        // At this magnitude a float's last bit is worth 1, so the addition rounds, ties to even.
-        cast(vaddq_f32(bounded, vdupq_n_f32(12_582_912.0)))
+        cast(vaddq_f32(bounded, vdupq_n_f32(ROUNDER)))
     }
 }

@@ -1,12 +1,11 @@
 //! AVX-512 with VNNI. It needs no VBMI, which the first such CPUs lack.
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::{InstructionSet, Pair, Simd, Words};
+use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
 use crate::macros::instructions;
-use crate::vnni::{Bytes, Vnni};
 
 /// The indices that transpose a 4x4 matrix.
 const TRANSPOSE: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
@@ -47,7 +46,7 @@ impl InstructionSet for Avx512Vnni {
     }
 }
 
-impl Vnni for Avx512Vnni {
+impl ByteDot for Avx512Vnni {
     instructions! {
         fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_dpbusd_epi32(sum, unsigned, signed) }
         fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
@@ -82,6 +81,13 @@ impl Simd for Avx512Vnni {
         self.interleave_bytes([low, &[0; 32], high, &[0; 32]])
     }
 
+    #[inline(always)]
+    fn store_half(self, bytes: __m512i, half: usize, target: &mut [u8]) {
+        let (halves, mask): ([__m256i; 2], _) = (cast(bytes), (1u64 << target.len().min(32)) - 1);
+        // SAFETY: `self` proves the instruction, which touches only the bytes of the mask: those of `target`.
+        unsafe { _mm256_mask_storeu_epi8(target.as_mut_ptr().cast(), mask as u32, halves[half]) }
+    }
+
     instructions! {
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 
@@ -100,6 +106,10 @@ impl Simd for Avx512Vnni {
         fn max_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu8(a, b) }
         fn widen_to_ints(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi32(read(&bytes[..16])) }
         fn widen_to_words(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi16(read(&bytes[..32])) }
+        fn zip(self, a: __m512i, b: __m512i) -> Pair<Self> {
+            let low: __m512i = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]);
+            [opaque(_mm512_permutex2var_epi32(a, low, b)), opaque(_mm512_permutex2var_epi32(a, self.add(low, self.splat(8)), b))]
+        }
         fn lookup(self, table: &Table, bytes: __m512i) -> __m512i {
             // Permutes move words, so fetch two neighbouring entries for each byte and choose by its lowest bit.
             const ODD_PLACES: u64 = 0xaaaa_aaaa_aaaa_aaaa;
@@ -122,15 +132,16 @@ impl Simd for Avx512Vnni {
             _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, b) | _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(c, d) != 0
         }
         fn round_to_bytes(self, steps: [__m512; 4], grid: Grid) -> __m512i {
-            // Only the upper bound must come first: NaN and huge negatives convert to the lowest integer.
-            let (high, zero) = (_mm512_set1_ps(grid.steps()[1]), _mm512_set1_epi16(grid.zero_point().into()));
-            let mut ints = [zero; 4];
-            for (int, steps) in ints.iter_mut().zip(steps) {
-                *int = _mm512_cvtps_epi32(_mm512_min_ps(high, steps));
-            }
-            let first = _mm512_add_epi16(_mm512_packs_epi32(ints[0], ints[1]), zero);
-            let second = _mm512_add_epi16(_mm512_packs_epi32(ints[2], ints[3]), zero);
+            // Only an upper bound is needed: NaN and huge negatives convert to the lowest integer.
+            let ([a, b, c, d], high) = (steps, _mm512_set1_ps(255.0));
+            self.round_moderate_to_bytes([_mm512_min_ps(high, a), _mm512_min_ps(high, b), _mm512_min_ps(high, c), _mm512_min_ps(high, d)], grid)
+        }
+        fn round_moderate_to_bytes(self, steps: [__m512; 4], grid: Grid) -> __m512i {
+            let ([a, b, c, d], zero) = (steps, _mm512_set1_epi16(grid.zero_point().into()));
+            let first = _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(a), _mm512_cvtps_epi32(b)), zero);
+            let second = _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(c), _mm512_cvtps_epi32(d)), zero);
             let bytes = _mm512_max_epu8(_mm512_packus_epi16(first, second), _mm512_set1_epi8(grid.min() as i8));
+            let bytes = _mm512_min_epu8(bytes, _mm512_set1_epi8(grid.max() as i8));
             _mm512_permutexvar_epi32(self.widen_to_ints(&TRANSPOSE), bytes)
         }
     }

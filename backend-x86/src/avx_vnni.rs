@@ -1,13 +1,12 @@
 //! AVX-VNNI: AVX2 with dot products of bytes and of words.
 
 use bytemuck::pod_read_unaligned as read;
-use qkernels::tiled::{InstructionSet, Pair, Simd, Words};
+use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
 use crate::avx2::Avx2;
 use crate::macros::instructions;
-use crate::vnni::{Bytes, Vnni};
 
 /// Proof that the CPU has AVX-VNNI.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +32,7 @@ impl InstructionSet for AvxVnni {
     }
 }
 
-impl Vnni for AvxVnni {
+impl ByteDot for AvxVnni {
     instructions! {
         fn dot_bytes(self, sum: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_dpbusd_avx_epi32(sum, unsigned, signed) }
         fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
@@ -106,5 +105,6 @@ impl Simd for AvxVnni {
         fn lesser(a: __m256, b: __m256) -> __m256;
         fn any_nan(values: [__m256; 4]) -> bool;
         fn round_to_bytes(steps: [__m256; 4], grid: Grid) -> __m256i;
+        fn round_moderate_to_bytes(steps: [__m256; 4], grid: Grid) -> __m256i;
     }
 }

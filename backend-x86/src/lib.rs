@@ -22,8 +22,6 @@ mod intrinsics;
 mod macros;
 #[cfg(test)]
 mod software;
-#[cfg(any(test, target_arch = "x86_64"))]
-mod vnni;
 
 use std::sync::Arc;
 
@@ -44,5 +42,7 @@ pub fn available() -> Vec<Arc<dyn Backend>> {
 
 #[cfg(any(test, target_arch = "x86_64"))]
 fn backend(set: impl qkernels::tiled::InstructionSet) -> Arc<dyn Backend> {
-    Arc::new(qkernels::tiled::Tiled(set))
+    // SAFETY: this crate's vectors have the lanes that they state, and the steps of its products depend on
+    // their depth alone.
+    unsafe { qkernels::tiled::backend(set) }
 }

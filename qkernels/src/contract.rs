@@ -2,6 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+/// 1.5 * 2^23, whose last bit is worth 1. Adding it rounds a small float to an integer, ties to even,
+/// and leaves that integer in the last bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 mod sealed {
     pub trait Sealed {}
     impl Sealed for i8 {}

@@ -227,6 +227,13 @@ impl IntConv<'_> {
             .map(move |&weight| i16::from(weight) - zero)
     }
 
+    /// Whether an output channel's centred weights fit signed bytes.
+    pub(crate) fn fits_bytes(&self, channel: usize) -> bool {
+        self.weight_zero_points[channel] == 0
+            || (self.centred(channel))
+                .fold(true, |fits, weight| fits & (-128..128).contains(&weight))
+    }
+
     /// The sum of the magnitudes of an output channel's centred weights.
     pub(crate) fn magnitude(&self, channel: usize) -> u64 {
         self.centred(channel)

@@ -1,5 +1,7 @@
 //! Quantization whose scales are taken from the data at run time.
 
+use crate::Output;
+
 /// The scales of a convolution's input, where each row or sample has its own.
 ///
 /// They multiply the convolution's multipliers: a result is `f32(sum) * (multiplier * scale) + offset`.
@@ -15,8 +17,12 @@ pub struct RowScales<'a> {
 }
 
 impl RowScales<'_> {
-    /// Panics unless every one of `pixels` output pixels has its entries.
-    pub(crate) fn check(&self, pixels: usize) {
+    /// Panics unless every one of `pixels` output pixels has its entries, and `output` is no addition.
+    pub(crate) fn check(&self, pixels: usize, output: &Output<'_>) {
+        assert!(
+            !matches!(output, Output::Add { .. }),
+            "run-time scales cannot go with an addition"
+        );
         assert_eq!(
             self.scales.len().checked_mul(self.pixels),
             Some(pixels),

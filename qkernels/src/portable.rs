@@ -5,12 +5,13 @@ use std::sync::Arc;
 use bytemuck::cast;
 use wide::{f32x4, i16x8, i32x4, i32x8, u8x16};
 
-use crate::tiled::{InstructionSet, Pair, Simd, Tiled, Words};
+use crate::tiled::{InstructionSet, Pair, ROUNDER, Simd, Words, backend};
 use crate::{Backend, Grid};
 
 /// The backend for any CPU.
 pub fn portable() -> Arc<dyn Backend> {
-    Arc::new(Tiled(Portable))
+    // SAFETY: the vectors have four lanes, and the products are the drivers' own.
+    unsafe { backend(Portable) }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,8 +90,7 @@ impl Simd for Portable {
         }
         fn round_to_bytes(self, steps: [f32x4; 4], grid: Grid) -> i32x4 {
             let [low, high] = grid.steps().map(f32x4::splat);
-            // At this magnitude a float's last bit is worth 1, so the addition rounds, ties to even.
-            let rounder = f32x4::splat(12_582_912.0);
+            let rounder = f32x4::splat(ROUNDER);
             let round = |steps| cast::<_, i32x4>(self.lesser(self.greater(steps, low), high) + rounder) - cast::<_, i32x4>(rounder);
             let narrow = |a, b| i16x8::from_i32x8_saturate(cast::<_, i32x8>([round(a), round(b)])) + i16x8::splat(grid.zero_point().into());
             cast(u8x16::narrow_i16x8(narrow(steps[0], steps[1]), narrow(steps[2], steps[3])))

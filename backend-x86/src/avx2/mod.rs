@@ -37,7 +37,7 @@ impl InstructionSet for Avx2 {
         Words(self)
     }
 
-    fn candidates<'a>(self, weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+    fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         if !weights.fits_bytes {
             return Vec::new();
         }

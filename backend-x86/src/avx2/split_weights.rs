@@ -16,7 +16,7 @@ fn may_saturate(first: i16, second: i16) -> bool {
     (first + second).abs() > 128
 }
 
-pub(super) fn candidate(simd: Avx2, weights: &Matrix) -> Candidate<'_, Avx2> {
+pub(super) fn candidate<'a>(simd: Avx2, weights: &'a Matrix<'a>) -> Candidate<'a, Avx2> {
     let steps = weights.depth.div_ceil(4);
     // A few panels tell the share of extra steps well enough.
     let sampled = weights.panels::<Avx2>().min(4);
@@ -53,7 +53,7 @@ struct SplitWeights {
 }
 
 impl SplitWeights {
-    fn new(simd: Avx2, weights: &Matrix, steps: usize) -> Self {
+    fn new(simd: Avx2, weights: &Matrix<'_>, steps: usize) -> Self {
         let split = |whole: &[Pair<Avx2>]| {
             let mut panel = Panel {
                 weights: Vec::new(),

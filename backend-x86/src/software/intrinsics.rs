@@ -14,7 +14,7 @@ use bytemuck::{Pod, Zeroable, cast};
 #[cfg(not(target_arch = "x86_64"))]
 type __m128i = [u8; 16];
 #[cfg(not(target_arch = "x86_64"))]
-type __m256i = [u8; 32];
+pub(super) type __m256i = [u8; 32];
 
 /// Aligned as the real vectors are, so that a buffer that is not fails here too.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -120,6 +120,16 @@ fn shift_count(count: __m128i) -> u64 {
     cast::<_, [u64; 2]>(count)[0].min(32)
 }
 
+/// # Safety
+/// The bytes of `mask` must be writable.
+#[inline(never)]
+pub(super) unsafe fn _mm256_mask_storeu_epi8(target: *mut i8, mask: u32, a: __m256i) {
+    for i in (0..32).filter(|i| mask >> i & 1 == 1) {
+        // SAFETY: the caller's promise.
+        unsafe { target.add(i).write(elements(&a)[i]) };
+    }
+}
+
 /// Inlining these into every kernel would only slow the build.
 macro_rules! software {
     ($($(#[$attribute:meta])* fn $name:ident $(<const $constant:ident>)? ($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
@@ -146,10 +156,12 @@ software! {
     fn _mm512_set1_ps(value: f32) -> __m512 { build(|_| value) }
 
     fn _mm512_add_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::wrapping_add) }
+    fn _mm512_adds_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::saturating_add) }
     fn _mm512_sub_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::wrapping_sub) }
     fn _mm512_add_epi32(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i32::wrapping_add) }
     fn _mm512_sub_epi32(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i32::wrapping_sub) }
     fn _mm512_mullo_epi32(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i32::wrapping_mul) }
+    fn _mm512_min_epu8(a: __m512i, b: __m512i) -> __m512i { zip(a, b, u8::min) }
     fn _mm512_max_epu8(a: __m512i, b: __m512i) -> __m512i { zip(a, b, u8::max) }
 
     fn _mm512_sll_epi16(a: __m512i, count: __m128i) -> __m512i { zip(a, a, |a: u16, _| (u64::from(a) << shift_count(count)) as u16) }

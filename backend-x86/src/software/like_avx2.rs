@@ -68,6 +68,8 @@ fn compare(a: Lanes, b: Lanes) {
         bits,
         (a, b),
         _mm512_add_epi16 = _mm256_add_epi16,
+        _mm512_adds_epi16 = _mm256_adds_epi16,
+        _mm512_min_epu8 = _mm256_min_epu8,
         _mm512_sub_epi16 = _mm256_sub_epi16,
         _mm512_add_epi32 = _mm256_add_epi32,
         _mm512_sub_epi32 = _mm256_sub_epi32,

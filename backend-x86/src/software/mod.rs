@@ -18,13 +18,14 @@ use qkernels::conformance_tests;
 
 use crate::backend;
 
-const KERNELS: [&str; 8] = [
+const KERNELS: [&str; 9] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",
     "depthwise words",
     "float",
     "reference",
+    "sliding bytes",
     "winograd",
     "words",
 ];

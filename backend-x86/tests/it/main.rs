@@ -27,13 +27,14 @@ conformance_tests!(
     ]
 );
 
-const VNNI_KERNELS: [&str; 8] = [
+const VNNI_KERNELS: [&str; 9] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",
     "depthwise words",
     "float",
     "reference",
+    "sliding bytes",
     "winograd",
     "words",
 ];

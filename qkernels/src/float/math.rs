@@ -5,6 +5,7 @@
 use std::f32::consts::LOG2_E;
 
 use super::real::polynomial;
+use crate::contract::ROUNDER;
 
 /// The larger value, with -0 below +0. NaN if either is.
 #[inline(always)]
@@ -29,8 +30,6 @@ pub(super) fn limit(x: f32, low: f32, high: f32) -> f32 {
 /// `(n, p)` such that `exp(x) = 2^n * (1 + p)`, for `|x| < 128`.
 #[inline(always)]
 fn split_exp(x: f32) -> (i32, f32) {
-    // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     // ln 2 in two parts, the first so short that its product with `n` is exact.
     const LN_2_HEAD: f32 = 355.0 / 512.0;
     const LN_2_TAIL: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;

@@ -39,8 +39,8 @@ pub(super) fn polynomial<R: Real, const N: usize>(x: R, coefficients: [f32; N]) 
 /// `2^t` for `t <= 0`: exactly 1 at 0, and exactly 0 below -126.5.
 #[inline(always)]
 fn halvings<R: Real>(t: R) -> R {
-    // Adding 1.5 * 2^23 rounds to an integer and leaves it in the last bits, here with an exponent's bias.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    // This leaves the nearest integer in the last bits, with an exponent's bias.
+    const ROUNDER: f32 = crate::contract::ROUNDER + 127.0;
     // A minimax fit of the relative error between -1/2 and 1/2.
     #[expect(clippy::approx_constant, reason = "the fit is near ln 2, not at it")]
     const FIT: [f32; 6] = [

@@ -77,11 +77,7 @@ impl IntConvKernel for Integer {
         let result = self.shape.checked_output(image, input.len(), output.len());
         let padding = self.input_zero_point;
         if let Some(rows) = scales {
-            rows.check(result.pixels());
-            assert!(
-                !matches!(output, Output::Add { .. }),
-                "run-time scales cannot go with an addition"
-            );
+            rows.check(result.pixels(), &output);
         }
         let look_up = |table: &Option<Box<Table>>, byte: u8| {
             table

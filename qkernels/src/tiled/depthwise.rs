@@ -12,7 +12,7 @@ use bytemuck::Zeroable;
 use super::epilogue::{Destination, Finisher, load_panel};
 use super::multiplier::pack_channel;
 use super::simd::{each, prefetch_after};
-use super::{Dot, InstructionSet, Pair, Simd, Words, tasks};
+use super::{Checked, Dot, InstructionSet, Pair, Simd, Words, tasks};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Scratch, Workers};
 
 /// The bytes of stacks that a strip of columns may keep in the first cache.
@@ -20,23 +20,37 @@ const STACK_BYTES: usize = 16 << 10;
 /// The pixels whose sums are finished together.
 const BATCHED_PIXELS: usize = 64;
 /// The input bytes that the panels of a band share in the second cache.
-const BAND_BYTES: usize = 128 << 10;
+pub(super) const BAND_BYTES: usize = 128 << 10;
 
 pub(super) fn pack<S: InstructionSet>(simd: S, conv: &IntConv<'_>) -> Box<dyn IntConvKernel> {
-    let fits_bytes = (0..conv.shape.outputs)
-        .flat_map(|channel| conv.centred(channel))
-        .all(|weight| i8::try_from(weight).is_ok());
-    if fits_bytes {
-        Box::new(Depthwise::new(simd, simd.dot(), conv))
+    if !(0..conv.shape.outputs).all(|channel| conv.fits_bytes(channel)) {
+        return Box::new(Depthwise::new(simd, Words(simd), conv));
+    }
+    let special = simd.dot().special_depthwise(&Checked(conv));
+    special.unwrap_or_else(|| Box::new(Depthwise::new(simd, simd.dot(), conv)))
+}
+
+/// The bands and the parts of the panels that keep `threads` busy, for `units` of `rows` rows each.
+///
+/// Rows are split where there are enough, as the layers before and after are split by rows too.
+pub(super) fn split_for_threads(
+    bands: usize,
+    [units, rows]: [usize; 2],
+    panels: usize,
+    threads: usize,
+) -> [usize; 2] {
+    let threads = threads.max(1);
+    if units * rows / 4 >= threads {
+        [bands.next_multiple_of(threads).min(units), 1]
     } else {
-        Box::new(Depthwise::new(simd, Words(simd), conv))
+        [bands, threads.min(panels)]
     }
 }
 
-struct Depthwise<S: Simd, D> {
-    simd: S,
+pub(super) struct Depthwise<S: Simd, D> {
+    pub simd: S,
     dot: D,
-    shape: ConvShape,
+    pub shape: ConvShape,
     /// The stacks that cover the window's height.
     levels: usize,
     /// The output rows that share their stacks.
@@ -45,7 +59,7 @@ struct Depthwise<S: Simd, D> {
     weights: Vec<Pair<S>>,
     /// A vector of the input's zero point.
     padding: S::Ints,
-    finisher: Finisher<S>,
+    pub finisher: Finisher<S>,
 }
 
 /// The outputs of one task.
@@ -57,7 +71,7 @@ struct Region {
 }
 
 impl<S: Simd, D: Dot<S>> Depthwise<S, D> {
-    fn new(simd: S, dot: D, conv: &IntConv<'_>) -> Self {
+    pub(super) fn new(simd: S, dot: D, conv: &IntConv<'_>) -> Self {
         let (shape, width) = (conv.shape, 2 * S::LANES);
         let [height, columns] = shape.window.size;
         let levels = height.div_ceil(D::DEPTH);
@@ -272,18 +286,14 @@ impl<S: Simd, D: Dot<S>> IntConvKernel for Depthwise<S, D> {
         if result.elements() == 0 {
             return;
         }
-        let (window, threads) = (&self.shape.window, workers.threads().max(1));
+        let window = &self.shape.window;
         let strip = STACK_BYTES / (self.slots() * window.stride[1] * size_of::<Pair<S>>());
         let strips = result.width.div_ceil(strip.max(16));
         let row_bytes = (image.width / strips * image.channels * window.stride[0]).max(1);
-        let mut bands = result.height.div_ceil((BAND_BYTES / row_bytes).max(8));
+        let bands = result.height.div_ceil((BAND_BYTES / row_bytes).max(8));
         let panels = result.channels.div_ceil(2 * S::LANES);
-        let mut panel_parts = 1;
-        if result.height >= 4 * threads {
-            bands = bands.next_multiple_of(threads).min(result.height);
-        } else {
-            panel_parts = threads.min(panels);
-        }
+        let [bands, panel_parts] =
+            split_for_threads(bands, [result.height, 1], panels, workers.threads());
         tasks::run(
             workers,
             result.batch * bands * strips * panel_parts,

@@ -3,7 +3,7 @@
 use super::epilogue::Finisher;
 use super::gather::Patches;
 use super::tasks::{self, Partition};
-use super::{Band, Candidate, Multiplier, Simd};
+use super::{Band, Candidate, Multiplier, Simd, Target};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Workers};
 
 /// The rows of a band, for rows of `row_bytes` and weights of `weight_bytes`.
@@ -77,7 +77,7 @@ impl<S: Simd> IntConvKernel for Direct<S> {
             workers,
             partition.tasks() * shape.groups,
             &|task, scratch| {
-                let (group, (pixels, mut range)) =
+                let (group, (pixels, range)) =
                     (task % shape.groups, partition.task(task / shape.groups));
                 let multiplier = &self.groups[group];
                 let stride = multiplier.row_bytes();
@@ -98,14 +98,10 @@ impl<S: Simd> IntConvKernel for Direct<S> {
                     stride,
                     rows: pixels.len(),
                 };
-                multiplier.multiply(band, range.clone(), workspace, &mut |sums| {
-                    let panel = group * panels + range.next().expect("one call for each panel");
-                    // SAFETY: no other task has both this panel and one of these pixels.
-                    unsafe {
-                        self.finisher
-                            .finish(panel, pixels.start, &sums[..pixels.len()], &output)
-                    };
-                });
+                let own = group * panels + range.start..group * panels + range.end;
+                // SAFETY: no other task has both one of these panels and one of these pixels.
+                let mut target = unsafe { Target::new(&self.finisher, &output, pixels, own) };
+                multiplier.multiply_into(band, range, workspace, &mut target);
             },
         );
     }

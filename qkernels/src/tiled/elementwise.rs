@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::simd::{each, load, store};
+use super::simd::{each, load, prefetch_ahead, store};
 use super::{Simd, tasks};
 use crate::{Addition, Dequantizer, Image, Quantizer, Rounding, Table, Workers};
 
@@ -75,16 +75,14 @@ pub(crate) fn quantize_slice<S: Simd>(
         #[inline(always)]
         || {
             // A copy of its own can stay in registers.
-            let quantizer = &{ quantizer };
+            let (quantizer, width) = (&{ quantizer }, 4 * S::LANES);
             for (input, output) in input
                 .chunks_exact(width)
                 .zip(output.chunks_exact_mut(width))
             {
-                let steps = each!(4, |part| to_steps(
-                    simd,
-                    quantizer,
-                    load(&input[part * S::LANES..])
-                ));
+                prefetch_ahead(simd, input, 512, 4 * S::LANES);
+                let values: [S::Floats; 4] = load(&input[..4 * S::LANES]);
+                let steps = each!(4, |part| to_steps(simd, quantizer, values[part]));
                 if simd.any_nan(steps) {
                     one_by_one(input, output);
                 } else {

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::direct::band_rows;
 use super::epilogue::clamp_vector;
 use super::gather::Patches;
-use super::simd::{each, load, store};
+use super::simd::{each, inlined, load, store};
 use super::tasks::{self, Partition, Shared};
 use super::{Band, Pair, Simd, multiply_tiles};
 use crate::{Clamp, ConvShape, FloatConv, FloatConvKernel, Image, Workers};
@@ -132,19 +132,10 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
 
 pub(super) fn multiply<S: Simd>(simd: S, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
     use bytemuck::cast;
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            multiply_tiles(
-                simd,
-                band,
-                panel,
-                sums,
-                #[inline(always)]
-                |sum, a, b| cast(simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b)))),
-            )
-        },
-    );
+    let dot = inlined!(move |sum, a, b| cast(
+        simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b)))
+    ));
+    multiply_tiles(simd, band, panel, sums, dot);
 }
 
 struct Depthwise<S> {

@@ -35,6 +35,13 @@ impl<'a, T: Pod> Patches<'a, T> {
             && self.stride == self.image.channels
     }
 
+    /// Whether the inputs of one line of a window lie side by side.
+    #[inline(always)]
+    fn runs_are_whole(&self) -> bool {
+        let window = &self.shape.window;
+        self.shape.groups == 1 && (window.dilation[1] == 1 || window.size[1] == 1)
+    }
+
     /// The bytes of the buffer that `rows` rows need.
     pub(super) fn buffer_bytes(&self, rows: usize) -> usize {
         if self.in_place() {
@@ -84,11 +91,9 @@ impl<'a, T: Pod> Patches<'a, T> {
             },
         ) = (self.shape.window, self.image);
         let run = window.size[1] * channels;
-        let runs_are_whole =
-            self.shape.groups == 1 && (window.dilation[1] == 1 || window.size[1] == 1);
         let top = window
             .source(0, y, 0, height)
-            .filter(|top| runs_are_whole && top + window.extent(0) <= height);
+            .filter(|top| self.runs_are_whole() && top + window.extent(0) <= height);
         let line = top.map(|top| self.image.offset(image, top, 0));
         let (pitch, extent) = (window.dilation[0] * width * channels, window.extent(1));
         let (block, advance) = (BLOCK / size_of::<T>(), window.stride[1] * channels);
@@ -147,10 +152,13 @@ impl<'a, T: Pod> Patches<'a, T> {
         }
     }
 
-    /// One row, tap by tap: for borders, groups and dilation.
+    /// One row, tap by tap: for groups and dilation.
     #[inline(always)]
     fn gather_taps(&self, [image, y, x]: [usize; 3], target: &mut [T]) {
         let (window, run) = (&self.shape.window, self.shape.group_inputs());
+        if self.runs_are_whole() {
+            return self.gather_border([image, y, x], target);
+        }
         for row in 0..window.size[0] {
             let source_y = window.source(0, y, row, self.image.height);
             for column in 0..window.size[1] {
@@ -161,11 +169,35 @@ impl<'a, T: Pod> Patches<'a, T> {
                         target,
                         run,
                     ),
-                    None if run * size_of::<T>() <= BLOCK => {
-                        target[..BLOCK / size_of::<T>()].fill(self.padding)
-                    }
-                    None => target[..run].fill(self.padding),
+                    None => fill_run(self.padding, target, run),
                 }
+            }
+        }
+    }
+
+    /// One row whose window reaches past the image: each line is padding, one run of pixels, and padding.
+    #[inline(always)]
+    fn gather_border(&self, [image, y, x]: [usize; 3], target: &mut [T]) {
+        let (window, channels) = (&self.shape.window, self.image.channels);
+        let (left, taps) = (x * window.stride[1], window.size[1]);
+        let before = window.pad_before[1].saturating_sub(left).min(taps);
+        let first = left.saturating_sub(window.pad_before[1]);
+        let inside = self.image.width.saturating_sub(first).min(taps - before);
+        let [before, inside, run] = [before * channels, inside * channels, taps * channels];
+        for row in 0..window.size[0] {
+            let target = &mut target[row * run..];
+            match window.source(0, y, row, self.image.height) {
+                Some(y) if inside > 0 => {
+                    let source = &self.input[self.image.offset(image, y, first)..];
+                    fill_run(self.padding, target, before);
+                    copy_run(source, &mut target[before..], inside);
+                    fill_run(
+                        self.padding,
+                        &mut target[before + inside..],
+                        run - before - inside,
+                    );
+                }
+                _ => fill_run(self.padding, target, run),
             }
         }
     }
@@ -203,5 +235,16 @@ fn copy_run<T: Copy>(source: &[T], target: &mut [T], len: usize) {
         target[..block].copy_from_slice(&source[..block]);
     } else {
         target[..len].copy_from_slice(&source[..len]);
+    }
+}
+
+/// Writes `len` values, and perhaps up to a block more.
+#[inline(always)]
+fn fill_run<T: Copy>(value: T, target: &mut [T], len: usize) {
+    let block = BLOCK / size_of::<T>();
+    if len <= block {
+        target[..block].fill(value);
+    } else {
+        target[..len].fill(value);
     }
 }

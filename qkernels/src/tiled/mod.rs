@@ -3,9 +3,10 @@
 //! This module is the seam between `qkernels` and the backend crates, which are released together.
 //! It is not covered by the compatibility promise.
 //!
-//! An instruction set implements [`Simd`] and [`InstructionSet`], and [`Tiled`] makes a [`Backend`] of it.
+//! An instruction set implements [`Simd`] and [`InstructionSet`], and [`backend`] makes a [`Backend`] of it.
 //! Every integer convolution has the same two stages: an algorithm leaves exact sums for one *panel* of
-//! output channels (two vectors wide) in the first cache, and one shared epilogue turns them into output.
+//! output channels (two vectors wide) in the first cache or in registers, and one shared epilogue turns
+//! them into output.
 
 mod band;
 mod depthwise;
@@ -14,15 +15,18 @@ mod dot;
 mod elementwise;
 mod epilogue;
 mod float_conv;
+mod fused;
 mod gather;
 mod matmul;
 mod multiplier;
 mod normalize;
+mod overhang;
 mod plain;
 mod pool;
 mod quad;
 mod row_ranges;
 mod simd;
+mod sliding;
 mod tasks;
 mod tile;
 mod vector;
@@ -30,12 +34,18 @@ mod winograd;
 mod words;
 
 pub use band::{Band, Cursor};
-pub use dot::{Dot, Words};
+pub use dot::{ByteDot, Bytes, Checked, Dot, Words};
 pub(crate) use elementwise::{dequantize_slice, quantize_slice};
+pub use epilogue::Target;
 pub use multiplier::{Candidate, Matrix, Multiplier};
 pub use simd::{Pair, Simd};
-pub use tile::{Lookahead, for_each_tile, multiply_tiles, sum_taps};
+use tile::multiply_tiles;
+pub use tile::{Lookahead, for_each_tile};
 pub use words::WordProduct;
+
+pub use crate::contract::ROUNDER;
+
+use std::sync::Arc;
 
 use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
@@ -60,14 +70,22 @@ pub trait InstructionSet: Simd {
     fn word_product(self) -> Self::WordProduct;
 
     /// Further ways to multiply by `weights`, for the plan to weigh against the dot products.
-    fn candidates<'a>(self, _weights: &'a Matrix) -> Vec<Candidate<'a, Self>> {
+    fn candidates<'a>(self, _weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         Vec::new()
     }
 }
 
 /// The backend of an instruction set.
+///
+/// # Safety
+/// The drivers size their unchecked reads and writes by what `set` and its products state. So vectors
+/// must have [`Simd::LANES`] lanes, and [`WordProduct::steps`] must depend on its argument alone.
+pub unsafe fn backend(set: impl InstructionSet) -> Arc<dyn Backend> {
+    Arc::new(Tiled(set))
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Tiled<S>(pub S);
+struct Tiled<S>(S);
 
 impl<S: InstructionSet> Backend for Tiled<S> {
     fn name(&self) -> &'static str {

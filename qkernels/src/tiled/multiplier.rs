@@ -1,19 +1,22 @@
 //! Ways to multiply rows of bytes by a matrix of weights, and the choice among them.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::time::Instant;
 
 use bytemuck::Zeroable;
 
-use super::plain::{Bytes, Widening};
-use super::{Band, Dot, InstructionSet, Pair, Simd, Words};
-use crate::{IntConv, Scratch};
+use super::plain::{Plain, Widening};
+use super::{Band, Dot, InstructionSet, Pair, Simd, Target, Words};
+use crate::{Clamp, ConvShape, Epilogue, Image, IntConv, Scratch};
 
 /// The centred weights of one group, with what is known of its inputs.
 #[derive(Clone, Debug)]
-pub struct Matrix {
-    /// One row for each output channel, ordered by tap and then by input channel.
-    values: Vec<i16>,
+pub struct Matrix<'a> {
+    conv: &'a IntConv<'a>,
+    first_output: usize,
+    /// Made on demand, as the choice of an algorithm looks at few of them.
+    rows: Vec<OnceCell<Vec<i16>>>,
     /// The weights in a row.
     pub depth: usize,
     /// The output channels.
@@ -28,36 +31,41 @@ pub struct Matrix {
     pub typical_rows: usize,
 }
 
-impl Matrix {
-    pub(super) fn of_groups(conv: &IntConv<'_>) -> Vec<Self> {
+impl<'a> Matrix<'a> {
+    pub(super) fn of_groups(conv: &'a IntConv<'a>) -> Vec<Self> {
         let shape = &conv.shape;
-        let (depth, outputs) = (shape.depth(), shape.group_outputs());
-        let group = |group: usize| {
-            let mut values = vec![0; outputs * depth];
-            for (channel, row) in (group * outputs..).zip(values.chunks_exact_mut(depth)) {
-                let zero = i16::from(conv.weight_zero_points[channel]);
-                shape.order_by_tap(&conv.weights[channel * depth..][..depth], row, |weight| {
-                    i16::from(weight) - zero
-                });
-            }
-            Self {
-                fits_bytes: values
-                    .iter()
-                    .fold(true, |fits, weight| fits & (-128..128).contains(weight)),
-                values,
-                depth,
-                outputs,
-                input_channels: shape.inputs,
-                input_zero_point: conv.input_zero_point,
-                typical_rows: shape.output(conv.typical_input).pixels(),
-            }
+        let outputs = shape.group_outputs();
+        let group = |group: usize| Self {
+            conv,
+            first_output: group * outputs,
+            rows: vec![OnceCell::new(); outputs],
+            depth: shape.depth(),
+            outputs,
+            fits_bytes: (group * outputs..)
+                .take(outputs)
+                .all(|channel| conv.fits_bytes(channel)),
+            input_channels: shape.inputs,
+            input_zero_point: conv.input_zero_point,
+            typical_rows: shape.output(conv.typical_input).pixels(),
         };
         (0..shape.groups).map(group).collect()
     }
 
-    /// The weights of an output channel.
+    /// The weights of an output channel, ordered by tap and then by input channel.
     pub fn row(&self, output: usize) -> &[i16] {
-        &self.values[output * self.depth..][..self.depth]
+        self.rows[output].get_or_init(|| {
+            let mut row = vec![0; self.depth];
+            self.write_row(output, &mut row);
+            row
+        })
+    }
+
+    fn write_row(&self, output: usize, row: &mut [i16]) {
+        let (conv, channel) = (self.conv, self.first_output + output);
+        let zero = i16::from(conv.weight_zero_points[channel]);
+        let weights = &conv.weights[channel * self.depth..][..self.depth];
+        conv.shape
+            .order_by_tap(weights, row, |weight| i16::from(weight) - zero);
     }
 
     /// The number of panels.
@@ -68,10 +76,11 @@ impl Matrix {
     /// The panels, each of `steps` steps, with `lane_depth` (2 or 4) weights in a lane and zeros as padding.
     pub fn pack<S: Simd>(&self, lane_depth: usize, steps: usize) -> Vec<Pair<S>> {
         let mut packed = vec![Pair::<S>::zeroed(); self.panels::<S>() * steps];
-        let width = 2 * S::LANES;
+        let (width, mut row) = (2 * S::LANES, vec![0; self.depth]);
         for output in 0..self.outputs {
+            self.write_row(output, &mut row);
             pack_channel::<S>(
-                self.row(output),
+                &row,
                 lane_depth,
                 output % width,
                 &mut packed[output / width * steps..][..steps],
@@ -137,6 +146,17 @@ pub trait Multiplier<S: Simd>: Send + Sync {
         workspace: &mut [u8],
         emit: &mut dyn FnMut(&[Pair<S>]),
     );
+
+    /// Finishes each of `panels` in `target`.
+    fn multiply_into(
+        &self,
+        band: Band<'_>,
+        panels: Range<usize>,
+        workspace: &mut [u8],
+        target: &mut Target<'_, S>,
+    ) {
+        self.multiply(band, panels, workspace, &mut |sums| target.finish(sums));
+    }
 }
 
 /// A multiplier that has not packed its weights yet.
@@ -147,17 +167,20 @@ pub struct Candidate<'a, S> {
     pub build: Box<dyn FnOnce() -> Box<dyn Multiplier<S>> + 'a>,
 }
 
-fn candidates<S: InstructionSet>(simd: S, weights: &Matrix) -> Vec<Candidate<'_, S>> {
+fn candidates<'a, S: InstructionSet>(simd: S, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, S>> {
     let mut all = simd.candidates(weights);
     all.push(Widening::candidate(simd, simd.word_product(), weights));
     all.push(Widening::candidate(simd, Words(simd), weights));
     if S::Dot::DEPTH > 2 && weights.fits_bytes {
-        all.push(Bytes::candidate(simd.dot(), weights));
+        all.push(Plain::candidate(simd.dot(), weights));
     }
     all
 }
 
-pub(super) fn cheapest<S: InstructionSet>(simd: S, weights: &Matrix) -> Candidate<'_, S> {
+pub(super) fn cheapest<'a, S: InstructionSet>(
+    simd: S,
+    weights: &'a Matrix<'a>,
+) -> Candidate<'a, S> {
     let all = candidates(simd, weights).into_iter();
     all.min_by(|a, b| a.cycles_per_row.total_cmp(&b.cycles_per_row))
         .expect("words are always a candidate")
@@ -166,15 +189,24 @@ pub(super) fn cheapest<S: InstructionSet>(simd: S, weights: &Matrix) -> Candidat
 /// The multiply-adds a second of the best multiplier, on operands that fit the first cache and need no remainder.
 pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
     let (rows, depth, outputs) = (48, 256, 256);
-    let weights = Matrix {
-        values: vec![1; outputs * depth],
-        depth,
-        outputs,
-        fits_bytes: true,
-        input_channels: depth,
+    let conv = IntConv {
+        shape: ConvShape::linear(depth, outputs),
+        weights: &vec![1; outputs * depth],
+        weight_zero_points: &vec![0; outputs],
         input_zero_point: 0,
-        typical_rows: rows,
+        bias: &[],
+        multipliers: &[],
+        offsets: &[],
+        epilogue: Epilogue::Floats(Clamp::NONE),
+        typical_input: Image {
+            batch: 1,
+            height: rows,
+            width: 1,
+            channels: depth,
+        },
+        compact: false,
     };
+    let weights = Matrix::of_groups(&conv).remove(0);
     let (inputs, mut scratch) = (vec![1; rows * depth], Scratch::default());
     let rate = |candidate: Candidate<'_, S>| {
         let multiplier = (candidate.build)();

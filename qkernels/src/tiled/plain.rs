@@ -3,21 +3,21 @@
 use std::ops::Range;
 
 use super::epilogue::load_panel;
-use super::{Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, WordProduct};
+use super::{Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Target, WordProduct};
 
 /// The multiply-adds of one row, with the channels padded to whole panels.
-fn padded_macs<S: Simd>(weights: &Matrix, depth: usize) -> f64 {
+fn padded_macs<S: Simd>(weights: &Matrix<'_>, depth: usize) -> f64 {
     (depth * weights.panels::<S>() * 2 * S::LANES) as f64
 }
 
-pub(super) struct Bytes<S: Simd, D> {
+pub(super) struct Plain<S: Simd, D> {
     dot: D,
     steps: usize,
     weights: Vec<Pair<S>>,
 }
 
-impl<S: Simd, D: Dot<S>> Bytes<S, D> {
-    pub(super) fn candidate(dot: D, weights: &Matrix) -> Candidate<'_, S> {
+impl<S: Simd, D: Dot<S>> Plain<S, D> {
+    pub(super) fn candidate<'a>(dot: D, weights: &'a Matrix<'a>) -> Candidate<'a, S> {
         let steps = weights.depth.div_ceil(4);
         Candidate {
             cycles_per_row: padded_macs::<S>(weights, 4 * steps) / D::MACS_PER_CYCLE,
@@ -32,7 +32,7 @@ impl<S: Simd, D: Dot<S>> Bytes<S, D> {
     }
 }
 
-impl<S: Simd, D: Dot<S>> Multiplier<S> for Bytes<S, D> {
+impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
     fn name(&self) -> &'static str {
         D::NAMES[0]
     }
@@ -62,6 +62,23 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Bytes<S, D> {
             emit(sums);
         }
     }
+
+    fn multiply_into(
+        &self,
+        band: Band<'_>,
+        panels: Range<usize>,
+        workspace: &mut [u8],
+        target: &mut Target<'_, S>,
+    ) {
+        for panel in panels {
+            let weights = &self.weights[panel * self.steps..][..self.steps];
+            if !self.dot.multiply_into(band, weights, target) {
+                self.multiply(band, panel..panel + 1, workspace, &mut |sums| {
+                    target.finish(sums)
+                });
+            }
+        }
+    }
 }
 
 pub(super) struct Widening<S: Simd, P> {
@@ -72,7 +89,7 @@ pub(super) struct Widening<S: Simd, P> {
 }
 
 impl<S: Simd, P: WordProduct<S>> Widening<S, P> {
-    pub(super) fn candidate(simd: S, product: P, weights: &Matrix) -> Candidate<'_, S> {
+    pub(super) fn candidate<'a>(simd: S, product: P, weights: &'a Matrix<'a>) -> Candidate<'a, S> {
         let (depth, steps) = (weights.depth, P::steps(weights.depth));
         Candidate {
             cycles_per_row: P::ROW_CYCLES

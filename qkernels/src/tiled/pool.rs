@@ -1,52 +1,20 @@
 //! Max and average pooling of bytes, a vector of channels at a time.
 
-use super::simd::{each, load, store};
+use super::simd::{each, inlined, load, store};
 use super::{Simd, tasks};
-use crate::{Average, Image, Pooling, Span, Workers};
+use crate::{Average, Image, Pooling, Scratch, Span, Workers};
 
 /// The most bytes whose sum is sure to fit 32 bits.
 pub(super) const MOST_PIXELS_IN_A_SUM: usize = 1 << 23;
 
-/// One vector of channels of the pixels in a window.
-struct Window<'a> {
-    /// The input from the first of those channels in the image's first pixel.
-    input: &'a [u8],
-    image: Image,
-    rows: Span,
-    columns: Span,
-}
-
-impl Window<'_> {
-    /// Lanes past a pixel's last channel hold its neighbour's, and are never stored.
-    #[inline(always)]
-    fn fold<S: Simd, T>(&self, mut state: T, step: impl Fn(T, S::Ints) -> T) -> T {
-        let (channels, columns) = (self.image.channels, self.columns);
-        let (advance, size) = (columns.step * channels, size_of::<S::Ints>());
-        for y in self.rows.positions().filter(|_| columns.count > 0) {
-            let line = &self.input[self.image.offset(0, y, columns.start)..];
-            let whole = (columns.count - 1) * advance + size <= line.len();
-            for offset in (0..columns.count).map(|x| x * advance) {
-                let bytes = if whole {
-                    // SAFETY: the vector of the last column was just found to be in bounds.
-                    load(unsafe { line.get_unchecked(offset..offset + size) })
-                } else {
-                    load(&line[offset..])
-                };
-                state = step(state, bytes);
-            }
-        }
-        state
-    }
-}
-
-fn pool<S: Simd>(
-    simd: S,
+/// Calls `pool_line` for each line of the output, with its sample's input and the rows that it covers.
+fn for_each_line(
     pooling: &Pooling,
     image: Image,
     input: &[u8],
     output: &mut [u8],
     workers: &mut dyn Workers,
-    reduce: impl Fn(&Window<'_>) -> S::Ints + Sync,
+    pool_line: impl Fn(&[u8], Span, &mut [u8], &mut Scratch) + Sync,
 ) {
     let result = pooling.output(image);
     assert_eq!(
@@ -57,43 +25,18 @@ fn pool<S: Simd>(
     if output.is_empty() {
         return;
     }
-    let (line, width) = (result.width * result.channels, 4 * S::LANES);
-    tasks::run_on_chunks(
-        workers,
-        output,
-        line * (8usize << 10).div_ceil(line),
-        &|range, output, _| {
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    for (index, output) in (range.start / line..).zip(output.chunks_exact_mut(line))
-                    {
-                        let (start, rows) = (
-                            image.offset(index / result.height, 0, 0),
-                            pooling.span(0, index % result.height, image.height),
-                        );
-                        for (x, pixel) in output.chunks_exact_mut(result.channels).enumerate() {
-                            let columns = pooling.span(1, x, image.width);
-                            for (part, output) in pixel.chunks_mut(width).enumerate() {
-                                let input = input.get(start + part * width..).unwrap_or_default();
-                                store(
-                                    reduce(&Window {
-                                        input,
-                                        image,
-                                        rows,
-                                        columns,
-                                    }),
-                                    output,
-                                );
-                            }
-                        }
-                    }
-                },
-            );
-        },
-    );
+    let line = result.width * result.channels;
+    let task_len = line * (8usize << 10).div_ceil(line);
+    tasks::run_on_chunks(workers, output, task_len, &|range, output, scratch| {
+        for (index, output) in (range.start / line..).zip(output.chunks_exact_mut(line)) {
+            let input = &input[image.offset(index / result.height, 0, 0)..];
+            let rows = pooling.span(0, index % result.height, image.height);
+            pool_line(input, rows, output, scratch);
+        }
+    });
 }
 
+/// Takes the maximum down the rows for a whole line at once, and then across each window's columns.
 pub(super) fn max<S: Simd>(
     simd: S,
     pooling: &Pooling,
@@ -102,22 +45,46 @@ pub(super) fn max<S: Simd>(
     output: &mut [u8],
     workers: &mut dyn Workers,
 ) {
-    pool(
-        simd,
-        pooling,
-        image,
-        input,
-        output,
-        workers,
-        #[inline(always)]
-        |window| {
-            window.fold::<S, _>(
-                simd.splat(0),
-                #[inline(always)]
-                |most, bytes| simd.max_bytes(most, bytes),
-            )
-        },
-    );
+    let pool_line = |input: &[u8], rows: Span, output: &mut [u8], scratch: &mut Scratch| {
+        if rows.count == 0 {
+            return output.fill(0);
+        }
+        let len = image.width * image.channels;
+        let [tallest] = scratch.take([len + 4 * S::LANES]);
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                let (pooling, channels, width) = (*pooling, image.channels, 4 * S::LANES);
+                let row = inlined!(
+                    |index: usize| &input[(rows.start + index * rows.step) * len..][..len]
+                );
+                let (first, last) = (row(0), row(rows.count - 1));
+                for ((most, &a), &b) in tallest.iter_mut().zip(first).zip(last) {
+                    *most = a.max(b);
+                }
+                for index in 1..rows.count - 1 {
+                    for (most, &byte) in tallest.iter_mut().zip(row(index)) {
+                        *most = byte.max(*most);
+                    }
+                }
+                for x in 0..output.len() / channels {
+                    let columns = pooling.span(1, x, image.width);
+                    for channel in (0..channels).step_by(width) {
+                        let mut most = simd.splat(0);
+                        for column in columns.positions() {
+                            most = simd.max_bytes(
+                                most,
+                                load(&tallest[column * channels + channel..][..width]),
+                            );
+                        }
+                        // Lanes past a pixel's last channel land on the next pixel, which is written later.
+                        store(most, &mut output[x * channels + channel..]);
+                    }
+                }
+            },
+        );
+    };
+    for_each_line(pooling, image, input, output, workers, pool_line);
 }
 
 pub(super) fn average<S: Simd>(
@@ -128,34 +95,53 @@ pub(super) fn average<S: Simd>(
     output: &mut [u8],
     workers: &mut dyn Workers,
 ) {
-    pool(
-        simd,
-        &average.pooling,
-        image,
-        input,
-        output,
-        workers,
-        #[inline(always)]
-        |window| {
-            let start = -((window.rows.count * window.columns.count) as i32)
-                * i32::from(average.input_zero_point);
-            let sums = window.fold::<S, _>(
-                [simd.splat(start); 4],
-                #[inline(always)]
-                |sums, bytes| {
-                    each!(4, |part| simd.add(
-                        sums[part],
-                        simd.widen_to_ints(&bytemuck::bytes_of(&bytes)[part * S::LANES..])
-                    ))
-                },
-            );
-            let multiplier =
-                simd.splat_float(average.multiplier(window.rows.divisor * window.columns.divisor));
-            simd.round_to_bytes(
-                each!(4, |part| simd
-                    .mul_floats(simd.to_floats(sums[part]), multiplier)),
-                average.grid,
-            )
-        },
-    );
+    let pool_line = |input: &[u8], rows: Span, output: &mut [u8], _: &mut Scratch| {
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                let width = 4 * S::LANES;
+                for (x, pixel) in output.chunks_exact_mut(image.channels).enumerate() {
+                    let columns = average.pooling.span(1, x, image.width);
+                    let start = -((rows.count * columns.count) as i32)
+                        * i32::from(average.input_zero_point);
+                    let multiplier =
+                        simd.splat_float(average.multiplier(rows.divisor * columns.divisor));
+                    for (part, output) in pixel.chunks_mut(width).enumerate() {
+                        let input = input.get(part * width..).unwrap_or_default();
+                        let sums = sum_window(simd, image, input, [rows, columns], start);
+                        let steps = each!(4, |part| simd
+                            .mul_floats(simd.to_floats(sums[part]), multiplier));
+                        store(simd.round_to_bytes(steps, average.grid), output);
+                    }
+                }
+            },
+        );
+    };
+    for_each_line(&average.pooling, image, input, output, workers, pool_line);
+}
+
+/// Sums the vector of channels with which `input` begins. Lanes past a pixel's last channel hold its neighbour's.
+#[inline(always)]
+fn sum_window<S: Simd>(
+    simd: S,
+    image: Image,
+    input: &[u8],
+    [rows, columns]: [Span; 2],
+    start: i32,
+) -> [S::Ints; 4] {
+    let (mut sums, size) = ([simd.splat(start); 4], 4 * S::LANES);
+    let mut add = inlined!(|bytes: &[u8]| {
+        sums = each!(4, |part| simd
+            .add(sums[part], simd.widen_to_ints(&bytes[part * S::LANES..])));
+    });
+    for y in rows.positions() {
+        for x in columns.positions() {
+            let offset = image.offset(0, y, x);
+            match input.get(offset..offset + size) {
+                Some(bytes) => add(bytes),
+                None => add(bytemuck::bytes_of(&load::<S::Ints, _>(&input[offset..]))),
+            }
+        }
+    }
+    sums
 }

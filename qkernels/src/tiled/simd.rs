@@ -62,6 +62,29 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// `2 * LANES` bytes of each: lane `i` of the pair gets `low[i]` and `high[i]` as its words.
     fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self>;
 
+    /// The lanes of `a` and `b` in turn.
+    #[inline(always)]
+    fn zip(self, a: Self::Ints, b: Self::Ints) -> Pair<Self> {
+        let (both, mut zipped) = ([a, b], [a, b]);
+        let lanes: &[u32] = bytemuck::cast_slice(&both);
+        for (index, lane) in bytemuck::cast_slice_mut(&mut zipped).iter_mut().enumerate() {
+            *lane = lanes[index % 2 * Self::LANES + index / 2];
+        }
+        zipped
+    }
+
+    /// Fills `target`, of at most `2 * LANES` bytes, from the lower (0) or the upper (1) half of `bytes`.
+    #[inline(always)]
+    fn store_half(self, bytes: Self::Ints, half: usize, target: &mut [u8]) {
+        let len = 2 * Self::LANES;
+        if target.len() == len {
+            target.copy_from_slice(&bytemuck::bytes_of(&bytes)[half * len..][..len]);
+        } else {
+            let spilled = bytes;
+            copy_short(&bytemuck::bytes_of(&spilled)[half * len..][..len], target);
+        }
+    }
+
     /// Replaces each byte by its entry in `table`.
     #[inline(always)]
     fn lookup(self, table: &Table, mut bytes: Self::Ints) -> Self::Ints {
@@ -184,6 +207,8 @@ macro_rules! each {
 pub(super) use each;
 
 /// A closure that is certain to inline. The attribute is stable only on an argument.
+///
+/// Do not pass one to [`Simd::vectorize`], which would call it through a shim that need not inline.
 macro_rules! inlined {
     ($closure:expr) => {
         std::convert::identity(

@@ -55,7 +55,21 @@ impl Lookahead {
 
 /// For each row of `band`, folds `dot` over its 4-byte groups, each broadcast, and the steps of `panel`.
 #[inline(always)]
-pub fn multiply_tiles<S: Simd>(
+pub(super) fn multiply_tiles<S: Simd>(
+    simd: S,
+    band: Band<'_>,
+    panel: &[Pair<S>],
+    sums: &mut [Pair<S>],
+    dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints + Copy,
+) {
+    simd.vectorize(
+        #[inline(always)]
+        || fold_tiles(simd, band, panel, sums, dot),
+    );
+}
+
+#[inline(always)]
+fn fold_tiles<S: Simd>(
     simd: S,
     band: Band<'_>,
     panel: &[Pair<S>],
@@ -84,7 +98,8 @@ pub fn multiply_tiles<S: Simd>(
 
 /// For each pixel `x` of `sums`, folds `dot` over `inputs[offsets[tap] + x * stride]` and `weights[tap]`.
 #[inline(always)]
-pub fn sum_taps<S: Simd>(
+pub(super) fn sum_taps<S: Simd>(
+    simd: S,
     inputs: &[Pair<S>],
     offsets: &[usize],
     stride: usize,
@@ -107,14 +122,19 @@ pub fn sum_taps<S: Simd>(
         stride,
         weights,
     };
-    // SAFETY: the last pixel of every tap is in bounds.
-    unsafe {
-        match offsets.len() {
-            3 => taps.few::<3>(sums, dot),
-            6 => taps.few::<6>(sums, dot),
-            _ => taps.many(sums, dot),
-        }
-    }
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            // SAFETY: the last pixel of every tap is in bounds.
+            unsafe {
+                match offsets.len() {
+                    3 => taps.few::<3>(sums, dot),
+                    6 => taps.few::<6>(sums, dot),
+                    _ => taps.many(sums, dot),
+                }
+            }
+        },
+    );
 }
 
 /// The arguments of [`sum_taps`]. The methods are safe where every tap has a pixel for each of `sums`.

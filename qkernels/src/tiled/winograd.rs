@@ -11,6 +11,7 @@ use bytemuck::Zeroable;
 use super::direct::integer_tile;
 use super::epilogue::{Destination, Finisher};
 use super::multiplier::pack_channel;
+use super::overhang::Overhang;
 use super::simd::each;
 use super::tasks::{self, Partition};
 use super::{Band, InstructionSet, Pair, Simd, WordProduct, Words};
@@ -123,35 +124,6 @@ fn transform_outputs<S: Simd>(simd: S, m: [S::Ints; 6]) -> [S::Ints; 4] {
     ]
 }
 
-/// An input whose pixels can all be read in whole panels, though the last would reach past its end.
-#[derive(Clone, Copy)]
-struct Overhang<'a> {
-    input: &'a [u8],
-    /// A copy of the input from `tail_start` on, and some more bytes.
-    tail: &'a [u8],
-    tail_start: usize,
-}
-
-impl<'a> Overhang<'a> {
-    /// For reads of at most half the length of `tail`.
-    fn new(input: &'a [u8], tail: &'a mut [u8]) -> Self {
-        let tail_start = input.len().saturating_sub(tail.len() / 2);
-        tail[..input.len() - tail_start].copy_from_slice(&input[tail_start..]);
-        Self {
-            input,
-            tail,
-            tail_start,
-        }
-    }
-
-    #[inline(always)]
-    fn pixel(self, offset: usize, len: usize) -> &'a [u8] {
-        self.input
-            .get(offset..offset + len)
-            .unwrap_or_else(|| &self.tail[offset - self.tail_start..][..len])
-    }
-}
-
 struct Winograd<S: Simd, P> {
     simd: S,
     product: P,
@@ -223,7 +195,7 @@ impl<S: Simd, P: WordProduct<S>> Winograd<S, P> {
             for column in 0..6 {
                 if let Some(x) = window.source(1, 4 * x, column, image.width) {
                     pixels[6 * row + column] =
-                        input.pixel(image.offset(n, y, x), self.padding.len());
+                        input.read(image.offset(n, y, x), self.padding.len());
                 }
             }
         }

@@ -23,7 +23,7 @@ use scan::{Remainder, Scan};
 /// Below this zero point, bytes are small enough as they are.
 const LOWEST_SIGNED_ZERO_POINT: u8 = 24;
 
-pub(super) fn candidate(simd: Avx2, weights: &Matrix) -> Candidate<'_, Avx2> {
+pub(super) fn candidate<'a>(simd: Avx2, weights: &'a Matrix<'a>) -> Candidate<'a, Avx2> {
     // Longer blocks are faster, if the padding that they need is small.
     let padded = [32, 16]
         .map(|block| weights.depth.next_multiple_of(block))

@@ -2,10 +2,10 @@
 
 use bytemuck::Zeroable;
 
-use super::{Destination, Panel, PixelScales, ROUNDER, clamp_vector, load_panel};
+use super::{Destination, Panel, PixelScales, clamp_vector, load_panel};
 use crate::tiled::elementwise::{dequantize_vector, to_steps};
 use crate::tiled::simd::{copy_short, each, inlined, prefetch_after, store};
-use crate::tiled::{Pair, Simd};
+use crate::tiled::{Pair, ROUNDER, Simd};
 use crate::{Clamp, Dequantizer, Epilogue, Grid, Quantizer, Rounding, Table};
 
 /// The arguments of one [`Finisher::finish`], whose caller has the block's outputs alone. It has a pixel at least.
@@ -51,10 +51,7 @@ impl<S: Simd> Block<'_, S> {
                 simd.vectorize(
                     #[inline(always)]
                     move || {
-                        let panel = &Panel {
-                            start: Zeroable::zeroed(),
-                            ..*self.panel
-                        };
+                        let panel = &self.panel.after_start();
                         Block { panel, ..*self }.write_bytes::<WHOLE>(
                             None,
                             None,
@@ -257,16 +254,21 @@ impl<S: Simd> Block<'_, S> {
 
 /// The fields of [`Epilogue::Add`].
 #[derive(Clone, Copy)]
-struct Residual {
-    rounded: Option<(Grid, f32)>,
-    addend: Dequantizer,
-    sum: Quantizer,
+pub(super) struct Residual {
+    pub rounded: Option<(Grid, f32)>,
+    pub addend: Dequantizer,
+    pub sum: Quantizer,
 }
 
 impl Residual {
     /// The steps of the sum of a pixel's rescaled `values` and its `bytes` of the addend.
     #[inline(always)]
-    fn add<S: Simd>(self, simd: S, mut values: [S::Floats; 2], bytes: &[u8]) -> [S::Floats; 2] {
+    pub(super) fn add<S: Simd>(
+        self,
+        simd: S,
+        mut values: [S::Floats; 2],
+        bytes: &[u8],
+    ) -> [S::Floats; 2] {
         if let Some((grid, scale)) = self.rounded {
             values = each!(2, |half| simd.mul_floats(
                 round_to_grid(simd, values[half], grid),

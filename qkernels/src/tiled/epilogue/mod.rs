@@ -1,17 +1,19 @@
 //! Turns a panel's exact sums into output, for every integer convolution.
 
 mod block;
+mod target;
+
+use std::ops::Range;
 
 use bytemuck::Zeroable;
 
 use self::block::Block;
+pub(super) use self::target::Producer;
+pub use self::target::Target;
 use super::simd::{each, load, prefetch_after};
 use super::tasks::Shared;
 use super::{Pair, Simd};
 use crate::{Clamp, Dequantizer, Epilogue, Image, IntConv, Output, RowScales};
-
-/// Adding and subtracting it rounds a small float to an integer, ties to even.
-pub(super) const ROUNDER: f32 = 12_582_912.0;
 
 /// Whether the epilogue's addition could give NaN, which the vector code does not look for.
 pub(super) fn may_add_to_nan(conv: &IntConv<'_>) -> bool {
@@ -65,6 +67,15 @@ struct PixelScales<'a> {
 }
 
 impl<S: Simd> Panel<S> {
+    /// The constants for sums that already hold their start.
+    #[inline(always)]
+    fn after_start(&self) -> Self {
+        Self {
+            start: Zeroable::zeroed(),
+            ..*self
+        }
+    }
+
     #[inline(always)]
     fn rescale(
         &self,
@@ -172,11 +183,7 @@ impl<S: Simd> Finisher<S> {
         result: Image,
     ) -> Destination<'a> {
         if let Some(rows) = scales {
-            rows.check(result.pixels());
-            assert!(
-                !matches!(output, Output::Add { .. }),
-                "run-time scales cannot go with an addition"
-            );
+            rows.check(result.pixels(), &output);
         }
         let (bytes, floats, addend): (&mut [u8], &mut [f32], &[u8]) = match (&self.epilogue, output)
         {
@@ -191,6 +198,37 @@ impl<S: Simd> Finisher<S> {
             addend,
             scales,
         }
+    }
+
+    /// Whether [`Target::stream_bytes`] takes every panel of a run without scales.
+    pub(super) fn streams_bytes(&self) -> bool {
+        matches!(self.epilogue, Epilogue::Bytes { .. })
+            && self.panels.iter().all(|panel| panel.moderate)
+    }
+
+    /// The scales at the start of `pixels`, and the number of pixels that they cover.
+    #[inline]
+    fn scales<'a>(
+        &self,
+        output: &Destination<'a>,
+        pixels: Range<usize>,
+    ) -> (Option<PixelScales<'a>>, usize) {
+        let Some(rows) = output.scales else {
+            return (None, pixels.len());
+        };
+        let (row, advance, end) = if rows.pixels == 1 {
+            (pixels.start, 1, pixels.end)
+        } else {
+            let row = pixels.start / rows.pixels;
+            (row, 0, pixels.end.min((row + 1) * rows.pixels))
+        };
+        let scales = PixelScales {
+            scales: &rows.scales[row..],
+            zero_points: rows.zero_points.map(|zeros| &zeros[row..]),
+            packed_zero_point: self.input_zero_point,
+            advance,
+        };
+        (Some(scales), end - pixels.start)
     }
 
     /// Writes the channels of `panel` for consecutive pixels, one for each of `sums`.
@@ -208,23 +246,7 @@ impl<S: Simd> Finisher<S> {
         prefetch_after(self.simd, std::slice::from_ref(panel));
         let (mut pixel, mut rest) = (first_pixel, sums);
         while !rest.is_empty() {
-            let mut len = rest.len();
-            let scales = output.scales.map(|rows| {
-                let (row, advance) = if rows.pixels == 1 {
-                    (pixel, 1)
-                } else {
-                    (pixel / rows.pixels, 0)
-                };
-                if advance == 0 {
-                    len = len.min((row + 1) * rows.pixels - pixel);
-                }
-                PixelScales {
-                    scales: &rows.scales[row..],
-                    zero_points: rows.zero_points.map(|zeros| &zeros[row..]),
-                    packed_zero_point: self.input_zero_point,
-                    advance,
-                }
-            });
+            let (scales, len) = self.scales(output, pixel..pixel + rest.len());
             let block = Block {
                 simd: self.simd,
                 panel,
