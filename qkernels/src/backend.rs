@@ -10,6 +10,8 @@ use crate::{
 /// Images are channels-last, and 8-bit values are bytes (see [`Code`](crate::Code)). A kernel panics
 /// if a slice does not have the length that the sizes call for. Which NaN a float kernel gives is
 /// not specified.
+///
+/// Methods that later versions add to the traits of a backend will have default bodies.
 pub trait Backend: Send + Sync {
     /// The name that selects this backend, such as `avx2`.
     fn name(&self) -> &'static str;

@@ -40,6 +40,7 @@ impl Code for i8 {
 
 /// How a real value is divided by its scale. The two rules differ next to ties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rounding {
     /// Multiply by `1 / scale`, taken in `f64` and rounded to `f32`.
     PyTorch,

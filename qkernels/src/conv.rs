@@ -130,14 +130,39 @@ pub struct IntConv<'a> {
     pub offsets: &'a [f32],
     /// What becomes of the result.
     pub epilogue: Epilogue,
+    /// What guides the choice of an algorithm.
+    pub hints: Hints,
+}
+
+/// What guides the choice of an integer convolution's algorithm. No hint changes a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hints {
     /// The input that the kernel should be fastest on. It runs on any.
     pub typical_input: Image,
     /// Whether to avoid algorithms whose packed weights are several times larger.
     pub compact: bool,
 }
 
+impl Hints {
+    /// Asks for the fastest algorithm on `typical_input`.
+    pub fn new(typical_input: Image) -> Self {
+        Self {
+            typical_input,
+            compact: false,
+        }
+    }
+
+    /// The same hints with this value of [`compact`](Self::compact).
+    #[must_use]
+    pub fn with_compact(self, compact: bool) -> Self {
+        Self { compact, ..self }
+    }
+}
+
 /// What an integer convolution does with each rescaled sum.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Epilogue {
     /// The result is in steps of the output's scale: round it, then look it up.
     Bytes {
@@ -163,6 +188,7 @@ pub enum Epilogue {
 
 /// Where an integer convolution writes. The variant is the one named like its [`Epilogue`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Output<'a> {
     /// Bytes.
     Bytes(&'a mut [u8]),

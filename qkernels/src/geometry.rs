@@ -122,6 +122,7 @@ impl Window {
 
 /// Which input pixels each output of a pooling covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pooling {
     /// A sliding window. Padding is never the maximum, and adds nothing to a sum.
     Sliding {
@@ -138,7 +139,7 @@ pub enum Pooling {
 
 /// The input positions that one output of a pooling covers along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
+pub(crate) struct Span {
     /// The first position.
     pub start: usize,
     /// The distance between positions.
@@ -152,7 +153,7 @@ pub struct Span {
 impl Span {
     /// The positions, in order.
     #[inline(always)]
-    pub fn positions(self) -> impl Iterator<Item = usize> + Clone {
+    pub(crate) fn positions(self) -> impl Iterator<Item = usize> + Clone {
         (0..self.count).map(move |index| self.start + index * self.step)
     }
 }
@@ -181,7 +182,7 @@ impl Pooling {
 
     /// What output `index` covers along `axis`, which has `len` inputs.
     #[inline(always)]
-    pub fn span(&self, axis: usize, index: usize, len: usize) -> Span {
+    pub(crate) fn span(&self, axis: usize, index: usize, len: usize) -> Span {
         match *self {
             Self::Sliding {
                 window,

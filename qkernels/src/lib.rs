@@ -34,11 +34,12 @@ mod workers;
 
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
-pub use conv::{ConvShape, Epilogue, FloatConv, IntConv, Output};
+pub use conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output};
 pub use dynamic::{MatMul, RowScales, Strides};
 pub use environment::FloatEnvironment;
 pub use error::Error;
-pub use geometry::{Image, Pooling, Span, Window};
+use geometry::Span;
+pub use geometry::{Image, Pooling, Window};
 pub use portable::portable;
 pub use reference::Reference;
 pub use slices::{

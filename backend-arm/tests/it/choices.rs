@@ -1,7 +1,8 @@
 //! The kernel that each backend gives to the layers of real models, and at the bound of byte pairs.
 
 use qkernels::{
-    Backend, Clamp, ConvShape, Epilogue, Image, IntConv, IntConvKernel, Output, Serial, Window,
+    Backend, Clamp, ConvShape, Epilogue, Hints, Image, IntConv, IntConvKernel, Output, Serial,
+    Window,
 };
 
 use crate::named;
@@ -31,8 +32,7 @@ fn pack(
         multipliers: &vec![1.0; shape.outputs],
         offsets: &vec![0.0; shape.outputs],
         epilogue: Epilogue::Floats(Clamp::NONE),
-        typical_input: square(side, shape.inputs),
-        compact: false,
+        hints: Hints::new(square(side, shape.inputs)),
     };
     backend.int_conv(&conv).unwrap()
 }

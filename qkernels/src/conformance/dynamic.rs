@@ -84,6 +84,7 @@ impl Case for Rows {
         let input: Vec<f32> = (0..self.rows)
             .flat_map(|_| values(self.len, self.rarity, &mut trial.random))
             .collect();
+        let input = trial.place(input);
         trial.compare(trial.backends(), 2, |backend, range, _| {
             range.copy_from_slice(&backend.range(&input))
         })?;
@@ -170,6 +171,7 @@ impl Case for Product {
                 &mut trial.random,
             )
         });
+        let [left, right] = [left, right].map(|operand| trial.place(operand));
         trial.compare(
             trial.backends(),
             matmul.outputs(),

@@ -116,6 +116,7 @@ pub(super) fn quantize() -> impl Strategy<Value = Quantize> {
 impl Case for Quantize {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let (quantizer, input) = self.reals.draw(self.len, &mut trial.random);
+        let input = trial.place(input);
         trial.compare(trial.backends(), self.len, |backend, output, workers| {
             backend.quantize(&quantizer, &input, output, workers)
         })
@@ -149,6 +150,7 @@ impl Case for QuantizePlanes {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let len = self.image.elements();
         let (quantizer, input) = self.reals.draw(len, &mut trial.random);
+        let input = trial.place(input);
         trial.compare(trial.backends(), len, |backend, output, workers| {
             backend.quantize_planes(&quantizer, self.image, &input, output, workers)
         })
@@ -170,6 +172,7 @@ impl Case for Dequantize {
         let random = &mut trial.random;
         let dequantizer = Dequantizer::new(self.scales.draw(random)[0], random.zero_point());
         let input = random.many(self.len, Random::byte);
+        let input = trial.place(input);
         trial.compare(trial.backends(), self.len, |backend, output, workers| {
             backend.dequantize(&dequantizer, &input, output, workers)
         })
@@ -196,6 +199,7 @@ impl Case for Add {
             sum: quantizer(sum, self.rule, random),
         };
         let [left, right] = [(); 2].map(|()| random.many(self.len, Random::byte));
+        let [left, right] = [left, right].map(|operand| trial.place(operand));
         trial.compare(trial.backends(), self.len, |backend, output, workers| {
             backend.add(&add, [&left, &right], output, workers)
         })
@@ -215,6 +219,7 @@ impl Case for Lookup {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let table = trial.random.table();
         let input = trial.random.many(self.len, Random::byte);
+        let input = trial.place(input);
         trial.compare(trial.backends(), self.len, |backend, output, workers| {
             backend.lookup(&table, &input, output, workers)
         })

@@ -64,6 +64,7 @@ impl Case for FloatConvolution {
         };
         trial.kernel = Some(kernels[1].name());
         let len = shape.output(image).elements();
+        let input = trial.place(input);
         trial.compare(kernels, len, |kernel, output, workers| {
             kernel.run(image, &input, output, workers)
         })

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-use super::{Failure, Operator, Report, check_seeded};
+use super::trial::Trial;
+use super::{Failure, Operator, Report, guard, search};
 use crate::Backend;
 
-/// Declares a module with a test for each [`Operator`](crate::conformance::Operator), and one that the
-/// backend ran exactly the listed kernels.
+/// Declares a module with a test for each [`Operator`](crate::conformance::Operator), one that the
+/// backend ran exactly the listed kernels, and one with all inputs and outputs against guard pages.
 ///
 /// ```
 /// qkernels::conformance_tests!(reference, Some(std::sync::Arc::new(qkernels::Reference)), ["reference"]);
@@ -38,6 +39,11 @@ macro_rules! conformance_tests {
             #[test]
             fn ceiling() {
                 SUITE.assert_ceiling();
+            }
+
+            #[test]
+            fn guard_pages() {
+                SUITE.assert_stays_in_bounds();
             }
 
             #[test]
@@ -83,6 +89,25 @@ impl Suite {
         }
     }
 
+    /// A read or a write past a slice ends the process with a signal.
+    pub fn assert_stays_in_bounds(&self) {
+        let Some(backend) = (self.backend)() else {
+            return;
+        };
+        if !guard::AVAILABLE {
+            return self.announce("guard pages NOT RUN, as they need a Unix system");
+        }
+        let (cases, seed) = (
+            setting("CONFORMANCE_CASES", 256) / 4,
+            !setting("CONFORMANCE_SEED", 0u64),
+        );
+        for &operator in Operator::ALL {
+            if let Err(failure) = search(Trial::new(&*backend, true), operator, cases, seed) {
+                panic!("{failure}");
+            }
+        }
+    }
+
     pub fn assert_kernels(&self, expected: &[&str]) {
         let Some(backend) = (self.backend)() else {
             return self.announce("NOT RUN, as this CPU lacks its instructions");
@@ -100,7 +125,12 @@ impl Suite {
     fn report(&self, backend: &dyn Backend, operator: Operator) -> &Report {
         let outcome = self.outcomes[operator as usize].get_or_init(|| {
             let cases = setting("CONFORMANCE_CASES", 256);
-            check_seeded(backend, operator, cases, setting("CONFORMANCE_SEED", 0))
+            search(
+                Trial::new(backend, false),
+                operator,
+                cases,
+                setting("CONFORMANCE_SEED", 0),
+            )
         });
         outcome
             .as_ref()

@@ -9,7 +9,7 @@ use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
 use super::shapes::{self, Layer};
 use super::trial::{Case, Trial, Verdict};
-use crate::{Backend, Epilogue, Image, IntConv, Output, Reference, Serial};
+use crate::{Backend, Epilogue, Hints, Image, IntConv, Output, Reference, Serial};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Convolution {
@@ -140,13 +140,15 @@ impl Case for Convolution {
             multipliers: &plain.multipliers,
             offsets: &plain.offsets,
             epilogue: plain.epilogue.clone(),
-            typical_input: Image {
-                batch: 1,
-                height: self.typical_size,
-                width: self.typical_size,
-                channels: shape.inputs,
+            hints: Hints {
+                typical_input: Image {
+                    batch: 1,
+                    height: self.typical_size,
+                    width: self.typical_size,
+                    channels: shape.inputs,
+                },
+                compact: self.compact,
             },
-            compact: self.compact,
         };
         let channels = survey(&conv, image, &input, random);
         let finish = self.ending.draw(&channels, random);
@@ -165,6 +167,7 @@ impl Case for Convolution {
         let len = shape.output(image).elements();
         let drawn = DrawnScales::sometimes(shape.output(image), zero, &mut trial.random);
         let scales = drawn.as_ref().map(DrawnScales::view);
+        let input = trial.place(input);
         match conv.epilogue {
             Epilogue::Floats(_) => trial.compare(kernels, len, |kernel, floats, workers| {
                 kernel.run_scaled(image, &input, scales, Output::Floats(floats), workers)
@@ -173,7 +176,8 @@ impl Case for Convolution {
                 kernel.run_scaled(image, &input, scales, Output::Bytes(bytes), workers)
             }),
             Epilogue::Add { .. } => {
-                let addend = &trial.random.many(len, Random::byte);
+                let addend = trial.random.many(len, Random::byte);
+                let addend = &*trial.place(addend);
                 trial.compare(kernels, len, |kernel, sum, workers| {
                     kernel.run(image, &input, Output::Add { addend, sum }, workers)
                 })

@@ -16,6 +16,7 @@ mod dynamic;
 mod elementwise;
 mod epilogue;
 mod float_conv;
+mod guard;
 #[doc(hidden)]
 pub mod harness;
 mod int_conv;
@@ -211,25 +212,12 @@ pub struct Failure {
 
 /// Runs `cases` cases of one family. They are the same on every call.
 pub fn check(backend: &dyn Backend, operator: Operator, cases: u32) -> Result<Report, Failure> {
-    check_seeded(backend, operator, cases, 0)
-}
-
-/// Runs `cases` cases of every family, and stops at the first failure.
-pub fn check_all(backend: &dyn Backend, cases: u32) -> Result<Report, Failure> {
-    let mut report = Report::default();
-    for &operator in Operator::ALL {
-        report.merge(&check(backend, operator, cases)?);
-    }
-    Ok(report)
+    search(Trial::new(backend, false), operator, cases, 0)
 }
 
 /// As [`check`], with other cases for each `seed`.
-pub fn check_seeded(
-    backend: &dyn Backend,
-    operator: Operator,
-    cases: u32,
-    seed: u64,
-) -> Result<Report, Failure> {
+fn search(trial: Trial<'_>, operator: Operator, cases: u32, seed: u64) -> Result<Report, Failure> {
+    let backend = trial.backends()[1];
     let config = Config {
         cases,
         failure_persistence: None,
@@ -240,7 +228,7 @@ pub fn check_seeded(
     let generator = TestRng::from_seed(RngAlgorithm::ChaCha, key.as_flattened());
     let strategy = (operator.cases(), Threads::any(), any::<u64>().no_shrink());
 
-    let state = RefCell::new((Trial::new(backend), Report::default(), None));
+    let state = RefCell::new((trial, Report::default(), None));
     let outcome =
         TestRunner::new_with_rng(config, generator).run(&strategy, |(case, threads, seed)| {
             let (trial, report, failure) = &mut *state.borrow_mut();

@@ -69,6 +69,7 @@ pub(super) fn max() -> impl Strategy<Value = MaxPool> {
 impl Case for MaxPool {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let (Self(pool), (input, len)) = (self, self.0.draw(trial));
+        let input = trial.place(input);
         trial.compare(trial.backends(), len, |backend, output, workers| {
             backend.max_pool(&pool.pooling, pool.image, &input, output, workers)
         })
@@ -96,6 +97,7 @@ impl Case for AveragePool {
             scale_ratio: self.scale_ratio,
             grid: trial.random.grid(),
         };
+        let input = trial.place(input);
         trial.compare(trial.backends(), len, |backend, output, workers| {
             backend.average_pool(&average, self.pool.image, &input, output, workers)
         })

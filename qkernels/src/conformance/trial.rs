@@ -4,8 +4,10 @@ use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier;
 
+use bytemuck::Pod;
 use proptest::prelude::*;
 
+use super::guard::{Placed, Side};
 use super::random::Random;
 use crate::{Backend, Error, Reference, Scratch, Serial, Workers};
 
@@ -75,7 +77,7 @@ impl Workers for Crew {
     }
 }
 
-pub(super) trait Element: Copy + Debug + Default {
+pub(super) trait Element: Pod + Debug + Default {
     fn same(self, other: Self) -> bool;
     /// A value that is not the same.
     fn other(self) -> Self;
@@ -104,15 +106,18 @@ impl Element for f32 {
 pub(super) struct Trial<'a> {
     backend: &'a dyn Backend,
     crew: Crew,
+    /// Where slices touch a guard page, if they do.
+    guarded: Option<Side>,
     pub random: Random,
     /// The convolution kernel that the backend chose for the last case.
     pub kernel: Option<&'static str>,
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn new(backend: &'a dyn Backend) -> Self {
+    pub(super) fn new(backend: &'a dyn Backend, guarded: bool) -> Self {
         Self {
             backend,
+            guarded: guarded.then_some(Side::End),
             crew: Crew {
                 threads: Threads::One,
                 dirt: 0,
@@ -125,12 +130,25 @@ impl<'a> Trial<'a> {
 
     pub(super) fn run(&mut self, case: &dyn Case, threads: Threads, seed: u64) -> Verdict {
         (self.random, self.kernel) = (Random(seed), None);
+        // Vectors mostly run over the end.
+        if let Some(side) = &mut self.guarded {
+            *side = if seed.is_multiple_of(4) {
+                Side::Start
+            } else {
+                Side::End
+            };
+        }
         (self.crew.threads, self.crew.dirt) = (threads, self.random.pick(&[0xff, 0x7f, 0x80]));
         catch_unwind(AssertUnwindSafe(|| case.check(self))).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             Err(format!("it panicked: {}", text.unwrap_or("no message")))
         })
+    }
+
+    /// Puts an input where this trial wants it.
+    pub(super) fn place<T: Pod>(&self, input: Vec<T>) -> Placed<T> {
+        Placed::new(input, self.guarded)
     }
 
     /// The reference and the backend.
@@ -156,7 +174,8 @@ impl<'a> Trial<'a> {
 
     /// Calls `run` with the reference's and then the backend's `subject`, on an output of `len` elements.
     ///
-    /// The backend's output starts out wrong everywhere, at any alignment, between two margins.
+    /// The backend's output starts out wrong everywhere, at any alignment, between two margins or against
+    /// a guard page.
     pub(super) fn compare<K, T: Element>(
         &mut self,
         [reference, subject]: [K; 2],
@@ -176,7 +195,13 @@ impl<'a> Trial<'a> {
         for value in &mut found[inside.clone()] {
             *value = value.other();
         }
-        run(subject, &mut found[inside.clone()], &mut self.crew);
+        if self.guarded.is_some() {
+            let mut output = self.place(found[inside.clone()].to_vec());
+            run(subject, &mut output, &mut self.crew);
+            found[inside.clone()].copy_from_slice(&output);
+        } else {
+            run(subject, &mut found[inside.clone()], &mut self.crew);
+        }
 
         let mut wrong = (0..found.len()).filter(|&index| !found[index].same(expected[index]));
         match wrong.next() {

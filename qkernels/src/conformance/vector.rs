@@ -88,6 +88,7 @@ impl Case for Function {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let Self(function, len, values) = *self;
         let input = values.draw(len, &mut trial.random);
+        let input = trial.place(input);
         trial.compare(trial.backends(), len, |backend, output, _| {
             backend.vectors().unary(function, &input, output)
         })
@@ -121,6 +122,7 @@ impl Case for Pairs {
         let [a, b] = [(); 2].map(|()| values.draw(total, random));
         let first = random.below(total / 2);
         let len = total - first - random.below(total / 4);
+        let [a, b] = [a, b].map(|operand| trial.place(operand));
         trial.compare(trial.backends(), len, |backend, output, _| {
             backend
                 .vectors()
@@ -147,6 +149,7 @@ impl Case for Scores {
             row[kept..].fill(random.pick(&[f32::NEG_INFINITY, f32::NEG_INFINITY, f32::MIN]));
             row[any] = random.wild_or(8, row[any]);
         }
+        let input = trial.place(input);
         trial.compare(trial.backends(), input.len(), |backend, output, _| {
             backend.vectors().softmax(*form, *len, &input, output)
         })
@@ -165,9 +168,11 @@ impl Case for Features {
     fn check(&self, trial: &mut Trial<'_>) -> Verdict {
         let (&Self((rows, len), affine, values), random) = (self, &mut trial.random);
         let [input, weight, bias] = [rows * len, len, len].map(|len| values.draw(len, random));
+        let epsilon = random.pick(&[1e-5, 1e-12, 0.0]);
+        let [input, weight, bias] = [input, weight, bias].map(|operand| trial.place(operand));
         let norm = LayerNorm {
             affine: affine.then_some([&weight, &bias]),
-            epsilon: random.pick(&[1e-5, 1e-12, 0.0]),
+            epsilon,
         };
         trial.compare(trial.backends(), input.len(), |backend, output, _| {
             backend.vectors().layer_norm(&norm, len, &input, output)
@@ -193,13 +198,19 @@ impl Case for Channels {
             let usual = random.pick(&[any, 1.0, -0.5, -0.0, (f64::from(steps) * step) as f32]);
             random.wild_or(4 * channels, usual)
         });
+        let output = quantizer(to, rule, random);
+        let (zero_point, input) = (
+            random.zero_point(),
+            random.many(pixels * channels, Random::byte),
+        );
+        let operands = trial.place(operands);
         let channelwise = Channelwise {
-            input: Dequantizer::new(from, random.zero_point()),
+            input: Dequantizer::new(from, zero_point),
             op,
             operands: &operands,
-            output: quantizer(to, rule, random),
+            output,
         };
-        let input = random.many(pixels * channels, Random::byte);
+        let input = trial.place(input);
         trial.compare(trial.backends(), input.len(), |backend, output, workers| {
             backend
                 .vectors()

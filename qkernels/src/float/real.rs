@@ -65,6 +65,18 @@ pub(crate) fn decay<R: Real>(x: R) -> R {
 /// `x * Φ(x)` as `max(x, 0) - |x| * Φ(-|x|)`, within 3e-7 and the result's own rounding.
 #[inline(always)]
 pub(crate) fn gelu<R: Real>(x: R) -> R {
+    gelu_from_tail(x, log_tail(x))
+}
+
+/// `|x|`, as far as `Φ(-|x|)` is above zero.
+#[inline(always)]
+fn reach<R: Real>(x: R) -> R {
+    (x.at_least(0.0) - x.at_most(0.0)).at_most(14.0)
+}
+
+/// The first half of [`gelu`]: `log2 Φ(-|x|)`.
+#[inline(always)]
+pub(crate) fn log_tail<R: Real>(x: R) -> R {
     // A minimax fit of log2 Φ(-a), weighted by its effect on the result. It passes -127 before 14.
     const FIT: [f32; 7] = [
         -1.0,
@@ -75,9 +87,13 @@ pub(crate) fn gelu<R: Real>(x: R) -> R {
         -0.000_689_341_1,
         2.386_160_9e-5,
     ];
-    let positive = x.at_least(0.0);
-    let a = (positive - x.at_most(0.0)).at_most(14.0);
-    positive - a * halvings(polynomial(a, FIT))
+    polynomial(reach(x), FIT)
+}
+
+/// The second half of [`gelu`].
+#[inline(always)]
+pub(crate) fn gelu_from_tail<R: Real>(x: R, log_tail: R) -> R {
+    x.at_least(0.0) - reach(x) * halvings(log_tail)
 }
 
 #[cfg(test)]

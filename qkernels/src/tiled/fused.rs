@@ -14,6 +14,10 @@ pub(super) fn multiply<S: ByteDot>(
     panel: &[Pair<S>],
     target: &mut Target<'_, S>,
 ) -> bool {
+    // With 16 registers, a table would push the tile out of them.
+    if S::TILE_ROWS <= 6 && target.has_table() {
+        return false;
+    }
     if target.width() <= S::LANES {
         let tiles = Tiles::<S, 1> { simd, band, panel };
         target.stream_bytes(tiles) || target.stream_addition(tiles)

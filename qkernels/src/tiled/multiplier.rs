@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 
 use super::plain::{Plain, Widening};
 use super::{Band, Dot, InstructionSet, Pair, Simd, Target, Words};
-use crate::{Clamp, ConvShape, Epilogue, Image, IntConv, Scratch};
+use crate::{Clamp, ConvShape, Epilogue, Hints, Image, IntConv, Scratch};
 
 /// The centred weights of one group, with what is known of its inputs.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ impl<'a> Matrix<'a> {
                 .all(|channel| conv.fits_bytes(channel)),
             input_channels: shape.inputs,
             input_zero_point: conv.input_zero_point,
-            typical_rows: shape.output(conv.typical_input).pixels(),
+            typical_rows: shape.output(conv.hints.typical_input).pixels(),
         };
         (0..shape.groups).map(group).collect()
     }
@@ -198,13 +198,12 @@ pub(super) fn measure_ceiling<S: InstructionSet>(simd: S) -> f64 {
         multipliers: &[],
         offsets: &[],
         epilogue: Epilogue::Floats(Clamp::NONE),
-        typical_input: Image {
+        hints: Hints::new(Image {
             batch: 1,
             height: rows,
             width: 1,
             channels: depth,
-        },
-        compact: false,
+        }),
     };
     let weights = Matrix::of_groups(&conv).remove(0);
     let (inputs, mut scratch) = (vec![1; rows * depth], Scratch::default());

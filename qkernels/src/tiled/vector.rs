@@ -6,9 +6,12 @@ use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
 use super::{Simd, Tiled, normalize, tasks};
-use crate::float::real::gelu;
+use crate::float::real::{gelu, gelu_from_tail, log_tail};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
 use crate::{Channelwise, Reference, VectorKernels, Workers};
+
+/// The floats that go through each half of GELU at a time: a multiple of every [`Quad::LEN`].
+const GELU_BLOCK: usize = 1024;
 
 impl<S: Simd> VectorKernels for Tiled<S> {
     fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
@@ -19,10 +22,20 @@ impl<S: Simd> VectorKernels for Tiled<S> {
                 #[inline(always)]
                 || {
                     let (len, whole) = (Quad::<S>::LEN, input.len() - input.len() % Quad::<S>::LEN);
-                    for (input, output) in input.chunks_exact(len).zip(output.chunks_exact_mut(len))
+                    // In one loop, the chain of dependent instructions would be too long for the core to overlap.
+                    for (input, output) in
+                        input.chunks(GELU_BLOCK).zip(output.chunks_mut(GELU_BLOCK))
                     {
-                        prefetch_ahead(simd, input, 512, len);
-                        store(gelu(Quad::load(simd, input)).1, output);
+                        for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                            store(log_tail(Quad::load(simd, x)).1, y);
+                        }
+                        for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                            prefetch_ahead(simd, x, GELU_BLOCK, len);
+                            store(
+                                gelu_from_tail(Quad::load(simd, x), Quad::load(simd, y)).1,
+                                y,
+                            );
+                        }
                     }
                     for (y, &x) in output[whole..].iter_mut().zip(&input[whole..]) {
                         *y = gelu(x);

@@ -38,7 +38,7 @@ pub(super) fn pack_if_faster<S: InstructionSet>(
         && window.size == [3; 2]
         && window.stride == [1; 2]
         && window.dilation == [1; 2];
-    if conv.compact || !applies {
+    if conv.hints.compact || !applies {
         return None;
     }
     pack_with(simd, simd.word_product(), conv, cycles)
@@ -64,7 +64,7 @@ fn pack_with<S: Simd, P: WordProduct<S>>(
 
 fn typical_cycles<S: Simd, P: WordProduct<S>>(conv: &IntConv<'_>) -> f64 {
     let shape = &conv.shape;
-    let tiles = tiles(shape.output(conv.typical_input)).pixels() as f64;
+    let tiles = tiles(shape.output(conv.hints.typical_input)).pixels() as f64;
     let [inputs, outputs] =
         [shape.inputs, shape.outputs].map(|channels| channels.div_ceil(2 * S::LANES) as f64);
     let weights = (POINTS * shape.inputs.next_multiple_of(2) * 2 * S::LANES) as f64 * outputs;

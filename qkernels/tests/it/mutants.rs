@@ -73,6 +73,7 @@ impl IntConvKernel for Saturating {
                     addend: &addend[part.clone()],
                     sum: &mut sum[part],
                 },
+                _ => unreachable!("no other output exists"),
             };
             let pixel = Image {
                 batch: 1,

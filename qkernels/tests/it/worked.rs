@@ -32,8 +32,7 @@ fn summing(inputs: usize, window: Window, weights: &[i8]) -> IntConv<'_> {
         multipliers: &[1.0],
         offsets: &[0.0],
         epilogue: Epilogue::Floats(Clamp::NONE),
-        typical_input: image(56, 56, inputs),
-        compact: false,
+        hints: Hints::new(image(56, 56, inputs)),
     }
 }
 
@@ -155,10 +154,11 @@ fn a_last_window_that_hangs_over_averages_what_it_covers() {
 #[test]
 fn winograd_is_chosen_up_to_its_bounds_and_not_beyond() {
     let chosen = |weights: &[i8], zero_point: i8, compact: bool| {
+        let plain = summing(weights.len() / 9, Window::square(3, 1, 1), weights);
         let conv = IntConv {
             weight_zero_points: &[zero_point],
-            compact,
-            ..summing(weights.len() / 9, Window::square(3, 1, 1), weights)
+            hints: plain.hints.with_compact(compact),
+            ..plain
         };
         portable().int_conv(&conv).unwrap().name() == "winograd"
     };

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use qgraph::{Data, Dynamic, Graph, Integer, Node, Op, Tensor};
 use qkernels::{
-    Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, Workers,
+    Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Hints, Image, IntConv, IntConvKernel,
+    Workers,
 };
 
 use super::codes::{self, is_plain};
@@ -159,8 +160,7 @@ impl Convolution {
                     multipliers: &integer.multipliers,
                     offsets: &integer.offsets,
                     epilogue: integer.epilogue.clone(),
-                    typical_input,
-                    compact: target.compact,
+                    hints: Hints::new(typical_input).with_compact(target.compact),
                 };
                 Kernel::Integer(backend.int_conv(&conv)?.into())
             }

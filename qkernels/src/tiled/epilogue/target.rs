@@ -59,6 +59,14 @@ impl<'a, S: Simd> Target<'a, S> {
         self.panel().width
     }
 
+    /// Whether the epilogue ends in a table.
+    pub(in crate::tiled) fn has_table(&self) -> bool {
+        matches!(
+            self.finisher.epilogue,
+            Epilogue::Bytes { table: Some(_), .. } | Epilogue::Add { table: Some(_), .. }
+        )
+    }
+
     /// Finishes the next panel from the sums of its pixels.
     pub(in crate::tiled) fn finish(&mut self, sums: &[Pair<S>]) {
         let panel = self.panels.next().expect("one call for each panel");

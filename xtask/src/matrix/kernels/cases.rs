@@ -5,8 +5,8 @@ use std::hint::black_box;
 use anyhow::Result;
 use fastrand::Rng;
 use qkernels::{
-    Addition, Average, Backend, Clamp, ConvShape, Dequantizer, Epilogue, FloatConv, Grid, Image,
-    IntConv, Output, Pooling, Quantizer, Rounding, Serial, Window,
+    Addition, Average, Backend, Clamp, ConvShape, Dequantizer, Epilogue, FloatConv, Grid, Hints,
+    Image, IntConv, Output, Pooling, Quantizer, Rounding, Serial, Window,
 };
 
 const SCALE: f64 = 0.02;
@@ -264,8 +264,7 @@ fn int_conv(
             grid: Grid::new(ZERO_POINT, 0..=255),
             table: None,
         },
-        typical_input: image,
-        compact: false,
+        hints: Hints::new(image),
     })?;
     Ok(writing(
         Some(kernel.name()),
