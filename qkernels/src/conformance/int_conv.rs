@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::dynamic::DrawnScales;
-use super::epilogue::{Channel, Ending, Finish};
+use super::epilogue::{Channel, Ending, Finish, Scaling};
 use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
 use super::shapes::{self, Layer};
@@ -51,6 +51,20 @@ fn combine(
 pub(super) fn cases(layers: BoxedStrategy<Layer>) -> BoxedStrategy<Convolution> {
     let inputs = (zero_points(), Inputs::any()).boxed();
     combine(layers, inputs, Weights::any(), Ending::any())
+}
+
+/// Any depthwise layers, and enough of the kind for which a backend may have a kernel of its own.
+pub(super) fn depthwise() -> BoxedStrategy<Convolution> {
+    let inputs = (zero_points(), Inputs::any()).boxed();
+    let endings = (select(&[Scaling::Spread, Scaling::Ties][..]), any::<bool>())
+        .prop_map(|(scaling, table)| Ending::Bytes { scaling, table });
+    let usual = combine(
+        shapes::usual_depthwise(),
+        inputs,
+        Just(Weights::Uniform).boxed(),
+        endings.boxed(),
+    );
+    prop_oneof![2 => cases(shapes::depthwise()), 1 => usual].boxed()
 }
 
 fn exact_sums(

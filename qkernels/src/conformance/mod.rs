@@ -120,7 +120,7 @@ impl Operator {
         match self {
             Self::Convolution => boxed(int_conv::cases(shapes::convolutions())),
             Self::Convolution3x3 => boxed(int_conv::cases(shapes::three_by_three())),
-            Self::Depthwise => boxed(int_conv::cases(shapes::depthwise())),
+            Self::Depthwise => boxed(int_conv::depthwise()),
             Self::Linear => boxed(int_conv::cases(shapes::linear())),
             Self::WordBounds => boxed(int_conv::at_word_bounds()),
             Self::WinogradBounds => boxed(int_conv::at_winograd_bounds()),

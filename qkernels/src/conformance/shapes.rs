@@ -150,6 +150,7 @@ pub(super) fn convolutions() -> BoxedStrategy<Layer> {
         3 => layers(ONE, channels(40), channels(70), squares(&[1, 3, 5]), pixels(14, 14)),
         6 => layers(ONE, colours, channels(64), first_windows, pixels(12, 40)),
         4 => layers(2..=5usize, 1..=20usize, 1..=40usize, windows(3), pixels(8, 8)),
+        2 => layers(select(&[4, 6, 16][..]), 1..=8usize, 1..=8usize, squares(&[1, 3]), pixels(9, 14)),
         1 => layers(2..=9usize, ONE, 2..=4usize, windows(3), pixels(8, 8)),
         1 => layers(ONE, 1..=12usize, channels(40), lines(1), pixels(1, 150)),
         1 => layers(1..=2usize, 0..=1usize, 0..=2usize, windows(2), pixels(3, 3)),
@@ -195,6 +196,12 @@ pub(super) fn depthwise() -> BoxedStrategy<Layer> {
         1 => layers(groups(40), ONE, ONE, lines(1), pixels(1, 600)),
     ]
     .boxed()
+}
+
+/// The depthwise layers of mobile networks.
+pub(super) fn usual_depthwise() -> BoxedStrategy<Layer> {
+    let groups = channels(100).prop_map(|groups| groups.max(2));
+    layers(groups, ONE, ONE, squares(&[3, 5]), pixels(30, 12))
 }
 
 pub(super) fn linear() -> BoxedStrategy<Layer> {

@@ -12,6 +12,8 @@ pub trait Dot<S: Simd>: Copy + Send + Sync + 'static {
     const DEPTH: usize;
     /// The multiply-adds that a typical core sustains in a cycle, for the cost model.
     const MACS_PER_CYCLE: f64;
+    /// The vectors of channels that it multiplies even for one channel, for the cost model.
+    const LEAST_VECTORS: usize = 2;
 
     /// Sets `sums[r]` to row `r` of `band` times `panel`.
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]);
@@ -97,6 +99,7 @@ impl<S: ByteDot> Dot<S> for Bytes<S> {
     const NAMES: [&'static str; 2] = ["bytes", "depthwise bytes"];
     const DEPTH: usize = 4;
     const MACS_PER_CYCLE: f64 = 2.0 * S::WORD_MACS_PER_CYCLE;
+    const LEAST_VECTORS: usize = 1;
 
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_bytes(sum, a, b));

@@ -4,6 +4,7 @@
 //! as on making them. Here the two kinds of work overlap, on different ports.
 
 use super::epilogue::Producer;
+use super::simd::each;
 use super::tile::{Lookahead, for_each_tile};
 use super::{Band, ByteDot, Pair, Target};
 
@@ -65,10 +66,10 @@ unsafe impl<S: ByteDot, const VECTORS: usize> Producer<S> for Tiles<'_, S, VECTO
             macro_rules! finish_rows {
                 ($row:literal) => {
                     if const { $row < HEIGHT } {
-                        let next = ($row + 1).min(HEIGHT - 1);
+                        let rows = each!(2, |index| ($row + index).min(HEIGHT - 1));
                         finish(
-                            [tile[$row % HEIGHT], tile[next]],
-                            [first + $row, first + next],
+                            each!(2, |index| tile[rows[index]]),
+                            each!(2, |index| first + rows[index]),
                         );
                     }
                 };

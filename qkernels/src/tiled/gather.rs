@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::Simd;
+use super::simd::inlined;
 use crate::{ConvShape, Image};
 
 /// Short runs are copied as this many bytes; the next copy overwrites the excess.
@@ -90,20 +91,31 @@ impl<'a, T: Pod> Patches<'a, T> {
                 ..
             },
         ) = (self.shape.window, self.image);
-        let run = window.size[1] * channels;
+        // A line of a window is copied in one piece if its inputs lie side by side, and else tap by tap.
+        let (pieces, run) = if self.runs_are_whole() {
+            (1, window.size[1] * channels)
+        } else {
+            (window.size[1], self.shape.group_inputs())
+        };
         let top = window
             .source(0, y, 0, height)
-            .filter(|top| self.runs_are_whole() && top + window.extent(0) <= height);
-        let line = top.map(|top| self.image.offset(image, top, 0));
+            .filter(|top| top + window.extent(0) <= height);
+        let line = top.map(|top| self.image.offset(image, top, 0) + self.group * run);
         let (pitch, extent) = (window.dilation[0] * width * channels, window.extent(1));
         let (block, advance) = (BLOCK / size_of::<T>(), window.stride[1] * channels);
+        let (rows, gap) = (window.size[0], window.dilation[1] * channels);
+        let (last_piece, copied) = (
+            (rows - 1) * pitch + (pieces - 1) * gap,
+            run.next_multiple_of(block),
+        );
         // The columns whose window is inside the image, by more than a block from the input's end.
         let mut inside = columns.start..columns.start;
         if let Some(line) = line {
-            let last_row = line + (window.size[0] - 1) * pitch;
-            let lefts = (width + 1)
-                .saturating_sub(extent)
-                .min((self.input.len() - last_row).saturating_sub(run + block) / channels);
+            let room = self
+                .input
+                .len()
+                .saturating_sub(line + last_piece + run + block);
+            let lefts = (width + 1).saturating_sub(extent).min(room / channels);
             let [start, end] = [0, lefts].map(|left| {
                 (left + window.pad_before[1])
                     .div_ceil(window.stride[1])
@@ -118,30 +130,28 @@ impl<'a, T: Pod> Patches<'a, T> {
             );
         }
         if let Some(line) = line.filter(|_| !inside.is_empty()) {
-            let (rows, last, copied) = (
-                window.size[0],
-                inside.len() - 1,
-                run.next_multiple_of(block),
-            );
+            let (pixels, last) = (inside.len(), inside.len() - 1);
             let source = &self.input
                 [line + (inside.start * window.stride[1] - window.pad_before[1]) * channels..]
-                [..last * advance + (rows - 1) * pitch + copied];
+                [..last * advance + last_piece + copied];
             let target = &mut target[(inside.start - columns.start) * self.stride..]
-                [..last * self.stride + (rows - 1) * run + copied];
+                [..last * self.stride + (rows * pieces - 1) * run + copied];
             let (from, to, distances) = (
                 source.as_ptr(),
                 target.as_mut_ptr(),
-                [advance, pitch, self.stride],
+                [advance, pitch, gap, self.stride],
             );
-            // SAFETY: both slices reach the end of the last pixel's last copy.
-            unsafe {
-                match (run <= block, rows) {
-                    (true, 3) => copy_windows(from, to, distances, [inside.len(), 3, run], block),
-                    (true, _) => {
-                        copy_windows(from, to, distances, [inside.len(), rows, run], block)
-                    }
-                    (false, _) => copy_windows(from, to, distances, [inside.len(), rows, run], run),
-                }
+            let copy = inlined!(|rows: usize, pieces: usize, len: usize| {
+                // SAFETY: `len` is at most `copied`, with which both slices reach the end of the last copy.
+                unsafe { copy_windows(from, to, distances, [pixels, rows, pieces, run], len) }
+            });
+            match (copied / block, rows, pieces) {
+                (1, 3, 1) => copy(3, 1, block),
+                (1, 3, 3) => copy(3, 3, block),
+                (1, _, 1) => copy(rows, 1, block),
+                (1, ..) => copy(rows, pieces, block),
+                (2, ..) => copy(rows, pieces, 2 * block),
+                _ => copy(rows, pieces, run),
             }
         }
         for x in inside.end..columns.end {
@@ -152,7 +162,7 @@ impl<'a, T: Pod> Patches<'a, T> {
         }
     }
 
-    /// One row, tap by tap: for groups and dilation.
+    /// One row at a border, tap by tap where the layer has groups or dilation.
     #[inline(always)]
     fn gather_taps(&self, [image, y, x]: [usize; 3], target: &mut [T]) {
         let (window, run) = (&self.shape.window, self.shape.group_inputs());
@@ -203,7 +213,7 @@ impl<'a, T: Pod> Patches<'a, T> {
     }
 }
 
-/// Copies `len` values for each of `rows` runs of each of `pixels` windows. Constant arguments make it fast.
+/// Copies `len` values for each piece of each row of `pixels` windows. Constant arguments make it fast.
 ///
 /// # Safety
 /// Every copy must be in bounds, and the source and the target apart.
@@ -211,17 +221,19 @@ impl<'a, T: Pod> Patches<'a, T> {
 unsafe fn copy_windows<T>(
     mut from: *const T,
     mut to: *mut T,
-    [advance, pitch, stride]: [usize; 3],
-    [pixels, rows, run]: [usize; 3],
+    [advance, pitch, gap, stride]: [usize; 4],
+    [pixels, rows, pieces, run]: [usize; 4],
     len: usize,
 ) {
     for _ in 0..pixels {
         for row in 0..rows {
-            // SAFETY: the caller's promise.
-            unsafe {
-                to.add(row * run)
-                    .copy_from_nonoverlapping(from.add(row * pitch), len)
-            };
+            for piece in 0..pieces {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    to.add((row * pieces + piece) * run)
+                        .copy_from_nonoverlapping(from.add(row * pitch + piece * gap), len)
+                };
+            }
         }
         (from, to) = (from.wrapping_add(advance), to.wrapping_add(stride));
     }

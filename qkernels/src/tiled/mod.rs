@@ -17,6 +17,7 @@ mod epilogue;
 mod float_conv;
 mod fused;
 mod gather;
+mod groups;
 mod matmul;
 mod multiplier;
 mod normalize;
@@ -103,6 +104,13 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         }
         if conv.shape.is_depthwise() {
             return Ok(depthwise::pack(self.0, conv));
+        }
+        if let Some((shape, weights)) = &groups::joined::<S>(conv) {
+            return self.int_conv(&IntConv {
+                shape: *shape,
+                weights,
+                ..conv.clone()
+            });
         }
         let matrices = Matrix::of_groups(conv);
         let plans: Vec<_> = matrices

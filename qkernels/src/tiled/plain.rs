@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::epilogue::load_panel;
 use super::{Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Target, WordProduct};
 
-/// The multiply-adds of one row, with the channels padded to whole panels.
-fn padded_macs<S: Simd>(weights: &Matrix<'_>, depth: usize) -> f64 {
-    (depth * weights.panels::<S>() * 2 * S::LANES) as f64
+/// The multiply-adds of one row, with the channels padded to a multiple of `vectors` vectors.
+fn padded_macs<S: Simd>(weights: &Matrix<'_>, depth: usize, vectors: usize) -> f64 {
+    (depth * weights.outputs.next_multiple_of(vectors * S::LANES)) as f64
 }
 
 pub(super) struct Plain<S: Simd, D> {
@@ -20,7 +20,8 @@ impl<S: Simd, D: Dot<S>> Plain<S, D> {
     pub(super) fn candidate<'a>(dot: D, weights: &'a Matrix<'a>) -> Candidate<'a, S> {
         let steps = weights.depth.div_ceil(4);
         Candidate {
-            cycles_per_row: padded_macs::<S>(weights, 4 * steps) / D::MACS_PER_CYCLE,
+            cycles_per_row: padded_macs::<S>(weights, 4 * steps, D::LEAST_VECTORS)
+                / D::MACS_PER_CYCLE,
             build: Box::new(move || {
                 Box::new(Self {
                     dot,
@@ -93,7 +94,7 @@ impl<S: Simd, P: WordProduct<S>> Widening<S, P> {
         let (depth, steps) = (weights.depth, P::steps(weights.depth));
         Candidate {
             cycles_per_row: P::ROW_CYCLES
-                + padded_macs::<S>(weights, depth.next_multiple_of(2)) / P::MACS_PER_CYCLE,
+                + padded_macs::<S>(weights, depth.next_multiple_of(2), 2) / P::MACS_PER_CYCLE,
             build: Box::new(move || {
                 let mut weights = weights.pack::<S>(2, steps);
                 weights
