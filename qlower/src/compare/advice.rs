@@ -8,10 +8,10 @@ use super::display::decibels;
 use super::outputs::{Agreement, Score};
 use super::pair::Pair;
 use super::{Comparison, Grade, LayerReport, Suggestion, Verdict};
-use crate::Effort;
 use crate::record::Record;
 use crate::summary::POOR_DECIBELS;
 use crate::text::{count, percent};
+use crate::{Effort, RangeMethod};
 
 /// The least figures for [`Grade::Good`] and [`Grade::Fair`].
 const DECIBELS: [f64; 2] = [30.0, POOR_DECIBELS];
@@ -19,7 +19,7 @@ const EQUAL_SHARE: [f64; 2] = [0.95, 0.8];
 const TOP1_CHANGE: [f64; 2] = [-0.01, -0.05];
 
 /// A range that suits its data clips far less than this.
-pub(super) const MUCH_CLIPPED: f64 = 0.01;
+const MUCH_CLIPPED: f64 = 0.01;
 /// A layer stands out if its own error is this far beyond that of the median layer.
 const STANDS_OUT_DB: f64 = 10.0;
 /// An input that fills its range has about 40 dB.
@@ -137,6 +137,22 @@ pub(super) fn suggestions(comparison: &Comparison, pair: &Pair) -> Vec<Suggestio
         suggest(flag, reason);
     }
     let outliers = outliers(&comparison.layers, &pair.float_graph);
+    if let Some(layer) = outliers.iter().find(|layer| mostly_clips(layer)) {
+        let sign = format!(
+            "most of the error of {:?} is from values beyond its range",
+            layer.name
+        );
+        match options.range {
+            RangeMethod::MinMax => suggest(
+                "--calib DATA",
+                &format!("{sign}. Calibrate on more samples"),
+            ),
+            _ => suggest(
+                "--observer minmax",
+                &format!("{sign}. This clips nothing that calibration saw; more samples help too"),
+            ),
+        }
+    }
     if let Some(worst) = outliers.first().filter(|_| !is_good) {
         let flag = |layer: &&LayerReport| format!("--keep-float {}", quoted(&layer.name));
         let flags: Vec<String> = outliers.iter().map(flag).collect();
@@ -197,6 +213,14 @@ fn misfit(layers: &[LayerReport]) -> Option<String> {
     let limit = percent(MUCH_CLIPPED);
     (tight * 4 > ranges)
         .then(|| format!("{tight} of {ranges} ranges clip more than {limit} of their values"))
+}
+
+pub(super) fn mostly_clips(layer: &LayerReport) -> bool {
+    const HALF_DB: f64 = 3.0;
+    let figures = layer.range.as_ref().zip(layer.own_sqnr_db);
+    figures.is_some_and(|(range, own)| {
+        range.clipped_share > 0.0 && range.clipping_sqnr_db < own + HALF_DB
+    })
 }
 
 /// The layers whose own error stands out, the worst first, if the float model has their names.

@@ -4,7 +4,7 @@ mod charts;
 
 use std::fmt::{self, Display, Formatter};
 
-use super::advice::{MUCH_CLIPPED, worst_first};
+use super::advice::{mostly_clips, worst_first};
 use super::display::{decibels, layer_rows, small_percent};
 use super::{Comparison, LayerReport, RangeReport};
 use crate::text::{self, count, plain};
@@ -202,11 +202,7 @@ fn figures(f: &mut Formatter<'_>, ranges: &[(&LayerReport, &RangeReport)]) -> fm
         let (name, op) = (Text(&layer.name), Text(&layer.op));
         let own = decibels(layer.own_sqnr_db.unwrap_or_default());
         let clipped = small_percent(range.clipped_share);
-        let class = if range.clipped_share > MUCH_CLIPPED {
-            "clipped"
-        } else {
-            ""
-        };
+        let class = if mostly_clips(layer) { "clipped" } else { "" };
         writeln!(
             f,
             r#"<figure><figcaption><b>{name} <i>{op}</i></b>{own}, <span class="{class}">{} clipped</span></figcaption>"#,

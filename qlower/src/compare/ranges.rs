@@ -5,6 +5,7 @@ use qobserve::{Histogram, Observer};
 
 use super::RangeReport;
 use super::codes::bounds;
+use super::noise::Noise;
 
 const BINS: usize = 64;
 
@@ -12,6 +13,7 @@ pub(super) struct Occupancy {
     bounds: [f64; 2],
     step: f64,
     clipped: u64,
+    clipping: Noise,
     histogram: Histogram,
 }
 
@@ -21,6 +23,7 @@ impl Occupancy {
             bounds: bounds(grid),
             step: grid.scales[0],
             clipped: 0,
+            clipping: Noise::default(),
             histogram: Histogram::default(),
         }
     }
@@ -30,6 +33,11 @@ impl Occupancy {
         let held = (low - self.step / 2.0) as f32..=(high + self.step / 2.0) as f32;
         let is_clipped = |value: &&f32| value.is_finite() && !held.contains(*value);
         self.clipped += values.iter().filter(is_clipped).count() as u64;
+        let limited: Vec<f32> = values
+            .iter()
+            .map(|v| v.clamp(*held.start(), *held.end()))
+            .collect();
+        self.clipping.add(values, &limited);
         self.histogram.observe(values);
     }
 
@@ -46,6 +54,7 @@ impl Occupancy {
             low,
             high,
             clipped_share: self.clipped as f64 / self.histogram.count().max(1) as f64,
+            clipping_sqnr_db: self.clipping.decibels(),
             histogram_low: start,
             histogram_high: end,
             histogram,

@@ -164,6 +164,8 @@ pub struct RangeReport {
     pub high: f64,
     /// The share of values that lie more than half a step outside.
     pub clipped_share: f64,
+    /// The signal-to-noise ratio that clipping alone leaves. A few far outliers can make it low.
+    pub clipping_sqnr_db: f64,
     /// Where the first bin starts: at `low`, or at the least value if that is lower.
     pub histogram_low: f64,
     /// Where the last bin ends: at `high`, or at the greatest value if that is higher.

@@ -467,3 +467,23 @@ fn users_operators_are_compared_by_their_bodies() {
         compare(&float, &plain, &x).layers
     );
 }
+
+#[test]
+fn a_layer_that_mostly_clips_points_to_the_observer() {
+    let ranges = Some([1.0, 3.0, 0.7, 3.0, 3.0]);
+    let comparison = compare(
+        &FLOAT.build(),
+        &Mlp { ranges, ..FLOAT }.build(),
+        &vectors(32),
+    );
+    let clipping = layer(&comparison, "b");
+    let alone = clipping.range.as_ref().unwrap().clipping_sqnr_db;
+    assert!(
+        (alone - clipping.own_sqnr_db.unwrap()).abs() < 0.5,
+        "{comparison}"
+    );
+    assert_eq!(
+        comparison.suggestions[1].flag, "--observer minmax",
+        "{comparison}"
+    );
+}
