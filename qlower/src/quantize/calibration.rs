@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{DType, Graph, Op, Quantization, ValueId};
+use qgraph::{Clamp, DType, Graph, Op, Quantization, ValueId};
 use qobserve::{Histogram, MinMax, Observer, Range, RangeMethod, Scheme};
 
 use super::placement::Placement;
@@ -47,7 +47,11 @@ pub(super) fn grids(
         .iter()
         .enumerate()
         .map(|(grid, values)| {
-            let range = joined(values, seen).choose(method, &scheme)?;
+            let histogram = joined(values, seen);
+            let mut range = histogram.choose(method, &scheme)?;
+            if let (Some(range), RangeMethod::SquaredError) = (&mut range, method) {
+                *range = with_headroom(*range, &histogram, &scheme, limits(graph, values))?;
+            }
             let range = range.map(|range| trimmed(range, placement.saturation(grid)));
             // Any grid holds zero. A moderate one is of some use if other data is not zero.
             let range = range.filter(|range| range.magnitude() > 0.0);
@@ -127,6 +131,50 @@ fn joined(values: &[ValueId], seen: &Statistics) -> Histogram {
     let mut joined = histograms.next().cloned().unwrap_or_default();
     histograms.for_each(|histogram| joined.merge(histogram));
     joined
+}
+
+/// Widens each end by a multiple of the distance over which the tail on its side thins tenfold.
+///
+/// The least squared error clips too much. Other data has larger extremes than this, and a clipped
+/// peak takes away from the very feature that decides a result, while rounding errors average out.
+fn with_headroom(
+    range: Range,
+    histogram: &Histogram,
+    scheme: &Scheme,
+    limits: Clamp,
+) -> Result<Range> {
+    // The fewer the values, the less they show of their tail.
+    let (percentiles, decades) = match histogram.count() {
+        ..5_000 => ([90.0, 99.0], 1.0),
+        5_000..500_000 => ([99.0, 99.9], 1.5),
+        _ => ([99.0, 99.9], 0.5),
+    };
+    let [near, far] =
+        percentiles.map(|kept| histogram.choose(RangeMethod::Percentile(kept), scheme));
+    let (near, far) = (near?.unwrap_or_default(), far?.unwrap_or_default());
+    let widened =
+        |end: f32, decade: f32| end + (decades * decade.abs()).min(end.abs()).copysign(end);
+    Ok(Range {
+        min: widened(range.min, far.min - near.min)
+            .max(limits.min)
+            .min(range.min),
+        max: widened(range.max, far.max - near.max)
+            .min(limits.max)
+            .max(range.max),
+    })
+}
+
+/// What clamps keep all of these values within.
+fn limits(graph: &Graph, values: &[ValueId]) -> Clamp {
+    let of = |&id: &ValueId| match graph.producer(id).map(|node| &node.op) {
+        Some(&Op::Clamp(clamp)) => clamp,
+        _ => Clamp::NONE,
+    };
+    let wider = |a: Clamp, b: Clamp| Clamp {
+        min: a.min.min(b.min),
+        max: a.max.max(b.max),
+    };
+    values.iter().map(of).reduce(wider).unwrap_or(Clamp::NONE)
 }
 
 /// Leaves out what the readers cannot tell apart. Values that all lie on one side of zero keep their

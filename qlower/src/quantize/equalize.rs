@@ -6,6 +6,8 @@
 //! difference are tried in a model of the rounding noise. None of them depends on how the channels
 //! happened to be scaled, so an ill-scaled model ends up like a well-scaled one.
 
+mod sizes;
+
 use qgraph::{Graph, Node};
 use qobserve::Moments;
 
@@ -15,25 +17,18 @@ use super::filters::Filters;
 use super::kept::Nodes;
 use super::rows::takes_tokens;
 use super::weights::LIMIT;
+use sizes::Sizes;
 
 /// How much of the difference moves to the weights.
 const MIGRATIONS: [f64; 4] = [0.35, 0.5, 0.75, 1.0];
 /// Gains must divide the modelled noise by this much to be used.
 const LEAST_BENEFIT: f64 = 1.1;
 /// The same where they take a multiplication of their own,
-const LEAST_BENEFIT_IF_MULTIPLIED: f64 = 1.4;
+const LEAST_BENEFIT_IF_MULTIPLIED: f64 = 2.0;
 /// and where so few values were seen that the ranges are in doubt.
 const LEAST_BENEFIT_IF_IN_DOUBT: f64 = 10.0;
 const ENOUGH_VALUES: u64 = 32;
 const FEWEST_VALUES: u64 = 4;
-/// A channel that ReLU silenced on this data may speak on other data. It keeps room for so many
-/// standard deviations of what goes into it.
-const RESERVE: f64 = 2.0;
-/// A channel counts as at least this important, against the most important.
-const LEAST_IMPORTANCE: f64 = 1e-3;
-/// Far beyond what any model needs, and far from overflowing its weights.
-const LARGEST_GAIN: f64 = 1e9;
-
 /// One of the nodes that divide by the gains.
 struct Reader<'a> {
     /// `None` for batch norm, which has no weights to round.
@@ -84,112 +79,6 @@ pub(super) fn gains(
         .map(|gains| (noise(&gains), gains))
         .min_by(|a, b| a.0.total_cmp(&b.0))?;
     (least * least_benefit < noise(&vec![1.0; bundle.gains])).then_some(gains)
-}
-
-/// What is known of each place in a bundle's list.
-struct Sizes {
-    /// How far its channels go from zero.
-    reach: Vec<f64>,
-    /// How strongly they are read.
-    weight: Vec<f64>,
-    /// The largest gain that keeps them inside their clamps, if they have any.
-    room: Vec<Option<f64>>,
-    /// The reach that the grids are to have afterwards.
-    top: f64,
-}
-
-impl Sizes {
-    fn new(graph: &Graph, bundle: &Bundle, channels: &Channels, readers: &[Reader]) -> Self {
-        let by_row = readers.iter().all(|reader| reader.by_row);
-        let (mut reach, mut fixed_reach) = (vec![0.0f64; bundle.gains], 0.0f64);
-        let mut widen = |place: Option<usize>, size: f64| {
-            let reach = place.map_or(&mut fixed_reach, |place| &mut reach[place]);
-            *reach = reach.max(size);
-        };
-        for (&id, member) in &bundle.members {
-            let seen = channels.of(id, member.axis).unwrap_or_default();
-            for (&place, moments) in member.gains.iter().zip(seen) {
-                let [below, above] = ends(moments, by_row);
-                widen(place, below.max(above));
-            }
-            let maker = graph.producer(id).filter(|_| !bundle.multiplied);
-            let made = maker.and_then(|node| {
-                let filters = Filters::of(graph, node)?;
-                Some(variances(
-                    &filters,
-                    channels.of(node.inputs[0], filters.axis)?,
-                ))
-            });
-            for (&place, variance) in member.gains.iter().zip(made.unwrap_or_default()) {
-                widen(place, RESERVE * variance.sqrt());
-            }
-        }
-
-        let mut weight = vec![0.0f64; bundle.gains];
-        for reader in readers {
-            for (place, sensitivity) in reader.places.iter().zip(&reader.sensitivity) {
-                place.inspect(|&place| weight[place] += sensitivity);
-            }
-        }
-        let mut room = vec![None; bundle.gains];
-        for (id, clamp) in &bundle.limits {
-            let member = &bundle.members[id];
-            let seen = channels.of(*id, member.axis).unwrap_or_default();
-            for (&place, moments) in member.gains.iter().zip(seen) {
-                let sides = [
-                    (-clamp.min, -moments.range.min),
-                    (clamp.max, moments.range.max),
-                ];
-                for (place, (end, seen)) in place
-                    .into_iter()
-                    .flat_map(|place| sides.map(|side| (place, side)))
-                {
-                    let here = f64::from(end) / f64::from(seen).max(reach[place]);
-                    if end.is_finite() && end > 0.0 {
-                        room[place] = Some(room[place].map_or(here, |room: f64| room.min(here)));
-                    }
-                }
-            }
-        }
-        Self {
-            top: match fixed_reach > 0.0 {
-                true => fixed_reach,
-                false => reach.iter().copied().fold(0.0, f64::max),
-            },
-            weight: weight.into_iter().map(f64::sqrt).collect(),
-            reach,
-            room,
-        }
-    }
-
-    /// A channel's reach times its weight is its importance, which no gain changes. It gets a share
-    /// of the grid that rises with that; at a migration of 1, all get the whole.
-    fn gains(&self, migration: f64) -> Option<Vec<f32>> {
-        let importances = || {
-            self.reach
-                .iter()
-                .zip(&self.weight)
-                .map(|(reach, weight)| reach * weight)
-        };
-        let greatest = Some(importances().fold(0.0, f64::max)).filter(|most| most.is_normal())?;
-        let gains = importances().enumerate().map(|(place, importance)| {
-            let share = libm::pow(
-                (importance / greatest).max(LEAST_IMPORTANCE),
-                1.0 - migration,
-            );
-            let gain = match (self.reach[place], self.weight[place]) {
-                (0.0, 0.0) => 1.0,
-                // Nothing flows here, so it only matters that its weights do not stand out.
-                (0.0, weight) => self.top * weight / greatest,
-                (reach, _) => self.top * share / reach,
-            };
-            // Below 1, a gain would let through what the clamp is there to cut.
-            let gain = self.room[place].map_or(gain, |room| gain.min(room).max(1.0));
-            gain.clamp(1.0 / LARGEST_GAIN, LARGEST_GAIN) as f32
-        });
-        let gains: Vec<f32> = gains.collect();
-        gains.iter().all(|gain| gain.is_finite()).then_some(gains)
-    }
 }
 
 impl<'a> Reader<'a> {
@@ -248,6 +137,16 @@ impl<'a> Reader<'a> {
             let ends = ends(moments, self.by_row);
             (below, above) = (below.max(ends[0] * gain), above.max(ends[1] * gain));
             passed_on += sensitivity * moments.nonzero_share / (gain * gain);
+        }
+        if self.by_row {
+            // Where each channel is seldom active, a row still has some that are.
+            let peaks = self
+                .input
+                .iter()
+                .zip(&gains)
+                .map(|(m, gain)| f64::from(m.range.max) * gain)
+                .map(|peak| peak * peak);
+            above = above.max((peaks.sum::<f64>() / gains.len() as f64).sqrt());
         }
         let step = (below + above) / 255.0;
         step * step * passed_on

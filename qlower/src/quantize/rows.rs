@@ -16,10 +16,10 @@ use super::kept::Nodes;
 use super::roles::{Role, role};
 use crate::Result;
 
-/// One range is kept if its noise is at most this share of the signal's power: 36 dB below it.
-const HARMLESS_NOISE: f64 = 1.0 / 4000.0;
-/// It is also kept if scaling each row would divide the noise by no more than this: 3 dB.
-const SMALL_GAIN: f64 = 2.0;
+/// One range is kept if its noise is at most this share of the signal's power: 43 dB below it.
+const HARMLESS_NOISE: f64 = 1.0 / 20_000.0;
+/// It is also kept if scaling each row would divide the noise by no more than this: 1 dB.
+const SMALL_GAIN: f64 = 1.26;
 /// The zero points that are tried for rows of both signs. None of them clips anything.
 const ZERO_POINTS: [u8; 11] = [8, 16, 32, 64, 96, 128, 160, 192, 224, 240, 248];
 
@@ -54,7 +54,15 @@ pub(super) fn choose(
             .is_some_and(|at| multiplications.contains(&at));
         (needed || multiplied).then(|| (index, dynamic::input_of(node, zero_point)))
     });
-    chosen.collect()
+    let mut chosen: DynamicInputs = chosen.collect();
+    // What follows the last of these is a head. It has few values to calibrate on, and clipping one
+    // would go straight into the result.
+    if let Some(&last) = chosen.keys().next_back() {
+        let is_head = |node: &Node| node.op == Op::Linear && !takes_tokens(graph, node);
+        let later = dynamic::everywhere(graph).split_off(&last).into_iter();
+        chosen.extend(later.filter(|&(index, _)| is_head(&graph.nodes()[index])));
+    }
+    chosen
 }
 
 /// Whether a node is a linear layer with more than a row for each sample. Exporters often merge the
