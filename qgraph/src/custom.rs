@@ -160,6 +160,7 @@ impl Custom {
         let body = body.applied_to(&self.operands, operands)?;
         (self.dtype, self.shape) = (body.result().dtype, body.result().shape.clone());
         if !self.links.is_empty() {
+            self.check_links()?;
             let grids = body.graph().grids();
             self.links.retain(|name, link| {
                 let value = body.linked(link, &grids);
@@ -169,6 +170,21 @@ impl Custom {
             });
         }
         Ok(self.with_body(body))
+    }
+
+    /// Each link copies a grid, so a small file with many could fill the memory.
+    fn check_links(&self) -> Result<()> {
+        const MOST_FOR_A_GRID: usize = 8;
+        let mut counts = BTreeMap::new();
+        for link in self.links.values() {
+            let count: &mut usize = counts.entry(&link.operand).or_default();
+            *count += 1;
+            ensure!(
+                *count <= MOST_FOR_A_GRID,
+                "more than {MOST_FOR_A_GRID} of its attributes repeat one grid"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn dims_mut(&mut self) -> Vec<&mut Dim> {

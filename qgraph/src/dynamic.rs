@@ -33,6 +33,7 @@ pub enum Scope {
 /// How a range becomes a grid. `min` and `max` are first widened to hold 0; all arithmetic is f32.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum RangeRule {
     /// qlower's own: codes 0 to 255 and the scale `max(max / (255 - z), -min / z)`, where a term
     /// that would divide by 0 is left out.

@@ -14,6 +14,7 @@ pub use resize::{Coordinates, Resize, Sampling};
 /// only move elements take any type; the others take and give f32 unless they say otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum Op {
     /// `x[n, c, ..]`, `weight[out, c / groups, ..]` and optionally `bias[out]`, with one or two
     /// spatial axes.

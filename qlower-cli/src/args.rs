@@ -180,6 +180,9 @@ pub struct Export {
     /// The .onnx file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
+    /// Write the bodies of users' operators in their place, instead of as functions
+    #[arg(long)]
+    pub inline: bool,
 }
 
 #[derive(Args)]

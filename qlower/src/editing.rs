@@ -76,3 +76,8 @@ impl Model {
         Ok(qruntime::check_kernels(self.graph(), options, &inputs)?)
     }
 }
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/editing.md")]
+struct Manual;

@@ -109,6 +109,7 @@ const MOVES: &str = "moves codes";
 const FLOAT: &str = "none";
 
 /// The integer form and the limits. A new operator also goes in the list above.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(super) fn describe(op: &Op) -> (&'static str, &'static str) {
     match op {
         Op::Conv(_) => (
@@ -194,5 +195,6 @@ pub(super) fn describe(op: &Op) -> (&'static str, &'static str) {
         ),
         Op::Integer(integer) => describe(&integer.op),
         Op::Custom(_) => ("that of its body", ""),
+        _ => panic!("{} has no entry", op.name()),
     }
 }

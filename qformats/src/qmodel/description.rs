@@ -33,6 +33,7 @@ struct StoredBody {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
+#[allow(clippy::large_enum_variant, reason = "most values are nodes")]
 enum StoredValue {
     Input {
         name: String,

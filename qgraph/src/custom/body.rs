@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Link;
 use crate::error::{Result, ensure, invalid};
+use crate::graph::copy::Adder;
 use crate::{Attribute, Dim, Graph, Op, Quantization, Value, ValueId};
 
 /// A graph with one output, and the values in it that stand for a node's operands.
@@ -141,13 +142,12 @@ impl Body {
         Self::with_operands(graph, ids)
     }
 
-    /// Copies all but the operands into `target`, and gives the result there. `add` copies one
-    /// constant or node, given the copies of its inputs.
+    /// Copies all but the operands into `target`, and gives the result there.
     pub(crate) fn copy_into(
         &self,
         target: &mut Graph,
         operands: &[ValueId],
-        add: &mut dyn FnMut(&mut Graph, ValueId, &[ValueId]) -> Result<ValueId>,
+        add: &mut Adder<'_>,
     ) -> Result<ValueId> {
         let given: BTreeMap<_, _> = self.operands.iter().zip(operands).collect();
         let mut copies = Vec::new();

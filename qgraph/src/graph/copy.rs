@@ -3,13 +3,12 @@
 use super::{Graph, Value, ValueId};
 use crate::{Dim, Result};
 
+/// Adds to a graph what stands for a value of another, given what stands for its inputs.
+pub(crate) type Adder<'a> = dyn FnMut(&mut Graph, ValueId, &[ValueId]) -> Result<ValueId> + 'a;
+
 impl Graph {
-    /// A graph with the same outputs and measured ranges. `add` stands in for each value in turn,
-    /// given what stands for its inputs.
-    pub(crate) fn rebuild(
-        &self,
-        add: &mut dyn FnMut(&mut Self, ValueId, &[ValueId]) -> Result<ValueId>,
-    ) -> Result<Self> {
+    /// A graph with the same outputs and measured ranges, whose values `add` adds in turn.
+    pub(crate) fn rebuild(&self, add: &mut Adder<'_>) -> Result<Self> {
         let (mut graph, mut copies) = (self.blank(), Vec::new());
         for id in self.value_ids() {
             let copy = add(&mut graph, id, &self.inputs_among(id, &copies))?;

@@ -75,6 +75,7 @@ impl Pool {
 /// Integers wrap around, and an integer divided by 0 gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Binary {
     /// `a + b`.
     Add,
@@ -131,6 +132,7 @@ pub enum Reduction {
 /// A function of one element.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Unary {
     /// `1 / (1 + exp(-x))`.
     Sigmoid,

@@ -23,6 +23,7 @@ pub struct Resize {
 /// The position in the input of output `i`, for a factor `f`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Coordinates {
     /// `i / f`.
     Asymmetric,
@@ -39,6 +40,7 @@ pub enum Coordinates {
 /// How a value is read between positions. Beyond the input's ends its edge is repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Sampling {
     /// The position below.
     Floor,

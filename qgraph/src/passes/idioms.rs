@@ -1,9 +1,10 @@
 //! Rules that recognize one operator in the several that an exporter wrote for it.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::LazyLock;
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::{Binary, Clamp, Compare, Graph, Op, Reduction, Tensor, Unary, ValueId};
+use crate::{Binary, Clamp, Compare, Graph, Match, Op, Pattern, Tensor, Unary, ValueId};
 
 /// Exporters round their constants differently, but all to about the last bit.
 const TOLERANCE: f32 = 2e-6;
@@ -269,6 +270,19 @@ pub(super) fn layer_norm(rewrite: &mut Rewrite, site: &Site) -> Patch {
     .map(Some)
 }
 
+/// `not any(x != -inf)` along some axes, with the comparison either way round.
+static ALL_MASKED: LazyLock<[Pattern; 2]> = LazyLock::new(|| {
+    let not = |x| Pattern::op("equal", [x, Pattern::equal(Tensor::scalar(false))]);
+    let (x, mask) = (
+        Pattern::any("x"),
+        Pattern::equal(Tensor::scalar(f32::NEG_INFINITY)),
+    );
+    [[x.clone(), mask.clone()], [mask, x]].map(|operands| {
+        let any = Pattern::op("reduce_max", [not(Pattern::op("equal", operands))]);
+        not(any.with("keep_dims", true).capture("axes", "axes"))
+    })
+});
+
 /// A softmax whose rows of NaN, or rows that are all masked, are replaced by zeros.
 pub(super) fn safe_softmax(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let graph = rewrite.graph();
@@ -280,22 +294,15 @@ pub(super) fn safe_softmax(rewrite: &mut Rewrite, site: &Site) -> Patch {
         let (&Op::Softmax { axis, log: false }, &[x]) = (&softmax.op, &softmax.inputs[..]) else {
             return None;
         };
-        let negated = |id| {
-            let [x, no] = graph.operands_of(id, &Op::Compare(Compare::Equal))?;
-            (*graph.constant(no)? == Tensor::scalar(false)).then_some(x)
-        };
-        let all_masked = || {
-            let any = Op::Reduce {
-                reduction: Reduction::Max,
-                axes: vec![axis],
-                keep_dims: true,
-            };
-            let masked = negated(graph.argument_of(negated(guard)?, any)?)?;
-            graph.with_scalar(graph.operands_of(masked, &Op::Compare(Compare::Equal))?)
+        let all_masked = |found: Match| {
+            found.operand("x") == Some(x) && found.attributes["axes"] == [axis].into()
         };
         let guarded = graph.operands_of(guard, &Op::Compare(Compare::NotEqual))
             == Some([weights; 2])
-            || all_masked() == Some((x, f32::NEG_INFINITY));
+            || ALL_MASKED
+                .iter()
+                .filter_map(|pattern| pattern.at(graph, guard))
+                .any(all_masked);
         let zero = graph.uniform(zeros)? == Tensor::scalar(0f32);
         (guarded && zero && graph.value(x).shape == site.result.shape).then_some((x, axis))
     };

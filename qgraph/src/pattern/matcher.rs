@@ -35,6 +35,16 @@ impl Pattern {
         }
         matches
     }
+
+    /// The match that gives `result`, for a pass: of qlower's own operators, whoever else reads them.
+    pub(crate) fn at(&self, graph: &Graph, result: ValueId) -> Option<Match> {
+        let mut attempt = Attempt::new(self, graph, result);
+        attempt.run()?;
+        let mut nodes = attempt.nodes.iter().filter_map(|&id| graph.producer(id));
+        nodes
+            .all(|node| node.op.as_custom().is_none())
+            .then(|| attempt.into_match())
+    }
 }
 
 /// A value of the graph, or one within the integer operator that gives it.

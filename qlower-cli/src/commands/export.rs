@@ -18,7 +18,10 @@ pub fn export(args: &Export) -> Result<String> {
         path.display(),
         path.with_extension("onnx").display(),
     );
-    let model = args.limits.load(&args.model)?;
+    let mut model = args.limits.load(&args.model)?;
+    if args.inline {
+        model = model.inline(None)?;
+    }
     let exported = model.export(path)?;
 
     let advice = match model.state() {

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::program::Layer;
 
 /// Integers of any width are computed in 64 bits, whose last bits wrap as theirs would.
+#[deny(clippy::wildcard_enum_match_arm)]
 fn arithmetic(op: Binary, a: i64, b: i64) -> i64 {
     match op {
         Binary::Add => a.wrapping_add(b),
@@ -24,6 +25,7 @@ fn arithmetic(op: Binary, a: i64, b: i64) -> i64 {
         Binary::Min | Binary::And => a.min(b),
         Binary::Max | Binary::Or => a.max(b),
         Binary::Pow | Binary::Prelu => unreachable!("a graph has {op:?} only on floats"),
+        _ => unreachable!("a program holds no operator that is newer than the runtime"),
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) fn fixed_zero_point(rule: RangeRule) -> Option<u8> {
     match rule {
         RangeRule::Fixed { zero_point } => Some(zero_point),
         RangeRule::Symmetric(_) => Some(128),
-        RangeRule::Words | RangeRule::Onnx | RangeRule::Affine(_) | RangeRule::Nudged(_) => None,
+        _ => None,
     }
 }
 

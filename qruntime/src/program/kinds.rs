@@ -1,5 +1,8 @@
 //! The kind of layer that each operator of the graph becomes.
 
+// The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use qgraph::{DType, Graph, Node, Op, Quantization};
 use qkernels::Clamp;
 use qkernels::float::{Binary, Softmax, Unary};
@@ -7,11 +10,13 @@ use qkernels::float::{Binary, Softmax, Unary};
 use super::codes::is_plain;
 use super::{Affine, Convolution, Kind, Region, geometry, quantizer};
 
+const TOO_NEW: &str = "its operator is newer than this runtime; upgrade qruntime";
+
 /// The layer for `op`, which is that of `node` or the float operator inside it.
 pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
-    let dtype = match node.op {
-        Op::Integer(_) => DType::F32,
-        _ => graph.value(node.output()).dtype,
+    let dtype = match matches!(node.op, Op::Integer(_)) {
+        true => DType::F32,
+        false => graph.value(node.output()).dtype,
     };
     let average = |region| Kind::Average(region, None);
     Ok(match op.clone() {
@@ -21,13 +26,13 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
         },
         Op::LayerNorm { epsilon } => Kind::LayerNorm { epsilon },
         Op::BatchNorm { epsilon } => Kind::BatchNorm { epsilon },
-        Op::Binary(op) => binary(op)
+        Op::Binary(op) => binary(op)?
             .filter(|_| dtype == DType::F32)
             .map_or(Kind::Whole(op), Kind::Binary),
         Op::Compare(compare) => Kind::Compare(compare),
         Op::Where => Kind::Where,
         Op::Clamp(qgraph::Clamp { min, max }) => Kind::Unary(Unary::Clamp(Clamp { min, max })),
-        Op::Unary(function) => Kind::Unary(unary(function)),
+        Op::Unary(function) => Kind::Unary(unary(function)?),
         Op::Softmax { axis, log } => Kind::Softmax {
             axis,
             form: if log { Softmax::Log } else { Softmax::Plain },
@@ -79,6 +84,7 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
         Op::Integer(_) | Op::DynamicQuantize(_) | Op::Custom(_) => {
             return Err(format!("an integer operator cannot hold {}", op.name()));
         }
+        _ => return Err(TOO_NEW.into()),
     })
 }
 
@@ -96,8 +102,8 @@ pub(super) fn dequantize(grid: &Quantization) -> Kind {
     }
 }
 
-fn binary(op: qgraph::Binary) -> Option<Binary> {
-    Some(match op {
+fn binary(op: qgraph::Binary) -> Result<Option<Binary>, String> {
+    Ok(Some(match op {
         qgraph::Binary::Add => Binary::Add,
         qgraph::Binary::Sub => Binary::Sub,
         qgraph::Binary::Mul => Binary::Mul,
@@ -107,12 +113,13 @@ fn binary(op: qgraph::Binary) -> Option<Binary> {
         qgraph::Binary::Max => Binary::Max,
         qgraph::Binary::Pow => Binary::Pow,
         qgraph::Binary::Prelu => Binary::Prelu,
-        qgraph::Binary::And | qgraph::Binary::Or => return None,
-    })
+        qgraph::Binary::And | qgraph::Binary::Or => return Ok(None),
+        _ => return Err(TOO_NEW.into()),
+    }))
 }
 
-fn unary(function: qgraph::Unary) -> Unary {
-    match function {
+fn unary(function: qgraph::Unary) -> Result<Unary, String> {
+    Ok(match function {
         qgraph::Unary::Sigmoid => Unary::Sigmoid,
         qgraph::Unary::Tanh => Unary::Tanh,
         qgraph::Unary::Silu => Unary::Silu,
@@ -133,5 +140,6 @@ fn unary(function: qgraph::Unary) -> Unary {
         qgraph::Unary::Round => Unary::Round,
         qgraph::Unary::Softplus => Unary::Softplus,
         qgraph::Unary::Elu(factor) => Unary::Elu(factor),
-    }
+        _ => return Err(TOO_NEW.into()),
+    })
 }

@@ -128,6 +128,7 @@ impl Writer<'_> {
 
     /// Writes the function that `call` calls, and gives that its inputs.
     fn function(&mut self, call: &mut proto::Node, node: &Node, body: &Body) -> Result<()> {
+        self.changes.functions += 1;
         let graph = body.graph();
         let mut inner = Writer::new(graph);
         (inner.library, inner.changes) = (take(&mut self.library), take(&mut self.changes));

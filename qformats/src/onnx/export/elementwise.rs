@@ -1,11 +1,16 @@
 //! Functions of one or two elements.
 
+// The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use qgraph::{Binary, DType, Unary};
 
+use super::too_new;
 use super::writer::{Writer, float, int};
+use crate::Result;
 
 impl Writer<'_> {
-    pub fn binary(&mut self, op: Binary, operands: &[&str], dtype: DType) -> String {
+    pub fn binary(&mut self, op: Binary, operands: &[&str], dtype: DType) -> Result<String> {
         let name = match op {
             Binary::Add => "Add",
             Binary::Sub => "Sub",
@@ -18,9 +23,10 @@ impl Writer<'_> {
             Binary::And => "And",
             Binary::Or => "Or",
             Binary::Remainder if dtype != DType::F32 => "Mod",
-            Binary::Remainder => return self.float_remainder(operands[0], operands[1]),
+            Binary::Remainder => return Ok(self.float_remainder(operands[0], operands[1])),
+            _ => return Err(too_new(op)),
         };
-        self.plain(name, operands)
+        Ok(self.plain(name, operands))
     }
 
     /// On floats, `Mod` gives the sign of `a`, where that of `b` is wanted.
@@ -33,7 +39,7 @@ impl Writer<'_> {
         self.plain("Where", &[&opposite, &moved, &rest])
     }
 
-    pub fn unary(&mut self, op: Unary, x: &str) -> String {
+    pub fn unary(&mut self, op: Unary, x: &str) -> Result<String> {
         let name = match op {
             Unary::Sigmoid => "Sigmoid",
             Unary::Tanh => "Tanh",
@@ -50,29 +56,30 @@ impl Writer<'_> {
             Unary::Round => "Round",
             Unary::Softplus => "Softplus",
             Unary::Hardsigmoid => {
-                return self.node("HardSigmoid", &[x], vec![float("alpha", 1.0 / 6.0)]);
+                return Ok(self.node("HardSigmoid", &[x], vec![float("alpha", 1.0 / 6.0)]));
             }
             Unary::LeakyRelu(slope) => {
-                return self.node("LeakyRelu", &[x], vec![float("alpha", slope)]);
+                return Ok(self.node("LeakyRelu", &[x], vec![float("alpha", slope)]));
             }
-            Unary::Elu(alpha) => return self.node("Elu", &[x], vec![float("alpha", alpha)]),
+            Unary::Elu(alpha) => return Ok(self.node("Elu", &[x], vec![float("alpha", alpha)])),
             Unary::Silu => {
                 let gate = self.plain("Sigmoid", &[x]);
-                return self.plain("Mul", &[x, &gate]);
+                return Ok(self.plain("Mul", &[x, &gate]));
             }
             Unary::Gelu => {
                 let scaled = self.with_number("Div", x, std::f32::consts::SQRT_2);
-                return self.gelu(x, "Erf", &scaled);
+                return Ok(self.gelu(x, "Erf", &scaled));
             }
             Unary::GeluTanh => {
                 let cube = self.with_number("Pow", x, 3.0);
                 let cube = self.with_number("Mul", &cube, 0.044715);
                 let sum = self.plain("Add", &[x, &cube]);
                 let scaled = self.with_number("Mul", &sum, std::f32::consts::FRAC_2_PI.sqrt());
-                return self.gelu(x, "Tanh", &scaled);
+                return Ok(self.gelu(x, "Tanh", &scaled));
             }
+            _ => return Err(too_new(op)),
         };
-        self.plain(name, &[x])
+        Ok(self.plain(name, &[x]))
     }
 
     /// `x * (1 + curve(argument)) / 2`.

@@ -2,6 +2,7 @@
 
 use qgraph::{Conv, Coordinates, Dim, Op, Pool, Resize, Sampling};
 
+use super::too_new;
 use super::writer::{Writer, int, ints, text};
 use crate::Result;
 use crate::onnx::proto::Attribute;
@@ -85,6 +86,7 @@ impl Writer<'_> {
         Ok(x)
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn resize(&mut self, x: &str, resize: &Resize, result: &[Dim]) -> Result<String> {
         let coordinates = match resize.coordinates {
             Coordinates::Asymmetric => "asymmetric",
@@ -92,6 +94,7 @@ impl Writer<'_> {
             Coordinates::HalfPixelOrFirst => "pytorch_half_pixel",
             Coordinates::HalfPixelSymmetric => "half_pixel_symmetric",
             Coordinates::AlignCorners => "align_corners",
+            other => return Err(too_new(other)),
         };
         let sampling = match resize.sampling {
             Sampling::Floor => text("nearest_mode", "floor"),
@@ -99,6 +102,7 @@ impl Writer<'_> {
             Sampling::RoundDown => text("nearest_mode", "round_prefer_floor"),
             Sampling::RoundUp => text("nearest_mode", "round_prefer_ceil"),
             Sampling::Linear => text("mode", "linear"),
+            other => return Err(too_new(other)),
         };
         let attributes = vec![
             text("coordinate_transformation_mode", coordinates),

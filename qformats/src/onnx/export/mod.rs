@@ -94,6 +94,13 @@ pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
     })
 }
 
+/// The refusal of something that a later version of qgraph has added.
+fn too_new(what: impl std::fmt::Debug) -> Error {
+    Error::unsupported(format!(
+        "{what:?} is newer than this exporter; upgrade qformats"
+    ))
+}
+
 fn port(name: String, value: &Value) -> proto::ValueInfo {
     let dims = value.shape.iter().map(|dim| proto::Dimension {
         dim_value: dim.as_number(),
@@ -120,6 +127,7 @@ struct Changes {
     dynamic: usize,
     words: usize,
     opaque: usize,
+    functions: usize,
 }
 
 impl Changes {
@@ -148,6 +156,11 @@ impl Changes {
             (
                 self.words,
                 "products of two activations are written in float, since ONNX has no 16-bit form",
+            ),
+            (
+                self.functions,
+                "users' operators are functions, which OpenVINO does not read, and ONNX Runtime may run \
+                 in float if their codes are signed; `export --inline` writes their bodies instead",
             ),
             (
                 self.opaque,

@@ -1,8 +1,12 @@
 //! Each of the graph's float operators, in ONNX's.
 
+// The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use qgraph::{Binary, Compare, DType, Dim, Node, Op, RangeRule, Reduction};
 
 use super::images::{conv_attributes, pool_attributes};
+use super::too_new;
 use super::writer::{Writer, float, int, ints};
 use crate::{Error, Result};
 
@@ -48,14 +52,16 @@ impl Writer<'_> {
                 let x = self.plain("Expand", &[x, &wanted]);
                 self.plain("PRelu", &[&x, all[1]])
             }
-            Op::Binary(op) => self.binary(*op, &all, dtype),
-            Op::Compare(Compare::Equal) => self.plain("Equal", &all),
-            Op::Compare(Compare::Less) => self.plain("Less", &all),
-            Op::Compare(Compare::LessOrEqual) => self.plain("LessOrEqual", &all),
-            Op::Compare(Compare::NotEqual) => {
-                let equal = self.plain("Equal", &all);
-                self.plain("Not", &[&equal])
-            }
+            Op::Binary(op) => self.binary(*op, &all, dtype)?,
+            Op::Compare(compare) => match compare {
+                Compare::Equal => self.plain("Equal", &all),
+                Compare::Less => self.plain("Less", &all),
+                Compare::LessOrEqual => self.plain("LessOrEqual", &all),
+                Compare::NotEqual => {
+                    let equal = self.plain("Equal", &all);
+                    self.plain("Not", &[&equal])
+                }
+            },
             // Runtimes do not choose between single bytes.
             Op::Where if dtype.size() == 1 => {
                 let [a, b] = [all[1], all[2]].map(|operand| self.cast(operand, DType::I32));
@@ -64,7 +70,7 @@ impl Writer<'_> {
             }
             Op::Where => self.plain("Where", &all),
             Op::Clamp(clamp) => self.clamp(x, *clamp),
-            Op::Unary(op) => self.unary(*op, x),
+            Op::Unary(op) => self.unary(*op, x)?,
             Op::Softmax { axis, log } => {
                 let op = if *log { "LogSoftmax" } else { "Softmax" };
                 self.node(op, &all, vec![int("axis", *axis)])
@@ -161,6 +167,7 @@ impl Writer<'_> {
                     op.name()
                 )));
             }
+            _ => return Err(too_new(op.name())),
         })
     }
 
