@@ -67,6 +67,7 @@ pub fn in_suggestion(flags: &str) -> String {
                 .map(|path| path.trim_matches(['\'', '"']));
             format!("keep_float={:?}", paths.collect::<Vec<_>>())
         }
-        None => in_message(flags),
+        None if flags == "without --per-tensor" => "per_tensor=False".into(),
+None => in_message(flags),
     }
 }

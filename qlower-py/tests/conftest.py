@@ -14,7 +14,7 @@ def seeded():
 @pytest.fixture(scope="session")
 def fashion():
     """The bundled model, quantized."""
-    return qlower.quantize(DEMO / "fashion.pt2", DEMO / "calib.npz")
+    return qlower.quantize(DEMO / "fashion.pt2", DEMO / "calib.npz", max_samples=32)
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,23 @@ class TwoInputs(nn.Module):
         return self.body(image) + self.side(extra)
 
 
+def tiny_classifier():
+    from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+    config = DistilBertConfig(vocab_size=50, dim=32, hidden_dim=64, n_layers=1, n_heads=2, initializer_range=0.2)
+    return DistilBertForSequenceClassification(config)
+
+
+def convert_with_pt2e(model, x):
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
+    prepared = prepare_pt2e(torch.export.export(model, (x,)).module(), quantizer)
+    prepared(x)
+    return convert_pt2e(prepared)
+
+
 def assert_close(found, expected, decibels=25):
     """Within the error of 8 bits, and of the same type and shape."""
     assert type(found) is type(expected)

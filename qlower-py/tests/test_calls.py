@@ -67,7 +67,7 @@ def test_indices_are_converted_only_if_they_are_exact():
     q = qlower.load(model, example=ids)
     for same in (ids.int(), ids.float(), ids.to(torch.uint8)):
         assert torch.equal(q(same), model(ids))
-    with pytest.raises(qlower.Error, match="cannot hold 0.5"):
+    with pytest.raises(qlower.Error, match=r"cannot hold 0\.5"):
         q(ids / 2)
     with pytest.raises(qlower.Error, match="18"):
         q(ids * 2)
@@ -114,11 +114,11 @@ def test_limits_bound_files_and_runs(fashion, clothes):
 
 
 def test_faults_of_files_are_the_usual_exceptions(fashion, tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent.qmodel"):
+    with pytest.raises(FileNotFoundError, match=r"absent\.qmodel"):
         qlower.load(tmp_path / "absent.qmodel")
     with pytest.raises(OSError, match="folder"):
         fashion.save(tmp_path / "folder" / "model.qmodel")
-    with pytest.raises(ValueError, match="model.qmodel"):
+    with pytest.raises(ValueError, match=r"model\.qmodel"):
         fashion.save(tmp_path / "model.pt")
     fashion.save(tmp_path / "é.qmodel")
     (tmp_path / "cut.qmodel").write_bytes((tmp_path / "é.qmodel").read_bytes()[:-1])

@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import qlower
-from support import ROOT, TwoInputs, assert_close, content, convnet, images
+from support import ROOT, TwoInputs, assert_close, content, convert_with_pt2e, convnet, images, tiny_classifier
 
 
 def test_a_module_in_training_mode_is_quantized_as_in_eval_mode_and_left_alone(tmp_path):
@@ -153,10 +153,9 @@ def test_nested_arguments_and_results_keep_their_shape_after_saving(tmp_path):
 
 
 def test_a_hugging_face_classifier_takes_what_its_tokenizer_gives():
-    from transformers import BatchEncoding, DistilBertConfig, DistilBertForSequenceClassification
+    from transformers import BatchEncoding
 
-    config = DistilBertConfig(vocab_size=50, dim=32, hidden_dim=64, n_layers=1, n_heads=2, initializer_range=0.2)
-    model = DistilBertForSequenceClassification(config)
+    model = tiny_classifier()
 
     def tokens(count, length):
         mask = (torch.arange(length) < torch.randint(2, length + 1, (count, 1))).long()
@@ -173,14 +172,8 @@ def test_a_hugging_face_classifier_takes_what_its_tokenizer_gives():
 
 
 def test_what_convert_pt2e_returns_is_lowered_as_it_is():
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
-
     x = images(16)
-    quantizer = x86.X86InductorQuantizer().set_global(x86.get_default_x86_inductor_quantization_config())
-    prepared = prepare_pt2e(torch.export.export(convnet().eval(), (x,)).module(), quantizer)
-    prepared(x)
-    converted = convert_pt2e(prepared)
+    converted = convert_with_pt2e(convnet().eval(), x)
 
     q = qlower.lower(converted)
 

@@ -1,17 +1,25 @@
 """Calibration and inference on a real cluster: a head that has no CPUs, and two workers, all on loopback."""
 
 import os
+import secrets
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+import manual
 import qlower
 from support import DEMO, TwoInputs, content, images
 
 # Ray reads these when it is imported. The first keeps it on 127.0.0.1, on every system.
-os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+os.environ.update(
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    # Without a token, Ray would save a new one in the home folder.
+    RAY_AUTH_TOKEN=secrets.token_hex(),
+    RAY_agent_register_timeout_ms="120000",
+)
 
 import ray
 from ray.cluster_utils import Cluster
@@ -71,6 +79,14 @@ def test_a_module_is_calibrated_on_a_dataset_and_then_run_on_it(tmp_path):
 
 
 def test_a_fault_in_a_shard_is_raised_as_in_one_process_and_frees_the_workers(clothes):
-    with pytest.raises(qlower.Error, match="^shard 1: batch 0"):
+    with pytest.raises(qlower.Error, match=r"^shard 1: batch 0"):
         qlower.quantize(DEMO / "fashion.pt2", qlower.ray.Shards([clothes[:2], clothes[:2, :, :5]]))
     assert ray.get(ray.remote(num_cpus=1)(lambda: "free").remote(), timeout=120) == "free"
+
+
+def test_the_manuals_example_runs():
+    names = manual.readers_names()
+    rows = [{"image": image.numpy(), "label": int(label)} for image, label in names["loader"].dataset]
+    (example,) = (block for block in manual.BLOCKS if "qlower.ray" in block)
+    exec(example, names := {**names, "dataset": ray.data.from_items(rows, override_num_blocks=2)})
+    assert names["batch"]["output"].shape == (20, 4)

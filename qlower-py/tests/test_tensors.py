@@ -49,7 +49,7 @@ def test_minmax_chooses_what_pytorch_does():
 
 @pytest.mark.parametrize("method", ["mse", "entropy", "percentile"])
 def test_merged_observers_agree_with_one_and_clip_the_tails(method):
-    x = np.random.default_rng(0).laplace(size=200_000)
+    x = np.append(np.random.default_rng(0).laplace(size=200_000), 60)
     whole = qlower.Observer(method).observe(x).qparams()
     sent = pickle.loads(pickle.dumps(qlower.Observer(method).observe(x[:100])))
     assert qlower.Observer(method).observe(x[100:]).merge(sent).qparams() == whole

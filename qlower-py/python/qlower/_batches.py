@@ -60,7 +60,8 @@ def iterate(data: Any) -> Iterator[Any]:
         raise TypeError(
             f"the data is a {type(data).__name__}, and no DataLoader or other iterable of batches, array or path{hint}"
         )
-    return iter(data)
+    batches: Iterator[Any] = iter(data)
+    return batches
 
 
 def expected_samples(data: Any) -> int | None:
@@ -78,8 +79,8 @@ def snapshot(batch: Any) -> Any:
 
 def batch_size(call: Call) -> int:
     """The length of the first array of the highest rank, as lesser ones may be masks or settings."""
-    shapes = [to_numpy(array).shape for array in arrays_in(call)]
-    return next(iter(max(shapes, key=len, default=())), 0)
+    main = max(map(to_numpy, arrays_in(call)), key=np.ndim, default=np.empty(()))
+    return len(main) if main.ndim else 0
 
 
 def resized(call: Call, samples: int) -> Call:

@@ -6,8 +6,8 @@ from typing import Any, final
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from ._pixels import Pixels
 from ._model import StrPath
+from ._pixels import Pixels
 from ._progress import Report
 
 __version__: str

@@ -208,7 +208,10 @@ def _named_tuple(fields: tuple[str, ...], items: Sequence[Any]) -> Any:
 
 @cache
 def _named_tuple_class(fields: tuple[str, ...]) -> Any:
-    kind: Any = namedtuple("Result", fields, rename=True)  # type: ignore[misc]
-    # pickle could not find a class that is made at run time.
-    kind.__reduce__ = lambda self: (_named_tuple, (fields, tuple(self)))
+    def reduce(result: Any) -> Any:
+        # pickle could not find a class that is made at run time.
+        return _named_tuple, (fields, tuple(result))
+
+    base = namedtuple("Result", fields, rename=True)  # type: ignore[misc]
+    kind = type("Result", (base,), {"__reduce__": reduce, "__slots__": ()})
     return kind

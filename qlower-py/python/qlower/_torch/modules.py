@@ -50,12 +50,14 @@ def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
 def _refuse_quantized_kernels(module: torch.nn.Module) -> None:
     for name, part in module.named_modules():
         package = type(part).__module__
-        if package.startswith("torch.ao.nn.") and ".quantized." in package and ".reference." not in package:
-            if "functional_modules" not in package or type(part).__name__ == "QFunctional":
-                raise Error(
-                    f"{name or 'the model'} was converted for PyTorch's own quantized engines, by the eager, FX or "
-                    "dynamic recipe; give `quantize` the float model, as it was before that"
-                )
+        is_quantized = package.startswith("torch.ao.nn.") and ".quantized." in package
+        # Reference modules and FloatFunctional compute in float, although they live there too.
+        is_float = ".reference." in package or type(part).__name__.endswith("FloatFunctional")
+        if is_quantized and not is_float:
+            raise Error(
+                f"{name or 'the model'} was converted for PyTorch's own quantized engines, by the eager, FX or "
+                "dynamic recipe; give `quantize` the float model, as it was before that"
+            )
 
 
 def _set_eval(module: torch.nn.Module) -> None:
