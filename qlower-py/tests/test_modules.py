@@ -53,7 +53,7 @@ def test_a_module_of_another_float_type_keeps_it(dtype):
 
 def test_a_wrapped_module_is_unwrapped():
     model, x = nn.Sequential(nn.Linear(6, 3)), torch.randn(20, 6)
-    q = qlower.quantize(torch.compile(nn.DataParallel(model)), x)
+    q = qlower.quantize(torch.compile(nn.DataParallel(model), backend="eager"), x)
     assert "0" in [layer.name for layer in q.summary().layers]
     assert_close(q(x), model(x))
 
@@ -99,6 +99,25 @@ def test_a_module_that_needs_its_batch_size_takes_any_number_of_samples():
     model, x = Rigid(), torch.randn(14, 2, 3)
     q = qlower.quantize(model, DataLoader(x, batch_size=4))
     assert_close(q(x[:7]), model.head(x[:7].flatten(1)))
+
+
+def test_a_batch_that_stays_fixed_is_the_loaders_and_padding_is_warned_of():
+    class Centred(nn.Module):
+        def forward(self, x):
+            return x - sum(x[row] for row in range(len(x))) / len(x)
+
+    x = torch.randn(6, 4)
+    q = qlower.quantize(Centred(), DataLoader(x, batch_size=3))
+    assert_close(q(x)[3:], Centred()(x[3:]))
+    with pytest.warns(UserWarning, match="fixed at 3, so 4 samples are padded"):
+        q(x[:4])
+
+
+def test_a_frozen_transformer_is_captured_under_inference_mode():
+    model, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).requires_grad_(False), torch.randn(9, 5, 16)
+    with torch.inference_mode():
+        q = qlower.quantize(model, x)
+    assert_close(q(x), model.eval()(x))
 
 
 def test_axes_that_vary_in_the_data_or_are_named_stay_free():

@@ -10,7 +10,7 @@ import torch
 
 import manual
 import qlower
-from support import DEMO, TwoInputs, content, images
+from support import TwoInputs, content, images
 
 # Ray reads these when it is imported. The first keeps it on 127.0.0.1, on every system.
 os.environ.update(
@@ -18,6 +18,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     # Without a token, Ray would save a new one in the home folder.
     RAY_AUTH_TOKEN=secrets.token_hex(),
+    # Workers would otherwise starve on a busy machine.
+    RAY_worker_niceness="0",
     RAY_agent_register_timeout_ms="120000",
 )
 
@@ -48,45 +50,39 @@ def cluster():
         cluster.shutdown()
 
 
-def test_shards_on_two_workers_give_the_file_of_one_process(clothes, tmp_path):
-    def shard(x):
+def test_shards_on_two_workers_give_the_file_of_one_process(one_input, tmp_path):
+    x = images(24).numpy()
+    labels = one_input(x).argmax(1)
+
+    def shard(rows):
         (tmp_path / f"node {ray.get_runtime_context().get_node_id()}").touch()
-        return iter(np.array_split(x, 2) if len(x) else [])
+        return ((x[row : row + 1], labels[row : row + 1]) for row in rows)
 
-    np.save(tmp_path / "rest.npy", clothes[20:24])
-    shards = [partial(shard, part) for part in (clothes[:3], clothes[3:20], clothes[:0])] + [tmp_path / "rest.npy"]
+    np.savez(tmp_path / "rest.npz", x=x[20:], labels=labels[20:])
+    shards = [partial(shard, rows) for rows in (range(3), range(3, 20), range(0))] + [tmp_path / "rest.npz"]
+    options = {"effort": "high", "max_drop": 0, "min_sqnr": 50}
 
-    q = qlower.quantize(DEMO / "fashion.pt2", qlower.ray.Shards(shards))
+    q = qlower.quantize(one_input, qlower.ray.Shards(shards), **options)
 
     assert len(list(tmp_path.glob("node *"))) == 2
-    assert content(q, tmp_path) == content(qlower.quantize(DEMO / "fashion.pt2", clothes[:24]), tmp_path)
+    assert content(q, tmp_path) == content(qlower.quantize(one_input, (x, labels), **options), tmp_path)
 
 
-def test_a_module_is_calibrated_on_a_dataset_and_then_run_on_it(tmp_path):
+def test_the_manuals_example_calibrates_a_module_on_a_dataset_and_runs_it_there(tmp_path):
     model, columns = TwoInputs(), {"image": images(21).numpy(), "extra": torch.randn(21, 4).numpy()}
-    columns["label"] = model.eval()(*map(torch.from_numpy, columns.values())).argmax(1).numpy()
-    rows = [{"id": str(i), **{name: column[i] for name, column in columns.items()}} for i in range(21)]
-    dataset = ray.data.from_items(rows, override_num_blocks=4)
-    options = {"effort": "high", "max_drop": 0.0}
-
-    q = qlower.quantize(model, qlower.ray.Shards(dataset, workers=2), **options)
-    results = qlower.ray.predict(q, dataset, workers=2, batch_size=4).take_all()
-
-    assert content(q, tmp_path) == content(qlower.quantize(model, columns, **options), tmp_path)
-    results.sort(key=lambda row: int(row["id"]))
-    assert set(results[0]) == {"id", "label", "output"}
-    assert np.array_equal([row["output"] for row in results], q(columns["image"], columns["extra"]))
-
-
-def test_a_fault_in_a_shard_is_raised_as_in_one_process_and_frees_the_workers(clothes):
-    with pytest.raises(qlower.Error, match=r"^shard 1: batch 0"):
-        qlower.quantize(DEMO / "fashion.pt2", qlower.ray.Shards([clothes[:2], clothes[:2, :, :5]]))
-    assert ray.get(ray.remote(num_cpus=1)(lambda: "free").remote(), timeout=120) == "free"
-
-
-def test_the_manuals_example_runs():
-    names = manual.readers_names()
-    rows = [{"image": image.numpy(), "label": int(label)} for image, label in names["loader"].dataset]
+    rows = [{"label": i, **{name: column[i] for name, column in columns.items()}} for i in range(21)]
+    names = {"model": model, "dataset": ray.data.from_items(rows, override_num_blocks=4)}
     (example,) = (block for block in manual.BLOCKS if "qlower.ray" in block)
-    exec(example, names := {**names, "dataset": ray.data.from_items(rows, override_num_blocks=2)})
-    assert names["batch"]["output"].shape == (20, 4)
+
+    exec(example, names)
+
+    q, batch = names["q"], names["batch"]
+    assert content(q, tmp_path) == content(qlower.quantize(model, columns), tmp_path)
+    assert set(batch) == {"label", "output"}
+    assert np.array_equal(batch["output"][batch["label"].argsort()], q(**columns))
+
+
+def test_a_fault_in_a_shard_is_raised_as_in_one_process_and_frees_the_workers(one_input):
+    with pytest.raises(qlower.Error, match=r"^shard 1: batch 0"):
+        qlower.quantize(one_input, qlower.ray.Shards([images(2).numpy(), images(2, side=5).numpy()], workers=1))
+    ray.get(ray.util.placement_group([{"CPU": 1}] * 2).ready(), timeout=120)

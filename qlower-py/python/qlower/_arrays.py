@@ -82,6 +82,12 @@ def arrays_in(nest: Any) -> Iterator[Any]:
             yield from arrays_in(item)
 
 
+def batch_length(nest: Any) -> int:
+    """The length of the first array of the highest rank, as lesser ones may be masks or settings."""
+    main = max(map(to_numpy, arrays_in(nest)), key=np.ndim, default=np.empty(()))
+    return len(main) if main.ndim else 0
+
+
 def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
     """A copy of `nest` with `function` applied to each array. Mappings become dicts."""
     if is_array(nest):

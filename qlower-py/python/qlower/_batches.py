@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, arrays_in, describe, is_array, is_sequence, is_torch, map_arrays, to_numpy
+from ._arrays import Array, arrays_in, batch_length, describe, is_array, is_sequence, is_torch, map_arrays, to_numpy
 from ._native import Error
 from ._readings import Call
 from ._signature import Port
@@ -77,15 +77,9 @@ def snapshot(batch: Any) -> Any:
     return map_arrays(lambda array: array if isinstance(array, list) else to_numpy(array).copy(), batch)
 
 
-def batch_size(call: Call) -> int:
-    """The length of the first array of the highest rank, as lesser ones may be masks or settings."""
-    main = max(map(to_numpy, arrays_in(call)), key=np.ndim, default=np.empty(()))
-    return len(main) if main.ndim else 0
-
-
 def resized(call: Call, samples: int) -> Call:
     """`call` with so many samples, the first ones or repeats. Arrays of another length are shared by all samples."""
-    length = batch_size(call)
+    length = batch_length(call)
 
     def resize(value: Any) -> Array:
         array = to_numpy(value)

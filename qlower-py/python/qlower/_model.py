@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from . import _native
-from ._arrays import Array, is_torch
+from ._arrays import Array, batch_length, is_torch
 from ._signature import Port, Signature
 from ._summary import Summary
 from ._warnings import warn
@@ -52,6 +52,7 @@ class Model:
         self._settings = settings
         self._native_settings = settings.native()
         self._signature = Signature(native)
+        self._fixed_batch = native.fixed_batch()
         self._packed: _native.Session | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,6 +69,11 @@ class Model:
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         session = self._session()
+        if self._fixed_batch and (samples := batch_length(arrays)) % self._fixed_batch:
+            warn(
+                f"the model's batch is fixed at {self._fixed_batch}, so {samples} samples are padded with repeats; "
+                "these affect any operator that mixes samples"
+            )
         try:
             return session.run(arrays)
         except _native.Error as refusal:

@@ -10,7 +10,8 @@ import torch
 from torch.export import ExportedProgram
 
 from .. import _native, _readings
-from .._batches import batch_size, resized
+from .._arrays import batch_length
+from .._batches import resized
 from .._model import Settings
 from .._readings import Call, Callee
 from .._sources import Hints
@@ -28,7 +29,7 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
             return from_program(model, hints.settings)
         if isinstance(model, (str, os.PathLike)):
             model = script.load(model)
-        with torch.no_grad(), modules.for_inference(model) as module:
+        with modules.plain_operators(), modules.for_inference(model) as module:
             return _from_module(module, hints)
 
 
@@ -61,6 +62,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
 
     attempts = list(_attempts(module, hints, modules.callee(module, run_small_or_whole)))
     failure: Exception | None = None
+    native = None
     for call, axes, must_free_batch in attempts:
         try:
             run(call)
@@ -73,7 +75,9 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
             failure = cause
             continue
         if not must_free_batch or native.fixed_batch() is None:
-            return native
+            break
+    if native is not None:
+        return native
     if isinstance(failure, _native.Error):
         raise failure
     raise _native.Error(
@@ -94,7 +98,7 @@ def _attempts(module: torch.nn.Module, hints: Hints, callee: Callee) -> Iterator
     if hints.dynamic_shapes is None:
         # torch.export fixes any axis whose length is 1.
         for choice in (axes, [free & {0} for free in axes]) if any(free - {0} for free in axes) else (axes,):
-            yield resized(first, 2), choice, batch_size(first) != 2
+            yield resized(first, 2), choice, batch_length(first) != 2
         if any(free - {0} for free in axes):
             yield first, [free - {0} for free in axes], False
     yield first, [set() for _ in axes], False

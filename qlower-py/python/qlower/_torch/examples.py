@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from .._arrays import arrays_in, map_arrays, to_numpy
-from .._batches import batch_size
+from .._arrays import arrays_in, batch_length, map_arrays, to_numpy
 from .._readings import Call
 
 Axes: TypeAlias = set[int]
@@ -29,7 +28,7 @@ def to_tensors(call: Call, *, bytes_as_floats: bool) -> Call:
 
 def varying_axes(calls: Sequence[Call]) -> list[Axes]:
     """For each array of a call: its batch, its tokens, and any axis whose length differs between the calls."""
-    batch = batch_size(calls[0])
+    batch = batch_length(calls[0])
 
     def axes(first: Any, *others: Any) -> Axes:
         array = to_numpy(first)

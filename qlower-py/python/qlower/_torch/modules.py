@@ -19,6 +19,18 @@ _EVAL_ARGUMENTS = {"train": False, "training": False, "dropout_p": 0.0}
 
 
 @contextmanager
+def plain_operators() -> Iterator[None]:
+    """No gradients, and attention as its separate operators rather than as one that only PyTorch has."""
+    was_fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.inference_mode(False), torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fused)
+
+
+@contextmanager
 def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """`model` in eval mode, in float32, on the CPU. It is a copy if it can be copied."""
     module = _unwrapped(model)
