@@ -9,7 +9,14 @@ shift
 [ $# -gt 0 ] || set -- pt2 onnx qmodel arrays
 
 [ -f Cargo.lock ] || cp ../Cargo.lock .
-[ -d seeds ] || python3 ../tools/fuzz_seeds.py ../testdata seeds
+if [ ! -d seeds ]; then
+    # The golden files hold every operator, and so do their exports.
+    mkdir -p target/exports
+    for case in ../testdata/qmodel/*; do
+        (cd .. && cargo run --quiet --package qlower-cli -- export "fuzz/$case/model.qmodel" -o "fuzz/target/exports/${case##*/}.onnx")
+    done
+    python3 ../tools/fuzz_seeds.py ../testdata target/exports seeds
+fi
 for target; do
     mkdir -p "corpus/$target"
     RUSTC_WRAPPER=$PWD/rustc.sh cargo fuzz run --fuzz-dir . --sanitizer none --codegen-units 16 \

@@ -1,4 +1,4 @@
-"""Makes the fuzzers' first inputs from the test files: fuzz_seeds.py TESTDATA FOLDER.
+"""Makes the fuzzers' first inputs from the test files: fuzz_seeds.py TESTDATA EXPORTS FOLDER.
 
 Small inputs run fastest, so each model is cut into the parts that lead to one node, and of the parts that end in the
 same kind of node only the smallest few are kept. fuzz/src/containers.rs describes the form of an input.
@@ -143,7 +143,9 @@ def decode(message: int | bytes) -> Fields:
 
 def encode(fields: Iterable[tuple[int, int | bytes]]) -> bytes:
     return b"".join(
-        varint(tag << 3) + varint(value) if isinstance(value, int) else varint(tag << 3 | 2) + varint(len(value)) + value
+        varint(tag << 3) + varint(value)
+        if isinstance(value, int)
+        else varint(tag << 3 | 2) + varint(len(value)) + value
         for tag, value in fields
     )
 
@@ -155,7 +157,7 @@ def under(tag: int, fields: Fields) -> list[int | bytes]:
 def onnx(content: bytes) -> Seeds:
     model = decode(content)
     graph = decode(under(7, model)[0])
-    nodes = [[field for field in decode(node) if field[0] not in (6, 9)] for node in under(1, graph)]
+    nodes = [[field for field in decode(node) if field[0] != 9] for node in under(1, graph)]
     edges = [(set(under(1, node)), set(under(2, node))) for node in nodes]
     # The tags of initializers and of inputs, with those of their names.
     given = [(tag, item, under(name, decode(item))) for tag, name in ((5, 8), (11, 1)) for item in under(tag, graph)]
@@ -181,11 +183,11 @@ def arrays(content: bytes) -> Seeds:
 
 
 def main() -> None:
-    testdata, folder = map(Path, sys.argv[1:])
+    testdata, exports, folder = map(Path, sys.argv[1:])
     as_they_are = [*testdata.glob("refused/*"), *testdata.glob("pt2/*storages/model.pt2")]
     for cut, pattern in [(pt2, "**/*.pt2"), (onnx, "**/*.onnx"), (qmodel, "**/*.qmodel"), (arrays, "arrays/*")]:
         kinds: dict[str, set[bytes]] = defaultdict(set)
-        for file in testdata.glob(pattern):
+        for file in [*testdata.glob(pattern), *exports.glob(pattern)]:
             for kind, seed in cut(file.read_bytes()):
                 kinds[kind].add(seed)
         seeds = [seed for kind in kinds.values() for seed in sorted(sorted(kind), key=len)[:KEPT_OF_A_KIND]]

@@ -12,7 +12,7 @@ const ARENA_BYTES: usize = 1 << 19;
 /// A model with more arithmetic than this is valid, but would look like a hang.
 const OPERATIONS: u64 = 1 << 22;
 /// Calibration costs more than all else together, so only one file in this many gets it.
-const CALIBRATE_EVERY: usize = 32;
+const CALIBRATE_EVERY: usize = 16;
 
 pub fn exercise(file: &[u8]) {
     let graph = match read_model(Cursor::new(file), &crate::limits()) {
@@ -79,7 +79,8 @@ fn inputs(graph: &Graph, seed: usize) -> Option<Vec<Tensor>> {
     let symbols = graph.typical_bindings().into_keys();
     let bindings: Bindings = symbols.map(|symbol| (symbol, size)).collect();
     // Where these sizes do not fit, planning has to say so, after it has folded the constants.
-    let bound = graph.bind(&bindings).unwrap_or_else(|_| graph.clone());
+    let inlined = qlower::qgraph::inline(graph).ok()?;
+    let bound = inlined.bind(&bindings).unwrap_or(inlined);
     let nodes = bound.nodes().iter().zip(bound.multiply_adds());
     let costs = nodes.map(|(node, products)| operations(&bound, node, products));
     if costs.fold(0, u64::saturating_add) > OPERATIONS {
