@@ -68,6 +68,6 @@ pub fn in_suggestion(flags: &str) -> String {
             format!("keep_float={:?}", paths.collect::<Vec<_>>())
         }
         None if flags == "without --per-tensor" => "per_tensor=False".into(),
-None => in_message(flags),
+        None => in_message(flags),
     }
 }

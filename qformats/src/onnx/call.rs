@@ -34,6 +34,14 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// The size that a value of one element holds.
+    pub fn size_in(&mut self, id: ValueId) -> Option<Dim> {
+        match &self.known.get(&self.graph, id)?[..] {
+            [Number::Whole(size)] => Some(size.clone()),
+            _ => None,
+        }
+    }
+
     /// Goes on with another graph.
     pub fn set_aside(&mut self, graph: Graph) -> SetAside {
         SetAside(

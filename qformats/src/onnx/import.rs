@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::path::Path;
 
-use qgraph::{Body, Custom, Dim, Graph, ValueId};
+use qgraph::{Body, Custom, Dim, Graph, Op, ValueId};
 
 use super::call::{Builder, Call};
 use super::nodes::{self, Node};
@@ -150,11 +150,12 @@ impl<'a> Importer<'a> {
     /// The result of a user's operator; none if a node before it or within it is refused.
     fn custom(&mut self, node: &'a Node, mut custom: Custom) -> Result<Option<ValueId>> {
         let inputs = node.stored.input.iter().map(|name| self.value(name));
-        let Some(inputs) = inputs.collect::<Result<Option<Vec<_>>>>()? else {
+        let Some(mut inputs) = inputs.collect::<Result<Option<Vec<_>>>>()? else {
             return Ok(None);
         };
         if let Some(body) = &node.body {
-            match self.body(body, custom.operands(), &inputs)? {
+            let sizes = inputs.split_off(custom.operands().len().min(inputs.len()));
+            match self.body(body, custom.operands(), &inputs, &sizes)? {
                 Some(body) => custom = custom.with_body(body),
                 None => return Ok(None),
             }
@@ -172,19 +173,36 @@ impl<'a> Importer<'a> {
         body: &'a nodes::Body,
         names: &[String],
         inputs: &[ValueId],
+        sizes: &[ValueId],
     ) -> Result<Option<Body>> {
-        let ([output], true) = (&body.outputs[..], body.inputs.len() == inputs.len()) else {
-            return Err(Error::damaged(
-                "a user's operator does not fit its function",
-            ));
+        let misfit = || Error::damaged("a user's operator does not fit its function");
+        let ([output], true) = (
+            &body.outputs[..],
+            body.inputs.len() == inputs.len() + sizes.len(),
+        ) else {
+            return Err(misfit());
         };
         let (order, read) = nodes::schedule(&body.nodes, [output.as_str()].into_iter())?;
-        let (graph, operands) = self.builder.graph.start_body(names, inputs)?;
+        let (mut graph, operands) = self.builder.graph.start_body(names, inputs)?;
+        let mut given = operands.clone();
+        for &id in sizes {
+            let (size, mut graph) = (
+                self.builder.size_in(id).ok_or_else(misfit)?,
+                graph.compose("size", ""),
+            );
+            let size = graph.size(&size)?;
+            given.push(graph.node(
+                Op::Reshape {
+                    shape: Dim::shape(&[1]),
+                },
+                &[size],
+            )?);
+        }
         let values = body
             .inputs
             .iter()
             .map(String::as_str)
-            .zip(operands.iter().copied().map(Some));
+            .zip(given.into_iter().map(Some));
         let outer = (
             replace(&mut self.values, values.collect()),
             replace(&mut self.read, read),

@@ -447,3 +447,68 @@ fn users_operators_come_back_from_onnx() {
     let x = npy("custom/input.npy");
     assert_eq!(run(&through_onnx(&defined), &x), run(&defined, &x));
 }
+
+/// Each node as a user's operator of its own.
+fn every_node_fused(model: &Model) -> Model {
+    let mut graph = model.graph().clone();
+    while let Some(node) = graph
+        .nodes()
+        .iter()
+        .find(|node| node.op.as_custom().is_none())
+    {
+        let operands = (0..node.inputs.len()).map(|i| Pattern::any(&format!("x{i}")));
+        let mut pattern = Pattern::op(node.op.name(), operands);
+        if matches!(&node.op, Op::Integer(integer) if integer.clamp.is_some()) {
+            pattern = Pattern::op("clamp", [pattern]);
+        }
+        let (fused, matches) =
+            qgraph::fuse(&graph, &pattern, &format!("my::{}", node.op.name())).unwrap();
+        assert!(!matches.found.is_empty(), "{node:?}");
+        graph = fused;
+    }
+    Model::from_graph(graph).unwrap()
+}
+
+#[test]
+fn any_operator_can_be_a_body_at_symbolic_sizes() {
+    let options = SessionOptions::default();
+    let bytes =
+        |tensors: Vec<Tensor>| Vec::from_iter(tensors.iter().map(|tensor| tensor.bytes().to_vec()));
+    for name in [
+        "encoder",
+        "masks",
+        "resampling",
+        "sizes-core",
+        "quantize-dynamic",
+    ] {
+        let source = Model::load(testdata(&format!("pt2/{name}/model.pt2"))).unwrap();
+        let inputs = arrays(
+            &testdata(&format!("pt2/{name}/input.npz")),
+            &source.inputs(),
+        );
+        let lowered = source
+            .lower()
+            .or_else(|_| source.quantize_dynamic(&QuantizeOptions::default()));
+        for model in [lowered.unwrap(), source] {
+            let fused = reloaded(&every_node_fused(&model));
+            let results = |model: &Model| bytes(outputs(model, &options, &inputs));
+            assert!(results(&fused) == results(&model), "{name}");
+            assert_eq!(
+                fused.summary().integer_mac_share,
+                model.summary().integer_mac_share
+            );
+            #[cfg(feature = "onnx")]
+            {
+                let back = through_onnx(&fused);
+                assert_eq!(names(&back), names(&fused), "{name}");
+                if fused.state() == State::Float {
+                    let [back, source] =
+                        [&back, &model].map(|model| outputs(model, &options, &inputs));
+                    for (back, source) in back.iter().zip(&source) {
+                        assert!(back == source || snr(source, back) > 80.0, "{name}");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use qgraph::{Body, Custom, Node, ValueId};
+use qgraph::{Body, Custom, Dim, Node, ValueId};
 
 use super::writer::{Writer, attribute};
 use crate::Result;
@@ -126,11 +126,13 @@ impl Writer<'_> {
         Ok(result)
     }
 
-    /// Writes the function that `call` calls, and gives that its inputs.
+    /// Writes the function that `call` calls, and gives that its inputs: the operands, and then any
+    /// sizes that the body cannot take from those.
     fn function(&mut self, call: &mut proto::Node, node: &Node, body: &Body) -> Result<()> {
         self.changes.functions += 1;
         let graph = body.graph();
         let mut inner = Writer::new(graph);
+        inner.passed_sizes = Some(BTreeMap::new());
         (inner.library, inner.changes) = (take(&mut self.library), take(&mut self.changes));
         graph
             .nodes()
@@ -157,6 +159,10 @@ impl Writer<'_> {
                 }
                 _ => self.operand(given),
             });
+            input.push(name);
+        }
+        for (symbol, name) in inner.passed_sizes.into_iter().flatten() {
+            call.input.push(self.sizes(&[Dim::symbol(&symbol)])?);
             input.push(name);
         }
 

@@ -67,6 +67,17 @@ impl Writer<'_> {
         })
     }
 
+    fn passed_size(&mut self, symbol: &str) -> Result<String> {
+        let name = self.once(format!("passed {symbol}"), |writer| writer.claim(symbol));
+        let passed = self.passed_sizes.as_mut().ok_or_else(|| {
+            Error::unsupported(format!(
+                "the size `{symbol}` is not that of any input's axis, so ONNX cannot compute it"
+            ))
+        })?;
+        passed.insert(symbol.into(), name.clone());
+        Ok(name)
+    }
+
     fn symbol(&mut self, symbol: &str) -> Result<String> {
         let graph = self.graph;
         let axes = graph.inputs().iter().flat_map(|&id| {
@@ -75,9 +86,7 @@ impl Writer<'_> {
         });
         let Some((id, axis, (factor, _, offset))) = { axes }.find(|found| found.2.1 == symbol)
         else {
-            return Err(Error::unsupported(format!(
-                "the size `{symbol}` is not that of any input's axis, so ONNX cannot compute it"
-            )));
+            return self.passed_size(symbol);
         };
         let mut size = self.once(format!("symbol {symbol}"), |writer| {
             let input = writer.operand(id);

@@ -19,6 +19,8 @@ pub(super) struct Writer<'g> {
     pub initializers: Vec<proto::Tensor>,
     pub changes: Changes,
     pub library: Library,
+    /// In a function: the symbols that no operand shows, with the further input that gives each.
+    pub passed_sizes: Option<BTreeMap<String, String>>,
     /// The first initializer that holds a constant in the form that a layer needs.
     pub restated: BTreeMap<ValueId, String>,
     /// By value: whether its i8 codes are written as u8, with 128 added.
@@ -39,6 +41,7 @@ impl<'g> Writer<'g> {
             initializers: Vec::new(),
             changes: Changes::default(),
             library: Library::default(),
+            passed_sizes: None,
             restated: BTreeMap::new(),
             shifted: super::grids::shiftable(graph),
             shared: BTreeMap::new(),
