@@ -120,7 +120,7 @@ pub struct Quantize {
     /// Do not rescale channels between layers
     #[arg(long, help_heading = ACCURACY)]
     pub no_equalize: bool,
-    /// Do not correct biases for the mean error of rounded weights
+    /// Do not correct biases for the mean error that rounding causes
     #[arg(long, help_heading = ACCURACY)]
     pub no_bias_correction: bool,
     /// Take options from a TOML file, under the names of their flags; flags override it

@@ -145,8 +145,9 @@ impl Model {
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
     ///
     /// Channels are first rescaled where that lessens the noise, and a linear layer over tokens takes
-    /// a scale from each row at run time where one range would be too coarse. The data is read three
-    /// times, and more often for a target of accuracy. [`Summary::sqnr_db`] says how well it went.
+    /// a scale from each row at run time where one range would be too coarse. The data is read up to
+    /// four times, and more often for a target of accuracy.
+    /// [`Summary::sqnr_db`] says how well it went.
     ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,
     /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch).
@@ -162,8 +163,9 @@ impl Model {
         options: &QuantizeOptions,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
+        let answers = quantize::Answers::default();
         self.quantize_by(options, progress, &mut |pass, progress| {
-            pass.measure(data, &options.session, progress)
+            pass.measure_knowing(&answers, data, &options.session, progress)
         })
     }
 

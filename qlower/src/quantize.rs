@@ -7,14 +7,17 @@
 //! 3. [`weights`] or [`compensation`] rounds the weights, and [`bias`] makes up for their mean error.
 //! 4. The [`recipe`] writes it all down as quantize and dequantize nodes. That is the form in which
 //!    other tools' models arrive, so the same lowering finishes the job.
-//! 5. A third pass measures the result. If that misses a target, [`mixed`] finds layers to leave in float.
+//! 5. Passes of the quantized model correct its [`drift`] and measure the result. If that misses a
+//!    target, [`mixed`] finds layers to leave in float.
 
 mod agreement;
+mod answers;
 mod bias;
 mod bundles;
 mod calibration;
 mod channels;
 mod compensation;
+mod drift;
 mod dynamic;
 mod equalize;
 mod exemplars;
@@ -42,7 +45,9 @@ use qgraph::Graph;
 
 use crate::record::Record;
 use crate::{Progress, Result};
+pub(crate) use answers::Answers;
 use channels::Channels;
+use drift::Gauge;
 use exemplars::Exemplars;
 use kept::Nodes;
 use mixed::Mix;
@@ -62,6 +67,8 @@ pub(crate) type Measure<'a> = dyn FnMut(&Pass, &mut Report) -> Result<Statistics
 struct Quantizer<'a> {
     options: &'a QuantizeOptions,
     measure: &'a mut Measure<'a>,
+    /// How many the passes so far have seen.
+    samples: u64,
 }
 
 /// Gives the lowered graph, with its [`Record`].
@@ -76,7 +83,11 @@ pub(crate) fn quantize<'a>(
     let kept = kept::matching(graph, &options.keep_float)?;
     weights::check(graph, &kept)?;
 
-    let mut quantizer = Quantizer { options, measure };
+    let mut quantizer = Quantizer {
+        options,
+        measure,
+        samples: 0,
+    };
     let rescaled = quantizer.equalize(graph, &kept, report)?;
     let mut record = Record {
         equalizers: names(&rescaled.graph, &rescaled.multiplications),
@@ -126,14 +137,16 @@ pub(crate) fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Resu
         weights: weights::round(graph, &kept, &options, &mut |_| ControlFlow::Continue(()))?,
         ..Recipe::default()
     };
-    let mut lowered = recipe.lowered(&kept)?;
+    let mut lowered = recipe.lowered(&kept, &recipe.biases)?;
     record(graph, &kept, &options).write(&mut lowered);
     Ok(lowered)
 }
 
 impl Quantizer<'_> {
     fn measure(&mut self, pass: &Pass, report: &mut Report) -> Result<Statistics> {
-        pass.accept((self.measure)(pass, report)?)
+        let seen = pass.accept((self.measure)(pass, report)?)?;
+        self.samples = seen.samples();
+        Ok(seen)
     }
 
     fn equalize(&mut self, graph: &Graph, kept: &Nodes, report: &mut Report) -> Result<Rescaled> {
@@ -210,6 +223,7 @@ impl Quantizer<'_> {
             },
             weights,
             always_float: model.multiplications,
+            channels: model.channels,
             graph: model.graph,
         };
         notices.extend(calibration::notices(
@@ -229,7 +243,18 @@ impl Quantizer<'_> {
         stage: Stage,
         report: &mut Report,
     ) -> Result<Mix> {
-        let graph = recipe.lowered(&kept)?;
+        let mut biases = recipe.biases.clone();
+        let layers = drift::last_layers(recipe, &kept, self.samples);
+        if !layers.is_empty() {
+            let gauge = Gauge::new(recipe.lowered(&kept, &biases)?, recipe, &layers)?;
+            let pass = Pass::new(Stage::Drift, &gauge.graph, gauge.requests(recipe));
+            gauge.correct(
+                recipe,
+                &Channels::new(&self.measure(&pass, report)?),
+                &mut biases,
+            );
+        }
+        let graph = recipe.lowered(&kept, &biases)?;
         let pass = Pass::new(stage, original, Statistics::default()).against(&graph);
         let agreement = self.measure(&pass, report)?.agreement;
         Ok(Mix {

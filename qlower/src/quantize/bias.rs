@@ -9,11 +9,13 @@ use super::filters::Filters;
 use super::weights::Weight;
 
 /// By node: the bias to use with its rounded weights.
+pub(super) type Biases = BTreeMap<usize, Tensor>;
+
 pub(super) fn corrected(
     graph: &Graph,
     weights: &BTreeMap<ValueId, Weight>,
     channels: &Channels,
-) -> BTreeMap<usize, Tensor> {
+) -> Biases {
     let of = |node: &Node| {
         let filters = Filters::of(graph, node)?;
         let (weight, input) = (

@@ -28,7 +28,7 @@ pub(super) struct Probe {
 pub(super) struct Channels(BTreeMap<(usize, usize), Vec<Moments>>);
 
 impl Probe {
-    fn new(channels: usize, by_row: bool) -> Self {
+    pub(super) fn new(channels: usize, by_row: bool) -> Self {
         let moments = ChannelMoments::new(channels + usize::from(by_row));
         Self { by_row, moments }
     }

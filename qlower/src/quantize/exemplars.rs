@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use qgraph::{DType, Tensor};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh64::xxh64;
 
+use super::feed::fingerprint;
 use crate::Result;
 
 /// The model's inputs for the runs whose hashes are least. By default it has room for none.
@@ -27,11 +27,8 @@ impl Exemplars {
 
     pub(super) fn offer(&mut self, inputs: &[Tensor]) {
         if self.room > 0 {
-            let hash = inputs
-                .iter()
-                .fold(0, |seed, input| xxh64(input.bytes(), seed));
             let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
-            self.insert(hash, inputs.iter().map(stored).collect());
+            self.insert(fingerprint(inputs), inputs.iter().map(stored).collect());
         }
     }
 
@@ -51,11 +48,7 @@ impl Exemplars {
     }
 
     fn insert(&mut self, hash: u64, inputs: Vec<StoredTensor>) {
-        // Of two with the same bytes in different shapes, the same one must win in any order.
-        let kept = self.by_hash.entry(hash).or_insert_with(|| inputs.clone());
-        if inputs.iter().map(|t| &t.1).lt(kept.iter().map(|t| &t.1)) {
-            *kept = inputs;
-        }
+        self.by_hash.insert(hash, inputs);
         if self.by_hash.len() > self.room {
             self.by_hash.pop_last();
         }

@@ -2,6 +2,7 @@
 
 use qgraph::{Graph, Tensor};
 use qobserve::{MinMax, Observer};
+use xxhash_rust::xxh64::Xxh64;
 
 use crate::data::{self, Batch, Source};
 use crate::{Error, Result};
@@ -37,6 +38,19 @@ pub(super) fn rounds<'a>(
             end,
         })
     })
+}
+
+/// A hash of a run's inputs that is the same on every machine.
+pub(super) fn fingerprint(inputs: &[Tensor]) -> u64 {
+    let mut hasher = Xxh64::new(0);
+    for input in inputs {
+        input
+            .shape()
+            .iter()
+            .for_each(|&size| hasher.update(&(size as u64).to_le_bytes()));
+        hasher.update(input.bytes());
+    }
+    hasher.digest()
 }
 
 /// Refuses infinity and NaN. `first` is the position in the data of the batch's first sample.

@@ -174,10 +174,9 @@ fn noises(
         Progress::report(report, "trying each layer", done, layers.len())?;
         let others = layers.iter().filter(|&&other| other != layer).chain(kept);
         let mut agreement = Agreement::default();
-        for (expected, actual) in expected
-            .iter()
-            .zip(run(&recipe.lowered(&others.copied().collect())?)?)
-        {
+        for (expected, actual) in expected.iter().zip(run(
+            &recipe.lowered(&others.copied().collect(), &recipe.biases)?
+        )?) {
             agreement.add(expected, &actual, &[]);
         }
         // With no float output to tell them apart, all layers count alike.

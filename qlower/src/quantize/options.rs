@@ -32,7 +32,7 @@ pub struct QuantizeOptions {
     pub per_channel: bool,
     /// Whether channels are rescaled between layers where that lessens the noise. On by default.
     pub equalize: bool,
-    /// Whether each bias makes up for the mean error of its rounded weights. On by default.
+    /// Whether biases make up for the mean error that rounding causes. On by default.
     pub bias_correction: bool,
     /// How much time goes into rounding the weights.
     pub effort: Effort,

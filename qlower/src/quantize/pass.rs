@@ -11,6 +11,8 @@ use qgraph::{Graph, Tensor, ValueId};
 use qruntime::{FloatEnvironment, Input, Session};
 use serde::{Deserialize, Serialize};
 
+use super::Report;
+use super::answers::Answers;
 use super::feed::{self, Round};
 use super::gram::Squarer;
 use super::statistics::{Statistics, decode, encode};
@@ -37,6 +39,7 @@ pub struct Pass {
 pub(super) enum Stage {
     Channels,
     Ranges,
+    Drift,
     Check,
     Search,
 }
@@ -52,6 +55,7 @@ struct StoredPass {
 /// Everything that a thread needs to add rounds to its statistics.
 struct Runner<'a> {
     pass: &'a Pass,
+    answers: &'a Answers,
     session: Session,
     rival: Option<Session>,
     squarer: Squarer,
@@ -79,12 +83,13 @@ impl Pass {
         match self.stage {
             Stage::Channels => "measuring channels",
             Stage::Ranges => "calibrating",
+            Stage::Drift => "correcting biases",
             Stage::Check => "checking",
             Stage::Search => "trying a mix",
         }
     }
 
-    /// The float model that is run, for fitting a [`Dataset`](crate::data::Dataset) to its inputs.
+    /// The form of the model that is run, for fitting a [`Dataset`](crate::data::Dataset) to its inputs.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
@@ -97,6 +102,17 @@ impl Pass {
         options: &SessionOptions,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Statistics> {
+        self.measure_knowing(&Answers::default(), data, options, progress)
+    }
+
+    /// As [`Pass::measure`], with what earlier passes of the same quantization found.
+    pub(crate) fn measure_knowing(
+        &self,
+        answers: &Answers,
+        data: &dyn Source,
+        options: &SessionOptions,
+        progress: &mut Report,
+    ) -> Result<Statistics> {
         let _environment = FloatEnvironment::standard();
         let mut report = |done| Progress::report(progress, self.stage(), done, data.len());
         report(0)?;
@@ -106,10 +122,10 @@ impl Pass {
             && data.len() >= 2 * threads
             && !self.blank.is_large();
         if by_sample {
-            let runner = Runner::new(self, &options.clone().with_threads(1))?;
+            let runner = Runner::new(self, answers, &options.clone().with_threads(1))?;
             return runner.in_threads(threads, data, &mut report);
         }
-        let (runner, mut statistics) = (Runner::new(self, options)?, self.blank.clone());
+        let (runner, mut statistics) = (Runner::new(self, answers, options)?, self.blank.clone());
         for round in feed::rounds(data, &self.graph) {
             let round = round?;
             runner.add(&round, &mut statistics)?;
@@ -158,7 +174,7 @@ impl Pass {
 }
 
 impl<'a> Runner<'a> {
-    fn new(pass: &'a Pass, options: &SessionOptions) -> Result<Self> {
+    fn new(pass: &'a Pass, answers: &'a Answers, options: &SessionOptions) -> Result<Self> {
         let ids = pass.graph.value_ids();
         let watched: Vec<ValueId> = ids.filter(|&id| pass.blank.watches(id)).collect();
         let rival = pass
@@ -167,6 +183,7 @@ impl<'a> Runner<'a> {
             .map(|graph| Session::new(graph, options));
         Ok(Self {
             pass,
+            answers,
             session: Session::observing(&pass.graph, options, &watched)?,
             rival: rival.transpose()?,
             squarer: Squarer::new(options),
@@ -178,13 +195,26 @@ impl<'a> Runner<'a> {
         let Some(inputs) = &round.inputs else {
             return Ok(());
         };
+        // These are the stages that run the original model.
+        let is_original = matches!(
+            self.pass.stage,
+            Stage::Channels | Stage::Check | Stage::Search
+        );
+        let fingerprint = is_original.then(|| feed::fingerprint(inputs));
+        let known = fingerprint
+            .filter(|_| self.rival.is_some())
+            .and_then(|key| self.answers.get(key));
         let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
         let mut outcome = Ok(());
-        let outputs: Vec<Tensor> = self.session.run_observed(&inputs, &mut |seen| {
-            if outcome.is_ok() {
-                outcome = statistics.observe(&seen, round.padded, &self.squarer);
-            }
-        })?;
+        let outputs: Vec<Tensor> = match known {
+            Some(outputs) => outputs,
+            None => self.session.run_observed(&inputs, &mut |seen| {
+                if outcome.is_ok() {
+                    outcome = statistics.observe(&seen, round.padded, &self.squarer);
+                }
+            })?,
+        };
+        fingerprint.inspect(|&key| self.answers.offer(key, &outputs));
         if let Some(rival) = &self.rival {
             let agreement = &mut statistics.agreement;
             agreement.add(&outputs, &rival.run(&inputs)?, &round.labels);

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use qgraph::{Dynamic, Graph, Op, Quantization, Tensor, ValueId};
 use qobserve::Range;
 
+use super::bias::Biases;
+use super::channels::Channels;
 use super::dynamic::DynamicInputs;
 use super::kept::Nodes;
 use super::placement::Placement;
@@ -24,8 +26,10 @@ pub(super) struct Recipe {
     /// For each convolution's result that may be left unrounded.
     pub ranges: BTreeMap<ValueId, Range>,
     pub weights: BTreeMap<ValueId, Weight>,
-    /// By node: the bias that goes with its rounded weights.
-    pub biases: BTreeMap<usize, Tensor>,
+    /// Corrected for the rounded weights.
+    pub biases: Biases,
+    /// What the float model's layers read.
+    pub channels: Channels,
 }
 
 impl Recipe {
@@ -33,13 +37,13 @@ impl Recipe {
         Placement::new(&self.graph, &self.dynamic, &(kept | &self.always_float))
     }
 
-    pub(super) fn lowered(&self, kept: &Nodes) -> Result<Graph> {
-        Ok(qgraph::lower(&self.annotated(kept)?)?)
+    pub(super) fn lowered(&self, kept: &Nodes, biases: &Biases) -> Result<Graph> {
+        Ok(qgraph::lower(&self.annotated(kept, biases)?)?)
     }
 
     /// Copies the graph with each rounding stated as quantize and dequantize nodes. Weights that
     /// nothing reads any more are left for the lowering to drop.
-    fn annotated(&self, kept: &Nodes) -> Result<Graph> {
+    fn annotated(&self, kept: &Nodes, biases: &Biases) -> Result<Graph> {
         let (graph, placement) = (&self.graph, self.placement(kept));
         let mut annotated = graph.blank();
         // The copy of each value, and its rounded form.
@@ -66,7 +70,7 @@ impl Recipe {
                 });
                 let mut inputs: Vec<ValueId> = inputs.collect();
                 if quantized {
-                    self.finish_operands(index, &mut inputs, &mut annotated)?;
+                    self.finish_operands(index, biases.get(&index), &mut inputs, &mut annotated)?;
                 }
                 annotated.add_node(name, module, node.op.clone(), &inputs)?
             } else if let Some(tensor) = &value.constant {
@@ -106,12 +110,13 @@ impl Recipe {
     fn finish_operands(
         &self,
         index: usize,
+        bias: Option<&Tensor>,
         inputs: &mut Vec<ValueId>,
         annotated: &mut Graph,
     ) -> Result<()> {
         let node = &self.graph.nodes()[index];
         let name = &self.graph.value(node.output()).name;
-        if let Some(bias) = self.biases.get(&index) {
+        if let Some(bias) = bias {
             inputs.truncate(2);
             inputs.push(annotated.add_constant(&format!("{name}.bias"), bias.clone()));
         }

@@ -296,3 +296,23 @@ fn the_summary_has_the_measured_ratio_and_warns_if_it_is_poor() {
         );
     }
 }
+
+#[test]
+fn the_last_bias_takes_up_the_drift_of_the_whole_model() {
+    let (model, x) = (residual(1.0), images(1, 32));
+    let drift = |options: &QuantizeOptions| {
+        let quantized = try_quantize(&model, std::slice::from_ref(&x), options).unwrap();
+        let (expected, actual) = (run(&model, &x), run(&quantized, &x));
+        let errors = || {
+            floats(&expected)
+                .iter()
+                .zip(floats(&actual))
+                .map(|(a, b)| a - b)
+        };
+        let mean = |class| errors().skip(class).step_by(10).sum::<f32>().abs() / 32.0;
+        (0..10).map(mean).fold(0.0, f32::max)
+    };
+    assert!(
+        drift(&QuantizeOptions::default()) < drift(&with(|o| o.bias_correction = false)) / 20.0
+    );
+}

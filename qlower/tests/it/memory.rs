@@ -61,9 +61,9 @@ fn ten_times_the_samples_take_the_same_memory() {
         model.quantize(&Generated(samples), &options).unwrap();
         BYTES.get().1
     };
-    let (few, many) = (peak(50), peak(500));
+    let (few, many) = (peak(130), peak(1300));
     // Keeping as little as one number for each sample would show.
-    assert!(few > 0 && many - few < 450 * 4, "{few} bytes, then {many}");
+    assert!(few > 0 && many - few < 1170 * 4, "{few} bytes, then {many}");
 }
 
 #[test]
@@ -79,6 +79,6 @@ fn comparing_ten_times_the_samples_takes_the_same_memory() {
             .unwrap();
         BYTES.get().1
     };
-    let (few, many) = (peak(50), peak(500));
-    assert!(few > 0 && many - few < 450 * 4, "{few} bytes, then {many}");
+    let (few, many) = (peak(130), peak(1300));
+    assert!(few > 0 && many - few < 1170 * 4, "{few} bytes, then {many}");
 }
