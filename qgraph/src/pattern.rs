@@ -3,8 +3,9 @@
 mod from_graph;
 mod matcher;
 mod replace;
+mod shapes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::custom::Link;
@@ -43,8 +44,8 @@ struct Step {
     test: Test,
     inputs: Vec<usize>,
     fixed: Attributes,
-    /// The attribute that is captured under each name.
-    captured: BTreeMap<String, String>,
+    /// Names, each with an attribute that is captured under it.
+    captured: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +68,7 @@ impl Step {
             test,
             inputs,
             fixed: Attributes::new(),
-            captured: BTreeMap::new(),
+            captured: BTreeSet::new(),
         }
     }
 
@@ -77,7 +78,7 @@ impl Step {
 
     fn capture(&mut self, attribute: &str, name: &str) {
         self.fixed.remove(attribute);
-        self.captured.insert(name.into(), attribute.into());
+        self.captured.insert((name.into(), attribute.into()));
     }
 }
 
@@ -130,6 +131,10 @@ impl Pattern {
     }
 
     /// Demands this value for one of the last operator's [attributes](crate::Op::attributes).
+    ///
+    /// A negative axis counts from the end, and -1 in a `shape` is any size. Some attributes follow
+    /// from the shapes: `rank`, that of the first operand; `per_channel`, of a grid; `swaps`, the axes
+    /// that a permutation moves; and whether a reshape `flattens`, from `start_dim` to `end_dim`.
     pub fn with(mut self, attribute: &str, value: impl Into<Attribute>) -> Self {
         self.last().fixed.insert(attribute.into(), value.into());
         self
@@ -139,6 +144,15 @@ impl Pattern {
     /// `name`. Captures with one name must be equal.
     pub fn capture(mut self, attribute: &str, name: &str) -> Self {
         self.last().capture(attribute, name);
+        self
+    }
+
+    /// Demands that the last operator is a user's, or that it is not, since a user's may have the
+    /// name of one of qlower's.
+    pub fn of_user(mut self, is_users: bool) -> Self {
+        if let Test::Op { custom, .. } = &mut self.last().test {
+            *custom = Some(is_users);
+        }
         self
     }
 

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::shapes::Shapes;
 use super::{DeclineReason, Declined, Match, Matches, Pattern, Step, Test};
 use crate::custom::Link;
 use crate::op::Kind;
@@ -113,7 +114,7 @@ impl<'a> Attempt<'a> {
                 .iter()
                 .all(|&input| steps[input].test == Test::Optional))
             .then_some(())?;
-            self.check_attributes(step, &op, index + 1 == steps.len())?;
+            self.check_attributes(step, &op, self.shapes_at(spot), index + 1 == steps.len())?;
             self.nodes.insert(spot.0);
             pending.extend(step.inputs.iter().copied().zip(inputs));
         }
@@ -178,12 +179,41 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn check_attributes(&mut self, step: &Step, op: &Op, is_last: bool) -> Option<()> {
+    fn shapes_at(&self, Spot(id, stage): Spot) -> Shapes<'a> {
+        let node = self.graph.producer(id);
+        let input = |position| node.and_then(|node| node.inputs.get(position)).copied();
+        let (operand, result) = match stage {
+            Stage::Operand(position) => (input(position), input(position)),
+            Stage::Whole if !node.is_some_and(|node| matches!(node.op, Op::Integer(_))) => {
+                (input(0), None)
+            }
+            Stage::Computed => (input(0), None),
+            Stage::Whole | Stage::Clamped => (None, None),
+        };
+        let shape = |other: Option<ValueId>| &self.graph.value(other.unwrap_or(id)).shape[..];
+        Shapes {
+            operand: shape(operand),
+            result: shape(result),
+        }
+    }
+
+    fn check_attributes(
+        &mut self,
+        step: &Step,
+        op: &Op,
+        shapes: Shapes<'_>,
+        is_last: bool,
+    ) -> Option<()> {
         if step.fixed.is_empty() && step.captured.is_empty() {
             return Some(());
         }
-        let actual = op.attributes();
-        let mut asked = step.fixed.keys().chain(step.captured.values());
+        let mut actual = op.attributes();
+        let mut asked = step
+            .fixed
+            .keys()
+            .chain(step.captured.iter().map(|(_, attribute)| attribute));
+        let implied = |name: &String| Some((name.clone(), shapes.implied(op, name)?));
+        actual.extend(asked.clone().filter_map(implied));
         if let Some(missing) = asked.find(|name| !actual.contains_key(*name)) {
             self.mistake = Some(DeclineReason::NoAttribute {
                 op: op.name().into(),
@@ -194,7 +224,7 @@ impl<'a> Attempt<'a> {
         }
         let mut fixed = step.fixed.iter();
         fixed
-            .all(|(name, value)| actual[name].agrees_with(value))
+            .all(|(name, value)| actual[name].agrees_with(&shapes.resolved(op, name, value)))
             .then_some(())?;
         for (name, attribute) in &step.captured {
             let value = &actual[attribute];

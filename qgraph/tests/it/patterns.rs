@@ -281,3 +281,33 @@ fn a_long_graph_with_a_much_read_value_is_fused_in_linear_time() {
         (COUNT, COUNT + 2)
     );
 }
+
+#[test]
+fn a_pattern_can_ask_what_only_the_shapes_show() {
+    let graph = parse(
+        "input x: f32[n,4,3,2]
+         turned = permute(x) axes=[0,1,3,2]
+         flat = reshape(turned) shape=[n,24]
+         other = reshape(x) shape=[n,6,4]
+         y = softmax(flat) axis=1",
+    );
+    let op = |name| Pattern::op(name, [Pattern::any("x")]);
+    let results = |pattern: Pattern| {
+        let found = pattern.find(&graph).found;
+        Vec::from_iter(found.iter().map(|one| &*graph.value(one.result).name))
+    };
+    assert_eq!(results(op("softmax").with("axis", -1)), ["y"]);
+    assert_eq!(results(op("permute").with("swaps", [-1, 2])), ["turned"]);
+    let flatten = op("reshape").with("start_dim", 1).with("end_dim", -1);
+    assert_eq!(results(flatten), ["flat"]);
+    assert_eq!(results(op("reshape").with("flattens", false)), ["other"]);
+    assert_eq!(results(op("reshape").with("shape", [-1, 6, 4])), ["other"]);
+    assert!(results(op("softmax").with("axis", -2)).is_empty());
+    assert!(results(op("softmax").with("rank", 4)).is_empty());
+    assert_eq!(results(op("softmax").of_user(false)), ["y"]);
+    assert!(results(op("softmax").of_user(true)).is_empty());
+    let alike = op("permute")
+        .capture("axes", "both")
+        .capture("swaps", "both");
+    assert!(results(alike).is_empty());
+}
