@@ -39,6 +39,9 @@ mod pt2;
 pub mod qmodel;
 mod region;
 mod torch;
+// The seam to the Python package, which is released with this crate.
+#[doc(hidden)]
+pub mod torch_call;
 
 use std::io::{Read, Seek};
 use std::path::Path;

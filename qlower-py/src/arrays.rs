@@ -33,6 +33,10 @@ impl<'py> FromPyObject<'_, 'py> for Array<'py> {
 }
 
 impl Array<'_> {
+    pub fn to_tensor(&self) -> PyResult<Tensor> {
+        self.input()?.to_tensor().map_err(crate::errors::refusal)
+    }
+
     pub fn input(&self) -> PyResult<Input<'_>> {
         fn input<'a, T: Element + numpy::Element>(
             array: &'a PyReadonlyArrayDyn<'_, T>,

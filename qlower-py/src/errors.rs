@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::keywords;
+use crate::{kernels, keywords};
 
 pyo3::create_exception!(
     qlower,
@@ -62,6 +62,9 @@ pub fn refusal(cause: impl ToString) -> PyErr {
 
 fn exception(error: qlower::Error) -> PyErr {
     use qlower::Error::{Data, File, Run};
+    if let Some(raised) = kernels::exception_behind(&error.to_string()) {
+        return raised;
+    }
     let system_error = match &error {
         File(cause) | Data(qlower::data::Error::Format(cause)) => cause.io_kind(),
         Data(qlower::data::Error::Io { cause, .. }) => Some(cause.kind()),

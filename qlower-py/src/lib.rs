@@ -9,13 +9,17 @@
 mod arrays;
 mod compare;
 mod data;
+mod editing;
 mod errors;
+mod graph;
+mod kernels;
 mod keywords;
 mod model;
 mod progress;
 mod session;
 mod shards;
 mod tensors;
+mod torch_calls;
 
 use std::ffi::OsString;
 
@@ -36,11 +40,15 @@ mod native {
         command,
         compare::compare,
         data::Data,
+        editing::{Body, Edit, Pattern, define, inline, replace},
         errors::{Error, panic_for_test},
+        graph::{Graph, evaluate_size},
+        kernels::check_kernels,
         model::{Model, Options},
         session::{Session, Settings, backends},
         shards::{measure_shards, quantize_sharded},
         tensors::{Observer, dequantize_per_tensor, quantize_per_tensor},
+        torch_calls::PreparedNode,
     };
 
     #[pymodule_init]

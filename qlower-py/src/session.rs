@@ -33,8 +33,9 @@ impl Settings {
         backend: Option<String>,
         compact: bool,
         limits: BTreeMap<String, u64>,
+        kernels: BTreeMap<String, Py<PyAny>>,
     ) -> PyResult<Self> {
-        let mut session = SessionOptions::default();
+        let mut session = crate::kernels::register(SessionOptions::default(), kernels);
         (session.threads, session.backend, session.compact) = (threads, backend, compact);
         let mut on_files = Limits::default();
         for (name, value) in limits {

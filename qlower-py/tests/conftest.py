@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import nine
 import qlower
 from support import DEMO, TwoInputs, convnet, images
 
@@ -35,3 +36,25 @@ def one_input():
 def two_inputs():
     torch.manual_seed(2)
     return qlower.load(TwoInputs(), example=(images(2), torch.randn(2, 4)))
+
+
+@pytest.fixture(scope="session")
+def pt2e_resnet():
+    """What `convert_pt2e` gives for a small ResNet."""
+    torch.manual_seed(3)
+    return nine.converted(nine.ResNet(), images(8, 16))
+
+
+@pytest.fixture(scope="session")
+def annotated_resnet(pt2e_resnet):
+    return qlower.load(pt2e_resnet)
+
+
+@pytest.fixture(scope="session")
+def resnet(annotated_resnet):
+    return qlower.lower(annotated_resnet)
+
+
+@pytest.fixture(scope="session")
+def fused_resnet(resnet):
+    return nine.fuse_with_qlower(resnet)

@@ -29,10 +29,9 @@ pub enum State {
 impl State {
     fn of(graph: &Graph) -> Self {
         let any = |test: fn(&Op) -> bool| graph.walk().any(|(_, node)| test(&node.op));
-        // Its conversions may all be hidden in opaque operators.
+        // Its conversions may all be hidden in opaque operators, or spelled out in arithmetic.
         let gives_codes = |(graph, node): (&Graph, &Node)| {
             node.op.as_custom().is_some()
-                && node.op.body().is_none()
                 && matches!(graph.value(node.output()).dtype, DType::I8 | DType::U8)
         };
         if any(|op| matches!(op, Op::Integer(_))) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use qgraph::{Graph, Tensor};
+use qgraph::{Graph, Tensor, ValueId};
 
 use super::aten::{self, Form, Made};
 use super::call::{Binding, Call, Scope};
@@ -11,7 +11,7 @@ use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
 use super::weights::Weights;
-use super::{custom, liveness, nesting, signature};
+use super::{custom, liveness, nesting, own, signature};
 use crate::error::printable;
 use crate::problems::Problems;
 use crate::{Error, ErrorKind, Limits, Result};
@@ -99,8 +99,12 @@ impl<'a> Importer<'a> {
             };
             let made = if node.operator() == "higher_order.wrap_with_set_grad_enabled" {
                 Some(self.inline(node, scope))
+            } else if let Some(translate) = own::find(node) {
+                Some(self.single(node, place, scope, |call, _| translate(call)))
             } else if let Some(name) = custom::name(node) {
-                Some(self.opaque(node, &name, place, scope))
+                Some(self.single(node, place, scope, |call, symbols| {
+                    custom::translate(call, &name, symbols)
+                }))
             } else {
                 aten::find(node.operator()).map(|form| self.translate(node, form, place, scope))
             };
@@ -194,12 +198,13 @@ impl<'a> Importer<'a> {
         Ok(slots.into_iter().map(Binding::Tensor).collect())
     }
 
-    fn opaque(
+    /// An operator that is not PyTorch's, and gives one new tensor.
+    fn single(
         &mut self,
         node: &'a Node,
-        name: &str,
         place: Place<'a>,
         scope: &Scope<'a>,
+        translate: impl FnOnce(&mut Call<'_, 'a>, &Symbols) -> Result<ValueId>,
     ) -> Result<Vec<Binding>> {
         let mut call = Call {
             node,
@@ -207,7 +212,7 @@ impl<'a> Importer<'a> {
             scope,
             memory: &mut self.memory,
         };
-        let value = custom::translate(&mut call, name, &self.symbols)?;
+        let value = translate(&mut call, &self.symbols)?;
         Ok(vec![Binding::Tensor(self.memory.fresh(value))])
     }
 

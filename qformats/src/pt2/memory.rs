@@ -48,6 +48,7 @@ pub(super) struct Memory<'a> {
     weights: Weights<'a>,
     constants: BTreeMap<&'a str, ValueId>,
     slots: Vec<Slot<'a>>,
+    nodes_in_bodies: usize,
 }
 
 impl<'a> Memory<'a> {
@@ -58,6 +59,7 @@ impl<'a> Memory<'a> {
             weights,
             constants: BTreeMap::new(),
             slots: Vec::new(),
+            nodes_in_bodies: 0,
         }
     }
 
@@ -85,6 +87,14 @@ impl<'a> Memory<'a> {
         self.limits
             .check_rank(self.graph.value(value).shape.len())?;
         Ok(value)
+    }
+
+    /// Holds a node that was added with a body to the limit on nodes.
+    pub fn count_bodies(&mut self, result: ValueId) -> Result<()> {
+        let body = self.graph.producer(result).and_then(|node| node.op.body());
+        self.nodes_in_bodies += body.map_or(0, |body| body.graph().walk().count());
+        self.limits
+            .check_nodes(self.graph.nodes().len() + self.nodes_in_bodies)
     }
 
     fn owning(&mut self, content: Content<'a>, is_state: bool) -> SlotId {
@@ -165,16 +175,27 @@ impl<'a> Memory<'a> {
         }
     }
 
-    fn load(&mut self, content: Content<'a>) -> Result<ValueId> {
-        let name = match content {
-            Content::Value(value) => return Ok(value),
-            Content::Weight(name) => name,
-        };
-        if !self.constants.contains_key(name) {
-            let value = self.graph.add_constant(name, self.weights.tensor(name)?);
-            self.constants.insert(name, value);
+    /// Gives a weight that has not been read yet another name in the graph.
+    pub fn load_as(&mut self, slot: SlotId, name: &str) -> Result<()> {
+        if let Content::Weight(key) = self.slots[slot.0].content {
+            self.load_weight(key, name)?;
         }
-        Ok(self.constants[name])
+        Ok(())
+    }
+
+    fn load(&mut self, content: Content<'a>) -> Result<ValueId> {
+        match content {
+            Content::Value(value) => Ok(value),
+            Content::Weight(key) => self.load_weight(key, key),
+        }
+    }
+
+    fn load_weight(&mut self, key: &'a str, name: &str) -> Result<ValueId> {
+        if !self.constants.contains_key(key) {
+            let value = self.graph.add_constant(name, self.weights.tensor(key)?);
+            self.constants.insert(key, value);
+        }
+        Ok(self.constants[key])
     }
 
     /// What a slot holds now, after replaying the views that a write has left behind.

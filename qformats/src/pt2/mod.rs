@@ -10,6 +10,7 @@ mod import;
 mod liveness;
 mod memory;
 mod nesting;
+mod own;
 mod problems;
 mod schema;
 mod signature;

@@ -13,3 +13,4 @@ mod pt2;
 mod qmodel;
 mod refusals;
 mod support;
+mod torch_calls;

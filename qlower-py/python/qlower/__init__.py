@@ -10,25 +10,42 @@ Only NumPy is needed. torch is imported when something of torch's is passed in.
 
 from ._api import compare, export, load, lower, quantize
 from ._comparison import Comparison
+from ._editing import PatternWarning
+from ._graph import Graph, Grid, Node, Value
+from ._kernels import KernelCheck, TorchKernel
 from ._model import Model
 from ._native import Error, __version__, backends
+from ._patterns import Declined, Match, Matches, Pattern
+from ._registration import register_with_torch as _register_with_torch
 from ._signature import Port, Record
 from ._summary import FloatLayer, Layer, Summary
 from ._tensors import Observer, dequantize_per_tensor, quantize_per_tensor
+from ._terms import op
 from ._warnings import AccuracyWarning, DataWarning
 
 __all__ = [
     "AccuracyWarning",
     "Comparison",
     "DataWarning",
+    "Declined",
     "Error",
     "FloatLayer",
+    "Graph",
+    "Grid",
+    "KernelCheck",
     "Layer",
+    "Match",
+    "Matches",
     "Model",
+    "Node",
     "Observer",
+    "Pattern",
+    "PatternWarning",
     "Port",
     "Record",
     "Summary",
+    "TorchKernel",
+    "Value",
     "__version__",
     "backends",
     "compare",
@@ -36,6 +53,9 @@ __all__ = [
     "export",
     "load",
     "lower",
+    "op",
     "quantize",
     "quantize_per_tensor",
 ]
+
+_register_with_torch()

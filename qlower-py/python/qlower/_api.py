@@ -8,7 +8,7 @@ from typing import Any, Literal
 from . import _native
 from ._comparison import Comparison
 from ._data import Data, calibration
-from ._model import Model, Settings, StrPath
+from ._model import Model, Settings, StrPath, kernels_of
 from ._pixels import Levels, Pixels, Size
 from ._progress import Report, reporting
 from ._sources import Hints, to_native
@@ -87,7 +87,7 @@ def quantize(
     Raises:
         Error: The model, the data or an option was refused. The message names the cause and the way out.
     """
-    settings = Settings(threads, backend, compact, limits)
+    settings = Settings(threads, backend, compact, limits, kernels_of(model))
     changes = _as_json(
         dynamic=dynamic,
         effort=effort,
@@ -143,8 +143,10 @@ def lower(
     `model` is what `convert_pt2e` returned, as it is, or an ExportedProgram or the path of a .pt2 or .onnx file.
     The other arguments are those of `load`.
     """
-    settings = Settings(threads, backend, compact, limits)
-    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes)).lower(), settings)
+    settings = Settings(threads, backend, compact, limits, kernels_of(model))
+    return Model(
+        to_native(model, Hints(settings, example, None, dynamic_shapes, keeps_functions=True)).lower(), settings
+    )
 
 
 def load(
@@ -170,8 +172,8 @@ def load(
 
     No setting changes a bit of any result.
     """
-    settings = Settings(threads, backend, compact, limits)
-    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes)), settings)
+    settings = Settings(threads, backend, compact, limits, kernels_of(model))
+    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes, keeps_functions=True)), settings)
 
 
 def compare(
@@ -209,7 +211,7 @@ def compare(
 
     The other arguments are those of `quantize`.
     """
-    settings = Settings(threads, backend, compact, limits)
+    settings = Settings(threads, backend, compact, limits, kernels_of(model, quantized))
     if layer_samples < 0:
         raise _native.Error(f"layer_samples is {layer_samples}; give 0 or more")
     samples = Data(data, Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels), max_samples)

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._arrays import Array, batch_length, is_torch
+from ._editing import Editing
+from ._kernels import Adapter, Kernels
 from ._signature import Port, Signature
 from ._summary import Summary
 from ._warnings import warn
@@ -20,12 +22,13 @@ _OTHER_FORMATS = {".qmodel", ".onnx", ".pt", ".pt2", ".pth", ".npy", ".npz"}
 
 @dataclass(frozen=True)
 class Settings:
-    """How a model is run. None of it changes a result."""
+    """How a model is run. None of it changes a result, unless a kernel differs from its body."""
 
     threads: int | None = None
     backend: str | None = None
     compact: bool = False
     limits: Mapping[str, int] | None = None
+    kernels: Kernels | None = None
 
     def native(self) -> _native.Settings:
         if self.threads is not None and self.threads < 1:
@@ -33,14 +36,15 @@ class Settings:
         for name, limit in (self.limits or {}).items():
             if not 0 <= limit < 1 << 64:
                 raise _native.Error(f"the limit {name} is {limit}; give a whole number from 0 up")
-        return _native.Settings(self.threads, self.backend, self.compact, dict(self.limits or {}))
+        kernels = {name: Adapter(kernel) for name, kernel in (self.kernels or {}).items()}
+        return _native.Settings(self.threads, self.backend, self.compact, dict(self.limits or {}), kernels)
 
     def on_this_cpu(self) -> "Settings":
         """Settings may have come from another kind of CPU. Any backend gives the same bits."""
         return self if self.backend in _native.backends() else replace(self, backend=None)
 
 
-class Model:
+class Model(Editing):
     """A float or quantized model, which is called like the module that it came from.
 
     `quantize`, `lower` and `load` make one. It never changes, so threads may share it, and it can be pickled, copied
@@ -77,7 +81,12 @@ class Model:
         try:
             return session.run(arrays)
         except _native.Error as refusal:
-            raise _native.Error(f"{refusal}{self._signature.advice(arrays)}") from None
+            if advice := self._signature.advice(arrays):
+                raise _native.Error(f"{refusal}{advice}") from None
+            raise
+
+    def _derive(self, native: _native.Model, kernels: Kernels | None = None) -> "Model":
+        return Model(native, replace(self._settings, kernels={**(self._settings.kernels or {}), **(kernels or {})}))
 
     def _session(self) -> _native.Session:
         # No lock, which a fork could leave held: at worst two threads both pack the weights.
@@ -139,6 +148,12 @@ class Model:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         # The weights never change, so copies share them. Each gets threads of its own.
         return self.__copy__()
+
+
+def kernels_of(*models: object) -> Kernels:
+    """The kernels that stay with a `Model` when it is quantized, lowered or compared."""
+    given = (model._settings.kernels or {} for model in models if isinstance(model, Model))
+    return {name: kernel for kernels in given for name, kernel in kernels.items()}
 
 
 def _unpickle(content: bytes, settings: Settings) -> Model:

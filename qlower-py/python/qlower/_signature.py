@@ -16,7 +16,7 @@ from ._arrays import Array, convert, describe, to_numpy
 Nest: TypeAlias = dict[str, Any]
 
 _METADATA_KEY = "qlower.call"
-_DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
+DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
 _KEYED = ("dict", "namedtuple", "record")
 _ABSENT = object()
 
@@ -31,7 +31,7 @@ class Port:
 
     @classmethod
     def _from_json(cls, port: Mapping[str, Any]) -> "Port":
-        return cls(port["name"], np.dtype(_DTYPES[port["dtype"]]), tuple(port["shape"]))
+        return cls(port["name"], np.dtype(DTYPES[port["dtype"]]), tuple(port["shape"]))
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
         """The first axis may always have any length, as a model whose batch is fixed loops."""

@@ -19,6 +19,8 @@ class Hints:
     example: Any = None
     data: Calibration | None = None
     dynamic_shapes: Any = None
+    #: Whether the `torch.fx.wrap` calls in a graph become users' operators. The quantizer would leave those in float.
+    keeps_functions: bool = False
 
 
 def to_native(model: Any, hints: Hints) -> _native.Model:

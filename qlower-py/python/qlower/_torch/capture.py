@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from .._batches import resized
 from .._model import Settings
 from .._readings import Call, Callee
 from .._sources import Hints
-from . import examples, modules, script
+from . import examples, marks, modules, script
 from .examples import Axes
 
 
@@ -26,10 +27,14 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         warnings.filterwarnings("ignore", module=r"torch\.|qlower\.")
         warnings.simplefilter("ignore", FutureWarning)
         if isinstance(model, ExportedProgram):
-            return from_program(model, hints.settings)
+            if not marks.wrapped_calls(model.graph_module):
+                return from_program(model, hints.settings)
+            # Its graph was rewritten in place, and can no longer be saved.
+            model = model.module()
         if isinstance(model, (str, os.PathLike)):
             model = script.load(model)
-        with modules.plain_operators(), modules.for_inference(model) as module:
+        keeping = marks.calls_marked if hints.keeps_functions else nullcontext
+        with modules.plain_operators(), modules.for_inference(model) as module, keeping(module):
             return _from_module(module, hints)
 
 

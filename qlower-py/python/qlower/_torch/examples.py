@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from .._arrays import arrays_in, batch_length, map_arrays, to_numpy
 from .._readings import Call
+from .graph_module import EXAMPLES
 
 Axes: TypeAlias = set[int]
 
@@ -46,6 +47,9 @@ def varying_axes(calls: Sequence[Call]) -> list[Axes]:
 
 def traced(module: torch.nn.Module) -> tuple[Call, list[Axes]] | None:
     """The inputs that a graph from `torch.export` was traced with, as its nodes record them."""
+    if isinstance(module, torch.fx.GraphModule) and EXAMPLES in module.meta:
+        tensors = [torch.zeros(shape, dtype=getattr(torch, dtype)) for shape, dtype, _ in module.meta[EXAMPLES]]
+        return Call(tuple(tensors), {}), [set(free) for *_, free in module.meta[EXAMPLES]]
     spec = getattr(getattr(getattr(module, "graph", None), "_codegen", None), "pytree_info", None)
     if not isinstance(module, torch.fx.GraphModule) or spec is None:
         return None
