@@ -26,7 +26,8 @@ check() {
     ruff format --check .
     mypy
     mypy --config-file qlower-py/mypy.ini
-    python -m mypy.stubtest --mypy-config-file qlower-py/mypy.ini qlower._native
+    python -m mypy.stubtest --mypy-config-file qlower-py/mypy.ini --allowlist <(echo qlower._native.__all__) \
+        qlower._native
     pytest --durations=5
 }
 

@@ -33,7 +33,8 @@ pub fn compare(
             suggestion.flag = keywords::in_suggestion(&suggestion.flag);
             suggestion.reason = keywords::in_message(&suggestion.reason);
         }
-        let (text, page) = (comparison.to_string(), comparison.to_html());
+        let [text, page] = [comparison.to_string(), comparison.to_html()]
+            .map(|text| keywords::with_functions(&text));
         Ok((comparison, text, page))
     })?;
     Ok((json(&comparison)?, text, page))

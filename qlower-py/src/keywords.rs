@@ -31,6 +31,7 @@ pub fn in_message(message: &str) -> String {
         "`qlower quantize MODEL --calib DATA`",
         "qlower.quantize(model, data)",
     );
+    let message = with_functions(&message);
     let message = SWITCHES
         .iter()
         .fold(message, |text, (flag, keyword)| text.replace(flag, keyword));
@@ -40,6 +41,15 @@ pub fn in_message(message: &str) -> String {
         let start = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(start, |text, after| text + &keyword + &with_value(after))
     })
+}
+
+/// `text` with the package's functions in place of the commands.
+pub fn with_functions(text: &str) -> String {
+    ["compare", "lower", "quantize"]
+        .iter()
+        .fold(text.to_owned(), |text, name| {
+            text.replace(&format!("qlower {name}"), &format!("qlower.{name}"))
+        })
 }
 
 /// What follows a flag, with any numbers at its start as the keyword's value.

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader, TensorDataset
 
 import qlower
@@ -42,6 +43,14 @@ def test_a_module_that_cannot_be_copied_gets_its_modes_back():
     q = qlower.quantize(model, x)
     assert [part.training for part in model] == [True, True, True, False, True, True, True]
     assert_close(q(x), model.eval()(x))
+
+
+def test_a_pruned_module_keeps_the_weight_that_its_hook_computed():
+    model, x = prune.l1_unstructured(nn.Linear(6, 3), "weight", 0.5), torch.randn(20, 6)
+    weight = model.weight
+    q = qlower.quantize(model, x)
+    assert model.weight is weight
+    assert_close(q(x), model(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])

@@ -25,6 +25,7 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
     with warnings.catch_warnings():
         # They are about how torch is called here, and the user can do nothing about them.
         warnings.filterwarnings("ignore", module=r"torch\.|qlower\.")
+        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
         warnings.simplefilter("ignore", FutureWarning)
         if isinstance(model, ExportedProgram):
             if not marks.wrapped_calls(model.graph_module):
@@ -75,6 +76,8 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
             exportable = script.convert(module, call) if is_script else module
             shapes = hints.dynamic_shapes or examples.dynamic_shapes(exportable, call, axes)
             program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
+            # The archive counts as the size before quantizing, so it should hold no example.
+            program._example_inputs = None
             native = from_program(program, hints.settings)
         except Exception as cause:
             failure = cause

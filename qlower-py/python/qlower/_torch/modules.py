@@ -36,9 +36,9 @@ def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     module = _unwrapped(model)
     _refuse_quantized_kernels(module)
     try:
-        duplicate = copy.deepcopy(module)
+        duplicate = copy.deepcopy(module, _computed_tensors(module))
     except Exception:
-        # Such as one that holds a lock, or a weight that a hook computes.
+        # Such as one that holds a lock or an open file.
         modes = [(part, part.training) for part in module.modules()]
         try:
             yield module.eval()
@@ -49,6 +49,12 @@ def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
         return
     _set_eval(duplicate)
     yield duplicate.cpu().float()
+
+
+def _computed_tensors(module: torch.nn.Module) -> dict[int, Any]:
+    """Stand-ins, by id, for the tensors that torch refuses to copy, such as a weight after pruning or weight norm."""
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    return {id(value): value.detach() for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
@@ -67,8 +73,8 @@ def _refuse_quantized_kernels(module: torch.nn.Module) -> None:
         is_float = ".reference." in package or type(part).__name__.endswith("FloatFunctional")
         if is_quantized and not is_float:
             raise Error(
-                f"{name or 'the model'} was converted for PyTorch's own quantized engines, by the eager, FX or "
-                "dynamic recipe; give `quantize` the float model, as it was before that"
+                f"the layer {name or type(part).__name__!r} was converted for PyTorch's own quantized engines, by the "
+                "eager, FX or dynamic recipe; give `quantize` the float model, as it was before that"
             )
 
 
