@@ -144,8 +144,8 @@ impl Model {
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
     ///
     /// Channels are first rescaled where that lessens the noise, and a linear layer over tokens takes
-    /// a scale from each row at run time where one range would be too coarse. The data is read up to
-    /// four times, and more often for a target of accuracy.
+    /// a scale from each row at run time where one range would be too coarse. The data is read four
+    /// or five times, and more often for a target of accuracy.
     /// [`Summary::sqnr_db`] says how well it went.
     ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,

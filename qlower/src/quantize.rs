@@ -64,6 +64,12 @@ pub(crate) type Report<'a> = dyn FnMut(&Progress) -> ControlFlow<()> + 'a;
 /// Runs a pass over all the data, wherever that is.
 pub(crate) type Measure<'a> = dyn FnMut(&Pass, &mut Report) -> Result<Statistics> + 'a;
 
+/// The channels' gains need only a rough idea of the data, which saves most of a pass: they are
+/// measured on the samples with these fingerprints, a third of all,
+const SURVEYED: u64 = u64::MAX / 3;
+/// and on the others too if that makes fewer than this.
+const ENOUGH_SURVEYED: u64 = 24;
+
 struct Quantizer<'a> {
     options: &'a QuantizeOptions,
     measure: &'a mut Measure<'a>,
@@ -94,13 +100,14 @@ pub(crate) fn quantize<'a>(
         rescaled: rescaled.scaled.iter().cloned().collect(),
         ..record(graph, &kept, options)
     };
-    let kept = rescaled.kept.clone();
+    let (kept, is_equivalent) = (rescaled.kept.clone(), rescaled.is_equivalent);
     let (recipe, exemplars) = quantizer.calibrate(rescaled, &mut record.notices, report)?;
 
-    let mut mix = quantizer.attempt(graph, &recipe, kept, Stage::Check, report)?;
+    let reference = if is_equivalent { &recipe.graph } else { graph };
+    let mut mix = quantizer.attempt(reference, &recipe, kept, Stage::Check, report)?;
     if !mixed::meets(options, &mix.agreement)? {
         let mut attempt = |kept, report: &mut Report| {
-            quantizer.attempt(graph, &recipe, kept, Stage::Search, report)
+            quantizer.attempt(reference, &recipe, kept, Stage::Search, report)
         };
         let found = mixed::search(
             &recipe,
@@ -167,10 +174,19 @@ impl Quantizer<'_> {
             false => Vec::new(),
         };
         let mut channels = Channels::default();
-        if options.equalize || options.bias_correction || options.effort == Effort::High {
-            let wanted = Channels::requests(graph, &bundles, &placement);
-            channels =
-                Channels::new(&self.measure(&Pass::new(Stage::Channels, graph, wanted), report)?);
+        if !bundles.is_empty() || options.effort == Effort::High {
+            let pass = || {
+                Pass::new(
+                    Stage::Channels,
+                    graph,
+                    Channels::requests(graph, &bundles, &placement),
+                )
+            };
+            let mut seen = self.measure(&pass().on_part(0..=SURVEYED), report)?;
+            if seen.full_batches < ENOUGH_SURVEYED {
+                seen.merge(&self.measure(&pass().on_part(SURVEYED + 1..=u64::MAX), report)?)?;
+            }
+            channels = Channels::new(&seen);
         }
         let choose =
             |bundle: &_| equalize::gains(graph, bundle, &channels, kept, !options.per_channel);
@@ -193,13 +209,18 @@ impl Quantizer<'_> {
             Placement::new(graph, &Default::default(), &(kept | &model.multiplications));
         let mut wanted = calibration::requests(graph, &placement);
         wanted.rows = rows::requests(graph, kept);
+        if options.bias_correction {
+            wanted.channels = Channels::requests(graph, &[], &placement).channels;
+        }
         if options.effort == Effort::High {
             wanted.grams = compensation::requests(graph, kept, &model.channels);
         }
         if options.min_sqnr.or(options.max_drop).is_some() {
             wanted.exemplars = Exemplars::with_room(mixed::EXEMPLARS);
         }
-        let seen = self.measure(&Pass::new(Stage::Ranges, graph, wanted), report)?;
+        let pass = Pass::new(Stage::Ranges, graph, wanted).of_reference(model.is_equivalent);
+        let seen = self.measure(&pass, report)?;
+        let channels = Channels::new(&seen);
         let grids = calibration::grids(graph, &placement, &seen, options.range)?;
 
         let mut weights = weights::round(graph, kept, options, report)?;
@@ -217,13 +238,10 @@ impl Quantizer<'_> {
             dynamic: rows::choose(graph, &seen.rows, &model.multiplications),
             grids,
             ranges: calibration::ranges(graph, &seen),
-            biases: match options.bias_correction {
-                true => bias::corrected(graph, &weights, &model.channels),
-                false => Default::default(),
-            },
+            biases: bias::corrected(graph, &weights, &channels),
             weights,
             always_float: model.multiplications,
-            channels: model.channels,
+            channels,
             graph: model.graph,
         };
         notices.extend(calibration::notices(
@@ -234,10 +252,10 @@ impl Quantizer<'_> {
         Ok((recipe, seen.exemplars))
     }
 
-    /// Makes the model that keeps these nodes in float, and compares it with the `original`.
+    /// Makes the model that keeps these nodes in float, and compares it with the float `reference`.
     fn attempt(
         &mut self,
-        original: &Graph,
+        reference: &Graph,
         recipe: &Recipe,
         kept: Nodes,
         stage: Stage,
@@ -255,7 +273,7 @@ impl Quantizer<'_> {
             );
         }
         let graph = recipe.lowered(&kept, &biases)?;
-        let pass = Pass::new(stage, original, Statistics::default()).against(&graph);
+        let pass = Pass::new(stage, reference, Statistics::default()).against(&graph);
         let agreement = self.measure(&pass, report)?.agreement;
         Ok(Mix {
             kept,

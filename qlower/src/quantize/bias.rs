@@ -11,6 +11,7 @@ use super::weights::Weight;
 /// By node: the bias to use with its rounded weights.
 pub(super) type Biases = BTreeMap<usize, Tensor>;
 
+/// For the layers whose inputs `channels` knows.
 pub(super) fn corrected(
     graph: &Graph,
     weights: &BTreeMap<ValueId, Weight>,

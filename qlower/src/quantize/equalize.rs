@@ -21,6 +21,9 @@ use sizes::Sizes;
 
 /// How much of the difference moves to the weights.
 const MIGRATIONS: [f64; 4] = [0.35, 0.5, 0.75, 1.0];
+/// The more that moves, the more the gains rely on ranges that other data may exceed. So much of
+/// the noise is added for that.
+const CAUTION: f64 = 0.2;
 /// Gains must divide the modelled noise by this much to be used.
 const LEAST_BENEFIT: f64 = 1.1;
 /// The same where they take a multiplication of their own,
@@ -60,7 +63,7 @@ pub(super) fn gains(
         .map(|moments| moments.count);
     let least_benefit = match counts.max()? {
         ..FEWEST_VALUES => return None,
-        ..ENOUGH_VALUES => LEAST_BENEFIT_IF_IN_DOUBT,
+        FEWEST_VALUES..ENOUGH_VALUES => LEAST_BENEFIT_IF_IN_DOUBT,
         _ if bundle.multiplied => LEAST_BENEFIT_IF_MULTIPLIED,
         _ if always => 0.0,
         _ => LEAST_BENEFIT,
@@ -72,12 +75,14 @@ pub(super) fn gains(
             .map(|reader| reader.noise(gains))
             .sum::<f64>()
     };
-    let candidates = MIGRATIONS
-        .iter()
-        .filter_map(|&migration| sizes.gains(migration));
-    let (least, gains) = candidates
-        .map(|gains| (noise(&gains), gains))
-        .min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let candidates = MIGRATIONS.iter().filter_map(|&migration| {
+        let gains = sizes.gains(migration)?;
+        Some((
+            noise(&gains) * (1.0 + CAUTION * (migration - MIGRATIONS[0])),
+            gains,
+        ))
+    });
+    let (least, gains) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
     (least * least_benefit < noise(&vec![1.0; bundle.gains])).then_some(gains)
 }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use qgraph::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
-use super::feed::fingerprint;
 use crate::Result;
 
 /// The model's inputs for the runs whose hashes are least. By default it has room for none.
@@ -25,10 +24,10 @@ impl Exemplars {
         }
     }
 
-    pub(super) fn offer(&mut self, inputs: &[Tensor]) {
+    pub(super) fn offer(&mut self, fingerprint: u64, inputs: &[Tensor]) {
         if self.room > 0 {
             let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
-            self.insert(fingerprint(inputs), inputs.iter().map(stored).collect());
+            self.insert(fingerprint, inputs.iter().map(stored).collect());
         }
     }
 

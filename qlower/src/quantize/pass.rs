@@ -1,7 +1,7 @@
 //! One pass of a model over calibration data, or over a shard of it.
 
 use std::io::Cursor;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
@@ -27,12 +27,21 @@ const MOST_WORKERS: usize = 16;
 /// needs nothing else but its samples.
 #[derive(Debug)]
 pub struct Pass {
-    stage: Stage,
+    settings: Settings,
     graph: Graph,
     /// A quantized form, whose outputs are to be compared.
     rival: Option<Graph>,
     /// What is to be gathered, with nothing in it yet.
     blank: Statistics,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Settings {
+    stage: Stage,
+    /// The fingerprints of the samples to run; the others are only counted.
+    part: RangeInclusive<u64>,
+    /// Whether the model is the one that quantized forms are held against.
+    is_reference: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -46,7 +55,7 @@ pub(super) enum Stage {
 
 #[derive(Serialize, Deserialize)]
 struct StoredPass {
-    stage: Stage,
+    settings: Settings,
     blank: Vec<u8>,
     graph: Vec<u8>,
     rival: Option<Vec<u8>>,
@@ -64,23 +73,35 @@ struct Runner<'a> {
 impl Pass {
     pub(super) fn new(stage: Stage, graph: &Graph, blank: Statistics) -> Self {
         Self {
-            stage,
+            settings: Settings {
+                stage,
+                part: 0..=u64::MAX,
+                is_reference: false,
+            },
             graph: graph.clone(),
             rival: None,
             blank,
         }
     }
 
-    pub(super) fn against(self, rival: &Graph) -> Self {
-        Self {
-            rival: Some(rival.clone()),
-            ..self
-        }
+    pub(super) fn on_part(mut self, fingerprints: RangeInclusive<u64>) -> Self {
+        self.settings.part = fingerprints;
+        self
+    }
+
+    pub(super) fn of_reference(mut self, is_reference: bool) -> Self {
+        self.settings.is_reference = is_reference;
+        self
+    }
+
+    pub(super) fn against(mut self, rival: &Graph) -> Self {
+        self.rival = Some(rival.clone());
+        self.of_reference(true)
     }
 
     /// What the pass is for, in a word or two.
     pub fn stage(&self) -> &'static str {
-        match self.stage {
+        match self.settings.stage {
             Stage::Channels => "measuring channels",
             Stage::Ranges => "calibrating",
             Stage::Drift => "correcting biases",
@@ -142,7 +163,7 @@ impl Pass {
             qformats::qmodel::write(graph, &mut bytes).map(|_| bytes)
         };
         encode(&StoredPass {
-            stage: self.stage,
+            settings: self.settings.clone(),
             blank: self.blank.to_bytes()?,
             graph: file(&self.graph)?,
             rival: self.rival.as_ref().map(file).transpose()?,
@@ -156,7 +177,7 @@ impl Pass {
             qformats::read_model(Cursor::new(bytes), &Limits::default()).map(|(graph, _)| graph)
         };
         Ok(Self {
-            stage: stored.stage,
+            settings: stored.settings,
             graph: graph(stored.graph)?,
             rival: stored.rival.map(graph).transpose()?,
             blank: Statistics::from_bytes(&stored.blank)?,
@@ -195,15 +216,16 @@ impl<'a> Runner<'a> {
         let Some(inputs) = &round.inputs else {
             return Ok(());
         };
-        // These are the stages that run the original model.
-        let is_original = matches!(
-            self.pass.stage,
-            Stage::Channels | Stage::Check | Stage::Search
-        );
-        let fingerprint = is_original.then(|| feed::fingerprint(inputs));
-        let known = fingerprint
-            .filter(|_| self.rival.is_some())
-            .and_then(|key| self.answers.get(key));
+        let (settings, fingerprint) = (&self.pass.settings, feed::fingerprint(inputs));
+        if !settings.part.contains(&fingerprint) {
+            return Ok(());
+        }
+        statistics.full_batches += u64::from(!round.padded);
+        statistics.exemplars.offer(fingerprint, inputs);
+        let known = self
+            .rival
+            .as_ref()
+            .and_then(|_| self.answers.get(fingerprint));
         let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
         let mut outcome = Ok(());
         let outputs: Vec<Tensor> = match known {
@@ -214,7 +236,9 @@ impl<'a> Runner<'a> {
                 }
             })?,
         };
-        fingerprint.inspect(|&key| self.answers.offer(key, &outputs));
+        if settings.is_reference {
+            self.answers.offer(fingerprint, &outputs);
+        }
         if let Some(rival) = &self.rival {
             let agreement = &mut statistics.agreement;
             agreement.add(&outputs, &rival.run(&inputs)?, &round.labels);

@@ -20,6 +20,8 @@ pub(super) struct Rescaled {
     pub multiplications: Nodes,
     /// The values that are now their namesakes times gains.
     pub scaled: Vec<String>,
+    /// Whether it computes the same on any input. Gains through ReLU6 hold only within their room.
+    pub is_equivalent: bool,
 }
 
 /// The gain of each channel along an axis.
@@ -54,6 +56,7 @@ pub(super) fn rescale(
         kept: Nodes::new(),
         multiplications: Nodes::new(),
         scaled: Vec::new(),
+        is_equivalent: chosen.iter().all(|(bundle, _)| bundle.limits.is_empty()),
     };
     let mut copies: Vec<ValueId> = Vec::new();
     let mut products: BTreeMap<(ValueId, usize), ValueId> = BTreeMap::new();

@@ -22,6 +22,7 @@ use crate::{Error, Result};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Statistics {
     samples: u64,
+    /// Of those that were run.
     pub(super) full_batches: u64,
     /// Samples in short batches whose padding could not have been told from them.
     pub(super) unused_samples: u64,
@@ -98,12 +99,8 @@ impl Statistics {
     pub(super) fn count(&mut self, round: &Round) {
         let samples = round.labels.len() as u64;
         self.samples += samples;
-        match &round.inputs {
-            Some(inputs) => {
-                self.full_batches += u64::from(!round.padded);
-                self.exemplars.offer(inputs);
-            }
-            None => self.unused_samples += samples,
+        if round.inputs.is_none() {
+            self.unused_samples += samples;
         }
     }
 

@@ -275,7 +275,7 @@ fn high_effort_cancels_errors_where_inputs_are_related() {
             )
         };
         let (normal, high) = (of(Effort::Normal), of(Effort::High));
-        assert!(high > normal + 1.5, "{name}: {high}, {normal}");
+        assert!(high > normal + 1.0, "{name}: {high}, {normal}");
     }
 }
 

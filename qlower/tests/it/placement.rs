@@ -258,7 +258,14 @@ fn a_grid_leaves_out_what_an_activation_flattens() {
     let x = net.layer("first", Op::Linear, x, &[tensor(&[1, 1], &[1.0])]);
     let x = net.op("hardswish", Op::Unary(Unary::Hardswish), &[x]);
     let y = net.linear("head", x, 1);
-    let quantized = quantize(&net.finish(&[y]), &uniform(1, &[512, 1], -50.0, 3.0));
+    let mut options = qlower::QuantizeOptions::default();
+    options.range = qlower::RangeMethod::MinMax;
+    let quantized = try_quantize(
+        &net.finish(&[y]),
+        &[uniform(1, &[512, 1], -50.0, 3.0)],
+        &options,
+    )
+    .unwrap();
     let Op::Integer(first) = &quantized.graph().nodes()[1].op else {
         panic!("{}", quantized.graph());
     };

@@ -17,8 +17,8 @@ fn on_worker(pass: &[u8], shard: &Tensor) -> qlower::Result<Vec<u8>> {
 
 #[test]
 fn shards_in_any_order_give_the_file_of_one_process() {
-    let (model, x) = (resnet(None), images(1, 40));
-    let shards = [rows(&x, 33..40), rows(&x, [0]), rows(&x, (1..33).rev())];
+    let (model, x) = (resnet(None), images(1, 100));
+    let shards = [rows(&x, 33..100), rows(&x, [0]), rows(&x, (1..33).rev())];
     let mut measure = |pass: &Pass| {
         let bytes = pass.to_bytes()?;
         let mut merged = Statistics::from_bytes(&on_worker(&bytes, &shards[0])?)?;
