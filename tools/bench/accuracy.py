@@ -79,7 +79,9 @@ class Classifier:
 
     def peer_logits(self, engine: str, source: str) -> Path:
         def write(path: Path) -> None:
-            run = worker.ENGINES[engine]().load(self.file(source), self.threads)
+            # OpenVINO is measured at its most accurate.
+            runner = worker.open_vino("f32") if engine.startswith("openvino") else worker.ENGINES[engine]()
+            run = runner.load(self.file(source), self.threads)
             batches = worker.one_by_one({worker.INPUT_NAME: np.load(self.samples("eval"))})
             # Each engine's result has the logits at index 0, and OpenVINO's next run overwrites them.
             results: Any = map(run, batches)

@@ -74,11 +74,14 @@ def onnx_runtime(*, exact: bool = False) -> Engine:
     return Engine(onnxruntime.__version__, load)
 
 
-def open_vino() -> Engine:
+def open_vino(float_precision: str | None = None) -> Engine:
+    """By default OpenVINO runs float layers in bfloat16 where the CPU has it, which is faster than "f32"."""
     import openvino
 
     def load(path: Path, threads: int) -> Run:
-        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+        if float_precision:
+            settings["INFERENCE_PRECISION_HINT"] = float_precision
         if threads > 1:
             # For latency it would otherwise leave a core's second hardware thread unused, and run fewer than asked.
             settings["ENABLE_HYPER_THREADING"] = True
