@@ -9,6 +9,7 @@ use tempfile::TempPath;
 use crate::{Error, Result};
 
 /// Writes a file through an [`AtomicFile`]: on any error the old file stays as it was.
+#[doc(hidden)]
 pub fn write_atomically<T>(
     path: impl AsRef<Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
@@ -32,6 +33,7 @@ pub(crate) fn save_with<T>(
 /// stays, and the file that it points to is replaced. A device or a pipe, such as `/dev/stdout`,
 /// is not replaced: it receives the bytes on commit.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct AtomicFile {
     file: BufWriter<File>,
     path: PathBuf,

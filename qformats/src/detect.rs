@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
-use qgraph::Graph;
-
 use crate::archive::{Archive, is_zip};
 use crate::region::Region;
 use crate::torch::advice::{Advice, Pickler};
 use crate::torch::pickle::Pickle;
-use crate::{Error, Limits, ModelFormat, Result, array, pt2, qmodel};
+use crate::{Error, Limits, Loaded, ModelFormat, Result, array, pt2, qmodel};
 
 /// Enough of a file to recognize it.
 pub(crate) const HEAD_BYTES: u64 = 256;
@@ -22,25 +20,33 @@ pub(crate) fn read_model(
     file: &Region<'_>,
     path: Option<&Path>,
     limits: &Limits,
-) -> Result<(Graph, ModelFormat)> {
+) -> Result<Loaded> {
     let _environment = qkernels::FloatEnvironment::standard();
     limits.check_file(file.len())?;
     let head = file.head(HEAD_BYTES)?;
     let advice = Advice::new(path);
+    let alone = |graph, format| Loaded {
+        graph,
+        format,
+        data_files: Vec::new(),
+    };
     if qmodel::is_safetensors(&head) {
         let graph = qmodel::read(file, limits)?.ok_or_else(|| advice.safetensors())?;
-        return Ok((graph, ModelFormat::QModel));
+        return Ok(alone(graph, ModelFormat::QModel));
     }
     if is_zip(&head) {
         let archive = Archive::open(file, limits)?;
         return match pt2::Layout::of(&archive)? {
-            Some(layout) => Ok((pt2::import(&archive, &layout, limits)?, ModelFormat::Pt2)),
+            Some(layout) => Ok(alone(
+                pt2::import(&archive, &layout, limits)?,
+                ModelFormat::Pt2,
+            )),
             None => Err(other_archive(&archive, &advice, limits)),
         };
     }
     if is_onnx(&head) {
         #[cfg(feature = "onnx")]
-        return Ok((crate::onnx::import(file, path, limits)?, ModelFormat::Onnx));
+        return crate::onnx::import(file, path, limits);
         #[cfg(not(feature = "onnx"))]
         return Err(Error::unsupported(
             "this is an ONNX model; build qlower with the feature `onnx` to read it",

@@ -44,7 +44,7 @@ mod torch;
 pub mod torch_call;
 
 use std::io::{Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use qgraph::Graph;
 
@@ -66,15 +66,30 @@ pub enum ModelFormat {
     QModel,
 }
 
+/// A model as its file has it, with where it came from.
+#[doc(hidden)]
+pub struct Loaded {
+    pub graph: Graph,
+    pub format: ModelFormat,
+    /// The files that hold an ONNX model's external data.
+    pub data_files: Vec<PathBuf>,
+}
+
+impl Loaded {
+    /// As [`load_model`].
+    pub fn from_path(path: &Path, limits: &Limits) -> Result<Self> {
+        Region::open(path, limits)
+            .and_then(|file| detect::read_model(&file, Some(path), limits))
+            .map_err(|error| error.in_file(path))
+    }
+}
+
 /// Loads a model file, whatever its name.
 ///
 /// The graph is as the file has it, less what no output needs; no pass has run. A checkpoint, a
 /// pickled module or TorchScript is refused with the lines of Python that export it.
 pub fn load_model(path: impl AsRef<Path>, limits: &Limits) -> Result<(Graph, ModelFormat)> {
-    let path = path.as_ref();
-    Region::open(path, limits)
-        .and_then(|file| detect::read_model(&file, Some(path), limits))
-        .map_err(|error| error.in_file(path))
+    Loaded::from_path(path.as_ref(), limits).map(|model| (model.graph, model.format))
 }
 
 /// As [`load_model`], from the whole of a reader.
@@ -83,4 +98,5 @@ pub fn read_model(
     limits: &Limits,
 ) -> Result<(Graph, ModelFormat)> {
     detect::read_model(&Region::whole(reader)?, None, limits)
+        .map(|model| (model.graph, model.format))
 }

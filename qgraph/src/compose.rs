@@ -13,6 +13,7 @@ use crate::{Binary, DType, Dim, Graph, Op, Result, Tensor, ValueId};
 ///
 /// After an error the graph is still valid, but may hold nodes that nothing reads.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Composer<'a> {
     graph: &'a mut Graph,
     name: &'a str,
@@ -21,6 +22,7 @@ pub struct Composer<'a> {
 
 impl Graph {
     /// A way to add operators that take several nodes, all called `name` (with suffixes).
+    #[doc(hidden)]
     pub fn compose<'a>(&'a mut self, name: &'a str, module: &'a str) -> Composer<'a> {
         Composer {
             graph: self,

@@ -9,6 +9,7 @@ const TYPICAL_SIGNAL: usize = 16_000;
 impl Graph {
     /// A plausible size for each symbol of the inputs: 1 for a batch, 224 for the side of an image,
     /// 16,000 for the last axis of a float signal, and 128 for any other, such as tokens.
+    #[doc(hidden)]
     pub fn typical_bindings(&self) -> Bindings {
         let mut bindings = Bindings::new();
         for input in self.inputs().iter().map(|&id| self.value(id)) {

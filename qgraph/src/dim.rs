@@ -34,6 +34,7 @@ enum Factor {
 
 /// One step of [`Dim::compute`], on the results of earlier steps.
 #[derive(Debug)]
+#[doc(hidden)]
 pub enum DimStep<'a, T> {
     /// A number.
     Number(i64),
@@ -104,6 +105,7 @@ impl Dim {
     }
 
     /// `(a, symbol, b)`, if this is `a * symbol + b`.
+    #[doc(hidden)]
     pub fn as_affine(&self) -> Option<(i64, &str, i64)> {
         match self
             .terms
@@ -130,6 +132,7 @@ impl Dim {
     }
 
     /// The least value over all symbols from 1 up, if nothing in it shrinks as they grow.
+    #[doc(hidden)]
     pub fn least(&self) -> Option<i64> {
         // What a floor division holds has no negative coefficient.
         let grows = self.terms.values().all(|&coefficient| coefficient > 0);
@@ -138,6 +141,7 @@ impl Dim {
     }
 
     /// Restates the expression in other arithmetic, such as a file format's.
+    #[doc(hidden)]
     pub fn compute<T>(&self, step: &mut dyn FnMut(DimStep<'_, T>) -> T) -> T {
         let mut terms = Vec::new();
         for (product, coefficient) in self.monomials() {

@@ -127,6 +127,7 @@ impl RangeRule {
     /// The scale and zero point that a rule of ONNX or PyTorch gives to the values `min..=max`.
     /// The zero point is a code of the rule's own type. `None` for qlower's rules, which belong
     /// to the kernels' contract.
+    #[doc(hidden)]
     pub fn choose(&self, min: f32, max: f32) -> Option<(f32, i32)> {
         let (min, max) = (min.min(0.0), max.max(0.0));
         let ends = |codes: &Codes| (codes.qmin as f32, codes.qmax as f32);

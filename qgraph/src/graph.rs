@@ -218,6 +218,7 @@ impl Graph {
     }
 
     /// A graph with this one's metadata and nothing else, for a pass to fill.
+    #[doc(hidden)]
     pub fn blank(&self) -> Self {
         Self {
             metadata: self.metadata.clone(),

@@ -32,9 +32,6 @@
 //!
 //! A [`Pattern`] finds subgraphs, [`fuse`] makes each a user's operator ([`Custom`]) and [`inline`]
 //! undoes that. An [`Edit`] changes weights, grids and operators.
-//!
-//! To add an operator, add a variant to [`Op`]; the compiler then points at each table in this crate
-//! that must know it, and clippy at those in the others.
 
 #![forbid(unsafe_code)]
 

@@ -331,6 +331,7 @@ impl Op {
     }
 
     /// The shape of the result for inputs of these shapes, whatever their types.
+    #[doc(hidden)]
     pub fn result_shape(&self, inputs: &[&[Dim]]) -> crate::Result<Vec<Dim>> {
         let shape = crate::infer::result_shape(self, inputs)?;
         crate::infer::check_shape(&shape).map(|()| shape)
@@ -338,6 +339,7 @@ impl Op {
 
     /// Every grid that the operator carries: those of its inputs, then that of its result.
     /// Those within a body are not among them.
+    #[doc(hidden)]
     pub fn quantizations_mut(&mut self) -> Vec<&mut Quantization> {
         match self {
             Self::Quantize(grid) | Self::Dequantize(grid) => vec![grid],
@@ -395,6 +397,7 @@ impl Op {
     }
 
     /// The attributes that may hold symbols.
+    #[doc(hidden)]
     pub fn dims_mut(&mut self) -> Vec<&mut Dim> {
         match self {
             Self::Reshape { shape } | Self::Expand { shape } => shape.iter_mut().collect(),

@@ -121,6 +121,7 @@ pub fn lower(source: &Graph) -> Result<Graph> {
 /// Lowers the bodies of users' operators that are in Q/DQ form, and nothing else.
 ///
 /// An operator keeps its operands, but for constants that are folded into others.
+#[doc(hidden)]
 pub fn lower_bodies(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
     match has_bodies(source) {

@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, ensure};
 
-/// A Rust type that a [`Tensor`] can hold.
-pub trait Element: bytemuck::NoUninit + Default + Send + Sync {
+mod sealed {
+    pub trait Sealed: bytemuck::NoUninit {}
+}
+
+/// A Rust type that a [`Tensor`] can hold: one for each [`DType`], and no others.
+pub trait Element: sealed::Sealed + Copy + Default + Send + Sync + 'static {
     /// The matching element type.
     const DTYPE: DType;
     /// Wraps a vector of this type.
@@ -17,7 +21,7 @@ pub trait Element: bytemuck::NoUninit + Default + Send + Sync {
 
 macro_rules! element_types {
     ($($variant:ident $type:ident),*) => {
-        /// The type of a tensor's elements.
+        /// The type of a tensor's elements. Readers convert other floats and integers to these.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[serde(rename_all = "lowercase")]
         pub enum DType {
@@ -65,6 +69,8 @@ macro_rules! element_types {
                 }
             }
         }
+
+        $(impl sealed::Sealed for $type {})*
 
         $(impl Element for $type {
             const DTYPE: DType = DType::$variant;
@@ -114,6 +120,21 @@ impl Tensor {
         Self {
             shape: Vec::new(),
             data: Arc::new(T::wrap(vec![value])),
+        }
+    }
+
+    /// The elements as doubles, whatever their type. An `i64` beyond 2^53 is rounded.
+    pub fn to_f64_vec(&self) -> Vec<f64> {
+        fn widen<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
+            values.iter().map(|&value| value.into()).collect()
+        }
+        match self.data() {
+            Data::F32(values) => widen(values),
+            Data::I8(values) => widen(values),
+            Data::U8(values) => widen(values),
+            Data::I32(values) => widen(values),
+            Data::I64(values) => values.iter().map(|&value| value as f64).collect(),
+            Data::Bool(values) => widen(values),
         }
     }
 

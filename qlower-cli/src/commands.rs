@@ -1,5 +1,6 @@
 //! The commands. Each returns the text for standard output.
 
+mod accuracy;
 mod backends;
 mod bench;
 mod compare;

@@ -1,13 +1,13 @@
 //! Checks an output path before any long work.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use qlower::data::Dataset;
 use qlower::qformats::AtomicFile;
 
-/// Refuses an output that cannot be written, or that would replace the model or some of the data.
-pub fn check(output: &Path, model: &Path, data: Option<&Dataset>) -> Result<()> {
+/// Refuses an output that cannot be written, or that would replace one of `files` or some of the data.
+pub fn check(output: &Path, files: &[PathBuf], data: Option<&Dataset>) -> Result<()> {
     // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
     if output.is_file() {
         let labels = data.and_then(Dataset::label_file);
@@ -15,7 +15,7 @@ pub fn check(output: &Path, model: &Path, data: Option<&Dataset>) -> Result<()> 
             .into_iter()
             .flat_map(Dataset::files)
             .chain(labels)
-            .chain([model]);
+            .chain(files.iter().map(PathBuf::as_path));
         if inputs.any(|input| same_file::is_same_file(input, output).unwrap_or(false)) {
             bail!(
                 "{} is both an input and the output; give the output another name",
@@ -24,6 +24,20 @@ pub fn check(output: &Path, model: &Path, data: Option<&Dataset>) -> Result<()> 
         }
     }
     AtomicFile::create(output)?;
+    Ok(())
+}
+
+/// Any name will do, but not one that promises another format than that of the extension `own`.
+pub fn check_name(output: &Path, own: &str, reason: &str) -> Result<()> {
+    let formats = ["qmodel", "pt", "pt2", "pth", "onnx", "npy", "npz"];
+    ensure!(
+        !formats
+            .iter()
+            .any(|&format| format != own && has_extension(output, format)),
+        "{}: {reason}; name it {}",
+        output.display(),
+        output.with_extension(own).display(),
+    );
     Ok(())
 }
 

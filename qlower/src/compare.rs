@@ -110,6 +110,7 @@ impl Model {
 
     /// Gives the error that [`Model::compare`] has for models that are not a float one and a
     /// quantized one with the same inputs and outputs, so that it can come before any data is opened.
+    #[doc(hidden)]
     pub fn check_comparable(&self, quantized: &Self) -> Result<()> {
         pair::check(self, quantized).map(drop)
     }

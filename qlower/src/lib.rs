@@ -1,8 +1,9 @@
-//! Turns a PyTorch model into a small, fast int8 model that gives the same bits on every CPU.
+//! Turns a PyTorch or ONNX model into a small, fast int8 model that gives the same bits on every CPU.
 //!
-//! [`Model::load`] reads a `.pt2` or a `.qmodel`. [`Model::quantize`] takes a float model to
-//! integers, and [`Model::lower`] does so for one that PT2E has quantized. Here the float model is
-//! built in place:
+//! [`Model::load`] reads a `.pt2`, an `.onnx` or a `.qmodel`. [`Model::quantize`] takes a float model
+//! to integers, and [`Model::lower`] does so for one that PT2E or ONNX tools have quantized.
+//! [`Model::compare`] says what was lost, and [`Model::fuse`] and [`Model::edit`] change a model. Here
+//! the float model is built in place:
 //!
 //! ```
 //! use qlower::data::Dataset;
@@ -33,8 +34,8 @@
 //!
 //! # Features
 //!
-//! `images`, on by default, reads folders of pictures as data. A program that only runs models, or
-//! that brings its own tensors, can turn it off and build without any image decoder.
+//! `images` reads folders of pictures as data, and `onnx` reads and writes ONNX models. Both are on
+//! by default; a program that only runs `.qmodel` files on its own tensors needs neither.
 
 #![forbid(unsafe_code)]
 
@@ -46,6 +47,8 @@ mod model;
 mod progress;
 mod quantize;
 mod record;
+#[doc(hidden)]
+pub mod scores;
 mod session;
 mod slices;
 mod summary;

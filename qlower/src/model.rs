@@ -1,10 +1,10 @@
 //! A model at any point on its way from float to integers.
 
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use qformats::Limits;
+use qformats::{Limits, Loaded};
 use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
@@ -51,6 +51,7 @@ impl State {
 pub struct Model {
     graph: Arc<Graph>,
     source_bytes: Option<u64>,
+    source_files: Vec<PathBuf>,
 }
 
 impl Model {
@@ -63,11 +64,13 @@ impl Model {
     /// As [`Model::load`], with other limits on what a file may demand.
     pub fn load_with_limits(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let (graph, _) = qformats::load_model(&path, limits)?;
+        let path = path.as_ref();
+        let loaded = Loaded::from_path(path, limits)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
             source_bytes: file.map(|file| file.len()),
-            ..Self::from_graph(graph)?
+            source_files: [vec![path.to_owned()], loaded.data_files].concat(),
+            ..Self::from_graph(loaded.graph)?
         })
     }
 
@@ -100,12 +103,19 @@ impl Model {
         Ok(Self {
             graph: Arc::new(graph),
             source_bytes: None,
+            source_files: Vec::new(),
         })
     }
 
     /// The operators and their weights.
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// The file that the model was loaded from, if any, and those of its ONNX external data.
+    #[doc(hidden)]
+    pub fn source_files(&self) -> &[PathBuf] {
+        &self.source_files
     }
 
     /// Whether the model is float, annotated or lowered.
@@ -196,6 +206,7 @@ impl Model {
 
     /// Gives the error that [`Model::quantize`] has for a model that is not float, so that it can
     /// come before any data is opened.
+    #[doc(hidden)]
     pub fn check_quantizable(&self) -> Result<()> {
         match self.state() {
             State::Float => Ok(()),
@@ -265,7 +276,7 @@ impl Model {
     fn succeeded_by(&self, graph: Graph) -> Self {
         Self {
             graph: Arc::new(graph),
-            source_bytes: self.source_bytes,
+            ..self.clone()
         }
     }
 }

@@ -40,6 +40,7 @@ pub struct Histogram {
 
 /// One bin of a [`Histogram`]. It includes the edge that is nearer to zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Bin {
     /// The lower edge.
     pub low: f64,

@@ -28,6 +28,7 @@ impl Range {
 
 /// A grid on which code `q` stands for `(q - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Params {
     /// The step between codes: positive, finite, and exact as an `f32`.
     pub scale: f64,

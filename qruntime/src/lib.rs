@@ -42,6 +42,7 @@ pub use kernels::{KernelCall, KernelCheck, KernelError, check_kernels};
 pub use options::{Options, backends, backends_not_built, find_backend};
 pub use pool::default_threads;
 pub use profile::{Profile, StepProfile};
+#[doc(hidden)]
 pub use qkernels::FloatEnvironment;
 pub use session::Session;
 pub use tensors::{Input, Observation};

@@ -82,11 +82,13 @@ pub fn backends() -> Vec<&'static str> {
 }
 
 /// The backends for this kind of CPU that the build lacks, because its C compiler could not compile them.
+#[doc(hidden)]
 pub fn backends_not_built() -> &'static [&'static str] {
     backend_arm::not_built()
 }
 
 /// The kernels of one of [`backends`], or of the best for `None`.
+#[doc(hidden)]
 pub fn find_backend(name: Option<&str>) -> Result<Arc<dyn Backend>> {
     let found = available().find(|backend| name.is_none_or(|name| name == backend.name()));
     found.ok_or_else(|| {

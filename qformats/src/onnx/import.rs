@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::path::Path;
 
-use qgraph::{Body, Custom, Dim, Graph, Op, ValueId};
+use qgraph::{Body, Custom, Dim, Op, ValueId};
 
 use super::call::{Builder, Call};
 use super::nodes::{self, Node};
@@ -13,9 +13,9 @@ use super::{NEWEST_OPSET, ops, proto};
 use crate::error::printable;
 use crate::problems::Problems;
 use crate::region::Region;
-use crate::{Error, ErrorKind, Limits, Result};
+use crate::{Error, ErrorKind, Limits, Loaded, ModelFormat, Result};
 
-pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) -> Result<Graph> {
+pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) -> Result<Loaded> {
     limits.check_unpacked(file.len())?;
     let bytes = file.bytes(0, file.len())?;
     proto::check_lists(&bytes, limits)?;
@@ -62,7 +62,16 @@ pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) ->
         let value = importer.value(name)?.ok_or_else(|| undefined(name))?;
         importer.builder.graph.add_output(name, value)?;
     }
-    Ok(qgraph::prune(&importer.builder.graph)?)
+    let tensors = &mut importer.builder.tensors;
+    stored
+        .initializer
+        .iter()
+        .for_each(|unread| tensors.note_file(unread));
+    Ok(Loaded {
+        data_files: Vec::from_iter(take(&mut tensors.data_files)),
+        graph: qgraph::prune(&importer.builder.graph)?,
+        format: ModelFormat::Onnx,
+    })
 }
 
 struct Importer<'a> {

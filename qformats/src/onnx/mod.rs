@@ -11,7 +11,8 @@ mod tensors;
 
 pub use export::{Exported, save, write};
 pub(crate) use import::import;
-pub use ops::spellings;
+#[cfg(test)]
+pub(crate) use ops::spellings;
 
 /// Opens the note on a node that is a user's operator. The operator follows as JSON, since ONNX's own
 /// attributes have no doubles, bools or names of operands.

@@ -1,6 +1,6 @@
 //! Tensors, inside the model's file or beside it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 
@@ -51,6 +51,8 @@ pub(super) struct Reader<'a> {
     unpacked: u64,
     /// The external file that was used last; there may be one for each tensor.
     open: Option<(String, Region<'static>)>,
+    /// The external files that the tensors so far have named.
+    pub data_files: BTreeSet<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
@@ -60,10 +62,22 @@ impl<'a> Reader<'a> {
             limits,
             unpacked: 0,
             open: None,
+            data_files: BTreeSet::new(),
         }
     }
 
+    /// Counts a tensor's external file among the model's, whether or not the tensor is read.
+    pub fn note_file(&mut self, stored: &proto::Tensor) {
+        let locations = stored
+            .external_data
+            .iter()
+            .filter(|entry| entry.key == "location");
+        let files = locations.filter_map(|entry| Some(self.model?.with_file_name(&entry.value)));
+        self.data_files.extend(files);
+    }
+
     pub fn read(&mut self, stored: &proto::Tensor) -> Result<Tensor> {
+        self.note_file(stored);
         self.decode(stored)
             .map_err(|error| error.within(format!("the tensor `{}`", stored.name)))
     }

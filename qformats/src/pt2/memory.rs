@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Composer, Dim, Graph, Op, Value, ValueId};
+use qgraph::{Composer, Dim, Graph, Op, Tensor, Value, ValueId};
 
-use super::weights::{self, Weights};
+use super::weights::Weights;
 use crate::error::printable;
 use crate::{Error, Limits, Result};
 
@@ -170,7 +170,7 @@ impl<'a> Memory<'a> {
                 Ok(self
                     .graph
                     .constant(reshape.map_or(value, |node| node.inputs[0]))
-                    .map(weights::numbers))
+                    .map(Tensor::to_f64_vec))
             }
         }
     }

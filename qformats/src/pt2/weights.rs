@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Data, Tensor};
+use qgraph::Tensor;
 
 use super::Layout;
 use super::schema::{Payload, PayloadConfig};
@@ -75,7 +75,7 @@ impl<'a> Weights<'a> {
         self.read(name, |stored, limits| {
             match stored.read_doubles(limits)? {
                 Some(doubles) => Ok(doubles),
-                None => Ok(numbers(&stored.read(limits)?)),
+                None => Ok(stored.read(limits)?.to_f64_vec()),
             }
         })
     }
@@ -133,19 +133,5 @@ impl<'a> Weights<'a> {
             strides,
             offset: meta.storage_offset.example().ok_or_else(malformed)?,
         })
-    }
-}
-
-pub(super) fn numbers(tensor: &Tensor) -> Vec<f64> {
-    fn widen<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
-        values.iter().map(|&value| value.into()).collect()
-    }
-    match tensor.data() {
-        Data::F32(values) => widen(values),
-        Data::I8(values) => widen(values),
-        Data::U8(values) => widen(values),
-        Data::I32(values) => widen(values),
-        Data::Bool(values) => widen(values),
-        Data::I64(values) => values.iter().map(|&value| value as f64).collect(),
     }
 }

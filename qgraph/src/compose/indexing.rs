@@ -7,6 +7,7 @@ use crate::{Binary, Compare, DType, Dim, Op, Tensor, ValueId};
 /// What surrounds a tensor in [`Composer::pad`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum PadMode {
     /// This value.
     Constant(f32),

@@ -13,6 +13,7 @@ const MAX_TABLE: usize = 1 << 22;
 
 /// A transposed convolution's geometry. Each list has one entry for each spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct ConvTranspose {
     /// The distance in the result between neighbouring inputs.
     pub stride: Vec<usize>,

@@ -13,6 +13,7 @@ pub fn inline(graph: &Graph) -> Result<Graph> {
 }
 
 /// As [`inline`], for the operators that are `chosen`, also within those that are not.
+#[doc(hidden)]
 pub fn inline_where(graph: &Graph, chosen: &dyn Fn(&Custom) -> bool) -> Result<Graph> {
     let mut inliner = Inliner {
         source: graph,

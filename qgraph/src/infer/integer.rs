@@ -160,7 +160,7 @@ impl<'a> Product<'a> {
     }
 
     /// Whether these codes can start the sum as they are.
-    pub fn takes_bias(&self, bias: &Tensor, grid: &Quantization) -> bool {
+    pub(crate) fn takes_bias(&self, bias: &Tensor, grid: &Quantization) -> bool {
         let InputGrid::Static(input) = self.input else {
             return false;
         };

@@ -58,6 +58,7 @@ impl Resize {
     /// For each of `outputs` positions along spatial axis `axis`, whose input has `length > 0`:
     /// the two positions read, and the weight `t` of the second. Unless sampling is linear, the
     /// two are the same and `t` is 0.
+    #[doc(hidden)]
     pub fn taps(
         &self,
         axis: usize,

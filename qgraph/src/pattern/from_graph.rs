@@ -60,12 +60,6 @@ impl Pattern {
         Ok(self)
     }
 
-    /// Takes any value for every attribute that is fixed so far.
-    pub fn ignore_attributes(mut self) -> Self {
-        self.steps.iter_mut().for_each(|step| step.fixed.clear());
-        self
-    }
-
     fn step_named(&mut self, name: &str) -> Result<&mut Step> {
         let named = |step: &&mut Step| step.name == name && matches!(step.test, Test::Op { .. });
         let step = self.steps.iter_mut().find(named);

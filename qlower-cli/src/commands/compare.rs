@@ -1,6 +1,6 @@
 //! `compare`: a quantized model against its float original, as a table, JSON or a page.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use qlower::CompareOptions;
 use qlower::qformats::write_atomically;
 
@@ -24,17 +24,9 @@ pub fn compare(args: &Compare) -> Result<String> {
     float.check_comparable(&quantized).map_err(naming_files)?;
     let data = args.pixels.open(&args.data, &float, &args.limits)?;
     if let Some(page) = &args.html {
-        output::check(page, &args.float, Some(&data))?;
-        output::check(page, &args.quantized, None)?;
-        let other_formats = ["qmodel", "pt", "pt2", "pth", "onnx", "npy", "npz"];
-        ensure!(
-            !other_formats
-                .iter()
-                .any(|end| output::has_extension(page, end)),
-            "{}: --html writes a web page; name it {}",
-            page.display(),
-            page.with_extension("html").display(),
-        );
+        output::check(page, float.source_files(), Some(&data))?;
+        output::check(page, quantized.source_files(), None)?;
+        output::check_name(page, "html", "--html writes a web page")?;
     }
 
     let mut options = CompareOptions::default();

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use qlower::data::Dataset;
 use qlower::{Model, QuantizeOptions};
 use serde_json::json;
 
@@ -20,27 +21,25 @@ pub fn quantize(args: &Quantize) -> Result<String> {
         "the file of options sets `dynamic`, which uses no data; remove that line, or `--calib`"
     );
     if let Some(config) = &args.config {
-        output::check(&args.output, config, None)?;
+        output::check(&args.output, std::slice::from_ref(config), None)?;
     }
     let model = args.limits.load(&args.model)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
-        output::check(&args.output, &args.model, None)?;
-        check_name(&args.output)?;
+        check_output(&args.output, &model, None)?;
         return save(&model.quantize_dynamic(&options)?, &args.output);
     };
     let data = args.pixels.open(calib, &model, &args.limits)?;
-    output::check(&args.output, &args.model, Some(&data))?;
-    check_name(&args.output)?;
+    check_output(&args.output, &model, Some(&data))?;
 
     let quantized = model.quantize_with_progress(&data, &options, &mut console::progress())?;
     save(&quantized, &args.output)
 }
 
 pub fn lower(args: &Lower) -> Result<String> {
-    output::check(&args.output, &args.model, None)?;
-    check_name(&args.output)?;
-    save(&args.limits.load(&args.model)?.lower()?, &args.output)
+    let model = args.limits.load(&args.model)?;
+    check_output(&args.output, &model, None)?;
+    save(&model.lower()?, &args.output)
 }
 
 /// The file's options, if there is one, and over them those of the flags that were given.
@@ -79,16 +78,9 @@ fn options(args: &Quantize) -> Result<QuantizeOptions> {
     Ok(options)
 }
 
-/// Any name will do, but not one that promises another program a format of its own.
-fn check_name(path: &Path) -> Result<()> {
-    let foreign = ["pt", "pt2", "pth", "onnx", "npy", "npz"];
-    ensure!(
-        !foreign.iter().any(|end| output::has_extension(path, end)),
-        "{}: the result is in qlower's own format; name it {}",
-        path.display(),
-        path.with_extension("qmodel").display(),
-    );
-    Ok(())
+fn check_output(path: &Path, model: &Model, data: Option<&Dataset>) -> Result<()> {
+    output::check(path, model.source_files(), data)?;
+    output::check_name(path, "qmodel", "the result is in qlower's own format")
 }
 
 fn save(model: &Model, path: &Path) -> Result<String> {

@@ -1,6 +1,6 @@
 //! `export`: a model in, a standard ONNX file out.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use qlower::State;
 
 use crate::args::Export;
@@ -8,17 +8,9 @@ use crate::{output, text};
 
 pub fn export(args: &Export) -> Result<String> {
     let path = &args.output;
-    output::check(path, &args.model, None)?;
-    let other_formats = ["qmodel", "pt", "pt2", "pth", "npy", "npz"];
-    ensure!(
-        !other_formats
-            .iter()
-            .any(|end| output::has_extension(path, end)),
-        "{}: the result is an ONNX model; name it {}",
-        path.display(),
-        path.with_extension("onnx").display(),
-    );
     let mut model = args.limits.load(&args.model)?;
+    output::check(path, model.source_files(), None)?;
+    output::check_name(path, "onnx", "the result is an ONNX model")?;
     if args.inline {
         model = model.inline(None)?;
     }

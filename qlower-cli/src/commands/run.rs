@@ -5,6 +5,7 @@ use qlower::Tensor;
 use qlower::data::{self, Batch, Source};
 use qlower::qgraph::Graph;
 
+use super::accuracy::Accuracy;
 use super::sink::Sink;
 use crate::args::Run;
 use crate::text::{self, count, plain};
@@ -18,7 +19,7 @@ pub fn run(args: &Run) -> Result<String> {
     let model = args.limits.load(&args.model)?;
     let graph = model.graph();
     let data = args.pixels.open(&args.input, &model, &args.limits)?;
-    output::check(&args.output, &args.model, Some(&data))?;
+    output::check(&args.output, model.source_files(), Some(&data))?;
     let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
     let mut sink = Sink::new(&args.output, &names)?;
     let session = model.session(&args.engine.options())?;
@@ -103,54 +104,4 @@ fn grow(shapes: &mut Vec<Vec<usize>>, results: &[Tensor]) -> Result<()> {
         shape[0] += result.shape()[0];
     }
     Ok(())
-}
-
-#[derive(Default)]
-struct Accuracy {
-    right: usize,
-    labelled: usize,
-    /// Why the labels cannot be scored.
-    unused: Option<String>,
-}
-
-impl Accuracy {
-    /// Scores the first output that has a row of scores for each sample.
-    fn add(&mut self, results: &[Tensor], labels: &[Option<i64>]) {
-        let scores = results.iter().find_map(|result| {
-            let (&rows, row) = result.shape().split_first()?;
-            let is_row = row.iter().filter(|&&size| size > 1).count() == 1 && !result.is_empty();
-            result
-                .as_slice::<f32>()
-                .filter(|_| is_row && rows == labels.len())
-        });
-        for (sample, label) in labels.iter().enumerate() {
-            let Some(label) = *label else { continue };
-            let Some(scores) = scores else {
-                self.unused = Some("no output is a row of scores".into());
-                return;
-            };
-            let classes = scores.len() / labels.len();
-            if !(0..classes as i64).contains(&label) {
-                self.unused.get_or_insert(format!(
-                    "one is {label}, but the model's classes are 0 to {}",
-                    classes - 1
-                ));
-            }
-            let row = &scores[sample * classes..][..classes];
-            let best = (1..classes).fold(0, |best, i| if row[i] > row[best] { i } else { best });
-            self.labelled += 1;
-            self.right += usize::from(label == best as i64);
-        }
-    }
-
-    fn report(&self) -> String {
-        let Self {
-            right, labelled, ..
-        } = *self;
-        if labelled == 0 || self.unused.is_some() {
-            return String::new();
-        }
-        let percent = 100.0 * right as f64 / labelled as f64;
-        format!("Top-1 accuracy: {percent:.2}% ({right} of {labelled})\n")
-    }
 }

@@ -2,6 +2,7 @@
 
 mod archives;
 mod comparing;
+mod exporting;
 #[cfg(unix)]
 mod faults;
 mod limits;

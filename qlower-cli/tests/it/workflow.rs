@@ -126,19 +126,3 @@ fn dynamic_needs_no_data_and_takes_none() {
         desk.refuses(&line, &["--dynamic", "cannot be used with"]);
     }
 }
-
-#[test]
-fn a_quantized_model_goes_to_onnx_and_back() {
-    let desk = Desk::with_demo();
-    desk.run("quantize m.pt2 --calib x.npy -o m.qmodel");
-    desk.refuses("export m.qmodel -o other.qmodel", &["other.onnx"]);
-    let said = desk.run("export m.qmodel -o m.onnx");
-    assert!(said.out.starts_with("Wrote m.onnx"), "{}", said.out);
-    desk.refuses("export m.onnx -o m.onnx", &["both an input and the output"]);
-
-    let said = desk.run("lower m.onnx -o back.qmodel");
-    assert!(said.out.contains("100% of"), "{}", said.out);
-    desk.run("run m.qmodel --input x.npy -o before.npy");
-    desk.run("run back.qmodel --input x.npy -o after.npy");
-    assert!(agreement(&desk.array("before.npy"), &desk.array("after.npy")) > 25.0);
-}

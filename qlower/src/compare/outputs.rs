@@ -7,8 +7,12 @@ use super::noise::Noise;
 use super::pair::not_comparable;
 use super::{Comparison, OutputReport, Top1};
 use crate::data::Batch;
+use crate::scores::{best_class, is_row, stray_label};
 use crate::text::shape;
 use crate::{Port, Result};
+
+/// Stands for the answer of a model whose scores hold a NaN.
+const NO_CLASS: i64 = -1;
 
 pub(super) struct Agreement {
     samples: usize,
@@ -148,11 +152,9 @@ impl Agreement {
             });
         }
         let stray = self.outputs.iter().find_map(|output| output.score.stray);
+        let stray = stray.and_then(|(label, classes)| stray_label(label, classes));
         self.has_labels.then(|| match stray {
-            Some((label, classes)) => format!(
-                "the labels are not used: one is {label}, but the model's classes are 0 to {}",
-                classes - 1
-            ),
+            Some(reason) => format!("the labels are not used: {reason}"),
             None => "the labels are not used: no output is a class or a row of scores".into(),
         })
     }
@@ -161,8 +163,7 @@ impl Agreement {
 impl Output {
     fn add_samples(&mut self, expected: &Tensor, actual: &Tensor, labels: &[Option<i64>]) {
         let length = expected.len() / labels.len();
-        let long_axes = expected.shape()[1..].iter().filter(|&&size| size > 1);
-        let is_row = long_axes.count() == 1;
+        let is_row = is_row(&expected.shape()[1..]);
         let (expected, actual) = (floats(expected), floats(actual));
         let rows = expected
             .chunks(length.max(1))
@@ -173,7 +174,9 @@ impl Output {
                 self.cosine.add(cosine);
             }
             let classes = match (self.is_float, is_row, length) {
-                (true, true, _) => [expected, actual].map(best_class),
+                (true, true, _) => {
+                    [expected, actual].map(|row| best_class(row).unwrap_or(NO_CLASS))
+                }
                 (false, _, 1) => [expected[0] as i64, actual[0] as i64],
                 _ => continue,
             };
@@ -216,18 +219,6 @@ impl Score {
             [false, false] => {}
         }
     }
-}
-
-/// The first of the highest scores.
-fn best_class(scores: &[f32]) -> i64 {
-    let higher = |best: usize, class| {
-        if scores[class] > scores[best] {
-            class
-        } else {
-            best
-        }
-    };
-    (1..scores.len()).fold(0, higher) as i64
 }
 
 fn cosine(a: &[f32], b: &[f32]) -> Option<f64> {

@@ -81,6 +81,7 @@ pub(super) fn list(slots: &[Slot]) -> String {
 }
 
 /// The number of samples that the model must be given at once, unless it takes any number.
+#[doc(hidden)]
 pub fn fixed_batch(graph: &Graph) -> Option<usize> {
     batch_axis(graph).map_or(Some(1), Dim::size)
 }

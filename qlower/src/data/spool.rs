@@ -27,6 +27,7 @@ use super::{Error, Sample, Samples, Source};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Spool {
     /// Each sample is the length of its header, the header, and the elements of its tensors.
     file: Mutex<File>,

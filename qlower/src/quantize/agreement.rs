@@ -4,6 +4,8 @@ use qgraph::Tensor;
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
+use crate::scores::{best_class, stray_label};
+
 /// The ratio that stands for no noise at all, or negated for nothing but noise.
 const MOST_DECIBELS: f64 = 200.0;
 
@@ -111,9 +113,6 @@ fn is_right(output: &Tensor, row: usize, label: i64) -> Option<bool> {
     let scores = output
         .as_slice::<f32>()?
         .get(row * classes..(row + 1) * classes)?;
-    let label = usize::try_from(label)
-        .ok()
-        .filter(|&label| label < classes && classes > 1)?;
-    let (own, (before, after)) = (scores[label], scores.split_at(label));
-    Some(before.iter().all(|&score| score < own) && after.iter().all(|&score| score <= own))
+    (classes > 1 && stray_label(label, classes).is_none())
+        .then(|| best_class(scores) == Some(label))
 }

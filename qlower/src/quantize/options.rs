@@ -99,6 +99,7 @@ impl QuantizeOptions {
     }
 
     /// Sets the options that `changes` names, such as flags that override a file, and no others.
+    #[doc(hidden)]
     pub fn update<'de>(&mut self, changes: impl Deserializer<'de>) -> Result<()> {
         let changes = Settings::deserialize(changes).map_err(|e| Error::Options(e.to_string()))?;
         *self = changes.applied_to(self.clone())?;

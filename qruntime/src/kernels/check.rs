@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr;
 
-use qgraph::{Custom, Data, Graph, Node, Tensor, ValueId};
+use qgraph::{Custom, Graph, Node, Tensor, ValueId};
 
 use super::{Function, KernelCall};
 use crate::{Error, FloatEnvironment, Input, Options, Result, Session};
@@ -33,7 +33,11 @@ impl KernelCheck {
     fn compare(&mut self, given: &Tensor, wanted: &Tensor) {
         let size = wanted.dtype().size();
         let bits = given.bytes().chunks(size).zip(wanted.bytes().chunks(size));
-        for ((a, b), (a_bits, b_bits)) in numbers(given).into_iter().zip(numbers(wanted)).zip(bits)
+        for ((a, b), (a_bits, b_bits)) in given
+            .to_f64_vec()
+            .into_iter()
+            .zip(wanted.to_f64_vec())
+            .zip(bits)
         {
             self.elements += 1;
             if a_bits != b_bits && !(a.is_nan() && b.is_nan()) {
@@ -44,20 +48,6 @@ impl KernelCheck {
                     .max(self.largest_difference);
             }
         }
-    }
-}
-
-fn numbers(tensor: &Tensor) -> Vec<f64> {
-    fn widen<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
-        values.iter().map(|&value| value.into()).collect()
-    }
-    match tensor.data() {
-        Data::F32(values) => widen(values),
-        Data::I8(values) => widen(values),
-        Data::U8(values) => widen(values),
-        Data::I32(values) => widen(values),
-        Data::I64(values) => values.iter().map(|&value| value as f64).collect(),
-        Data::Bool(values) => widen(values),
     }
 }
 

@@ -48,7 +48,8 @@ fn rows() -> impl Iterator<Item = (&'static str, &'static str, Translate)> {
 }
 
 /// Each operator that is read, with the names of those that it becomes, separated by spaces.
-pub fn spellings() -> Vec<(&'static str, &'static str)> {
+#[cfg(test)]
+pub(crate) fn spellings() -> Vec<(&'static str, &'static str)> {
     rows().map(|(name, becomes, _)| (name, becomes)).collect()
 }
 
