@@ -149,6 +149,8 @@ def test_a_declined_match_and_a_pattern_that_is_nowhere_are_told_of(resnet, tmp_
         assert content(resnet.fuse(pool_and_conv), tmp_path) == content(resnet, tmp_path)
     with pytest.warns(qlower.PatternWarning, match="matches nothing"):
         resnet.fuse(lambda x: x.tanh(), "tanh")
+    with pytest.raises(qlower.Error, match="a lambda has no name"):
+        resnet.fuse(lambda x: x.flatten(1))
 
 
 @pytest.mark.parametrize(
@@ -160,6 +162,7 @@ def test_a_declined_match_and_a_pattern_that_is_nowhere_are_told_of(resnet, tmp_
         (lambda x, flag: x.relu() if flag else x, "cannot branch"),
         (lambda x, k: F.max_pool2d(x, [k, 2]), "`kernel` is made from its parameters"),
         (lambda x: x.view(x.shape[0], 4, -1), "the length of an axis only with shapes"),
+        (lambda x, y: torch.where(x == 0, x, y), "a comparison"),
         (lambda x: x[:, 0], "indexing only with shapes"),
         (lambda x, y: torch.add(x, y, alpha=2), "`add` with these arguments"),
         (lambda *xs: xs[0].relu(), "must name each"),

@@ -31,7 +31,9 @@ fn every_operator_of_the_format_is_rebuilt_from_its_description() {
             let (text, constants) = call(&graph, node);
             let rebuilt = alone(&text, constants, &Limits::default()).unwrap();
             let twin = &rebuilt.nodes()[0];
-            assert_eq!((&twin.op, &twin.module), (&node.op, &node.module));
+            // As text, since one pads with NaN.
+            assert_eq!(format!("{:?}", twin.op), format!("{:?}", node.op));
+            assert_eq!(twin.module, node.module);
             assert_eq!(
                 rebuilt.value(twin.output()).shape,
                 graph.value(node.output()).shape

@@ -70,6 +70,8 @@ class Editing:
         search = Search(pattern, self.graph)
         chosen = dict.fromkeys(match.result._position for match in _chosen(search, where))
         name = search.name if name is None else name
+        if name == "<lambda>":
+            raise Error('a lambda has no name for its operator; give one, as in fuse(pattern, "acme::conv")')
         return self._derive(_native.replace(self._native, search.native, name, chosen))
 
     def replace(

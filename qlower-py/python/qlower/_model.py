@@ -131,7 +131,7 @@ class Model(Editing):
         """Writes standard QDQ ONNX for other runtimes, whose bits differ from qlower's."""
         _check_suffix(path, ".onnx")
         for notice in self._native.export(path):
-            warn(notice)
+            warn(notice.replace("`export --inline`", "`inline().export(path)`"))
 
     def __repr__(self) -> str:
         return f"qlower.Model{self._signature}\n{textwrap.indent(self.summary()._overview.rstrip(), '  ')}"

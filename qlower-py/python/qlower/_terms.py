@@ -122,6 +122,13 @@ class Term:
     def __bool__(self) -> bool:
         raise Error("a pattern function cannot branch on its arguments; write a pattern for each case")
 
+    def _refuse(self, *others: object) -> Any:
+        raise needs_example("a comparison, logic or a reciprocal")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __and__ = __or__ = __invert__ = __rtruediv__ = _refuse
+    __hash__ = object.__hash__
+
     def __neg__(self) -> Any:
         return own_op("neg", self)
 
