@@ -68,6 +68,8 @@ def pt2(content: bytes) -> Seeds:
     module = program["graph_module"]
     graph = module["graph"]
     yield f"whole {len(content) % 8}", join({path: compact(program)} | members)
+    for relu in [node for node in graph["nodes"] if names(node["outputs"]) == {"relu"}]:
+        graph["nodes"] += own_calls(relu["inputs"][0]["arg"]["as_tensor"]["name"])
     edges = [(names([given["arg"] for given in node["inputs"]]), names(node["outputs"])) for node in graph["nodes"]]
     for index, node in enumerate(graph["nodes"]):
         kept, values = ancestors(edges, index)
@@ -90,6 +92,25 @@ def pt2(content: bytes) -> Seeds:
             text = text.replace(compact({name: meta})[1:-1], compact({name: free})[1:-1])
         kind = f"{node['target']} {[given['name'] for given in node['inputs']]}"
         yield kind, join({path: text} | used_weights(members, compact(specs).decode()))
+
+
+def own_calls(x: str) -> Iterator[Json]:
+    """Calls of the operators that the Python package registers with torch, on `x` and its ReLU."""
+    custom = {"name": "my::op", "operands": ["x"], "dtype": "f32", "shape": []}
+    body = [{"node": {"name": "inner", "op": {"unary": "tanh"}, "inputs": [0]}}]
+    step = {"name": "outer", "op": {"custom": custom}, "inputs": [0], "body": body, "result": 1}
+    node = {"version": 1, "symbols": ["n"], "operands": [{"computed": ["f32", []]}], "dtype": "f32", "shape": []}
+    mark = {"operator": "my::op", "operands": ["x"], "attributes": {"slope": [0.5, None]}}
+    arguments = {
+        "result": {"as_tensor": {"name": "relu"}},
+        "operands": {"as_tensors": [{"name": x}]},
+        "sizes": {"as_ints": [2]},
+        "node": {"as_string": compact(node | {"node": step}).decode()},
+        "mark": {"as_string": compact(mark).decode()},
+    }
+    inputs = [{"name": name, "arg": arg} for name, arg in arguments.items()]
+    for target in ("torch.ops.qlower.custom.default", "torch.ops.qlower_trace.mark.default"):
+        yield {"target": target, "inputs": inputs, "outputs": [{"as_tensor": {"name": target}}]}
 
 
 def used_weights(members: dict[str, bytes], signature: str) -> dict[str, bytes]:

@@ -186,6 +186,9 @@ fn json(text: &[u8], donor: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
         }
         (Value::Number(old), 1..) => *old = number(old.as_i64()?, random).into(),
         (Value::Bool(flag), _) => *flag = !*flag,
+        (Value::String(old), 1..) if old.starts_with('{') => {
+            *old = String::from_utf8(json(old.as_bytes(), old.as_bytes(), random)?).ok()?;
+        }
         (Value::String(old), 0) => {
             *old = String::from_utf8_lossy(&bytes(old.as_bytes(), random)).into();
         }

@@ -15,8 +15,6 @@ pub use inline::{inline, inline_where};
 
 /// Short enough that a graph never cuts a name, nor one that is made from it.
 const LONGEST_NAME: usize = 256;
-/// Each link to a grid makes a copy of its scales.
-const MOST_LINKS: usize = 16;
 
 /// A user's operator: a name, attributes, and a [`Body`] that says what it computes. Without a body
 /// it is *opaque*, and runs only on a kernel. It has one result, and changes no operand.
@@ -145,15 +143,6 @@ impl Custom {
             "two of its operands {:?} have one name",
             self.operands
         );
-        let mut links = BTreeMap::<_, usize>::new();
-        for link in self.links.values() {
-            let count = links.entry(&link.operand).or_default();
-            *count += 1;
-            ensure!(
-                *count <= MOST_LINKS,
-                "more than {MOST_LINKS} of its attributes repeat one grid"
-            );
-        }
         let Some(body) = self.body() else {
             return Ok(self);
         };
