@@ -1,6 +1,6 @@
 //! Writing gains into a graph's weights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qgraph::{Binary, Graph, Node, Op, Tensor, ValueId};
 
@@ -64,6 +64,7 @@ pub(super) fn rescale(
     let mut parameters: BTreeMap<usize, Vec<(usize, Tensor)>> = BTreeMap::new();
     let mut replacements: BTreeMap<ValueId, Tensor> = BTreeMap::new();
     let readers = old.consumers();
+    let outputs = BTreeSet::from_iter(old.outputs().iter().map(|output| output.value));
     for (index, node) in old.nodes().iter().enumerate() {
         let incoming = node
             .inputs
@@ -73,9 +74,7 @@ pub(super) fn rescale(
             [incoming, of_value.get(&node.output())].map(|g| g.map(|g| &g.1[..]));
         for (position, tensor) in scaled_parameters(old, node, incoming, outgoing)? {
             let id = node.inputs[position];
-            match readers[id.index()].len() == 1
-                && old.outputs().iter().all(|output| output.value != id)
-            {
+            match readers[id.index()].len() == 1 && !outputs.contains(&id) {
                 true => drop(replacements.insert(id, tensor)),
                 false => parameters
                     .entry(index)

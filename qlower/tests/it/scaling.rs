@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cpu_time::ThreadTime;
 use qlower::qformats::{Limits, onnx, read_model};
-use qlower::qgraph::{Binary, Dim, Op, Unary, ValueId};
+use qlower::qgraph::{Binary, Body, Custom, Dim, Op, Unary, ValueId};
 use qlower::{Model, QuantizeOptions, RangeMethod, SessionOptions, Tensor};
 
 use crate::support::*;
@@ -149,6 +149,29 @@ fn many_inputs() {
         };
         let sum = (0..count).fold(x, with_another);
         vec![net.linear("last", sum, 4)]
+    });
+}
+
+/// Users' operators within each other, as deep as they may be.
+#[test]
+fn nested_bodies() {
+    assert_linear(20, |count| {
+        let build: Build = |net, x, count| {
+            let mut body = Net::default();
+            let own = body.input("x", &[4]);
+            let mut y = (0..count).fold(own, |x, _| body.linear("layer", x, 4));
+            for _ in 0..Body::MAX_DEPTH {
+                body.0.add_output("y", y).unwrap();
+                let op = Op::from(Custom::new(
+                    "my::block",
+                    Body::new(std::mem::take(&mut body.0)).unwrap(),
+                ));
+                let own = body.input("x", &[4]);
+                y = body.op("block", op, &[own]);
+            }
+            vec![net.op("block", body.0.nodes()[0].op.clone(), &[x])]
+        };
+        Stages::of(build, count, 2)
     });
 }
 
