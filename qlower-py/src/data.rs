@@ -47,7 +47,7 @@ pub struct Data {
 }
 
 enum Content {
-    Files(Dataset),
+    Files(Box<Dataset>),
     Spooled(Spool),
 }
 
@@ -71,7 +71,7 @@ impl Data {
                 Some(path) => {
                     let dataset = Dataset::open(path, model.0.graph(), &options)?;
                     remarks.extend(remarks_on(&dataset));
-                    Content::Files(dataset)
+                    Content::Files(Box::new(dataset))
                 }
                 None => Content::Spooled(Spool::new()?),
             };
@@ -129,7 +129,7 @@ fn remarks_on(dataset: &Dataset) -> impl Iterator<Item = String> {
 impl Data {
     fn whole(&self) -> &dyn Source {
         match &self.content {
-            Content::Files(dataset) => dataset,
+            Content::Files(dataset) => &**dataset,
             Content::Spooled(spool) => spool,
         }
     }
