@@ -187,3 +187,6 @@ fn scaled_parameters(
         .flatten()
         .collect::<Result<_, _>>()?)
 }
+
+#[cfg(test)]
+mod tests;
