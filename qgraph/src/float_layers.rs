@@ -60,6 +60,9 @@ pub enum FloatReason {
     /// The quantizer was told to leave it, by name or through a target of accuracy. The graph alone
     /// does not show this, so [`Graph::float_layers`] never gives it.
     Requested,
+    /// It would be in integers but for such a layer before or after it. This too is never given by
+    /// [`Graph::float_layers`].
+    BesideRequested,
 }
 
 impl fmt::Display for FloatReason {
@@ -82,6 +85,7 @@ impl fmt::Display for FloatReason {
                 "it multiplies two activations, which are not scaled at run time"
             }
             Self::Requested => "it was kept in float, by name or to meet a target of accuracy",
+            Self::BesideRequested => "it lies beside a layer that was kept in float, and is cheap",
             Self::ByDesign => "it stays in float by design, for accuracy",
             Self::UserOperator => "the border of a user's operator keeps it from being quantized",
             Self::Opaque => "it is a user's operator without a body",
@@ -128,7 +132,9 @@ impl FloatReason {
             Self::Opaque => {
                 "nothing, if its kernel is fast enough; otherwise give it a body in Q/DQ form"
             }
-            Self::Requested => "nothing; without that option it is smaller and faster",
+            Self::Requested | Self::BesideRequested => {
+                "nothing; without that option it is smaller and faster"
+            }
         }
     }
 }

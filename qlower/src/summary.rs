@@ -136,6 +136,11 @@ impl Summary {
             let reason = match float.reason {
                 _ if record.kept.contains(result) => FloatReason::Requested,
                 _ if record.equalizers.contains(result) => FloatReason::ByDesign,
+                FloatReason::InputNotQuantized | FloatReason::ResultNotQuantized
+                    if !record.kept.is_empty() =>
+                {
+                    FloatReason::BesideRequested
+                }
                 reason => reason,
             };
             FloatLayer {

@@ -69,6 +69,20 @@ fn patterns_match_module_paths_and_their_submodules() {
 }
 
 #[test]
+fn what_goes_to_float_with_a_kept_layer_says_why() {
+    let kept = quantize_with("keep-float = 'body.0'")
+        .unwrap()
+        .summary()
+        .float_layers;
+    let relu = kept.iter().find(|layer| layer.op == "relu");
+    assert!(
+        relu.unwrap()
+            .reason
+            .contains("beside a layer that was kept")
+    );
+}
+
+#[test]
 fn keeping_everything_changes_nothing_and_says_so() {
     let kept = quantize_with("keep-float = '*'").unwrap();
     assert_eq!(run(&kept, &samples()), run(&one_weak_layer(), &samples()));
