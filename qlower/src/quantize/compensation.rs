@@ -19,10 +19,10 @@ use super::{Report, parallel};
 use crate::Result;
 
 /// Added to each variance, as a share of their mean, so that no input counts as predictable.
-const DAMPING: f64 = 0.01;
+const DAMPING: f64 = 0.1;
 /// Few rows show correlations that are not there. Variances grow by this share if there are as
 /// many rows as inputs, and in proportion if there are more or fewer.
-const DOUBT: f64 = 0.1;
+const DOUBT: f64 = 1.0;
 /// Outputs that are rounded together, so that each row of the factor is read once for all.
 const TOGETHER: usize = 8;
 const LANES: usize = 8;
