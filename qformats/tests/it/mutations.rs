@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// SplitMix64.
-pub struct Random(u64);
+pub struct Random(fastrand::Rng);
 
 impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
     pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((bits ^ (bits >> 31)) % bound as u64) as usize
+        self.0.usize(..bound)
     }
 
     pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
@@ -25,7 +25,7 @@ impl Random {
 pub fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
     let factor = std::env::var("QLOWER_MUTATIONS").map_or(1, |factor| factor.parse().unwrap());
     let refused = (0..count * factor)
-        .filter(|&seed| !attempt(&mut Random(seed as u64)))
+        .filter(|&seed| !attempt(&mut Random::new(seed as u64)))
         .count();
     assert!(refused > 0);
 }

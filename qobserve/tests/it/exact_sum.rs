@@ -7,13 +7,13 @@ fn sum(terms: &[f64]) -> f64 {
 
 #[test]
 fn equals_integer_arithmetic_in_any_order_and_sharding() {
-    let mut random = Random(6);
+    let mut random = Random::new(6);
     for _ in 0..200 {
         let mut term = || i128::from(random.bits() as i32) << (random.bits() % 88);
         let integers: Vec<i128> = (0..40).map(|_| term()).collect();
         let unit = libm::scalbn(1.0, random.bits() as i32 % 880);
         let mut terms: Vec<f64> = integers.iter().map(|&term| term as f64 * unit).collect();
-        random.shuffle(&mut terms);
+        random.0.shuffle(&mut terms);
         let mut total = ExactSum::default();
         for shard in terms.chunks(7) {
             total.merge(&shard.iter().copied().collect());

@@ -7,12 +7,15 @@ mod params;
 mod ranges;
 
 /// Seeded values for the tests.
-struct Random(u64);
+struct Random(fastrand::Rng);
 
 impl Random {
+    fn new(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
     fn bits(&mut self) -> u32 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
-        (self.0 >> 32) as u32
+        self.0.u32(..)
     }
 
     fn uniform(&mut self) -> f32 {
@@ -23,12 +26,6 @@ impl Random {
     fn long_tailed(&mut self, count: usize) -> Vec<f32> {
         let mut value = || libm::logf(self.uniform() / self.uniform());
         (0..count).map(|_| value()).collect()
-    }
-
-    fn shuffle<T>(&mut self, items: &mut [T]) {
-        for last in 1..items.len() {
-            items.swap(last, self.bits() as usize % (last + 1));
-        }
     }
 }
 

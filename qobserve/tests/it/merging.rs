@@ -21,13 +21,13 @@ fn shards(random: &mut Random) -> Vec<Vec<f32>> {
 #[test]
 fn merging_in_any_order_equals_one_pass() {
     for seed in 0..20 {
-        let mut random = Random(seed);
+        let mut random = Random::new(seed);
         let mut shards = shards(&mut random);
         let whole = observed::<Histogram>(&shards.concat());
-        random.shuffle(&mut shards);
+        random.0.shuffle(&mut shards);
         let (mut merged, mut streamed) = (Histogram::default(), Histogram::default());
         for shard in &mut shards {
-            random.shuffle(shard);
+            random.0.shuffle(shard);
             merged.merge(&observed(shard));
             streamed.observe(shard);
         }
@@ -39,7 +39,7 @@ fn merging_in_any_order_equals_one_pass() {
 #[test]
 fn each_value_is_counted_in_its_own_bin() {
     for seed in 0..20 {
-        let values = shards(&mut Random(seed)).concat();
+        let values = shards(&mut Random::new(seed)).concat();
         let histogram = observed::<Histogram>(&values);
         let bins: Vec<_> = histogram.bins().collect();
         let mut expected = vec![0; bins.len()];
@@ -96,7 +96,7 @@ fn extremes_and_bad_values_are_found_at_every_position() {
 #[test]
 fn channels_are_told_apart_in_any_layout() {
     for (stride, rows) in [(1, 700), (5, 300), (100, 4)] {
-        let values = Random(3).long_tailed(3 * stride * rows);
+        let values = Random::new(3).long_tailed(3 * stride * rows);
         let (first, second) = values.split_at(3 * stride);
         let mut observer = PerChannel::<Histogram>::new(3);
         let mut shard = observer.clone();

@@ -18,7 +18,7 @@ fn squared_error(values: &[f32], params: Params, (qmin, qmax): (i32, i32)) -> f6
 
 #[test]
 fn percentiles_match_the_sorted_values_to_a_bin() {
-    let mut values = Random(1).long_tailed(20_000);
+    let mut values = Random::new(1).long_tailed(20_000);
     values.iter_mut().for_each(|value| *value += 1.0);
     let width = observed::<Histogram>(&values).bin_width() as f32;
     let just_beyond = |end: f32, value: f32| (0.0..=width).contains(&(end.abs() - value.abs()));
@@ -42,7 +42,7 @@ fn percentiles_match_the_sorted_values_to_a_bin() {
 
 #[test]
 fn squared_error_is_as_low_as_a_search_on_the_values_finds() {
-    let two_sided = Random(2).long_tailed(10_000);
+    let two_sided = Random::new(2).long_tailed(10_000);
     let rectified = two_sided.iter().map(|x| x.max(0.0)).collect();
     let skewed = two_sided.iter().map(|x| x.max(x / 3.0)).collect();
     let codes = (-16, 15);
@@ -65,7 +65,7 @@ fn squared_error_is_as_low_as_a_search_on_the_values_finds() {
 
 #[test]
 fn values_piled_on_an_end_are_not_clipped() {
-    let values = Random(4).long_tailed(20_000);
+    let values = Random::new(4).long_tailed(20_000);
     let relu6: Vec<f32> = values.iter().map(|x| (3.0 * x).clamp(0.0, 6.0)).collect();
     let scheme = Scheme::affine(0, 255).unwrap();
     let range = choose(&relu6, RangeMethod::SquaredError, &scheme);
@@ -74,7 +74,7 @@ fn values_piled_on_an_end_are_not_clipped() {
 
 #[test]
 fn entropy_drops_outliers_and_keeps_an_even_spread() {
-    let mut random = Random(5);
+    let mut random = Random::new(5);
     for scheme in [Scheme::affine, Scheme::symmetric] {
         let scheme = scheme(-128, 127).unwrap();
         let mut values = random.long_tailed(200_000);

@@ -45,7 +45,7 @@ fn both_forms(op: &Op, sample: &[usize], weight: &[usize], dynamic: Dynamic) -> 
 
 /// Each sample has a range and a zero point of its own.
 fn lopsided(sample: &[usize]) -> Tensor {
-    let input = Random(1).tensor(DType::F32, &[&[3], sample].concat());
+    let input = Random::new(1).tensor(DType::F32, &[&[3], sample].concat());
     let samples = input.as_slice::<f32>().unwrap().chunks(input.len() / 3);
     let values = samples
         .zip([-1.5, 0.0, 3.0])

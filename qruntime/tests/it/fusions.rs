@@ -8,7 +8,7 @@ use crate::network::{Network, Random, Wire, grid, residual_network, run_everywhe
 const SHAPE: [usize; 4] = [1, 3, 8, 8];
 
 fn steps(graph: &Graph, backend: &str) -> String {
-    let input = [Random(7).tensor(DType::F32, &SHAPE)];
+    let input = [Random::new(7).tensor(DType::F32, &SHAPE)];
     run_everywhere(graph, &input);
     let profile = session(graph, backend, 1)
         .profile(&[Input::from(&input[0])], 1)
@@ -150,7 +150,7 @@ fn a_chain_over_many_blocks_keeps_its_bits() {
     let y = net.apply(Op::DynamicQuantize(dynamic), &[&x], None);
     run_everywhere(
         &net.finish(&[&y]),
-        &[Random(1).tensor(DType::F32, &[1, 5, 70, 67])],
+        &[Random::new(1).tensor(DType::F32, &[1, 5, 70, 67])],
     );
 }
 

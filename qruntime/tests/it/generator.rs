@@ -15,14 +15,14 @@ struct Generator {
 
 /// A graph, and the shape of one sample of its input.
 pub fn random_graph(seed: u64) -> (Graph, Vec<usize>) {
-    let mut random = crate::network::Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mut random = crate::network::Random::new(seed);
     let mut sample = vec![
         random.pick(&[1, 3, 4, 8, 17]),
         1 + random.below(9),
         1 + random.below(9),
     ];
     sample.truncate(random.pick(&[3, 3, 3, 3, 2, 1]));
-    let (net, x) = Network::new(random.0, &sample);
+    let (net, x) = Network::new(random.below(1 << 30) as u64, &sample);
     let mut generator = Generator {
         net,
         wires: vec![x],

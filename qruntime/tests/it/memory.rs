@@ -37,7 +37,7 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn more_layers_take_no_more_allocations() {
-    let input = [Random(0).tensor(DType::F32, &[1, 3, 16, 16])];
+    let input = [Random::new(0).tensor(DType::F32, &[1, 3, 16, 16])];
     for backend in qruntime::backends() {
         let counts = [0, 12].map(|blocks| {
             let session = session(&residual_network(16, blocks), backend, 1);
@@ -71,7 +71,10 @@ fn the_arena_grows_with_neither_depth_nor_batch() {
     let mut options = Options::default();
     options.max_arena_bytes = 100 << 10;
     let session = Session::new(&residual_network(64, 40), &options).unwrap();
-    let outputs = run(&session, &[Random(0).tensor(DType::F32, &[9, 3, 64, 64])]);
+    let outputs = run(
+        &session,
+        &[Random::new(0).tensor(DType::F32, &[9, 3, 64, 64])],
+    );
     assert_eq!(outputs[0].shape(), [9, 10]);
 }
 

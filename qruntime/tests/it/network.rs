@@ -3,15 +3,15 @@
 use qgraph::{Binary, Clamp, Conv, DType, Dim, Graph, Integer, Op, Quantization, Tensor, ValueId};
 use qruntime::{Input, Options, Session};
 
-pub struct Random(pub u64);
+pub struct Random(fastrand::Rng);
 
 impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
     pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self
-            .0
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
-        (((self.0 >> 32) * bound as u64) >> 32) as usize
+        self.0.usize(..bound)
     }
 
     pub fn chance(&mut self, percent: usize) -> bool {
@@ -61,7 +61,7 @@ impl Network {
         (
             Self {
                 graph,
-                random: Random(seed),
+                random: Random::new(seed),
             },
             Wire { id, grid: None },
         )

@@ -40,7 +40,7 @@ pub fn node_by_node(graph: &Graph, input: &Tensor) -> Vec<Tensor> {
 
 fn input_for(seed: u64, sample: &[usize]) -> Tensor {
     let batch = [1, 2, 3, 1, 0, 2, 35][seed as usize % 7];
-    let input = Random(seed).tensor(DType::F32, &[&[batch], sample].concat());
+    let input = Random::new(seed).tensor(DType::F32, &[&[batch], sample].concat());
     let mut values = input.as_slice::<f32>().unwrap().to_vec();
     if seed.is_multiple_of(5) {
         let specials = [f32::NAN, -0.0, f32::INFINITY, 1e-42, f32::NEG_INFINITY];
@@ -90,7 +90,7 @@ fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
 fn watched_values_survive_fusion() {
     for seed in 400..500 {
         let (graph, sample) = random_graph(seed);
-        let mut random = Random(seed);
+        let mut random = Random::new(seed);
         let input = random.tensor(DType::F32, &[&[1], &sample[..]].concat());
         let values = node_by_node(&graph, &input);
         let watched: Vec<_> = graph.value_ids().filter(|_| random.chance(30)).collect();

@@ -13,7 +13,7 @@ const SEEDS: u64 = 200;
 fn cases() -> impl Iterator<Item = (u64, Graph, [Tensor; 1])> {
     (0..SEEDS).map(|seed| {
         let (graph, sample) = random_graph(seed);
-        let input = Random(seed).tensor(DType::F32, &[&[2], &sample[..]].concat());
+        let input = Random::new(seed).tensor(DType::F32, &[&[2], &sample[..]].concat());
         (seed, graph, [input])
     })
 }
@@ -60,7 +60,8 @@ fn passes_that_compute_nothing_keep_every_bit() {
             assert!(same_bits(&reference(changed, &input), &want), "seed {seed}");
         }
         if free.fixed_batch().is_none() {
-            let other = [Random(seed).tensor(DType::F32, &[&[3], &input[0].shape()[1..]].concat())];
+            let other =
+                [Random::new(seed).tensor(DType::F32, &[&[3], &input[0].shape()[1..]].concat())];
             // The source's own batch may have been in a size or a position, which binding fixed.
             if graph.samples_are_independent() {
                 assert!(

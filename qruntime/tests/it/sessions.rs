@@ -12,7 +12,7 @@ fn best() -> &'static str {
 #[test]
 fn a_sample_has_one_result_in_any_batch() {
     let (graph, len) = (residual_network(64, 1), 3 * 64 * 64);
-    let batch = [Random(0).tensor(DType::F32, &[23, 3, 64, 64])];
+    let batch = [Random::new(0).tensor(DType::F32, &[23, 3, 64, 64])];
     let single = session(&graph, best(), 1);
     let mut want = Vec::new();
     for sample in batch[0].as_slice::<f32>().unwrap().chunks(len) {
@@ -49,7 +49,7 @@ fn large_float_layers_are_shared_without_changing_a_bit() {
     );
     let (graph, input) = (
         net.finish(&[&scaled, &pooled]),
-        [Random(0).tensor(DType::F32, &[1, 6, 150, 90])],
+        [Random::new(0).tensor(DType::F32, &[1, 6, 150, 90])],
     );
     let [one, two, three] = [1, 2, 3].map(|threads| run(&session(&graph, best(), threads), &input));
     assert!(one == two && one == three);
@@ -82,7 +82,7 @@ fn an_observer_sees_each_slice_channels_last() {
     let (mut net, x) = Network::new(0, &[3, 128, 128]);
     let y = net.conv(&x, 8, 1, None);
     let session = Session::observing(&net.finish(&[&y]), &Options::default(), &[y.id]).unwrap();
-    let input = Random(0).tensor(DType::F32, &[3, 3, 128, 128]);
+    let input = Random::new(0).tensor(DType::F32, &[3, 3, 128, 128]);
     let mut seen = Vec::new();
     let mut observe = |value: qruntime::Observation<'_>| {
         seen.push((value.shape[0], value.stride(1), value.floats().unwrap()[1]));
@@ -99,7 +99,7 @@ fn an_observer_sees_each_slice_channels_last() {
 fn callers_share_a_session() {
     let session = session(&residual_network(12, 2), best(), 2);
     let cases = [1, 2, 5, 40].map(|batch| {
-        let input = [Random(batch as u64).tensor(DType::F32, &[batch, 3, 12, 12])];
+        let input = [Random::new(batch as u64).tensor(DType::F32, &[batch, 3, 12, 12])];
         (run(&session, &input), input)
     });
     std::thread::scope(|scope| {
@@ -111,7 +111,7 @@ fn callers_share_a_session() {
 
 #[test]
 fn a_profile_counts_multiply_adds() {
-    let input = Random(0).tensor(DType::F32, &[1, 3, 8, 8]);
+    let input = Random::new(0).tensor(DType::F32, &[1, 3, 8, 8]);
     let profile = session(&residual_network(8, 0), best(), 1)
         .profile(&[Input::from(&input)], 3)
         .unwrap();
