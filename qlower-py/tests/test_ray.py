@@ -60,7 +60,9 @@ def test_shards_on_two_workers_give_the_file_of_one_process(one_input, tmp_path)
 
     np.savez(tmp_path / "rest.npz", x=x[20:], labels=labels[20:])
     shards = [partial(shard, rows) for rows in (range(3), range(3, 20), range(0))] + [tmp_path / "rest.npz"]
-    options = {"effort": "high", "max_drop": 0, "min_sqnr": 50}
+    # Just beyond what integers alone give, so that the search has to run too.
+    target = qlower.quantize(one_input, x, effort="high").summary().sqnr_db + 0.3
+    options = {"effort": "high", "max_drop": 10, "min_sqnr": target}
 
     q = qlower.quantize(one_input, qlower.ray.Shards(shards), **options)
 
