@@ -27,6 +27,7 @@ mod batch;
 mod error;
 mod kernels;
 mod layout;
+mod narrow;
 mod options;
 mod plan;
 #[allow(unsafe_code)]

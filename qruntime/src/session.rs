@@ -7,6 +7,7 @@ use qkernels::{Scratch, Workers};
 
 use crate::arena::Arena;
 use crate::batch::{Schedule, slice_len};
+use crate::narrow::narrow;
 use crate::options::Target;
 use crate::plan::Plan;
 use crate::pool::{Crew, PerProcess, Pool, lock, share};
@@ -69,6 +70,10 @@ impl Session {
         let _environment = FloatEnvironment::standard();
         let (target, pool) = (Target::new(options)?, Pool::new(options.thread_count()?));
         let (source, graph) = (graph, &*target.kernels.runnable(graph)?);
+        let graph = match watched.is_empty() && target.fuses() {
+            true => &*narrow(graph)?,
+            false => graph,
+        };
         let inlined = |&id: &ValueId| Some((graph.find(&source.value(id).name)?, id));
         let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
         let program = Program::new(

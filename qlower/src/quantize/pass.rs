@@ -173,8 +173,12 @@ impl Pass {
     /// Reads what [`Pass::to_bytes`] gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let stored: StoredPass = decode(bytes)?;
+        // The model has passed whatever limits its sender set, which may be above the defaults.
+        let mut limits = Limits::default();
+        (limits.unpacked_bytes, limits.header_bytes) = (u64::MAX, u64::MAX);
+        (limits.nodes, limits.rank) = (usize::MAX, usize::MAX);
         let graph = |bytes: Vec<u8>| {
-            qformats::read_model(Cursor::new(bytes), &Limits::default()).map(|(graph, _)| graph)
+            qformats::read_model(Cursor::new(bytes), &limits).map(|(graph, _)| graph)
         };
         Ok(Self {
             settings: stored.settings,
