@@ -24,3 +24,4 @@ mod scaling;
 mod shards;
 mod spool;
 mod support;
+mod user_kernels;
