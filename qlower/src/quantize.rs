@@ -84,10 +84,7 @@ pub(crate) fn quantize<'a>(
     measure: &'a mut Measure<'a>,
     report: &mut Report,
 ) -> Result<Graph> {
-    // Before the data, so that these are refused at once.
-    options.check()?;
-    let kept = kept::matching(graph, &options.keep_float)?;
-    weights::check(graph, &kept)?;
+    let kept = checked(graph, options)?;
 
     let mut quantizer = Quantizer {
         options,
@@ -135,9 +132,7 @@ pub(crate) fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Resu
         dynamic: true,
         ..options.clone()
     };
-    options.check()?;
-    let kept = kept::matching(graph, &options.keep_float)?;
-    weights::check(graph, &kept)?;
+    let kept = checked(graph, &options)?;
     let recipe = Recipe {
         graph: graph.clone(),
         dynamic: dynamic::everywhere(graph),
@@ -281,6 +276,14 @@ impl Quantizer<'_> {
             agreement,
         })
     }
+}
+
+/// Refuses what can be refused before any data is read, and gives the nodes to keep in float.
+fn checked(graph: &Graph, options: &QuantizeOptions) -> Result<Nodes> {
+    options.check()?;
+    let kept = kept::matching(graph, &options.keep_float)?;
+    weights::check(graph, &kept)?;
+    Ok(kept)
 }
 
 /// What is known before any data.
