@@ -17,7 +17,7 @@ fail() {
 
 package() {
     (cd "$source" && cargo package --workspace --locked)
-    for crate in qkernels qlower qlower-cli; do
+    for crate in qkernels qquantize qlower qlower-cli; do
         local files
         files=$(tar -tf "$CARGO_TARGET_DIR/package/$crate"-[0-9]*.crate)
         for file in README.md LICENSE-MIT LICENSE-APACHE; do
@@ -65,7 +65,15 @@ fn main() -> Result<(), qobserve::Error> {
     Ok(())
 }
 END
-    project qlower 'image|png|zune|prost|clap|proptest' <<'END'
+    project qquantize 'qlower|image|prost|clap|proptest' <<'END'
+fn main() -> Result<(), qquantize::Error> {
+    let options = qquantize::QuantizeOptions::from_toml("dynamic = true")?;
+    let quantized = qquantize::quantize(&Default::default(), &[], &options)?;
+    assert!(quantized.notices[0].starts_with("nothing was quantized"));
+    Ok(())
+}
+END
+    project qlower 'qquantize|toml|image|png|zune|prost|clap|proptest' <<'END'
 use qlower::{Model, SessionOptions, Tensor};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -78,7 +86,7 @@ END
 }
 
 features() {
-    for set in qlower: qlower:onnx qlower:images qkernels: qobserve:; do
+    for set in qlower: qlower:onnx qlower:images qlower:quantize qkernels: qobserve:; do
         (cd "$source" && cargo clippy --package "${set%:*}" --no-default-features --features "${set#*:}" -- -D warnings)
     done
 }

@@ -104,7 +104,7 @@ impl Model {
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Comparison> {
         let _environment = FloatEnvironment::standard();
-        let mut report = |stage, done, total| Progress::report(progress, stage, done, total);
+        let mut report = |stage, done, total| Ok(Progress::report(progress, stage, done, total)?);
         compare(&Pair::new(self, quantized)?, data, options, &mut report)
     }
 

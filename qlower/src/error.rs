@@ -1,5 +1,8 @@
 //! Everything that can go wrong, in one type.
 
+#[cfg(feature = "quantize")]
+use qquantize::Error as Refusal;
+
 use crate::data;
 
 /// The result of anything in this crate that can be refused.
@@ -45,29 +48,6 @@ pub enum Error {
     )]
     AlreadyLowered,
 
-    #[error("the calibration data has no samples; about 100 typical inputs are enough")]
-    NoSamples,
-    #[error(
-        "the calibration data holds {value} in the input {input:?} of sample {index} ({sample:?}); \
-         remove that sample or mend the step that made it"
-    )]
-    NonFiniteSample {
-        input: String,
-        /// The sample's position in the data, from 0.
-        index: usize,
-        sample: String,
-        value: f32,
-    },
-    #[error(
-        "the layer {layer:?} has infinity or NaN among its weights, so it cannot be quantized; \
-         check that training did not diverge, and export the model again"
-    )]
-    NonFiniteWeight { layer: String },
-    #[error(
-        "this model takes exactly {batch} samples at a time and padding would distort its ranges, \
-         but the calibration data fills no batch; give at least {batch} samples of one shape"
-    )]
-    NoFullBatch { batch: usize },
     #[error(
         "this model takes exactly {batch} samples at a time, and its output {output:?} has no row \
          for each, so {samples} cannot be run in parts; give {batch}, or export the model with a \
@@ -80,44 +60,99 @@ pub enum Error {
     },
     #[error("the two models cannot be compared: {reason}")]
     NotComparable { reason: String },
-    /// A callback asked to stop.
     /// A file of options cannot be read, or options do not go together.
     #[error("{0}")]
     Options(String),
-    #[error(
-        "no layer matches {pattern:?}, which was to stay in float; give a module path or a pattern \
-         with `*`. This model's layers have names like {examples:?}, and `inspect` lists them all"
-    )]
+
+    // The quantizer words these.
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NoSamples)]
+    NoSamples,
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NonFiniteSample {
+        input: input.clone(), index: *index, sample: sample.clone(), value: *value
+    })]
+    NonFiniteSample {
+        input: String,
+        /// The sample's position in the data, from 0.
+        index: usize,
+        sample: String,
+        value: f32,
+    },
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NonFiniteWeight { layer: layer.clone() })]
+    NonFiniteWeight { layer: String },
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NoFullBatch { batch: *batch })]
+    NoFullBatch { batch: usize },
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NoSuchLayer { pattern: pattern.clone(), examples: examples.clone() })]
     NoSuchLayer {
         pattern: String,
         examples: Vec<String>,
     },
-    #[error(
-        "{target} cannot be reached with any layer in integers: {reached}. Ask for less, try effort \
-         `high`, or keep the float model"
-    )]
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::TargetNotMet { target: target.clone(), reached: reached.clone() })]
     TargetNotMet { target: String, reached: String },
-    #[error(
-        "min-sqnr needs a float output that is not all zero, and on this data the model has none; \
-         export it without its last step, such as argmax, or use max-drop"
-    )]
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NoFloatOutput)]
     NoFloatOutput,
-    #[error(
-        "max-drop needs the right class of each sample, and the data has no labels; give labels, or \
-         use min-sqnr, which needs none"
-    )]
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::NoLabels)]
     NoLabels,
-    #[error(
-        "max-drop needs labels that are classes of the model's first output, counted from 0, and some \
-         are not; check the labels, or use min-sqnr"
-    )]
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::LabelsDoNotFit)]
     LabelsDoNotFit,
-    #[error(
-        "these calibration statistics are damaged, or come from another pass or another version of \
-         qlower; every worker must run the same version on the pass that it was sent"
-    )]
+    #[cfg(feature = "quantize")]
+    #[error("{}", Refusal::ForeignStatistics)]
     ForeignStatistics,
+    /// Any other refusal of the quantizer's.
+    #[cfg(feature = "quantize")]
+    #[error(transparent)]
+    Quantize(Refusal),
+
     /// A progress callback asked to stop.
     #[error("cancelled")]
     Cancelled,
+}
+
+#[cfg(feature = "quantize")]
+impl From<Refusal> for Error {
+    fn from(error: Refusal) -> Self {
+        match error {
+            Refusal::File(cause) => Self::File(cause),
+            // One of ours, on its way back through the quantizer.
+            Refusal::Data(cause) => match cause.downcast() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Quantize(Refusal::Data(other)),
+            },
+            Refusal::Graph(cause) => Self::Graph(cause),
+            Refusal::Run(cause) => Self::Run(cause),
+            Refusal::Option(cause) => Self::Option(cause),
+            Refusal::Kernel(cause) => Self::Kernel(cause),
+            Refusal::Options(problem) => Self::Options(problem),
+            Refusal::NoSamples => Self::NoSamples,
+            Refusal::NonFiniteSample {
+                input,
+                index,
+                sample,
+                value,
+            } => Self::NonFiniteSample {
+                input,
+                index,
+                sample,
+                value,
+            },
+            Refusal::NonFiniteWeight { layer } => Self::NonFiniteWeight { layer },
+            Refusal::NoFullBatch { batch } => Self::NoFullBatch { batch },
+            Refusal::NoSuchLayer { pattern, examples } => Self::NoSuchLayer { pattern, examples },
+            Refusal::TargetNotMet { target, reached } => Self::TargetNotMet { target, reached },
+            Refusal::NoFloatOutput => Self::NoFloatOutput,
+            Refusal::NoLabels => Self::NoLabels,
+            Refusal::LabelsDoNotFit => Self::LabelsDoNotFit,
+            Refusal::ForeignStatistics => Self::ForeignStatistics,
+            Refusal::Cancelled => Self::Cancelled,
+            other => Self::Quantize(other),
+        }
+    }
 }

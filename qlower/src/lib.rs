@@ -34,21 +34,21 @@
 //!
 //! # Features
 //!
-//! `images` reads folders of pictures as data, and `onnx` reads and writes ONNX models. Both are on
-//! by default; a program that only runs `.qmodel` files on its own tensors needs neither.
+//! `quantize` brings the quantizer and the comparison, `images` reads folders of pictures as data, and
+//! `onnx` reads and writes ONNX models. All are on by default; a program that only runs `.qmodel` files
+//! on its own tensors needs none.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "quantize")]
 pub mod compare;
 pub mod data;
 mod editing;
 mod error;
 mod model;
-mod progress;
-mod quantize;
+#[cfg(feature = "quantize")]
+mod quantizing;
 mod record;
-#[doc(hidden)]
-pub mod scores;
 mod session;
 mod slices;
 mod summary;
@@ -56,15 +56,21 @@ mod summary;
 pub mod text;
 mod text_file;
 
+#[cfg(feature = "quantize")]
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
 pub use model::{Model, State};
-pub use progress::Progress;
 pub use qgraph::{DType, Edit, Pattern, Tensor};
 pub use qobserve::RangeMethod;
+#[cfg(feature = "quantize")]
+#[doc(hidden)]
+pub use qquantize::scores;
+#[cfg(feature = "quantize")]
+pub use qquantize::{self, Effort, Progress, QuantizeOptions};
 pub use qruntime::Options as SessionOptions;
 pub use qruntime::{KernelCall, KernelCheck, KernelError};
-pub use quantize::{Effort, Pass, QuantizeOptions, Statistics};
+#[cfg(feature = "quantize")]
+pub use quantizing::{Pass, Statistics};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};

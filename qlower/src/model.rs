@@ -1,6 +1,5 @@
 //! A model at any point on its way from float to integers.
 
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,9 +8,7 @@ use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
 
-use crate::data::{self, Source};
-use crate::{Error, Port, Progress, QuantizeOptions, Result, Session, SessionOptions, Summary};
-use crate::{Pass, Statistics, quantize, session};
+use crate::{Error, Port, Result, Session, SessionOptions, Summary, data, session};
 
 /// How far a model has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -151,70 +148,6 @@ impl Model {
         Ok(self.succeeded_by(qgraph::lower(&self.graph)?))
     }
 
-    /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
-    ///
-    /// Channels are first rescaled where that lessens the noise, and a linear layer over tokens takes
-    /// a scale from each row at run time where one range would be too coarse. The data is read four
-    /// or five times, and more often for a target of accuracy.
-    /// [`Summary::sqnr_db`] says how well it went.
-    ///
-    /// Samples are streamed. The result does not depend on the backend or the number of threads,
-    /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch).
-    pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
-        self.quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
-    }
-
-    /// As [`Model::quantize`], telling `progress` of each step. If that breaks, the work ends
-    /// with [`Error::Cancelled`].
-    pub fn quantize_with_progress(
-        &self,
-        data: &dyn Source,
-        options: &QuantizeOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Self> {
-        let answers = quantize::Answers::default();
-        self.quantize_by(options, progress, &mut |pass, progress| {
-            pass.measure_knowing(&answers, data, &options.session, progress)
-        })
-    }
-
-    /// As [`Model::quantize_with_progress`], for data that lies in shards, perhaps on other machines.
-    ///
-    /// For each pass, `measure` must call [`Pass::measure`] on every shard and
-    /// [merge](Statistics::merge) the results. The model is the one that a single process would give.
-    /// `progress` hears of the work between passes.
-    pub fn quantize_sharded(
-        &self,
-        measure: &mut dyn FnMut(&Pass) -> Result<Statistics>,
-        options: &QuantizeOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Self> {
-        self.quantize_by(options, progress, &mut |pass, _| measure(pass))
-    }
-
-    /// Quantizes a float model to 8 bits with no data.
-    ///
-    /// Each convolution takes a scale from each sample of its input at run time, and each linear
-    /// layer one from each row, so a result never depends on the rest of its batch. Of the options,
-    /// [`QuantizeOptions::per_channel`] and [`QuantizeOptions::keep_float`] apply, and asking for
-    /// one that needs data is an error.
-    pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
-        self.check_quantizable()?;
-        let _environment = FloatEnvironment::standard();
-        Ok(self.succeeded_by(quantize::quantize_dynamic(&self.graph, options)?))
-    }
-
-    /// Gives the error that [`Model::quantize`] has for a model that is not float, so that it can
-    /// come before any data is opened.
-    #[doc(hidden)]
-    pub fn check_quantizable(&self) -> Result<()> {
-        match self.state() {
-            State::Float => Ok(()),
-            State::Annotated => Err(Error::AlreadyQuantized),
-            State::Integer => Err(Error::AlreadyLowered),
-        }
-    }
-
     /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
         Ok(qformats::qmodel::save(&self.graph, path)?)
@@ -259,21 +192,7 @@ impl Model {
         })
     }
 
-    fn quantize_by<'a>(
-        &self,
-        options: &'a QuantizeOptions,
-        progress: &mut quantize::Report,
-        measure: &'a mut quantize::Measure<'a>,
-    ) -> Result<Self> {
-        if options.dynamic {
-            return self.quantize_dynamic(options);
-        }
-        self.check_quantizable()?;
-        let _environment = FloatEnvironment::standard();
-        Ok(self.succeeded_by(quantize::quantize(&self.graph, options, measure, progress)?))
-    }
-
-    fn succeeded_by(&self, graph: Graph) -> Self {
+    pub(crate) fn succeeded_by(&self, graph: Graph) -> Self {
         Self {
             graph: Arc::new(graph),
             ..self.clone()

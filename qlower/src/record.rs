@@ -3,21 +3,24 @@
 use std::collections::BTreeSet;
 
 use qgraph::Graph;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+#[cfg(feature = "quantize")]
 use crate::QuantizeOptions;
 
+#[cfg(feature = "quantize")]
 const OPTIONS: &str = "qlower.options";
 const SQNR: &str = "qlower.sqnr_db";
 const KEPT: &str = "qlower.kept_float";
 const EQUALIZERS: &str = "qlower.equalizers";
+#[cfg(feature = "quantize")]
 const RESCALED: &str = "qlower.rescaled";
 const NOTICES: &str = "qlower.notices";
 
 /// Each part is JSON under a key of its own. One that cannot be read counts as absent.
 #[derive(Default)]
 pub(crate) struct Record {
+    #[cfg(feature = "quantize")]
     pub options: Option<QuantizeOptions>,
     /// Measured on the calibration data.
     pub sqnr_db: Option<f64>,
@@ -26,6 +29,7 @@ pub(crate) struct Record {
     /// The results of multiplications that were added to even out channels.
     pub equalizers: BTreeSet<String>,
     /// Values that are the float model's times a gain for each channel.
+    #[cfg(feature = "quantize")]
     pub rescaled: BTreeSet<String>,
     /// What quantizing found that the graph does not show.
     pub notices: Vec<String>,
@@ -39,18 +43,21 @@ impl Record {
                 .unwrap_or_default()
         }
         Self {
+            #[cfg(feature = "quantize")]
             options: read(graph, OPTIONS),
             sqnr_db: read(graph, SQNR),
             kept: read(graph, KEPT),
             equalizers: read(graph, EQUALIZERS),
+            #[cfg(feature = "quantize")]
             rescaled: read(graph, RESCALED),
             notices: read(graph, NOTICES),
         }
     }
 
     /// Names of values that the graph no longer has are dropped.
+    #[cfg(feature = "quantize")]
     pub(crate) fn write(mut self, graph: &mut Graph) {
-        fn write(graph: &mut Graph, key: &str, part: &impl Serialize) {
+        fn write(graph: &mut Graph, key: &str, part: &impl serde::Serialize) {
             match serde_json::to_string(part) {
                 Ok(text) if text != "null" && text != "[]" => {
                     graph.metadata_mut().insert(key.into(), text)

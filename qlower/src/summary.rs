@@ -7,7 +7,9 @@ use qgraph::{Attributes, DType, Dim, FloatReason, Graph, Node, Op, Value};
 use serde::Serialize;
 
 use crate::record::Record;
-use crate::{Effort, Model, QuantizeOptions, State};
+#[cfg(feature = "quantize")]
+use crate::{Effort, QuantizeOptions};
+use crate::{Model, State};
 
 /// Below this the noise is a tenth of the signal's size, and a classifier starts to lose points.
 pub(crate) const POOR_DECIBELS: f64 = 20.0;
@@ -39,6 +41,7 @@ pub struct Summary {
     /// The users' operators at any depth, by name.
     pub user_operators: Vec<UserOperator>,
     /// The options with which qlower quantized it, if it did.
+    #[cfg(feature = "quantize")]
     pub options: Option<QuantizeOptions>,
     /// The signal-to-noise ratio of its worst float output against the float model, in decibels, as
     /// measured on the calibration data when it was quantized. 200 stands for no noise at all.
@@ -173,6 +176,7 @@ impl Summary {
             integer_mac_share: graph.integer_mac_share(),
             float_layers,
             user_operators: user_operators(graph),
+            #[cfg(feature = "quantize")]
             options: record.options,
             sqnr_db: record.sqnr_db,
             layers,
@@ -185,6 +189,9 @@ impl Summary {
     /// A warning, with what to try, if [`Summary::sqnr_db`] is poor.
     pub fn warning(&self) -> Option<String> {
         let sqnr = self.sqnr_db.filter(|&sqnr| sqnr < POOR_DECIBELS)?;
+        #[cfg(not(feature = "quantize"))]
+        let tried = false;
+        #[cfg(feature = "quantize")]
         let tried = self
             .options
             .as_ref()

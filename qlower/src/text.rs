@@ -9,6 +9,7 @@ mod float_layers;
 
 use std::fmt::Display;
 
+#[cfg(feature = "quantize")]
 pub(crate) use float_layers::by_reason;
 pub use float_layers::float_layers;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use qgraph::{Graph, Node, Op, Quantization, Tensor};
+use qquantize::saturation;
 
 use super::anchors::Anchors;
 use super::codes::{self, floats};
@@ -13,7 +14,6 @@ use super::ranges::Occupancy;
 use super::stepper::Stepper;
 use super::timing::Timing;
 use super::{LayerReport, Report};
-use crate::quantize::saturation;
 use crate::{Result, SessionOptions};
 
 /// The sums of one layer.

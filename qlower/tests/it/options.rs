@@ -7,7 +7,7 @@ const TEXT: &str = "# Tuned\npercentile = 99.9\nper_tensor = true\neffort = \"hi
 fn load(bytes: &[u8]) -> qlower::Result<QuantizeOptions> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    QuantizeOptions::load(&file)
+    Ok(QuantizeOptions::load(&file)?)
 }
 
 #[test]

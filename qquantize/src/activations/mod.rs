@@ -1,0 +1,48 @@
+//! Stage 3: the scales of activations, [`fixed`] or taken at run time.
+
+pub(crate) mod dynamic;
+mod fixed;
+pub(crate) mod per_token;
+
+use std::collections::BTreeMap;
+
+use qgraph::Dynamic;
+
+use crate::placement::Placement;
+use crate::recipe::{Precision, Recipe};
+use crate::{QuantizeOptions, Result, Statistics};
+
+pub(crate) fn request(recipe: &Recipe, placement: &Placement, wanted: &mut Statistics) {
+    fixed::request(&recipe.graph, placement, wanted);
+    wanted.rows = per_token::requests(&recipe.graph, &recipe.precisions);
+}
+
+/// Chooses a grid for all that `placement` rounds, and the layers that do better without one.
+pub(crate) fn apply(
+    recipe: &mut Recipe,
+    placement: &Placement,
+    seen: &Statistics,
+    options: &QuantizeOptions,
+) -> Result<()> {
+    recipe.grids = fixed::grids(&recipe.graph, placement, seen, options.range)?;
+    recipe.ranges = fixed::ranges(&recipe.graph, seen);
+    let layers = per_token::choose(&recipe.graph, &seen.rows, &recipe.precisions);
+    make_dynamic(recipe, layers);
+    let notices = fixed::notices(&recipe.graph, &recipe.placement(), seen);
+    recipe.notices.extend(notices);
+    Ok(())
+}
+
+/// With no data, every layer scales its input at run time.
+pub(crate) fn apply_without_data(recipe: &mut Recipe) {
+    make_dynamic(recipe, dynamic::everywhere(&recipe.graph));
+}
+
+/// Layers that stay in float are left so.
+fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Dynamic>) {
+    for (layer, input) in layers {
+        if !recipe.precisions.is_float(layer) {
+            recipe.precisions.set(layer, Precision::Dynamic(input));
+        }
+    }
+}

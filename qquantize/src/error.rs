@@ -1,0 +1,92 @@
+//! Why a model cannot be quantized.
+
+/// The result of anything in this crate that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something was refused. The message names the cause and the way out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    /// A model could not be turned into bytes, or back.
+    #[error(transparent)]
+    File(#[from] qformats::Error),
+    /// The caller's own error, from reading the data or measuring it.
+    #[error(transparent)]
+    Data(Box<dyn std::error::Error + Send + Sync>),
+    /// The graph or a tensor is malformed.
+    #[error(transparent)]
+    Graph(#[from] qgraph::Error),
+    /// The model could not be run.
+    #[error(transparent)]
+    Run(#[from] qruntime::Error),
+    /// An option makes no sense.
+    #[error(transparent)]
+    Option(#[from] qobserve::Error),
+    /// Weights could not be quantized.
+    #[error(transparent)]
+    Kernel(#[from] qkernels::Error),
+
+    #[error("the calibration data has no samples; about 100 typical inputs are enough")]
+    NoSamples,
+    #[error(
+        "the calibration data holds {value} in the input {input:?} of sample {index} ({sample:?}); \
+         remove that sample or mend the step that made it"
+    )]
+    NonFiniteSample {
+        input: String,
+        /// The sample's position in the data, from 0.
+        index: usize,
+        sample: String,
+        value: f32,
+    },
+    #[error(
+        "the layer {layer:?} has infinity or NaN among its weights, so it cannot be quantized; \
+         check that training did not diverge, and export the model again"
+    )]
+    NonFiniteWeight { layer: String },
+    #[error(
+        "this model takes exactly {batch} samples at a time and padding would distort its ranges, \
+         but the calibration data fills no batch; give at least {batch} samples of one shape"
+    )]
+    NoFullBatch { batch: usize },
+    /// A file of options cannot be read, or options do not go together.
+    #[error("{0}")]
+    Options(String),
+    #[error(
+        "no layer matches {pattern:?}, which was to stay in float; give a module path or a pattern \
+         with `*`. This model's layers have names like {examples:?}, and `inspect` lists them all"
+    )]
+    NoSuchLayer {
+        pattern: String,
+        examples: Vec<String>,
+    },
+    #[error(
+        "{target} cannot be reached with any layer in integers: {reached}. Ask for less, try effort \
+         `high`, or keep the float model"
+    )]
+    TargetNotMet { target: String, reached: String },
+    #[error(
+        "min-sqnr needs a float output that is not all zero, and on this data the model has none; \
+         export it without its last step, such as argmax, or use max-drop"
+    )]
+    NoFloatOutput,
+    #[error(
+        "max-drop needs the right class of each sample, and the data has no labels; give labels, or \
+         use min-sqnr, which needs none"
+    )]
+    NoLabels,
+    #[error(
+        "max-drop needs labels that are classes of the model's first output, counted from 0, and some \
+         are not; check the labels, or use min-sqnr"
+    )]
+    LabelsDoNotFit,
+    #[error(
+        "these calibration statistics are damaged, or come from another pass or another version of \
+         qlower; every worker must run the same version on the pass that it was sent"
+    )]
+    ForeignStatistics,
+    /// A progress callback asked to stop.
+    #[error("cancelled")]
+    Cancelled,
+}

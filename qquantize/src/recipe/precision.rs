@@ -1,0 +1,70 @@
+//! How each node is quantized.
+
+use std::collections::BTreeMap;
+
+use qgraph::Dynamic;
+
+/// How one node is quantized.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Precision {
+    /// On fixed 8-bit grids, wherever its role and the placement allow.
+    #[default]
+    Fixed,
+    /// A layer with 8-bit weights, whose input is scaled at run time.
+    Dynamic(Dynamic),
+    /// Neither its weights nor its operands are rounded for it.
+    Float(Why),
+}
+
+/// Why a node stays in float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Why {
+    /// The options name it, or their target needs it.
+    Kept,
+    /// It is a multiplication that applies gains which no layer could.
+    Equalizer,
+}
+
+impl Precision {
+    pub(crate) const KEPT: Self = Self::Float(Why::Kept);
+    pub(crate) const EQUALIZER: Self = Self::Float(Why::Equalizer);
+}
+
+/// By position in [`qgraph::Graph::nodes`]. A node that is absent has the default.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Precisions(BTreeMap<usize, Precision>);
+
+impl Precisions {
+    pub(crate) fn of(&self, node: usize) -> Precision {
+        self.0.get(&node).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn set(&mut self, node: usize, precision: Precision) {
+        self.0.insert(node, precision);
+    }
+
+    /// A copy in which `nodes` have this precision.
+    pub(crate) fn with(
+        &self,
+        nodes: impl IntoIterator<Item = usize>,
+        precision: Precision,
+    ) -> Self {
+        let mut copy = self.clone();
+        nodes.into_iter().for_each(|node| copy.set(node, precision));
+        copy
+    }
+
+    pub(crate) fn is_float(&self, node: usize) -> bool {
+        matches!(self.of(node), Precision::Float(_))
+    }
+
+    pub(crate) fn is_dynamic(&self, node: usize) -> bool {
+        matches!(self.of(node), Precision::Dynamic(_))
+    }
+
+    /// The nodes that stay in float for this reason, in order.
+    pub(crate) fn floats(&self, why: Why) -> impl Iterator<Item = usize> {
+        let entries = self.0.iter();
+        entries.filter_map(move |(&node, &it)| (it == Precision::Float(why)).then_some(node))
+    }
+}

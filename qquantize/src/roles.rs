@@ -1,0 +1,114 @@
+//! What each operator can do with codes.
+
+use qgraph::{Binary, DType, Graph, Node, Op, Sampling, Unary, ValueId};
+
+/// A table with fewer elements saves too little to be worth any error.
+const SMALLEST_TABLE: usize = 1024;
+/// Each row needs a scale, which in shorter rows would take much of the saving.
+const SHORTEST_TABLE_ROW: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Multiplies codes by constant weights, and gives codes or floats.
+    Layer,
+    /// Computes new values, which need a grid of their own.
+    Arithmetic,
+    /// Selects or limits its input's values. It gives the same result whether they are rounded
+    /// before or after it, so one rounding serves both sides.
+    Selection,
+    /// A selection from several inputs.
+    Concat,
+    /// Has no integer form, or one that 8 bits would ruin.
+    Float,
+}
+
+pub(crate) fn role(graph: &Graph, node: &Node) -> Role {
+    if graph.value(node.output()).dtype != DType::F32 {
+        return Role::Float;
+    }
+    let constant = |&id: &ValueId| graph.constant(id).is_some_and(|tensor| !tensor.is_empty());
+    let parameters_are_constant = || node.inputs[1..].iter().all(constant);
+    match &node.op {
+        Op::Conv(_) | Op::Linear if parameters_are_constant() => Role::Layer,
+        Op::BatchNorm { .. } | Op::Binary(Binary::Div | Binary::Prelu)
+            if parameters_are_constant() =>
+        {
+            Role::Arithmetic
+        }
+        // A mask of minus infinity has no place on a grid.
+        Op::Binary(_) if node.inputs.iter().any(|&id| holds_non_finite(graph, id)) => Role::Float,
+        Op::Unary(
+            Unary::Exp
+            | Unary::Sqrt
+            | Unary::Log
+            | Unary::Sin
+            | Unary::Cos
+            | Unary::Floor
+            | Unary::Round,
+        ) => Role::Float,
+        Op::Resize(resize) if resize.sampling == Sampling::Linear => Role::Arithmetic,
+        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max)
+        | Op::Unary(_)
+        | Op::AvgPool { .. }
+        | Op::AdaptiveAvgPool { .. }
+        | Op::Mean { .. } => Role::Arithmetic,
+        Op::Gather { .. } if constant(&node.inputs[0]) => Role::Float,
+        Op::Clamp(_)
+        | Op::MaxPool(_)
+        | Op::Resize(_)
+        | Op::DepthToSpace { .. }
+        | Op::Gather { .. }
+        | Op::Reshape { .. }
+        | Op::Permute { .. }
+        | Op::Slice { .. }
+        | Op::Expand { .. }
+        | Op::Pad { .. }
+        | Op::Identity => Role::Selection,
+        Op::Concat { .. } => Role::Concat,
+        _ => Role::Float,
+    }
+}
+
+/// Whether a node looks rows up in a table that is worth storing in 8 bits.
+pub(crate) fn is_embedding(graph: &Graph, node: &Node) -> bool {
+    let table = match node.op {
+        Op::Gather { axis: 0 } => graph.constant(node.inputs[0]),
+        _ => None,
+    };
+    table.is_some_and(|table| {
+        table.dtype() == DType::F32
+            && table.len() >= SMALLEST_TABLE
+            && matches!(table.shape(), &[_, row] if row >= SHORTEST_TABLE_ROW)
+            && !holds_non_finite(graph, node.inputs[0])
+    })
+}
+
+/// Whether a node multiplies two matrices that are both computed, as attention does.
+pub(crate) fn is_product(graph: &Graph, node: &Node) -> bool {
+    node.op == Op::MatMul && node.inputs.iter().all(|&id| graph.constant(id).is_none())
+}
+
+/// Whether a node has a weight, a table or a product that quantizing takes to integers.
+pub(crate) fn is_quantizable(graph: &Graph, node: &Node) -> bool {
+    role(graph, node) == Role::Layer || is_embedding(graph, node) || is_product(graph, node)
+}
+
+/// The inputs beyond which a function no longer changes by a thousandth.
+pub fn saturation(op: &Op) -> [f32; 2] {
+    match op {
+        Op::Unary(Unary::Hardsigmoid) => [-3.0, 3.0],
+        Op::Unary(Unary::Sigmoid) => [-8.0, 8.0],
+        Op::Unary(Unary::Tanh) => [-4.0, 4.0],
+        Op::Unary(Unary::Hardswish) => [-3.0, f32::INFINITY],
+        Op::Unary(Unary::Gelu | Unary::GeluTanh) => [-4.0, f32::INFINITY],
+        Op::Unary(Unary::Silu) => [-10.0, f32::INFINITY],
+        _ => [f32::NEG_INFINITY, f32::INFINITY],
+    }
+}
+
+fn holds_non_finite(graph: &Graph, id: ValueId) -> bool {
+    let values = graph
+        .constant(id)
+        .and_then(|tensor| tensor.as_slice::<f32>());
+    values.is_some_and(|values| !values.iter().all(|value| value.is_finite()))
+}
