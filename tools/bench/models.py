@@ -13,9 +13,11 @@ class ModelSpec:
 MODELS = {
     "resnet18": ModelSpec("resnet18.a1_in1k", pretrained=True, also_per_channel=True),
     "resnet50": ModelSpec("resnet50.a1_in1k", pretrained=True),
-    "mobilenetv2_100": ModelSpec("mobilenetv2_100", pretrained=False),
+    "mobilenetv2_100": ModelSpec("mobilenetv2_100.ra_in1k", pretrained=True),
+    "mobilenetv3_large": ModelSpec("mobilenetv3_large_100.ra_in1k", pretrained=True),
+    "mobilenetv3_small": ModelSpec("mobilenetv3_small_100.lamb_in1k", pretrained=True),
     "mobilenetv2_120d": ModelSpec("mobilenetv2_120d", pretrained=False),
-    "efficientnet_b0": ModelSpec("efficientnet_b0", pretrained=False),
+    "efficientnet_b0": ModelSpec("efficientnet_b0.ra_in1k", pretrained=True),
 }
 
 
