@@ -21,10 +21,10 @@ pub(crate) struct Neon<E>(pub E);
 
 /// Declares inlined functions whose bodies may use NEON's instructions on registers.
 macro_rules! instructions {
-    ($($(#[$attribute:meta])* fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
+    ($($(#[$attribute:meta])* $visibility:vis fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
         $(#[$attribute])*
         #[inline(always)]
-        fn $name($($parameters)*) -> $result {
+        $visibility fn $name($($parameters)*) -> $result {
             // SAFETY: this is compiled only for targets that have NEON, and no instruction reads memory.
             unsafe { $body }
         }
@@ -60,6 +60,16 @@ impl<E: Extensions> Simd for Neon<E> {
         fn shift_left(self, a: int32x4_t, bits: i32) -> int32x4_t { vshlq_s32(a, vdupq_n_s32(bits)) }
         fn shift_right(self, a: int32x4_t, bits: i32) -> int32x4_t { vshlq_s32(a, vdupq_n_s32(-bits)) }
 
+        fn and(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vandq_s32(a, b) }
+        fn max_signed(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vmaxq_s32(a, b) }
+        fn max_unsigned(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vmaxq_u32(cast(a), cast(b))) }
+        fn low_bytes(self, a: int32x4_t) -> int32x4_t { cast(vqtbl1q_u8(cast(a), cast(vdupq_n_u32(0x0c08_0400)))) }
+        fn low_words(self, pair: Lanes) -> int32x4_t { cast(vuzp1q_s16(cast(pair[0]), cast(pair[1]))) }
+        // `smlal` adds one product to each lane, so the twins stay apart.
+        fn twins(self, first: Lanes, second: Lanes) -> Lanes { [self.low_words(first), self.low_words(second)] }
+        fn dot_twins(self, sums: Lanes, a: Lanes, b: Lanes) -> Lanes {
+            add_products(add_products(sums, cast(a[0]), cast(b[0])), cast(a[1]), cast(b[1]))
+        }
         fn add_words(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vaddq_s16(cast(a), cast(b))) }
         fn sub_words(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vsubq_s16(cast(a), cast(b))) }
         fn shift_words_left(self, a: int32x4_t, bits: i32) -> int32x4_t { cast(vshlq_s16(cast(a), vdupq_n_s16(bits as i16))) }
@@ -118,6 +128,10 @@ impl<E: Extensions> Simd for Neon<E> {
 }
 
 instructions! {
+    pub(crate) fn add_products(sums: Lanes, a: int16x8_t, b: int16x8_t) -> Lanes {
+        [vmlal_s16(sums[0], vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums[1], a, b)]
+    }
+
     /// Leaves the bounded and rounded steps, modulo 256, in the lowest byte of each lane.
     fn round_within(steps: float32x4_t, [low, high]: [f32; 2]) -> uint16x8_t {
         // `fmaxnm` turns a quiet NaN into the bound. Steps are results of arithmetic, so none signals.

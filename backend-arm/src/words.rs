@@ -9,7 +9,7 @@ use qkernels::tiled::{Band, Dot, Simd, WordProduct, Words, for_each_tile};
 
 use crate::bounds::{check_taps, checked_rows};
 use crate::neon::Baseline;
-use crate::vector::{Extensions, Lanes, Neon, instructions};
+use crate::vector::{Extensions, Lanes, Neon, add_products, instructions};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LongWords;
@@ -21,10 +21,6 @@ instructions! {
     fn apart(lanes: Lanes) -> Apart {
         let [low, high] = cast(lanes);
         [vuzp1q_s16(low, high), vuzp2q_s16(low, high)]
-    }
-
-    fn add_products(sums: Lanes, a: int16x8_t, b: int16x8_t) -> Lanes {
-        [vmlal_s16(sums[0], vget_low_s16(a), vget_low_s16(b)), vmlal_high_s16(sums[1], a, b)]
     }
 
     fn all_zero([a, b, c]: [int16x8_t; 3]) -> bool {

@@ -10,6 +10,11 @@ use crate::macros::instructions;
 /// The indices that transpose a 4x4 matrix.
 const TRANSPOSE: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
 
+const EVEN_WORDS: [u16; 32] = [
+    0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 42, 44, 46, 48,
+    50, 52, 54, 56, 58, 60, 62,
+];
+
 /// Proof that the CPU has AVX-512 with VNNI.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx512Vnni(HasAvx512Vnni);
@@ -98,6 +103,11 @@ impl Simd for Avx512Vnni {
         fn shift_left(self, a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
         fn shift_right(self, a: __m512i, bits: i32) -> __m512i { _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits)) }
 
+        fn and(self, a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
+        fn max_signed(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epi32(a, b) }
+        fn max_unsigned(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu32(a, b) }
+        fn low_bytes(self, a: __m512i) -> __m512i { cast([_mm512_cvtepi32_epi8(a); 4]) }
+        fn low_words(self, pair: Pair<Self>) -> __m512i { _mm512_permutex2var_epi16(pair[0], cast(EVEN_WORDS), pair[1]) }
         fn add_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
         fn sub_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi16(a, b) }
         fn shift_words_left(self, a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi16(a, _mm_cvtsi32_si128(bits)) }

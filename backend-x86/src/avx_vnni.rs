@@ -85,6 +85,11 @@ impl Simd for AvxVnni {
         fn shift_left(a: __m256i, bits: i32) -> __m256i;
         fn shift_right(a: __m256i, bits: i32) -> __m256i;
 
+        fn and(a: __m256i, b: __m256i) -> __m256i;
+        fn max_signed(a: __m256i, b: __m256i) -> __m256i;
+        fn max_unsigned(a: __m256i, b: __m256i) -> __m256i;
+        fn low_bytes(a: __m256i) -> __m256i;
+        fn low_words(pair: Pair<Self>) -> __m256i;
         fn add_words(a: __m256i, b: __m256i) -> __m256i;
         fn sub_words(a: __m256i, b: __m256i) -> __m256i;
         fn shift_words_left(a: __m256i, bits: i32) -> __m256i;

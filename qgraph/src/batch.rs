@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Body, Dim, Graph, Node, Op, Quantization, Result, Scope, Value, ValueId};
+use crate::{Body, Dim, Graph, Node, Op, Quantization, Result, Value, ValueId};
 
 /// Where a value holds the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -259,13 +259,7 @@ impl Tracer<'_> {
             _ => None,
         };
         if let (Some(dynamic), Along(axis)) = (dynamic, inputs[0]) {
-            let mixes = match dynamic.scope {
-                Scope::Tensor => true,
-                Scope::Sample => axis != 0,
-                Scope::Row => axis + 1 == x.len(),
-                Scope::Column => axis + 2 == x.len(),
-            };
-            if mixes {
+            if dynamic.scope.axes(x.len()).contains(&axis) {
                 return None;
             }
         }

@@ -1,10 +1,15 @@
 //! Quantization whose grid is chosen at run time.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
 use crate::quantization::code_range;
-use crate::{DType, Dim};
+use crate::{DType, Dim, Op};
+
+/// The largest magnitude of a 16-bit input or weight. Two of them still add up to 16 bits.
+pub const LARGEST_INT16: u16 = qkernels::LARGEST_WORD;
 
 /// A grid that is taken from the values themselves, each time the model runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +33,10 @@ pub enum Scope {
     Row,
     /// Those that differ only along the last axis but one.
     Column,
+    /// Those that differ only along axis 1: the channels of one pixel.
+    Pixel,
+    /// Those with the same position on the first two axes: one channel of one sample.
+    Channel,
 }
 
 /// How a range becomes a grid. `min` and `max` are first widened to hold 0; all arithmetic is f32.
@@ -40,6 +49,15 @@ pub enum RangeRule {
     Fixed {
         /// `z`, the code of 0.
         zero_point: u8,
+    },
+    /// qlower's own, with a zero point that follows the data: the scale `(max - min) / 254`, and codes
+    /// 0 to 255 that never clip.
+    MinMax,
+    /// qlower's own for a layer's input in 16 bits: the scale `max(-min, max) / limit`, and the zero
+    /// point 0.
+    Int16 {
+        /// The largest code, from 1 to [`LARGEST_INT16`]. It must keep the layer's sums within 32 bits.
+        limit: u16,
     },
     /// qlower's own for the operands of a matrix product: symmetric 16-bit words, as many bits
     /// wide as an exact sum allows.
@@ -73,7 +91,43 @@ pub struct Codes {
     pub epsilon: f32,
 }
 
+impl Scope {
+    /// The axes along which elements share a grid, in a tensor of `rank` axes that has them.
+    pub fn axes(self, rank: usize) -> Range<usize> {
+        match self {
+            Self::Tensor => 0..rank,
+            Self::Sample => 1..rank,
+            Self::Row => rank - 1..rank,
+            Self::Column => rank - 2..rank - 1,
+            Self::Pixel => 1..2,
+            Self::Channel => 2..rank,
+        }
+    }
+}
+
 impl Dynamic {
+    /// Whether the elements of `op`'s first input that meet in one sum share a grid, and a kernel
+    /// takes that grid. `weight` is the shape of the second input.
+    pub fn suits(&self, op: &Op, weight: &[Dim]) -> bool {
+        let is = |dim: &Dim, size: usize| dim.size() == Some(size);
+        let is_int16 = matches!(self.rule, RangeRule::Int16 { .. });
+        match (op, self.scope) {
+            (Op::MatMul, _) => *self == Self::WORD_ROWS,
+            _ if self.rule == RangeRule::Words => false,
+            (Op::Conv(_) | Op::Linear, Scope::Tensor) => !is_int16,
+            (Op::Conv(_), Scope::Sample) | (Op::Linear, Scope::Row) => true,
+            (Op::Conv(conv), Scope::Pixel) => {
+                weight.iter().skip(2).all(|taps| is(taps, 1))
+                    && conv.stride.iter().all(|&stride| stride == 1)
+                    && (conv.pad_before.iter().chain(&conv.pad_after)).all(|&pad| pad == 0)
+            }
+            (Op::Conv(conv), Scope::Channel) => {
+                matches!(weight, [outputs, inputs, ..] if is(outputs, conv.groups) && is(inputs, 1))
+            }
+            _ => false,
+        }
+    }
+
     /// The left operand of an integer matrix product.
     pub const WORD_ROWS: Self = Self {
         scope: Scope::Row,
@@ -89,7 +143,7 @@ impl Dynamic {
         let axes = match self.scope {
             Scope::Tensor => 0,
             Scope::Sample | Scope::Row => 1,
-            Scope::Column => 2,
+            Scope::Column | Scope::Pixel | Scope::Channel => 2,
         };
         ensure!(
             shape.len() >= axes,
@@ -100,6 +154,16 @@ impl Dynamic {
             self.scope != Scope::Column || self.rule == RangeRule::Words,
             "only words can be scaled by column"
         );
+        match self.rule {
+            RangeRule::Int16 { limit } => ensure!(
+                (1..=LARGEST_INT16).contains(&limit),
+                "the largest code must be from 1 to {LARGEST_INT16}, not {limit}"
+            ),
+            _ => ensure!(
+                self.scope != Scope::Channel,
+                "only 16-bit codes can be scaled by channel"
+            ),
+        }
         if let RangeRule::Affine(codes) | RangeRule::Symmetric(codes) | RangeRule::Nudged(codes) =
             self.rule
         {
@@ -132,7 +196,7 @@ impl RangeRule {
         let (min, max) = (min.min(0.0), max.max(0.0));
         let ends = |codes: &Codes| (codes.qmin as f32, codes.qmax as f32);
         let (scale, zero_point) = match self {
-            Self::Fixed { .. } | Self::Words => return None,
+            Self::Fixed { .. } | Self::MinMax | Self::Int16 { .. } | Self::Words => return None,
             Self::Onnx => {
                 let scale = Some((max - min) / 255.0).filter(|&scale| scale != 0.0);
                 let scale = scale.unwrap_or(1.0);
@@ -165,6 +229,7 @@ impl RangeRule {
     pub(crate) fn reach(&self) -> u32 {
         match *self {
             Self::Fixed { zero_point } => zero_point.max(255 - zero_point).into(),
+            Self::Int16 { limit } => limit.into(),
             _ => 255,
         }
     }

@@ -63,7 +63,7 @@ pub use batch::free_batch;
 pub use compose::{Composer, ConvTranspose, PadMode};
 pub use custom::{Body, Custom, inline, inline_where};
 pub use dim::{Dim, DimStep};
-pub use dynamic::{Codes, Dynamic, RangeRule, Scope};
+pub use dynamic::{Codes, Dynamic, LARGEST_INT16, RangeRule, Scope};
 pub use edit::Edit;
 pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};

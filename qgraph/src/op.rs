@@ -189,7 +189,8 @@ pub enum Op {
 ///
 /// In a convolution or linear layer the input has one 8-bit grid; the weight is an 8-bit constant
 /// with one grid, or one for each output; the bias is an f32 constant, or an i32 constant with zero
-/// point 0 whose scale is taken to be the product of the other two.
+/// point 0 whose scale is taken to be the product of the other two. Beside a 16-bit input the weight
+/// may be i32 too, with codes within [`LARGEST_INT16`](crate::LARGEST_INT16) of their zero point.
 ///
 /// The table of a gather may have a grid for each position on the gathered axis. Its indices have
 /// none.
@@ -202,11 +203,15 @@ pub struct Integer {
     pub inputs: Vec<Option<Quantization>>,
     /// How the first input, which is then f32, is quantized at run time.
     ///
-    /// A convolution takes the scope of the tensor or a sample, and a linear layer that of the
-    /// tensor or a row. Both take any 8-bit rule, and only an f32 bias. A matrix product takes
+    /// A convolution or linear layer takes any grid that [suits](Dynamic::suits) it, and only an
+    /// f32 bias. A matrix product takes
     /// [`Dynamic::WORD_ROWS`], which implies [`Dynamic::WORD_COLUMNS`] for its second input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dynamic: Option<Dynamic>,
+    /// SiLU or hardswish of a convolution's or linear layer's real result, which then has no
+    /// `clamp` and no `output`. The numeric contract has quicker formulas for them than the float operators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activation: Option<Unary>,
     /// Limits on the real result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clamp: Option<Clamp>,
@@ -231,6 +236,13 @@ pub(crate) enum Kind {
     Integer,
     /// A user's own.
     Custom,
+}
+
+impl Integer {
+    /// The activation or the clamp, as the float operator that follows [`Integer::op`].
+    pub fn follower(&self) -> Option<Op> {
+        (self.activation.map(Op::Unary)).or(self.clamp.map(Op::Clamp))
+    }
 }
 
 impl From<Integer> for Op {

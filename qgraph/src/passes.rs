@@ -111,6 +111,7 @@ pub fn lower(source: &Graph) -> Result<Graph> {
         &mut [
             &mut fuse::float_result,
             &mut fuse::clamp_on_floats,
+            &mut fuse::activation_on_floats,
             &mut fuse::clamp_on_codes,
             &mut tidy::name_dequantize,
         ],

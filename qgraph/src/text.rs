@@ -167,9 +167,9 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::Quantize(grid) | Op::Dequantize(grid) => write!(f, " {grid}"),
         Op::Integer(integer) => {
             write_attributes(f, &integer.op)?;
-            if let Some(clamp) = integer.clamp.map(Op::Clamp) {
-                write!(f, " then {}", clamp.name())?;
-                write_attributes(f, &clamp)?;
+            if let Some(next) = integer.follower() {
+                write!(f, " then {}", next.name())?;
+                write_attributes(f, &next)?;
             }
             integer
                 .output
@@ -264,6 +264,8 @@ impl Display for Dynamic {
         write!(f, "<{},", format!("{:?}", self.scope).to_lowercase())?;
         let (name, Codes { qmin, qmax, .. }) = match self.rule {
             RangeRule::Fixed { zero_point } => return write!(f, "{zero_point}>"),
+            RangeRule::MinMax => return f.write_str("min_max>"),
+            RangeRule::Int16 { limit } => return write!(f, "int16,{limit}>"),
             RangeRule::Words => return f.write_str("words>"),
             RangeRule::Onnx => return f.write_str("onnx>"),
             RangeRule::Affine(codes) => ("affine", codes),

@@ -2,7 +2,7 @@
 
 use crate::{
     Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling, Quantizer,
-    RowScales, Table, Workers,
+    RowScales, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
@@ -10,8 +10,6 @@ use crate::{
 /// Images are channels-last, and 8-bit values are bytes (see [`Code`](crate::Code)). A kernel panics
 /// if a slice does not have the length that the sizes call for. Which NaN a float kernel gives is
 /// not specified.
-///
-/// Methods that later versions add to the traits of a backend will have default bodies.
 pub trait Backend: Send + Sync {
     /// The name that selects this backend, such as `avx2`.
     fn name(&self) -> &'static str;
@@ -22,6 +20,9 @@ pub trait Backend: Send + Sync {
 
     /// Chooses an algorithm for an integer convolution, and packs its weights.
     fn int_conv(&self, conv: &IntConv<'_>) -> Result<Box<dyn IntConvKernel>, Error>;
+
+    /// Packs the weights of a convolution of 16-bit inputs.
+    fn word_conv(&self, conv: &WordConv<'_>) -> Result<Box<dyn WordConvKernel>, Error>;
 
     /// Packs the weights of a float convolution.
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error>;

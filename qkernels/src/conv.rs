@@ -1,7 +1,7 @@
 //! What describes a convolution or a linear layer to a backend.
 
 use crate::error::{Error, check_length, require};
-use crate::{Clamp, Dequantizer, Grid, Image, Quantizer, Table, Window};
+use crate::{Activation, Clamp, Dequantizer, Grid, Image, Quantizer, Table, Window};
 
 /// The sizes of a convolution that do not depend on the image.
 ///
@@ -81,7 +81,7 @@ impl ConvShape {
         }
     }
 
-    fn check(&self, weights: usize) -> Result<(), Error> {
+    pub(crate) fn check(&self, weights: usize) -> Result<(), Error> {
         let divides = |channels: usize| self.groups > 0 && channels.is_multiple_of(self.groups);
         require(
             divides(self.inputs) && divides(self.outputs),
@@ -173,6 +173,8 @@ pub enum Epilogue {
     },
     /// The result is real, and stays so.
     Floats(Clamp),
+    /// The result is real, and goes through a function.
+    Activated(Activation),
     /// Add a second 8-bit tensor, quantize the sum, then look it up.
     Add {
         /// Where the result is in steps: the grid that it is first rounded to, and that grid's scale.
@@ -186,7 +188,7 @@ pub enum Epilogue {
     },
 }
 
-/// Where an integer convolution writes. The variant is the one named like its [`Epilogue`].
+/// Where an integer convolution writes. It is of the type that its [`Epilogue`] gives.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Output<'a> {
@@ -194,6 +196,13 @@ pub enum Output<'a> {
     Bytes(&'a mut [u8]),
     /// Real values.
     Floats(&'a mut [f32]),
+    /// Real values, with `addend` added before the clamp or after the activation.
+    FloatAdd {
+        /// The second tensor, of the output's sizes.
+        addend: &'a [f32],
+        /// The result.
+        sum: &'a mut [f32],
+    },
     /// Bytes, after adding `addend`.
     Add {
         /// The second tensor, of the output's sizes.
@@ -208,6 +217,10 @@ impl Output<'_> {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Floats(floats) => floats.len(),
+            Self::FloatAdd { addend, sum } => {
+                assert_eq!(addend.len(), sum.len(), "the addend's length");
+                sum.len()
+            }
             Self::Add { addend, sum } => {
                 assert_eq!(addend.len(), sum.len(), "the addend's length");
                 sum.len()

@@ -1,6 +1,8 @@
 //! Quantization whose scales are taken from the data at run time.
 
-use crate::Output;
+use crate::contract::ROUNDER;
+use crate::float::real::Real;
+use crate::{LARGEST_WORD, Output};
 
 /// The scales of a convolution's input, where each row or sample has its own.
 ///
@@ -17,11 +19,11 @@ pub struct RowScales<'a> {
 }
 
 impl RowScales<'_> {
-    /// Panics unless every one of `pixels` output pixels has its entries, and `output` is no addition.
+    /// Panics unless every one of `pixels` output pixels has its entries, and `output` is no addition of bytes.
     pub(crate) fn check(&self, pixels: usize, output: &Output<'_>) {
         assert!(
             !matches!(output, Output::Add { .. }),
-            "run-time scales cannot go with an addition"
+            "run-time scales cannot go with an addition of bytes"
         );
         assert_eq!(
             self.scales.len().checked_mul(self.pixels),
@@ -51,6 +53,34 @@ pub(crate) fn covering_scale([low, high]: [f32; 2], zero_point: u8) -> f32 {
             .max(f32::MIN_POSITIVE)
     } else {
         f32::NAN
+    }
+}
+
+/// Bytes whose scale and zero point follow the lowest and the highest of some values and 0.
+///
+/// A value's byte is the last one of `value * factor + origin`. The range takes 254 steps, so that
+/// rounding the zero point cannot push either end out.
+#[derive(Clone, Copy)]
+pub(crate) struct MinMaxGrid<R> {
+    /// NaN if the range is not finite.
+    pub scale: R,
+    pub factor: R,
+    /// [`ROUNDER`] plus the zero point.
+    pub origin: R,
+}
+
+impl<R: Real> MinMaxGrid<R> {
+    #[inline(always)]
+    pub(crate) fn new(low: R, high: R) -> Self {
+        let span = high - low;
+        let scale =
+            (span * low.splat(1.0 / 254.0)).at_least(f32::MIN_POSITIVE) + span * low.splat(0.0);
+        let factor = low.splat(1.0) / scale;
+        Self {
+            scale,
+            factor,
+            origin: low.splat(ROUNDER) - low * factor,
+        }
     }
 }
 
@@ -119,10 +149,11 @@ impl MatMul {
     }
 }
 
-/// The largest word in a sum of `depth` products. Two of them still add up to a word, which one way
-/// to multiply needs.
+/// The largest word in a sum of `depth` products.
 pub(crate) fn largest_word(depth: usize) -> f32 {
-    (i32::MAX as usize / depth.max(1)).isqrt().clamp(1, 16383) as f32
+    (i32::MAX as usize / depth.max(1))
+        .isqrt()
+        .clamp(1, LARGEST_WORD.into()) as f32
 }
 
 /// The scale that takes the magnitude `largest` to `largest_word`.

@@ -14,6 +14,7 @@
 //! [`Quantizer`], [`Dequantizer`], [`Grid`] and [`rescale`] state the arithmetic. [`Reference`] defines
 //! each operator of a [`Backend`] with them, and every other backend gives its bits.
 
+mod activation;
 mod backend;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -30,8 +31,10 @@ mod slices;
 #[doc(hidden)]
 pub mod tiled;
 mod vector;
+mod word_conv;
 mod workers;
 
+pub use activation::Activation;
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
 pub use conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output};
@@ -47,4 +50,5 @@ pub use slices::{
     quantize_per_tensor,
 };
 pub use vector::{Channelwise, VectorKernels};
+pub use word_conv::{LARGEST_WORD, Sharing, WordConv, WordConvKernel};
 pub use workers::{Scratch, Serial, Workers};

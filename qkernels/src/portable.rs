@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::cast;
-use wide::{f32x4, i16x8, i32x4, i32x8, u8x16};
+use wide::{f32x4, i16x8, i32x4, i32x8, u8x16, u32x4};
 
 use crate::tiled::{InstructionSet, Pair, ROUNDER, Simd, Words, backend};
 use crate::{Backend, Grid};
@@ -65,6 +65,14 @@ impl Simd for Portable {
         fn shift_left(self, a: i32x4, bits: i32) -> i32x4 { a << bits }
         fn shift_right(self, a: i32x4, bits: i32) -> i32x4 { a >> bits }
 
+        fn and(self, a: i32x4, b: i32x4) -> i32x4 { a & b }
+        fn max_signed(self, a: i32x4, b: i32x4) -> i32x4 { a.max(b) }
+        fn max_unsigned(self, a: i32x4, b: i32x4) -> i32x4 { cast(cast::<_, u32x4>(a).max(cast(b))) }
+        fn low_bytes(self, a: i32x4) -> i32x4 {
+            let bytes = words(self.low_words([a & i32x4::splat(0xff); 2]));
+            cast(u8x16::narrow_i16x8(bytes, bytes))
+        }
+        fn low_words(self, pair: Pair<Self>) -> i32x4 { cast(i16x8::from_i32x8_truncate(cast(pair))) }
         fn add_words(self, a: i32x4, b: i32x4) -> i32x4 { cast(words(a) + words(b)) }
         fn sub_words(self, a: i32x4, b: i32x4) -> i32x4 { cast(words(a) - words(b)) }
         fn shift_words_left(self, a: i32x4, bits: i32) -> i32x4 { cast(words(a) << bits) }

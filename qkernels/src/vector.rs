@@ -27,6 +27,34 @@ pub trait VectorKernels {
     /// Normalizes each row of `len` elements.
     fn layer_norm(&self, norm: &LayerNorm<'_>, len: usize, input: &[f32], output: &mut [f32]);
 
+    /// [`mean`](crate::float::mean).
+    fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]);
+
+    /// Cuts `input` into one equal row for each of `scales`, and quantizes each between its own
+    /// `low` and `high`, which are widened to hold 0.
+    ///
+    /// The scale is `max((high - low) * f32(1 / 254), 2^-126)`. With `f = 1 / scale`, the zero point `z` is
+    /// `round_ties_even(-low * f)`, and a byte is `x * f + z`, rounded likewise from the exact sum. A row
+    /// whose range is not finite gets the scale NaN, and unspecified bytes and zero point.
+    fn quantize_min_max(
+        &self,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        zero_points: &mut [u8],
+    );
+
+    /// For `input[.., len, inner]`, the scales `[.., inner]` that take the largest magnitude along
+    /// the middle axis to `limit`: at least 2^-126, 1 for only zeros, and NaN unless all are finite.
+    fn word_scales(
+        &self,
+        limit: u16,
+        input: &[f32],
+        inner: usize,
+        scales: &mut [f32],
+        workers: &mut dyn Workers,
+    );
+
     /// Combines each byte of a channels-last tensor with its channel's operand.
     fn channelwise(
         &self,
@@ -49,4 +77,28 @@ pub struct Channelwise<'a> {
     pub operands: &'a [f32],
     /// The result.
     pub output: Quantizer,
+}
+
+/// The length of each row of [`VectorKernels::quantize_min_max`], after checking the slices.
+pub(crate) fn row_length(
+    input: &[f32],
+    output: &[u8],
+    scales: &[f32],
+    zero_points: &[u8],
+) -> usize {
+    assert_eq!(
+        [output.len(), zero_points.len()],
+        [input.len(), scales.len()],
+        "the lengths"
+    );
+    scaled_length(input, 1, scales)
+}
+
+/// The number of values that share each of `scales`, after checking the slices.
+pub(crate) fn scaled_length(input: &[f32], inner: usize, scales: &[f32]) -> usize {
+    assert!(
+        scales.len().is_multiple_of(inner) && input.len().is_multiple_of(scales.len()),
+        "the lengths"
+    );
+    input.len() / scales.len().max(1)
 }

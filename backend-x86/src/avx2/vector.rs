@@ -56,6 +56,17 @@ impl Simd for Avx2 {
         fn shift_left(self, a: __m256i, bits: i32) -> __m256i { _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits)) }
         fn shift_right(self, a: __m256i, bits: i32) -> __m256i { _mm256_sra_epi32(a, _mm_cvtsi32_si128(bits)) }
 
+        fn and(self, a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
+        fn max_signed(self, a: __m256i, b: __m256i) -> __m256i { _mm256_max_epi32(a, b) }
+        fn max_unsigned(self, a: __m256i, b: __m256i) -> __m256i { _mm256_max_epu32(a, b) }
+        fn low_bytes(self, a: __m256i) -> __m256i {
+            let halves = _mm256_shuffle_epi8(a, _mm256_set1_epi32(0x0c08_0400));
+            _mm256_castsi128_si256(_mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves)))
+        }
+        fn low_words(self, pair: Pair<Self>) -> __m256i {
+            let low = _mm256_set1_epi32(0xffff);
+            _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(_mm256_and_si256(pair[0], low), _mm256_and_si256(pair[1], low)))
+        }
         fn add_words(self, a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
         fn sub_words(self, a: __m256i, b: __m256i) -> __m256i { _mm256_sub_epi16(a, b) }
         fn shift_words_left(self, a: __m256i, bits: i32) -> __m256i { _mm256_sll_epi16(a, _mm_cvtsi32_si128(bits)) }

@@ -155,6 +155,10 @@ software! {
     fn _mm512_set1_epi32(value: i32) -> __m512i { build(|_| value) }
     fn _mm512_set1_ps(value: f32) -> __m512 { build(|_| value) }
 
+    fn _mm512_and_si512(a: __m512i, b: __m512i) -> __m512i { zip(a, b, |a: u32, b| a & b) }
+    fn _mm512_max_epi32(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i32::max) }
+    fn _mm512_max_epu32(a: __m512i, b: __m512i) -> __m512i { zip(a, b, u32::max) }
+    fn _mm512_cvtepi32_epi8(a: __m512i) -> __m128i { build(|i| a.0[i] as u8) }
     fn _mm512_add_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::wrapping_add) }
     fn _mm512_adds_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::saturating_add) }
     fn _mm512_sub_epi16(a: __m512i, b: __m512i) -> __m512i { zip(a, b, i16::wrapping_sub) }

@@ -5,7 +5,8 @@ use crate::codes::{codes, type_range};
 use crate::error::{Result, ensure, invalid};
 use crate::op::Kind;
 use crate::{
-    DType, Dim, Dynamic, FloatReason, Integer, Op, Quantization, RangeRule, Scope, Tensor, Value,
+    DType, Dim, Dynamic, FloatReason, Integer, LARGEST_INT16, Op, Quantization, RangeRule, Tensor,
+    Unary, Value,
 };
 
 /// A bias's scale is a product that its source rounded to f32, as it did the factors.
@@ -53,11 +54,15 @@ pub(super) fn check(integer: &Integer, inputs: &[&Value], result: &[Dim]) -> Res
             "its result must have one 8-bit grid"
         );
     }
+    ensure!(
+        (integer.activation).is_none_or(|function| takes_activation(integer, function)),
+        "only a layer with an unclamped f32 result takes an activation, and only SiLU or hardswish"
+    );
     if let Some(dynamic) = &integer.dynamic {
         dynamic.check(&inputs[0].shape)?;
         let floats = if integer.op == Op::MatMul { 2 } else { 1 };
         ensure!(
-            takes_dynamic(&integer.op, dynamic)
+            (inputs.get(1)).is_some_and(|weight| dynamic.suits(&integer.op, &weight.shape))
                 && integer.inputs[..floats].iter().all(Option::is_none),
             "it cannot quantize its input at run time in this way"
         );
@@ -84,15 +89,12 @@ pub(crate) fn takes_grid(op: &Op, grid: &Quantization) -> bool {
     }
 }
 
-/// Whether all the elements of the first input that meet in one sum share a grid.
-pub(crate) fn takes_dynamic(op: &Op, dynamic: &Dynamic) -> bool {
-    let bytes = dynamic.rule != RangeRule::Words;
-    match op {
-        Op::Conv(_) => bytes && matches!(dynamic.scope, Scope::Tensor | Scope::Sample),
-        Op::Linear => bytes && matches!(dynamic.scope, Scope::Tensor | Scope::Row),
-        Op::MatMul => *dynamic == Dynamic::WORD_ROWS,
-        _ => false,
-    }
+/// Whether a layer can apply this function to its rescaled sums.
+pub(crate) fn takes_activation(integer: &Integer, function: Unary) -> bool {
+    integer.op.kind() == Kind::Weighted
+        && integer.clamp.is_none()
+        && integer.output.is_none()
+        && matches!(function, Unary::Silu | Unary::Hardswish)
 }
 
 fn check_weighted(integer: &Integer, inputs: &[&Value]) -> Result<()> {
@@ -142,7 +144,15 @@ impl<'a> Product<'a> {
         if matches!(input, InputGrid::Static(grid) if !grid.suits_activations()) {
             return Err(FloatReason::InputGrid);
         }
-        if weight.dtype.size() != 1 || weight.axis.is_some_and(|axis| axis != 0) {
+        let takes_int16 = matches!(input, InputGrid::Dynamic(dynamic) if matches!(dynamic.rule, RangeRule::Int16 { .. }));
+        let is_int16 = || {
+            let fits = |code: &i32| code.unsigned_abs() <= LARGEST_INT16.into();
+            weight.zero_points.iter().all(|&zero| zero == 0)
+                && codes.as_slice().is_some_and(|codes| codes.iter().all(fits))
+        };
+        if !(weight.dtype.size() == 1 || (takes_int16 && is_int16()))
+            || weight.axis.is_some_and(|axis| axis != 0)
+        {
             return Err(FloatReason::WeightGrid);
         }
         let product = Self {
@@ -197,7 +207,12 @@ impl<'a> Product<'a> {
         };
         let (depth, zero) = (self.depth(), self.weight.channel(channel).1);
         let row = || codes(self.codes, channel * depth..(channel + 1) * depth);
-        fits((depth as u64).saturating_mul(255))
+        let largest = if self.weight.dtype.size() == 1 {
+            255
+        } else {
+            LARGEST_INT16
+        };
+        fits((depth as u64).saturating_mul(largest.into()))
             || fits(row().map(|code| u64::from(code.abs_diff(zero))).sum())
     }
 }

@@ -2,6 +2,7 @@
 
 use super::operands::{Operand, operands};
 use super::rewrite::{Patch, Rewrite, Site};
+use crate::infer::integer::takes_activation;
 use crate::op::Kind;
 use crate::{Binary, Clamp, Graph, Integer, Node, Op, Quantization, Unary, ValueId};
 
@@ -52,12 +53,34 @@ pub(super) fn clamp_on_floats(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let (Op::Clamp(clamp), Some(node)) = (site.op, rewrite.absorbable(site.inputs[0])) else {
         return Ok(None);
     };
-    let Op::Integer(producer) = &node.op else {
+    match &node.op {
+        Op::Integer(producer) if producer.activation.is_none() => rewrite
+            .supersede(&node, with_clamp(producer, *clamp), &node.inputs)
+            .map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// An activation function on the float result of a layer.
+pub(super) fn activation_on_floats(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    let &Op::Unary(function) = site.op else {
         return Ok(None);
     };
-    rewrite
-        .supersede(&node, with_clamp(producer, *clamp), &node.inputs)
-        .map(Some)
+    let Some(node) = rewrite.absorbable(site.inputs[0]) else {
+        return Ok(None);
+    };
+    match &node.op {
+        Op::Integer(layer) if layer.activation.is_none() && takes_activation(layer, function) => {
+            let layer = Integer {
+                activation: Some(function),
+                ..(**layer).clone()
+            };
+            rewrite
+                .supersede(&node, layer.into(), &node.inputs)
+                .map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// A clamp that stays on its producer's grid only narrows the codes that the producer may give.
@@ -145,6 +168,7 @@ fn integer(
         op: op.clone(),
         inputs,
         dynamic,
+        activation: None,
         clamp: None,
         output: output.cloned(),
     };

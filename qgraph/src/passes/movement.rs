@@ -129,6 +129,7 @@ fn on_codes(op: &Op, grid: &Quantization, inputs: usize) -> Op {
             .map(|input| grid.clone().filter(|_| input < data_inputs(op, inputs)))
             .collect(),
         dynamic: None,
+        activation: None,
         clamp: None,
         output: grid,
     }

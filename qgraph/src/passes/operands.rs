@@ -1,6 +1,6 @@
 //! Whether a node's operands let it run in integers. Lowering and its report both ask here.
 
-use crate::infer::integer::{InputGrid, Product, takes_dynamic, takes_grid};
+use crate::infer::integer::{InputGrid, Product, takes_grid};
 use crate::op::Kind;
 use crate::{Dynamic, FloatReason, Graph, Op, Quantization, Tensor, ValueId};
 
@@ -60,7 +60,7 @@ fn weighted(graph: &Graph, op: &Op, inputs: &[ValueId]) -> Result<Vec<Operand>, 
         (Some((codes, grid)), _) => {
             Some((Operand::Codes(codes, grid.clone()), InputGrid::Static(grid)))
         }
-        (_, Some((_, dynamic))) if !takes_dynamic(op, dynamic) => {
+        (_, Some((_, dynamic))) if !dynamic.suits(op, &graph.value(inputs[1]).shape) => {
             return Err(FloatReason::InputGrid);
         }
         (_, Some((x, dynamic))) => {

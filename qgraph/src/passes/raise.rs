@@ -25,6 +25,7 @@ pub(super) fn expand(rewrite: &mut Rewrite, site: &Site) -> Patch {
             Some(integer.op.clone()).filter(|op| *op != Op::Identity),
             "",
         ),
+        (integer.activation.map(Op::Unary), ".activated"),
         (integer.clamp.map(Op::Clamp), ".clamped"),
         (integer.output.clone().map(Op::Quantize), ".codes"),
     ];

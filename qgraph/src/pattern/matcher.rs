@@ -147,7 +147,7 @@ impl<'a> Attempt<'a> {
                 let inputs = node.inputs.iter().map(whole).collect();
                 return Some((spot, Cow::Borrowed(&node.op), inputs));
             };
-            let clamped = match integer.clamp {
+            let clamped = match integer.follower() {
                 Some(_) => Spot(id, Stage::Clamped),
                 None => Spot(id, Stage::Computed),
             };
@@ -156,7 +156,7 @@ impl<'a> Attempt<'a> {
                     let grid = integer.output.as_ref().filter(|_| wanted == "quantize");
                     (grid.cloned().map(Op::Quantize), clamped)
                 }
-                Stage::Clamped => (integer.clamp.map(Op::Clamp), Spot(id, Stage::Computed)),
+                Stage::Clamped => (integer.follower(), Spot(id, Stage::Computed)),
                 Stage::Computed if integer.op == Op::Identity && wanted != "identity" => {
                     // A change of grid cannot be taken for one of its two halves.
                     (wanted == "dequantize").then_some(())?;

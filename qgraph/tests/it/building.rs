@@ -110,6 +110,7 @@ fn an_integer_layer_that_could_overflow_cannot_be_built() {
         dynamic: None,
         op: Op::Linear,
         inputs: vec![grid(DType::U8), grid(DType::I8)],
+        activation: None,
         clamp: None,
         output: None,
     };

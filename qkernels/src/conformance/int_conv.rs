@@ -183,9 +183,11 @@ impl Case for Convolution {
         let scales = drawn.as_ref().map(DrawnScales::view);
         let input = trial.place(input);
         match conv.epilogue {
-            Epilogue::Floats(_) => trial.compare(kernels, len, |kernel, floats, workers| {
-                kernel.run_scaled(image, &input, scales, Output::Floats(floats), workers)
-            }),
+            Epilogue::Floats(_) | Epilogue::Activated(_) => {
+                trial.compare(kernels, len, |kernel, floats, workers| {
+                    kernel.run_scaled(image, &input, scales, Output::Floats(floats), workers)
+                })
+            }
             Epilogue::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
                 kernel.run_scaled(image, &input, scales, Output::Bytes(bytes), workers)
             }),

@@ -1,11 +1,11 @@
 //! The functions that transformers spend their time in, written once for a float and for vectors.
 
 use std::f32::consts::LOG2_E;
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 /// One float, or many side by side. Every operation rounds as it does on one.
 pub(crate) trait Real:
-    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     /// `value`, as many times as `self` has floats.
     fn splat(self, value: f32) -> Self;
@@ -36,11 +36,18 @@ pub(super) fn polynomial<R: Real, const N: usize>(x: R, coefficients: [f32; N]) 
     sum
 }
 
+/// `2^t` for `|t| <= 127`, from the coefficients of a `fit` between -1/2 and 1/2.
+#[inline(always)]
+pub(crate) fn power_of_two<R: Real, const N: usize>(t: R, fit: [f32; N]) -> R {
+    // This leaves the nearest integer in the last bits, with an exponent's bias.
+    const ROUNDER: f32 = crate::contract::ROUNDER + 127.0;
+    let shifted = t + t.splat(ROUNDER);
+    polynomial(t - (shifted - t.splat(ROUNDER)), fit) * shifted.last_bits_as_exponent()
+}
+
 /// `2^t` for `t <= 0`: exactly 1 at 0, and exactly 0 below -126.5.
 #[inline(always)]
 fn halvings<R: Real>(t: R) -> R {
-    // This leaves the nearest integer in the last bits, with an exponent's bias.
-    const ROUNDER: f32 = crate::contract::ROUNDER + 127.0;
     // A minimax fit of the relative error between -1/2 and 1/2.
     #[expect(clippy::approx_constant, reason = "the fit is near ln 2, not at it")]
     const FIT: [f32; 6] = [
@@ -51,9 +58,7 @@ fn halvings<R: Real>(t: R) -> R {
         0.009_671_52,
         0.001_326_475,
     ];
-    let t = t.at_least(-127.0);
-    let shifted = t + t.splat(ROUNDER);
-    polynomial(t - (shifted - t.splat(ROUNDER)), FIT) * shifted.last_bits_as_exponent()
+    power_of_two(t.at_least(-127.0), FIT)
 }
 
 /// `e^x` for `x <= 0`, within 2e-7.

@@ -3,11 +3,35 @@
 /// The number of outputs whose sums are kept at once.
 pub(super) const BLOCK: usize = 64;
 
+/// A mean keeps this many sums, and takes [`COLUMNS`] of them at a time through [`STRETCH`] rows.
+const WIDE_BLOCK: usize = 8 * COLUMNS;
+const COLUMNS: usize = 32;
+const STRETCH: usize = 32;
+
+/// Adds the start of each row. Sums past a row's end take in the next row, and mean nothing.
+#[inline(always)]
+fn add_rows(rows: &[f32], stride: usize, sums: &mut [f64; COLUMNS]) {
+    let (mut held, mut start) = (*sums, 0);
+    while let Some(row) = rows.get(start..).and_then(<[f32]>::first_chunk::<COLUMNS>) {
+        for (sum, &x) in held.iter_mut().zip(row) {
+            *sum += f64::from(x);
+        }
+        start += stride;
+    }
+    *sums = held;
+    for start in (start..rows.len()).step_by(stride) {
+        for (sum, &x) in sums.iter_mut().zip(&rows[start..]) {
+            *sum += f64::from(x);
+        }
+    }
+}
+
 /// Averages `[outer, len, inner]` over its middle axis, summing in `f64` in the order of that axis.
 /// The mean of nothing is NaN.
 ///
 /// # Panics
 /// If `output` is no whole number of `inner` elements, or `input` is not `len` times as long.
+#[inline(always)]
 pub fn mean(input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
     assert!(output.len().is_multiple_of(inner) && input.len() == output.len() * len);
     if input.is_empty() {
@@ -21,11 +45,16 @@ pub fn mean(input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
         return;
     }
     for (slab, means) in slabs.zip(output.chunks_exact_mut(inner)) {
-        for (block, means) in means.chunks_mut(BLOCK).enumerate() {
-            let mut sums = [0.0; BLOCK];
-            for row in slab.chunks_exact(inner) {
-                for (sum, &x) in sums.iter_mut().zip(&row[block * BLOCK..]) {
-                    *sum += f64::from(x);
+        for (block, means) in means.chunks_mut(WIDE_BLOCK).enumerate() {
+            let mut sums = [0.0; WIDE_BLOCK];
+            for rows in slab.chunks(STRETCH * inner) {
+                let columns = sums
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip((0..means.len()).step_by(COLUMNS));
+                for (sums, first) in columns {
+                    add_rows(&rows[block * WIDE_BLOCK + first..], inner, sums);
                 }
             }
             for (mean, sum) in means.iter_mut().zip(sums) {
@@ -41,7 +70,7 @@ mod tests {
 
     #[test]
     fn mean_takes_the_middle_axis() {
-        for inner in [1, 3, BLOCK + 5] {
+        for inner in [1, 3, COLUMNS + 5, WIDE_BLOCK + 5] {
             let input: Vec<f32> = (0..2 * 3 * inner).map(|i| i as f32).collect();
             let mut output = vec![0.0; 2 * inner];
             mean(&input, 3, inner, &mut output);

@@ -1,8 +1,9 @@
 //! The plain definitions of convolution.
 
+use crate::word_conv::to_word;
 use crate::{
     Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, Output,
-    RowScales, Table, Workers, rescale,
+    RowScales, Sharing, Table, WordConv, WordConvKernel, Workers, rescale,
 };
 
 /// Calls `product` with each input of output `index`, or `padding`, and the index of its weight.
@@ -32,6 +33,48 @@ fn for_each_product<T: Copy>(
                 product(pixel.map_or(padding, |pixel| pixel[channel]), weight);
             }
         }
+    }
+}
+
+/// Writes output `index` from its rescaled sum.
+fn finish(epilogue: &Epilogue, value: f32, index: usize, output: &mut Output<'_>) {
+    let look_up = |table: &Option<Box<Table>>, byte: u8| {
+        table
+            .as_ref()
+            .map_or(byte, |table| table[usize::from(byte)])
+    };
+    match (epilogue, output) {
+        (Epilogue::Bytes { grid, table }, Output::Bytes(bytes)) => {
+            bytes[index] = look_up(table, grid.round(value))
+        }
+        (Epilogue::Floats(clamp), Output::Floats(floats)) => floats[index] = clamp.apply(value),
+        (Epilogue::Floats(clamp), Output::FloatAdd { addend, sum }) => {
+            sum[index] = clamp.apply(value + addend[index])
+        }
+        (Epilogue::Activated(function), Output::Floats(floats)) => {
+            floats[index] = function.apply(value)
+        }
+        (Epilogue::Activated(function), Output::FloatAdd { addend, sum }) => {
+            sum[index] = function.apply(value) + addend[index]
+        }
+        (
+            Epilogue::Add {
+                rounded,
+                addend,
+                sum,
+                table,
+            },
+            Output::Add {
+                addend: other,
+                sum: bytes,
+            },
+        ) => {
+            let value = rounded.map_or(value, |(grid, scale)| {
+                (f32::from(grid.round(value)) - f32::from(grid.zero_point())) * scale
+            });
+            bytes[index] = look_up(table, sum.quantize(value + addend.dequantize(other[index])));
+        }
+        _ => panic!("the output is not of the epilogue's kind"),
     }
 }
 
@@ -79,11 +122,6 @@ impl IntConvKernel for Integer {
         if let Some(rows) = scales {
             rows.check(result.pixels(), &output);
         }
-        let look_up = |table: &Option<Box<Table>>, byte: u8| {
-            table
-                .as_ref()
-                .map_or(byte, |table| table[usize::from(byte)])
-        };
         for index in 0..result.elements() {
             let channel = index % result.channels;
             let (mut zero, mut multiplier) = (padding, self.multipliers[channel]);
@@ -108,33 +146,73 @@ impl IntConvKernel for Integer {
                 },
             );
             let value = rescale(sum, multiplier, self.offsets[channel]);
-            match (&self.epilogue, &mut output) {
-                (Epilogue::Bytes { grid, table }, Output::Bytes(bytes)) => {
-                    bytes[index] = look_up(table, grid.round(value))
-                }
-                (Epilogue::Floats(clamp), Output::Floats(floats)) => {
-                    floats[index] = clamp.apply(value)
-                }
-                (
-                    Epilogue::Add {
-                        rounded,
-                        addend,
-                        sum,
-                        table,
-                    },
-                    Output::Add {
-                        addend: other,
-                        sum: bytes,
-                    },
-                ) => {
-                    let value = rounded.map_or(value, |(grid, scale)| {
-                        (f32::from(grid.round(value)) - f32::from(grid.zero_point())) * scale
-                    });
-                    bytes[index] =
-                        look_up(table, sum.quantize(value + addend.dequantize(other[index])));
-                }
-                _ => panic!("the output is not of the epilogue's kind"),
-            }
+            finish(&self.epilogue, value, index, &mut output);
+        }
+    }
+}
+
+pub(super) struct Words {
+    shape: ConvShape,
+    weights: Vec<i16>,
+    sharing: Sharing,
+    multipliers: Vec<f32>,
+    offsets: Vec<f32>,
+    epilogue: Epilogue,
+}
+
+impl Words {
+    pub(super) fn new(conv: &WordConv<'_>) -> Self {
+        Self {
+            shape: conv.shape,
+            weights: conv.weights.to_vec(),
+            sharing: conv.sharing,
+            multipliers: conv.multipliers.to_vec(),
+            offsets: conv.offsets.to_vec(),
+            epilogue: conv.epilogue.clone(),
+        }
+    }
+}
+
+impl WordConvKernel for Words {
+    fn name(&self) -> &'static str {
+        "reference"
+    }
+
+    fn run(
+        &self,
+        image: Image,
+        input: &[f32],
+        scales: &[f32],
+        mut output: Output<'_>,
+        _: &mut dyn Workers,
+    ) {
+        let result = self.shape.checked_output(image, input.len(), output.len());
+        let rows = self.sharing.rows([image, result], scales);
+        for index in 0..result.elements() {
+            let (pixel, channel) = (index / result.channels, index % result.channels);
+            let scale = match rows {
+                Some(rows) => scales[pixel / rows.pixels],
+                None => scales[result.locate(pixel)[0] * result.channels + channel],
+            };
+            let mut sum = 0i32;
+            for_each_product(
+                &self.shape,
+                [image, result],
+                input,
+                0.0,
+                index,
+                |x, weight| {
+                    sum = sum.wrapping_add(
+                        i32::from(to_word(x, scale)) * i32::from(self.weights[weight]),
+                    );
+                },
+            );
+            let value = rescale(
+                sum,
+                self.multipliers[channel] * scale,
+                self.offsets[channel],
+            );
+            finish(&self.epilogue, value, index, &mut output);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use crate::dynamic::covering_scale;
 use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Grid, Image,
-    IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Table, Workers,
+    IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// The backend that defines the results: plain loops on one thread, slow and easy to read.
@@ -33,6 +33,11 @@ impl Backend for Reference {
     fn int_conv(&self, conv: &IntConv<'_>) -> Result<Box<dyn IntConvKernel>, Error> {
         conv.check()?;
         Ok(Box::new(conv::Integer::new(conv)))
+    }
+
+    fn word_conv(&self, conv: &WordConv<'_>) -> Result<Box<dyn WordConvKernel>, Error> {
+        conv.check()?;
+        Ok(Box::new(conv::Words::new(conv)))
     }
 
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error> {

@@ -1,9 +1,12 @@
 //! The plain definition of the operators on elements and rows.
 
+use crate::dynamic::MinMaxGrid;
 use crate::float::real::decay;
 use crate::float::rows::{self, LANES, RUN};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
-use crate::{Channelwise, Reference, VectorKernels, Workers};
+use crate::vector::{row_length, scaled_length};
+use crate::word_conv::scale_of_peak;
+use crate::{Backend, Channelwise, Reference, VectorKernels, Workers};
 
 impl VectorKernels for Reference {
     fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
@@ -52,6 +55,46 @@ impl VectorKernels for Reference {
                     *y = *y * weight[index] + bias[index];
                 }
             }
+        }
+    }
+
+    fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
+        crate::float::mean(input, len, inner, output);
+    }
+
+    fn quantize_min_max(
+        &self,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        zero_points: &mut [u8],
+    ) {
+        let len = row_length(input, output, scales, zero_points);
+        for (row, scale) in scales.iter_mut().enumerate() {
+            let values = &input[row * len..][..len];
+            let [low, high] = self.range(values);
+            let grid = MinMaxGrid::new(low, high);
+            (*scale, zero_points[row]) = (grid.scale, grid.origin.to_bits() as u8);
+            for (byte, value) in output[row * len..].iter_mut().zip(values) {
+                *byte = (value * grid.factor + grid.origin).to_bits() as u8;
+            }
+        }
+    }
+
+    fn word_scales(
+        &self,
+        limit: u16,
+        input: &[f32],
+        inner: usize,
+        scales: &mut [f32],
+        _: &mut dyn Workers,
+    ) {
+        let len = scaled_length(input, inner, scales);
+        for (index, scale) in scales.iter_mut().enumerate() {
+            let values =
+                (0..len).map(|at| input[(index / inner * len + at) * inner + index % inner]);
+            let peak = values.fold(0.0, |peak, x| Binary::Max.apply(peak, x.abs()));
+            *scale = scale_of_peak(peak, limit);
         }
     }
 

@@ -14,6 +14,7 @@ mod direct;
 mod dot;
 mod elementwise;
 mod epilogue;
+mod extremes;
 mod float_conv;
 mod fused;
 mod gather;
@@ -32,6 +33,8 @@ mod tasks;
 mod tile;
 mod vector;
 mod winograd;
+mod word_dense;
+mod word_depthwise;
 mod words;
 
 pub use band::{Band, Cursor};
@@ -50,7 +53,8 @@ use std::sync::Arc;
 
 use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
-    IntConvKernel, MatMul, Pooling, Quantizer, Reference, Table, Workers,
+    IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Table, WordConv, WordConvKernel,
+    Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.
@@ -122,6 +126,15 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return Ok(kernel);
         }
         Ok(Box::new(direct::Direct::new(self.0, conv, plans)))
+    }
+
+    fn word_conv(&self, conv: &WordConv<'_>) -> Result<Box<dyn WordConvKernel>, Error> {
+        conv.check()?;
+        Ok(match conv.sharing {
+            _ if conv.weights.is_empty() => return Reference.word_conv(conv),
+            Sharing::Channel => word_depthwise::pack(self.0, conv),
+            Sharing::Sample | Sharing::Pixel => word_dense::pack(self.0, conv),
+        })
     }
 
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error> {

@@ -1,15 +1,17 @@
-//! Four vectors that go through a formula in step. One alone would leave the core waiting on each result.
+//! Vectors that go through a formula in step. One alone would leave the core waiting on each result.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::cast;
 
 use super::Simd;
-use super::simd::{each, load};
+use super::simd::load;
 use crate::float::real::Real;
 
 #[derive(Clone, Copy)]
-pub(super) struct Quad<S: Simd>(S, pub [S::Floats; 4]);
+pub(super) struct Group<S: Simd, const N: usize>(pub S, pub [S::Floats; N]);
+
+pub(super) type Quad<S> = Group<S, 4>;
 
 impl<S: Simd> Quad<S> {
     pub const LEN: usize = 4 * S::LANES;
@@ -24,11 +26,15 @@ impl<S: Simd> Quad<S> {
 macro_rules! on_each {
     ($quad:ident, |$simd:ident, $part:ident| $body:expr) => {{
         let $simd = $quad.0;
-        Quad($simd, each!(4, |$part| $body))
+        let mut result = $quad;
+        for $part in 0..N {
+            result.1[$part] = $body;
+        }
+        result
     }};
 }
 
-impl<S: Simd> Add for Quad<S> {
+impl<S: Simd, const N: usize> Add for Group<S, N> {
     type Output = Self;
 
     #[inline(always)]
@@ -38,7 +44,7 @@ impl<S: Simd> Add for Quad<S> {
     }
 }
 
-impl<S: Simd> Mul for Quad<S> {
+impl<S: Simd, const N: usize> Mul for Group<S, N> {
     type Output = Self;
 
     #[inline(always)]
@@ -48,7 +54,17 @@ impl<S: Simd> Mul for Quad<S> {
     }
 }
 
-impl<S: Simd> Sub for Quad<S> {
+impl<S: Simd, const N: usize> Div for Group<S, N> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn div(self, other: Self) -> Self {
+        on_each!(self, |simd, part| simd
+            .div_floats(self.1[part], other.1[part]))
+    }
+}
+
+impl<S: Simd, const N: usize> Sub for Group<S, N> {
     type Output = Self;
 
     /// The compiler makes one subtraction of this.
@@ -58,9 +74,9 @@ impl<S: Simd> Sub for Quad<S> {
     }
 }
 
-impl<S: Simd> Real for Quad<S> {
+impl<S: Simd, const N: usize> Real for Group<S, N> {
     crate::operations! {
-        fn splat(self, value: f32) -> Self { Self(self.0, [self.0.splat_float(value); 4]) }
+        fn splat(self, value: f32) -> Self { Self(self.0, [self.0.splat_float(value); N]) }
         fn at_least(self, bound: f32) -> Self { on_each!(self, |simd, part| simd.greater(simd.splat_float(bound), self.1[part])) }
         fn at_most(self, bound: f32) -> Self { on_each!(self, |simd, part| simd.lesser(simd.splat_float(bound), self.1[part])) }
         fn last_bits_as_exponent(self) -> Self { on_each!(self, |simd, part| cast(simd.shift_left(cast(self.1[part]), 23))) }

@@ -44,6 +44,29 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// `a >> bits` keeping the sign, for a constant `bits`.
     fn shift_right(self, a: Self::Ints, bits: i32) -> Self::Ints;
 
+    /// The bits that both have.
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The larger of each two signed lanes.
+    fn max_signed(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The larger of each two unsigned lanes.
+    fn max_unsigned(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// A vector that starts with the lowest byte of each lane.
+    fn low_bytes(self, a: Self::Ints) -> Self::Ints;
+    /// The low word of each lane of the pair, in order.
+    fn low_words(self, pair: Pair<Self>) -> Self::Ints;
+    /// The low words of each lane of both, in the form that [`Simd::dot_twins`] takes.
+    #[inline(always)]
+    fn twins(self, first: Pair<Self>, second: Pair<Self>) -> Pair<Self> {
+        each!(2, |half| self.add(
+            self.and(first[half], self.splat(0xffff)),
+            self.shift_left(second[half], 16)
+        ))
+    }
+    /// Adds to each lane of `sums` the two products of that lane's [`Simd::twins`].
+    #[inline(always)]
+    fn dot_twins(self, sums: Pair<Self>, a: Pair<Self>, b: Pair<Self>) -> Pair<Self> {
+        each!(2, |half| self.dot_words(sums[half], a[half], b[half]))
+    }
     /// `a + b` on words.
     fn add_words(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// `a - b` on words.
@@ -185,6 +208,7 @@ pub(super) fn copy_short(source: &[u8], target: &mut [u8]) {
         4..8 => both_ends(4),
         8..16 => both_ends(8),
         16..=32 => both_ends(16),
+        33..=64 => both_ends(32),
         _ => target.copy_from_slice(source),
     }
 }

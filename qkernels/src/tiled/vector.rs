@@ -5,9 +5,10 @@ use bytemuck::cast_slice_mut;
 use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
-use super::{Simd, Tiled, normalize, tasks};
+use super::{Simd, Tiled, extremes, normalize, tasks};
 use crate::float::real::{gelu, gelu_from_tail, log_tail};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
+use crate::vector::{row_length, scaled_length};
 use crate::{Channelwise, Reference, VectorKernels, Workers};
 
 /// The floats that go through each half of GELU at a time: a multiple of every [`Quad::LEN`].
@@ -74,6 +75,48 @@ impl<S: Simd> VectorKernels for Tiled<S> {
         rows::check(len, input, output);
         if len > 0 {
             normalize::layer_norm(self.0, norm, len, input, output);
+        }
+    }
+
+    fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
+        self.0.vectorize(
+            #[inline(always)]
+            || crate::float::mean(input, len, inner, output),
+        );
+    }
+
+    fn quantize_min_max(
+        &self,
+        input: &[f32],
+        output: &mut [u8],
+        scales: &mut [f32],
+        zero_points: &mut [u8],
+    ) {
+        match row_length(input, output, scales, zero_points) {
+            len if len < S::LANES => Reference.quantize_min_max(input, output, scales, zero_points),
+            len => self.0.vectorize(
+                #[inline(always)]
+                || extremes::quantize_min_max(self.0, len, input, output, scales, zero_points),
+            ),
+        }
+    }
+
+    fn word_scales(
+        &self,
+        limit: u16,
+        input: &[f32],
+        inner: usize,
+        scales: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        match (scaled_length(input, inner, scales), inner) {
+            (len, 1) if len >= S::LANES => {
+                extremes::row_scales(self.0, limit, len, input, scales, workers)
+            }
+            (pixels @ 1.., 2..) => {
+                extremes::channel_scales(self.0, limit, [pixels, inner], input, scales, workers)
+            }
+            _ => Reference.word_scales(limit, input, inner, scales, workers),
         }
     }
 

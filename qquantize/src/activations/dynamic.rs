@@ -1,9 +1,10 @@
-//! Zero points for inputs that are scaled at run time, from what the graph says of their signs.
+//! Inputs that are scaled at run time: their scopes, and zero points from what the graph says of their signs.
 
 use std::collections::BTreeMap;
 
 use qgraph::{Binary, Dynamic, Graph, Node, Op, RangeRule, Scope, Tensor, Unary, Value};
 
+use crate::recipe::Precision;
 use crate::roles::{Role, role};
 
 /// What is known of a value's signs, from the most to the least.
@@ -26,20 +27,47 @@ impl Signs {
     }
 }
 
-/// By node: how each layer's input would be quantized at run time.
-pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Dynamic> {
+/// A layer with fewer weights has few errors to average, and costs little in 16 bits.
+const SMALL_LAYER: usize = 4096;
+
+/// By node: the precision that each layer needs where no data says that less will do.
+pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Precision> {
     let signs = signs(graph);
+    let precision = |node: &Node| {
+        let is_small = graph
+            .constant(node.inputs[1])
+            .is_some_and(|weight| weight.len() < SMALL_LAYER);
+        match finest_scope(graph, node) {
+            Scope::Channel => Precision::Int16 { weights_too: true },
+            _ if is_small => Precision::Int16 { weights_too: true },
+            scope @ Scope::Pixel => Precision::Dynamic(Dynamic {
+                scope,
+                rule: RangeRule::MinMax,
+            }),
+            _ => Precision::Dynamic(input_of(node, signs[node.inputs[0].index()].zero_point())),
+        }
+    };
     let nodes = graph.nodes().iter().enumerate();
     nodes
         .filter(|(_, node)| role(graph, node) == Role::Layer)
-        .map(|(index, node)| {
-            let zero_point = signs[node.inputs[0].index()].zero_point();
-            (index, input_of(node, zero_point))
-        })
+        .map(|(index, node)| (index, precision(node)))
         .collect()
 }
 
-/// The widest scope that keeps a sample's result apart from the rest of its batch.
+/// The smallest sets of a layer's inputs that can share a scale: each holds all that meet in one sum.
+pub(crate) fn finest_scope(graph: &Graph, layer: &Node) -> Scope {
+    let (rule, weight) = (
+        RangeRule::Int16 { limit: 1 },
+        &graph.value(layer.inputs[1]).shape,
+    );
+    let suits = |&scope: &Scope| Dynamic { scope, rule }.suits(&layer.op, weight);
+    [Scope::Channel, Scope::Pixel, Scope::Row]
+        .into_iter()
+        .find(suits)
+        .unwrap_or(Scope::Sample)
+}
+
+/// A fixed zero point, in the widest scope that keeps a sample's result apart from the rest of its batch.
 pub(crate) fn input_of(layer: &Node, zero_point: u8) -> Dynamic {
     Dynamic {
         scope: match layer.op {

@@ -6,8 +6,6 @@ pub(crate) mod per_token;
 
 use std::collections::BTreeMap;
 
-use qgraph::Dynamic;
-
 use crate::placement::Placement;
 use crate::recipe::{Precision, Recipe};
 use crate::{QuantizeOptions, Result, Statistics};
@@ -39,10 +37,10 @@ pub(crate) fn apply_without_data(recipe: &mut Recipe) {
 }
 
 /// Layers that stay in float are left so.
-fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Dynamic>) {
-    for (layer, input) in layers {
+fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Precision>) {
+    for (layer, precision) in layers {
         if !recipe.precisions.is_float(layer) {
-            recipe.precisions.set(layer, Precision::Dynamic(input));
+            recipe.precisions.set(layer, precision);
         }
     }
 }

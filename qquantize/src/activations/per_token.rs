@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::{Dynamic, Graph, Node, Op};
+use qgraph::{Graph, Node, Op};
 use qobserve::{ExactSum, MinMax, Observer};
 use qruntime::Observation;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ pub(crate) fn choose(
     graph: &Graph,
     seen: &BTreeMap<usize, Rows>,
     precisions: &Precisions,
-) -> BTreeMap<usize, Dynamic> {
+) -> BTreeMap<usize, Precision> {
     let layers = graph
         .nodes()
         .iter()
@@ -53,9 +53,14 @@ pub(crate) fn choose(
             .value(node.inputs[0])
             .producer
             .is_some_and(|at| precisions.of(at) == Precision::EQUALIZER);
-        (needed || multiplied).then(|| (index, dynamic::input_of(node, zero_point)))
+        (needed || multiplied).then(|| {
+            (
+                index,
+                Precision::Dynamic(dynamic::input_of(node, zero_point)),
+            )
+        })
     });
-    let mut chosen: BTreeMap<usize, Dynamic> = chosen.collect();
+    let mut chosen: BTreeMap<usize, Precision> = chosen.collect();
     // What follows the last of these is a head. It has few values to calibrate on, and clipping one
     // would go straight into the result.
     if let Some(&last) = chosen.keys().next_back() {

@@ -5,13 +5,15 @@ mod precision;
 
 use std::collections::BTreeMap;
 
-use qgraph::{Dynamic, Graph, Op, Quantization, Tensor, ValueId};
+use qgraph::{Dynamic, Graph, Op, Quantization, RangeRule, Tensor, ValueId};
 use qobserve::Range;
 
+use crate::activations::dynamic::finest_scope;
 use crate::bias::Biases;
 use crate::placement::Placement;
 use crate::roles::is_product;
 use crate::stats::channels::Channels;
+use crate::weights::int16;
 use crate::weights::nearest::{self, Weight};
 use crate::{QuantizeOptions, Result};
 pub(crate) use precision::{Precision, Precisions, Why};
@@ -135,6 +137,25 @@ impl Recipe {
     ) -> Result<()> {
         let node = &self.graph.nodes()[index];
         let name = &self.graph.value(node.output()).name;
+        let mut codes = node
+            .inputs
+            .get(1)
+            .and_then(|id| Some(self.weights.get(id)?.codes.clone()));
+        let mut bias = bias;
+        if precision == (Precision::Int16 { weights_too: true })
+            && let Some(exact) = self.graph.constant(node.inputs[1])
+        {
+            let weight = int16::round(exact)?;
+            let stored = annotated.add_constant(&format!("{name}.weight"), weight.codes.clone());
+            inputs[1] = annotated.add_node(
+                &format!("{name}.weight.dq"),
+                "",
+                Op::Dequantize(weight.grid),
+                &[stored],
+            )?;
+            // The corrected bias makes up for the 8-bit weights.
+            (codes, bias) = (Some(weight.codes), None);
+        }
         if let Some(bias) = bias {
             inputs.truncate(2);
             inputs.push(annotated.add_constant(&format!("{name}.bias"), bias.clone()));
@@ -142,6 +163,12 @@ impl Recipe {
         let grids = match precision {
             _ if is_product(&self.graph, node) => vec![Dynamic::WORD_ROWS, Dynamic::WORD_COLUMNS],
             Precision::Dynamic(grid) => vec![grid],
+            Precision::Int16 { .. } => Vec::from_iter(codes.map(|codes| Dynamic {
+                scope: finest_scope(&self.graph, node),
+                rule: RangeRule::Int16 {
+                    limit: int16::input_limit(&codes),
+                },
+            })),
             Precision::Fixed | Precision::Float(_) => Vec::new(),
         };
         for (input, grid) in inputs.iter_mut().zip(grids) {

@@ -12,6 +12,8 @@ pub(crate) enum Precision {
     Fixed,
     /// A layer with 8-bit weights, whose input is scaled at run time.
     Dynamic(Dynamic),
+    /// A layer whose input is scaled to 16 bits at run time. Its weights have 8 bits, or up to 15.
+    Int16 { weights_too: bool },
     /// Neither its weights nor its operands are rounded for it.
     Float(Why),
 }
@@ -59,7 +61,10 @@ impl Precisions {
     }
 
     pub(crate) fn is_dynamic(&self, node: usize) -> bool {
-        matches!(self.of(node), Precision::Dynamic(_))
+        matches!(
+            self.of(node),
+            Precision::Dynamic(_) | Precision::Int16 { .. }
+        )
     }
 
     /// The nodes that stay in float for this reason, in order.

@@ -1,6 +1,7 @@
 //! Stage 4: rounding the weights, to the [`nearest`] codes and then perhaps by [`gptq`].
 
 mod gptq;
+pub(crate) mod int16;
 pub(crate) mod nearest;
 
 use crate::progress::Report;

@@ -84,9 +84,8 @@ pub(crate) fn round(
 fn round_one(tensor: &Tensor, per_channel: bool) -> Result<Weight> {
     let (shape, values) = (tensor.shape(), tensor.as_slice().unwrap_or_default());
     let mut scheme = Scheme::symmetric((-LIMIT).into(), LIMIT.into())?;
-    let largest = extremes(values).range().unwrap_or_default().magnitude();
-    if largest > 0.0 {
-        scheme = scheme.with_min_scale(largest * MIN_RELATIVE_SCALE);
+    if largest(values) > 0.0 {
+        scheme = scheme.with_min_scale(smallest_scale(values));
     }
     let channels = if per_channel { shape[0] } else { 1 };
     let depth = values.len() / channels;
@@ -151,6 +150,15 @@ fn round_other_way(codes: &mut [i8], errors: &mut [f64], sign: f64) -> bool {
     codes[at] -= step;
     errors[at] -= sign;
     true
+}
+
+pub(super) fn largest(values: &[f32]) -> f32 {
+    extremes(values).range().unwrap_or_default().magnitude()
+}
+
+/// The floor under the scales of a layer with these weights.
+pub(super) fn smallest_scale(values: &[f32]) -> f32 {
+    (largest(values) * MIN_RELATIVE_SCALE).max(f32::MIN_POSITIVE)
 }
 
 fn extremes(values: &[f32]) -> MinMax {

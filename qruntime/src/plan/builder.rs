@@ -135,7 +135,11 @@ impl<'a> Builder<'a> {
         self.label = [&layer.path, &layer.operator];
         let shape = self.shape(layer.output)?;
         // Samples without elements still have their grids.
-        let result = if shape.contains(&0) && !matches!(layer.kind, Kind::QuantizeDynamic(_)) {
+        let result = if shape.contains(&0)
+            && !matches!(
+                layer.kind,
+                Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+            ) {
             self.result(layer, &row_major(shape.len()))?
         } else {
             self.steps_of(layer)?

@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use super::builder::{Builder, View};
 use crate::Result;
-use crate::program::{Kind, Layer, Region};
+use crate::program::{Kind, Layer, Region, takes_pixels};
 
 impl Builder<'_> {
     /// Adds the steps of a layer whose result is not empty.
@@ -19,6 +19,8 @@ impl Builder<'_> {
             Kind::DequantizeAny(grid) => self.dequantize_any(layer, grid.clone()),
             Kind::QuantizeDynamic(groups) => self.quantize_dynamic(layer, *groups),
             Kind::DequantizeDynamic(groups) => self.dequantize_dynamic(layer, *groups),
+            &Kind::WordScales { scope, limit } => self.word_scales(layer, scope, limit),
+            Kind::RoundToScales(scope) => self.round_to_scales(layer, *scope),
             Kind::RoundToWords(axes) => self.round_to_words(layer, axes),
             Kind::Cast => self.cast(layer),
 
@@ -39,7 +41,9 @@ impl Builder<'_> {
 
             Kind::Softmax { axis, .. } => self.chain(layer, from_ref(layer), Some(*axis)),
             Kind::LayerNorm { .. } => self.chain(layer, from_ref(layer), None),
-            Kind::Chain(links) => self.chain(layer, links, None),
+            Kind::Chain(links) => {
+                self.chain(layer, links, links.iter().any(takes_pixels).then_some(1))
+            }
             Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
             Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
             Kind::Average(Region::Windows(pooling), exact) => {

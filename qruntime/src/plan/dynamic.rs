@@ -2,11 +2,10 @@
 //!
 //! The result is one buffer: the scales, the zero points, and from the next cache line on the bytes.
 
-use std::ops::Range;
 use std::sync::Mutex;
 
 use qgraph::{Codes, DType, RangeRule, Scope};
-use qkernels::float::{Binary, round_to_words};
+use qkernels::float::Binary;
 use qkernels::{Backend, Code, Dequantizer, Image, Quantizer, Rounding, Window, Workers};
 
 use super::builder::{Builder, View};
@@ -36,11 +35,11 @@ impl Grids {
     }
 
     fn count(shape: &[usize], scope: Scope) -> usize {
-        match scope {
-            Scope::Tensor => 1,
-            Scope::Sample => shape[0],
-            Scope::Row | Scope::Column => shape[..shape.len() - 1].iter().product(),
-        }
+        let shared = scope.axes(shape.len());
+        shape[..shared.start]
+            .iter()
+            .chain(&shape[shared.end..])
+            .product()
     }
 
     fn bytes(count: usize) -> usize {
@@ -91,6 +90,14 @@ impl<'a> Quantized<'a> {
         workers: &mut dyn Workers,
     ) {
         let len = values.len() / self.scales.len();
+        if rule == RangeRule::MinMax {
+            return (backend.vectors()).quantize_min_max(
+                values,
+                self.bytes,
+                self.scales,
+                self.zero_points,
+            );
+        }
         if let RangeRule::Fixed { zero_point } = rule
             && (workers.threads() == 1 || len < 2 * TASK)
         {
@@ -231,21 +238,6 @@ impl Builder<'_> {
                 }
             },
         );
-        Ok(result)
-    }
-
-    pub(super) fn round_to_words(&mut self, layer: &Layer, axes: &Range<usize>) -> Result<View> {
-        let shape = self.shape(layer.output)?;
-        let mut order = row_major(shape.len());
-        order.sort_by_key(|axis| axes.contains(axis));
-        let (input, result) = (
-            self.dense(layer.inputs[0], &order)?,
-            self.result(layer, &order)?,
-        );
-        let len = shape[axes.clone()].iter().product();
-        self.step("round-to-words", [&input], &result, move |[x], y, _| {
-            round_to_words(len, floats(x), floats_mut(y));
-        });
         Ok(result)
     }
 

@@ -18,6 +18,7 @@ mod resize;
 mod rows;
 mod scan;
 mod whole;
+mod words;
 
 use std::ops::Range;
 

@@ -26,69 +26,115 @@ impl Builder<'_> {
         let Some(kernel) = kernel.map_err(|reason| Error::layer(&layer.path, reason))? else {
             return self.convolution_by_operands(layer, convolution, (&input, image), &order);
         };
-        if let (Kernel::Integer(kernel), Some(dynamic)) = (&kernel, convolution.dynamic) {
-            let (kernel, moving_zero) = (kernel.clone(), convolution.has_moving_zero());
-            let grids = Grids::of(&input, dynamic.scope);
-            let (padded, image) = match moving_zero {
-                true => self.pad_with_zero_points(&input, &grids, image, convolution.shape.window),
-                false => (input, image),
-            };
-            let result = self.result(layer, &order)?;
-            let (count, dtype) = (grids.count, result.dtype);
-            let pixels = result.layout.len() / convolution.shape.outputs / count;
-            self.step(
-                kernel.name(),
-                [&padded, &grids.view],
-                &result,
-                move |[x, grids], y, workers| {
-                    let (scales, zero_points) = Grids::read(grids, count);
-                    let zero_points = moving_zero.then_some(zero_points);
-                    let scales = RowScales {
-                        scales,
-                        zero_points,
-                        pixels,
-                    };
-                    kernel.run_scaled(image, x, Some(scales), output(dtype, y), workers);
-                },
-            );
-            self.count_products(&result, convolution.shape.depth(), true);
-            return Ok(result);
-        }
-        let addend = layer
-            .inputs
-            .get(1)
-            .map(|&slot| self.dense(slot, &order))
-            .transpose()?;
-        let result = self.result(layer, &order)?;
-        match (kernel, addend) {
-            (Kernel::Float(kernel), _) => {
+        let is_integer = !matches!(kernel, Kernel::Float(_));
+        let addend = layer.inputs.get(convolution.operands());
+        let addend = addend.map(|&slot| self.dense(slot, &order)).transpose()?;
+        let result = match kernel {
+            Kernel::Float(kernel) => {
+                let result = self.result(layer, &order)?;
                 self.step(kernel.name(), [&input], &result, move |[x], y, workers| {
                     kernel.run(image, floats(x), floats_mut(y), workers);
                 });
+                result
             }
-            (Kernel::Integer(kernel), Some(addend)) => {
-                self.step(
+            Kernel::Words(kernel) => {
+                let (scales, result) = (self.view(layer.inputs[1])?, self.result(layer, &order)?);
+                self.integer_step(
                     kernel.name(),
-                    [&input, &addend],
+                    [&input, &scales],
+                    addend,
                     &result,
-                    move |[x, addend], sum, workers| {
-                        kernel.run(image, x, Output::Add { addend, sum }, workers);
+                    move |[x, scales], y, workers| {
+                        kernel.run(image, floats(x), floats(scales), y, workers);
                     },
                 );
+                result
             }
-            (Kernel::Integer(kernel), None) => {
-                let dtype = result.dtype;
-                self.step(kernel.name(), [&input], &result, move |[x], y, workers| {
-                    kernel.run(image, x, output(dtype, y), workers);
-                });
+            Kernel::Integer(kernel) => {
+                let Some(dynamic) = convolution.dynamic else {
+                    let result = self.result(layer, &order)?;
+                    self.integer_step(
+                        kernel.name(),
+                        [&input],
+                        addend,
+                        &result,
+                        move |[x], y, workers| kernel.run(image, x, y, workers),
+                    );
+                    self.count_products(&result, convolution.shape.depth(), true);
+                    return Ok(result);
+                };
+                let (grids, moving_zero) = (
+                    Grids::of(&input, dynamic.scope),
+                    convolution.has_moving_zero(),
+                );
+                let (padded, image) = match moving_zero {
+                    true => {
+                        self.pad_with_zero_points(&input, &grids, image, convolution.shape.window)
+                    }
+                    false => (input, image),
+                };
+                let (result, count) = (self.result(layer, &order)?, grids.count);
+                let pixels = result.layout.len() / convolution.shape.outputs / count;
+                self.integer_step(
+                    kernel.name(),
+                    [&padded, &grids.view],
+                    addend,
+                    &result,
+                    move |[x, grids], y, workers| {
+                        let (scales, zero_points) = Grids::read(grids, count);
+                        let zero_points = moving_zero.then_some(zero_points);
+                        kernel.run_scaled(
+                            image,
+                            x,
+                            Some(RowScales {
+                                scales,
+                                zero_points,
+                                pixels,
+                            }),
+                            y,
+                            workers,
+                        );
+                    },
+                );
+                result
             }
-        }
-        self.count_products(
-            &result,
-            convolution.shape.depth(),
-            input.dtype != DType::F32,
-        );
+        };
+        self.count_products(&result, convolution.shape.depth(), is_integer);
         Ok(result)
+    }
+
+    /// Adds a step that gives an integer kernel its output, with any addend.
+    fn integer_step<const N: usize>(
+        &mut self,
+        kernel: &'static str,
+        operands: [&View; N],
+        addend: Option<View>,
+        result: &View,
+        run: impl Fn([&[u8]; N], Output<'_>, &mut dyn Workers) + Send + Sync + 'static,
+    ) {
+        let (is_real, adds) = (result.dtype == DType::F32, addend.is_some());
+        let compute = move |operands: &[&[u8]], y: &mut [u8], workers: &mut dyn Workers| {
+            let output = match (is_real, adds) {
+                (true, false) => Output::Floats(floats_mut(y)),
+                (true, true) => Output::FloatAdd {
+                    addend: floats(operands[N]),
+                    sum: floats_mut(y),
+                },
+                (false, false) => Output::Bytes(y),
+                (false, true) => Output::Add {
+                    addend: operands[N],
+                    sum: y,
+                },
+            };
+            run(
+                std::array::from_fn(|index| operands[index]),
+                output,
+                workers,
+            );
+            Ok(())
+        };
+        let operands = Vec::from_iter(operands.into_iter().chain(&addend));
+        self.add_step(kernel, &operands, result, Box::new(compute));
     }
 
     /// Weights that depend on the inputs have to be packed in every run.
@@ -146,12 +192,5 @@ impl Builder<'_> {
         }
         self.count_products(&result, shape.depth(), false);
         Ok(result)
-    }
-}
-
-fn output(dtype: DType, result: &mut [u8]) -> Output<'_> {
-    match dtype {
-        DType::F32 => Output::Floats(floats_mut(result)),
-        _ => Output::Bytes(result),
     }
 }

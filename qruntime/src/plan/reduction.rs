@@ -69,6 +69,12 @@ impl Builder<'_> {
         pooling: Pooling,
         exact: Option<Requantize>,
     ) -> Result<View> {
+        let area = image(&self.shape(layer.inputs[0])?);
+        if exact.is_none() && pooling == Pooling::Adaptive([1, 1]) && area.pixels() > 0 {
+            let [input, result] = self.images(layer)?;
+            self.float_mean([&input, &result], area.height * area.width, area.channels);
+            return Ok(result);
+        }
         let Some(requantize) = exact else {
             return self.float_pool(layer, pooling, "average-pool", float::average_pool);
         };
@@ -135,6 +141,13 @@ impl Builder<'_> {
         Ok(([input, result], sizes))
     }
 
+    fn float_mean(&mut self, [input, result]: [&View; 2], len: usize, inner: usize) {
+        let backend = self.backend();
+        self.step("mean", [input], result, move |[x], y, _| {
+            backend.vectors().mean(floats(x), len, inner, floats_mut(y))
+        });
+    }
+
     pub(super) fn mean(
         &mut self,
         layer: &Layer,
@@ -158,9 +171,7 @@ impl Builder<'_> {
                     requantize,
                 );
             }
-            None => self.step("mean", [&input], &result, move |[x], y, _| {
-                float::mean(floats(x), len, inner, floats_mut(y))
-            }),
+            None => self.float_mean([&input, &result], len, inner),
         }
         Ok(result)
     }

@@ -49,11 +49,13 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
     for layer in std::mem::take(&mut program.layers) {
         let slots = &mut program.slots;
         // A broadcast is free in a run, and would be large as a constant. Run-time grids are no tensor.
-        let is_constant = !matches!(layer.kind, Kind::Expand | Kind::QuantizeDynamic(_))
-            && layer
-                .inputs
-                .iter()
-                .all(|&input| slots[input].constant.is_some());
+        let is_constant = !matches!(
+            layer.kind,
+            Kind::Expand | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+        ) && layer
+            .inputs
+            .iter()
+            .all(|&input| slots[input].constant.is_some());
         // What cannot be planned without the inputs' sizes waits for them.
         let plan = is_constant.then(|| Plan::of_layer(slots, &layer, &shapes, target));
         let fits = |plan: &Plan| plan.exports[0].bytes() <= room;

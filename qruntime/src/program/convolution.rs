@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
-use qgraph::{Data, Dynamic, Graph, Integer, Node, Op, Tensor};
+use qgraph::{Data, Dynamic, Graph, Integer, Node, Op, RangeRule, Scope, Tensor, Unary};
 use qkernels::{
-    Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Hints, Image, IntConv, IntConvKernel,
-    Workers,
+    Activation, Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Hints, Image, IntConv,
+    IntConvKernel, Sharing, WordConv, WordConvKernel, Workers,
 };
 
 use super::codes::{self, is_plain};
@@ -37,7 +37,7 @@ pub(crate) enum Weights {
     Packed(Kernel),
 }
 
-/// The owned form of [`IntConv`].
+/// The owned form of [`IntConv`] and of [`WordConv`].
 pub(crate) struct IntegerWeights {
     weight: Tensor,
     zero_points: Vec<i8>,
@@ -52,6 +52,7 @@ pub(crate) struct IntegerWeights {
 pub(crate) enum Kernel {
     Float(Arc<dyn FloatConvKernel>),
     Integer(Arc<dyn IntConvKernel>),
+    Words(Arc<dyn WordConvKernel>),
 }
 
 impl Convolution {
@@ -110,8 +111,32 @@ impl Convolution {
 
     /// Whether each run brings its zero points. The input is then padded before the kernel sees it.
     pub fn has_moving_zero(&self) -> bool {
-        self.dynamic
-            .is_some_and(|dynamic| fixed_zero_point(dynamic.rule).is_none())
+        self.words().is_none()
+            && self
+                .dynamic
+                .is_some_and(|dynamic| fixed_zero_point(dynamic.rule).is_none())
+    }
+
+    /// For a 16-bit input: what shares a scale, and the largest code. The layer's second input has the scales.
+    fn words(&self) -> Option<(Sharing, u16)> {
+        let Dynamic {
+            scope,
+            rule: RangeRule::Int16 { limit },
+        } = self.dynamic?
+        else {
+            return None;
+        };
+        let sharing = match scope {
+            Scope::Tensor | Scope::Sample => Sharing::Sample,
+            Scope::Row | Scope::Column | Scope::Pixel => Sharing::Pixel,
+            Scope::Channel => Sharing::Channel,
+        };
+        Some((sharing, limit))
+    }
+
+    /// The layer's inputs, not counting an addend.
+    pub fn operands(&self) -> usize {
+        1 + usize::from(self.words().is_some())
     }
 
     /// Packs the weights unless that is done. `None` if they are known only in a run.
@@ -142,6 +167,18 @@ impl Convolution {
                 Kernel::Float(backend.float_conv(&conv)?.into())
             }
             Weights::Integer(integer) => {
+                if let Some((sharing, limit)) = self.words() {
+                    let conv = WordConv {
+                        shape,
+                        weights: &integer.centred(),
+                        sharing,
+                        limit,
+                        multipliers: &integer.multipliers,
+                        offsets: &integer.offsets,
+                        epilogue: integer.epilogue.clone(),
+                    };
+                    return Ok(Some(Kernel::Words(backend.word_conv(&conv)?.into())));
+                }
                 let weights = match integer.weight.data() {
                     Data::I8(codes) => Cow::Borrowed(&codes[..]),
                     _ => integer
@@ -174,6 +211,30 @@ fn signed(byte: u8) -> i8 {
 }
 
 impl IntegerWeights {
+    /// The weights less their zero points.
+    fn centred(&self) -> Vec<i16> {
+        let depth = (self.weight.len() / self.zero_points.len().max(1)).max(1);
+        let zeros = self
+            .zero_points
+            .iter()
+            .flat_map(|&zero| std::iter::repeat_n(i16::from(zero), depth));
+        match self.weight.data() {
+            Data::I32(codes) => codes.iter().map(|&code| code as i16).collect(),
+            Data::I8(codes) => codes
+                .iter()
+                .zip(zeros)
+                .map(|(&code, zero)| i16::from(code) - zero)
+                .collect(),
+            _ => self
+                .weight
+                .bytes()
+                .iter()
+                .zip(zeros)
+                .map(|(&code, zero)| i16::from(signed(code)) - zero)
+                .collect(),
+        }
+    }
+
     fn new(graph: &Graph, node: &Node, integer: &Integer) -> Option<Self> {
         let (Op::Conv(_) | Op::Linear, [input, Some(weight_grid), ..]) =
             (&integer.op, &integer.inputs[..])
@@ -181,7 +242,7 @@ impl IntegerWeights {
             return None;
         };
         let weight = graph.constant(node.inputs[1])?;
-        let by_output = weight_grid.dtype.size() == 1 && matches!(weight_grid.axis, None | Some(0));
+        let by_output = matches!(weight_grid.axis, None | Some(0));
         if !(by_output && input.iter().chain(&integer.output).all(is_plain)) {
             return None;
         }
@@ -204,7 +265,15 @@ impl IntegerWeights {
                     Epilogue::Bytes { grid, table: None },
                 )
             }
-            None => (1.0, Epilogue::Floats(clamp)),
+            None => (
+                1.0,
+                match integer.activation {
+                    None => Epilogue::Floats(clamp),
+                    Some(Unary::Silu) => Epilogue::Activated(Activation::Silu),
+                    Some(Unary::Hardswish) => Epilogue::Activated(Activation::Hardswish),
+                    Some(_) => return None,
+                },
+            ),
         };
         let (mut bias, mut offsets) = (vec![0; outputs], vec![0.0; outputs]);
         if let Some(&id) = node.inputs.get(2) {

@@ -79,6 +79,7 @@ impl Expansion<'_> {
                 | Kind::Dequantize(_)
                 | Kind::DequantizeAny(_)
                 | Kind::QuantizeDynamic(_)
+                | Kind::WordScales { .. }
                 | Kind::Unary(_)
         );
         let shaped_like = if converts {
@@ -87,7 +88,7 @@ impl Expansion<'_> {
             self.node.output()
         };
         let operator = match kind {
-            Kind::QuantizeDynamic(_) => "dynamic_quantize",
+            Kind::QuantizeDynamic(_) | Kind::WordScales { .. } => "dynamic_quantize",
             _ => self.node.op.name(),
         };
         let output = slots.len();
@@ -112,7 +113,11 @@ impl Expansion<'_> {
         if let Some(convolution) = Convolution::integer(self.graph, self.node, integer)? {
             if let Some(dynamic) = integer.dynamic {
                 let image = !convolution.linear;
-                first = vec![self.quantized_input(Groups { dynamic, image })];
+                let shared = self.quantized_input(Groups { dynamic, image });
+                match dynamic.rule {
+                    RangeRule::Int16 { .. } => first.push(shared),
+                    _ => first[0] = shared,
+                }
             }
             return Ok(self.push(Kind::Convolution(Box::new(convolution)), first, dtype));
         }
@@ -219,14 +224,21 @@ impl Expansion<'_> {
         self.push(Kind::Gather { axis, grids }, inputs, DType::F32)
     }
 
-    /// The node's first input as bytes on run-time grids.
+    /// The node's first input as bytes on run-time grids; for 16 bits, only its scales.
     fn quantized_input(&mut self, groups: Groups) -> SlotId {
         let input = self.node.inputs[0].index();
         let mut known = self.quantized.get(&input).into_iter().flatten();
         if let Some(&(_, bytes)) = known.find(|(other, _)| *other == groups) {
             return bytes;
         }
-        let bytes = self.push(Kind::QuantizeDynamic(groups), vec![input], DType::U8);
+        let (kind, dtype) = match groups.dynamic {
+            Dynamic {
+                scope,
+                rule: RangeRule::Int16 { limit },
+            } => (Kind::WordScales { scope, limit }, DType::F32),
+            _ => (Kind::QuantizeDynamic(groups), DType::U8),
+        };
+        let bytes = self.push(kind, vec![input], dtype);
         self.quantized
             .entry(input)
             .or_default()
@@ -239,18 +251,20 @@ impl Expansion<'_> {
         let input = self.node.inputs[0];
         let rank = self.graph.value(input).shape.len();
         if dynamic.rule == RangeRule::Words {
-            let axes = match dynamic.scope {
-                Scope::Tensor => 0..rank,
-                Scope::Sample => 1..rank,
-                Scope::Row => rank - 1..rank,
-                Scope::Column => rank - 2..rank - 1,
-            };
+            let axes = dynamic.scope.axes(rank);
             return self.push(Kind::RoundToWords(axes), vec![input.index()], DType::F32);
         }
-        let image = rank == 4 && dynamic.scope != Scope::Row;
+        let image = dynamic.scope == Scope::Pixel || (rank == 4 && dynamic.scope != Scope::Row);
         let groups = Groups { dynamic, image };
         let bytes = self.quantized_input(groups);
-        self.push(Kind::DequantizeDynamic(groups), vec![bytes], DType::F32)
+        match dynamic.rule {
+            RangeRule::Int16 { .. } => self.push(
+                Kind::RoundToScales(dynamic.scope),
+                vec![input.index(), bytes],
+                DType::F32,
+            ),
+            _ => self.push(Kind::DequantizeDynamic(groups), vec![bytes], DType::F32),
+        }
     }
 
     fn dequantized_inputs(&mut self, integer: &Integer) -> Vec<SlotId> {

@@ -22,6 +22,7 @@ pub(super) fn fuse(program: &mut Program, graph: &Graph) {
             fusion.add_on_bytes(&mut layer);
             fusion.add_into_convolution(&mut layer);
             fusion.bytes_by_channel(&mut layer);
+            fusion.floats_into_convolution(&mut layer);
             fusion.activation_into_convolution(&mut layer);
         }
         fusion.producers[layer.output] = Some(fusion.layers.len());
@@ -207,6 +208,9 @@ impl Fusion<'_> {
         addend: (SlotId, Affine),
         sum: Quantizer,
     ) -> bool {
+        if self.has_addend(own.0) {
+            return false;
+        }
         let Some(Convolution {
             weights: Weights::Integer(weights),
             dynamic: None,
@@ -234,6 +238,42 @@ impl Fusion<'_> {
         self.absorb(own.0, layer);
         layer.inputs.push(addend.0);
         true
+    }
+
+    /// A sum of floats. After a linear layer it is better left to the layer norm that follows.
+    fn floats_into_convolution(&mut self, layer: &mut Layer) {
+        let (Kind::Binary(Binary::Add), &[a, b]) = (&layer.kind, &layer.inputs[..]) else {
+            return;
+        };
+        let (other, own) = if self.producers[a] > self.producers[b] {
+            (b, a)
+        } else {
+            (a, b)
+        };
+        let is_open = |epilogue: &Epilogue| {
+            matches!(
+                epilogue,
+                Epilogue::Floats(Clamp::NONE) | Epilogue::Activated(_)
+            )
+        };
+        // With bytes as the other operand, the sum is likely to be quantized in the epilogue too.
+        if self.program.same_shape(self.graph, [a, b])
+            && self.bytes_behind(other).is_none()
+            && !self.has_addend(own)
+            && let Some(Convolution {
+                linear: false,
+                weights: Weights::Integer(weights),
+                ..
+            }) = self.private_convolution(own)
+            && is_open(&weights.epilogue)
+        {
+            self.absorb(own, layer);
+            layer.inputs.push(other);
+        }
+    }
+
+    fn has_addend(&self, slot: SlotId) -> bool {
+        self.producer(slot).is_some_and(|layer| matches!(&layer.kind, Kind::Convolution(own) if layer.inputs.len() > own.operands()))
     }
 
     fn activation_into_convolution(&mut self, layer: &mut Layer) {

@@ -17,12 +17,13 @@ mod tables;
 use std::sync::Arc;
 
 use qgraph::{
-    Compare, Custom, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Tensor, ValueId,
+    Compare, Custom, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Scope, Tensor,
+    ValueId,
 };
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
-pub(crate) use chain::MAX_LINKS;
+pub(crate) use chain::{MAX_LINKS, takes_pixels};
 pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
@@ -65,6 +66,13 @@ pub(crate) enum Kind {
     /// To bytes with grids of their own, which only a convolution or the next kind can read.
     QuantizeDynamic(Groups),
     DequantizeDynamic(Groups),
+    /// The scales of a 16-bit rule, which only a convolution or the next kind can read.
+    WordScales {
+        scope: Scope,
+        limit: u16,
+    },
+    /// Rounds its first input to the scales in its second.
+    RoundToScales(Scope),
     /// Rounds as an integer matrix product would that sums along these axes.
     RoundToWords(std::ops::Range<usize>),
     Cast,

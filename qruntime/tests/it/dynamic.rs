@@ -26,6 +26,7 @@ fn layer(net: &mut Network, op: Op, [x, weight]: [&Wire; 2], dynamic: Dynamic) -
         op,
         inputs,
         dynamic: Some(dynamic),
+        activation: None,
         clamp: None,
         output: None,
     };

@@ -129,6 +129,7 @@ fn embedding() -> Graph {
         op: Op::Gather { axis: 0 },
         inputs: vec![Some(grid), None],
         dynamic: None,
+        activation: None,
         clamp: None,
         output: None,
     };

@@ -96,6 +96,7 @@ impl Network {
                 dynamic: None,
                 op,
                 inputs: grids,
+                activation: None,
                 clamp,
                 output: output.clone(),
             }

@@ -238,6 +238,7 @@ fn integer(op: Op, inputs: &[Option<Quantization>], output: Quantization) -> Int
         dynamic: None,
         op,
         inputs: inputs.to_vec(),
+        activation: None,
         clamp: None,
         output: Some(output),
     }

@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use super::{Destination, Panel, PixelScales, clamp_vector, load_panel};
+use super::{Destination, Panel, PixelScales, load_panel};
 use crate::tiled::elementwise::{dequantize_vector, to_steps};
-use crate::tiled::simd::{copy_short, each, inlined, prefetch_after, store};
+use crate::tiled::simd::{copy_short, each, inlined};
 use crate::tiled::{Pair, ROUNDER, Simd};
-use crate::{Clamp, Dequantizer, Epilogue, Grid, Quantizer, Rounding, Table};
+use crate::{Dequantizer, Epilogue, Grid, Quantizer, Rounding, Table};
 
 /// The arguments of one [`Finisher::finish`], whose caller has the block's outputs alone. It has a pixel at least.
 #[derive(Clone, Copy)]
@@ -34,10 +34,8 @@ impl<S: Simd> Block<'_, S> {
             )
         };
         match *epilogue {
-            Epilogue::Floats(clamp) => simd.vectorize(
-                #[inline(always)]
-                || self.write_floats::<WHOLE>(clamp),
-            ),
+            Epilogue::Floats(clamp) => self.clamp_floats(clamp),
+            Epilogue::Activated(function) => self.activate(function),
             // After ReLU the grid is usually all bytes from zero, and most sums need no start. Given as
             // constants, both compile away.
             Epilogue::Bytes {
@@ -157,23 +155,6 @@ impl<S: Simd> Block<'_, S> {
             let (low, high) = bytemuck::bytes_of(&bytes).split_at(full);
             pixel(first).copy_from_slice(low);
             pixel(first + 1).copy_from_slice(high);
-        }
-    }
-
-    #[inline(always)]
-    fn write_floats<const WHOLE: bool>(self, clamp: Clamp) {
-        let (simd, panel) = (self.simd, *self.panel);
-        let width = if WHOLE { 2 * S::LANES } else { panel.width };
-        let extent = (self.sums.len() - 1) * self.channels + width;
-        let output = self.output.floats.pointer(self.offset, extent);
-        for (pixel, sums) in self.sums.iter().enumerate() {
-            let values = panel.rescale(simd, sums, self.scales, pixel);
-            let values = each!(2, |half| clamp_vector(simd, clamp, values[half]));
-            // SAFETY: these are the panel's channels of one of the block's pixels.
-            let target =
-                unsafe { std::slice::from_raw_parts_mut(output.add(pixel * self.channels), width) };
-            prefetch_after(simd, target);
-            store(values, target);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Turns a panel's exact sums into output, for every integer convolution.
 
 mod block;
+mod floats;
 mod target;
 
 use std::ops::Range;
@@ -13,7 +14,7 @@ pub use self::target::Target;
 use super::simd::{each, load, prefetch_after};
 use super::tasks::Shared;
 use super::{Pair, Simd};
-use crate::{Clamp, Dequantizer, Epilogue, Image, IntConv, Output, RowScales};
+use crate::{Clamp, Dequantizer, Epilogue, Image, IntConv, Output, RowScales, WordConv};
 
 /// Whether the epilogue's addition could give NaN, which the vector code does not look for.
 pub(super) fn may_add_to_nan(conv: &IntConv<'_>) -> bool {
@@ -67,6 +68,25 @@ struct PixelScales<'a> {
 }
 
 impl<S: Simd> Panel<S> {
+    /// Those of a layer whose sums start at zero. They start anew every `section` channels.
+    fn all([multipliers, offsets]: [&[f32]; 2], section: usize) -> Vec<Self> {
+        let (channels, most) = (multipliers.len(), 2 * S::LANES);
+        let panel = |first_channel: usize| Self {
+            start: Zeroable::zeroed(),
+            totals: Zeroable::zeroed(),
+            multipliers: load(&multipliers[first_channel..]),
+            offsets: load(&offsets[first_channel..]),
+            first_channel,
+            width: (section - first_channel % section)
+                .min(channels - first_channel)
+                .min(most),
+            moderate: false,
+            starts_at_zero: true,
+        };
+        let firsts = (0..channels).filter(|channel| (channel % section).is_multiple_of(most));
+        firsts.map(panel).collect()
+    }
+
     /// The constants for sums that already hold their start.
     #[inline(always)]
     fn after_start(&self) -> Self {
@@ -116,6 +136,7 @@ pub(super) struct Destination<'a> {
     bytes: Shared<'a, u8>,
     floats: Shared<'a, f32>,
     addend: &'a [u8],
+    real_addend: &'a [f32],
     scales: Option<RowScales<'a>>,
 }
 
@@ -152,26 +173,29 @@ impl<S: Simd> Finisher<S> {
             largest_sum * conv.multipliers[channel].abs() + conv.offsets[channel].abs()
                 < (1 << 30) as f32
         };
-        let panel = |first_channel: usize| Panel {
-            start: load(&starts[first_channel..]),
-            totals: load(&totals[first_channel..]),
-            multipliers: load(&conv.multipliers[first_channel..]),
-            offsets: load(&conv.offsets[first_channel..]),
-            first_channel,
-            starts_at_zero: starts[first_channel..]
-                .iter()
-                .take(2 * S::LANES)
-                .all(|&start| start == 0),
-            moderate: (first_channel..channels).take(2 * S::LANES).all(moderate),
-            width: (section - first_channel % section).min(2 * S::LANES),
-        };
-        let firsts =
-            (0..channels).filter(|channel| (channel % section).is_multiple_of(2 * S::LANES));
+        let mut panels = Panel::all([conv.multipliers, conv.offsets], section);
+        for panel in &mut panels {
+            let own = panel.first_channel..channels.min(panel.first_channel + 2 * S::LANES);
+            (panel.start, panel.totals) = (load(&starts[own.clone()]), load(&totals[own.clone()]));
+            panel.starts_at_zero = starts[own.clone()].iter().all(|&start| start == 0);
+            panel.moderate = own.into_iter().all(moderate);
+        }
         Self {
             simd,
             channels,
             input_zero_point: conv.input_zero_point,
-            panels: firsts.map(panel).collect(),
+            panels,
+            epilogue: conv.epilogue.clone(),
+        }
+    }
+
+    /// Panels start anew every `section` channels.
+    pub(super) fn of_words(simd: S, conv: &WordConv<'_>, section: usize) -> Self {
+        Self {
+            simd,
+            channels: conv.shape.outputs,
+            input_zero_point: 0,
+            panels: Panel::all([conv.multipliers, conv.offsets], section),
             epilogue: conv.epilogue.clone(),
         }
     }
@@ -185,10 +209,17 @@ impl<S: Simd> Finisher<S> {
         if let Some(rows) = scales {
             rows.check(result.pixels(), &output);
         }
+        let mut real_addend: &[f32] = &[];
         let (bytes, floats, addend): (&mut [u8], &mut [f32], &[u8]) = match (&self.epilogue, output)
         {
             (Epilogue::Bytes { .. }, Output::Bytes(bytes)) => (bytes, &mut [], &[]),
-            (Epilogue::Floats(_), Output::Floats(floats)) => (&mut [], floats, &[]),
+            (Epilogue::Floats(_) | Epilogue::Activated(_), Output::Floats(floats)) => {
+                (&mut [], floats, &[])
+            }
+            (Epilogue::Floats(_) | Epilogue::Activated(_), Output::FloatAdd { addend, sum }) => {
+                real_addend = addend;
+                (&mut [], sum, &[])
+            }
             (Epilogue::Add { .. }, Output::Add { addend, sum }) => (sum, &mut [], addend),
             _ => panic!("the output is not of the epilogue's kind"),
         };
@@ -196,6 +227,7 @@ impl<S: Simd> Finisher<S> {
             bytes: Shared::new(bytes),
             floats: Shared::new(floats),
             addend,
+            real_addend,
             scales,
         }
     }
@@ -242,9 +274,49 @@ impl<S: Simd> Finisher<S> {
         sums: &[Pair<S>],
         output: &Destination<'_>,
     ) {
-        let (panel, channels) = (&self.panels[panel], self.channels);
+        let panel = &self.panels[panel];
         prefetch_after(self.simd, std::slice::from_ref(panel));
-        let (mut pixel, mut rest) = (first_pixel, sums);
+        self.write(panel, first_pixel, sums, output);
+    }
+
+    /// As [`Finisher::finish`], where each channel's input has one of these `scales`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub(super) unsafe fn finish_scaled(
+        &self,
+        panel: usize,
+        scales: [S::Floats; 2],
+        first_pixel: usize,
+        sums: &[Pair<S>],
+        output: &Destination<'_>,
+    ) {
+        let panel = &self.panels[panel];
+        prefetch_after(self.simd, std::slice::from_ref(panel));
+        let multipliers = each!(2, |half| self
+            .simd
+            .mul_floats(panel.multipliers[half], scales[half]));
+        self.write(
+            &Panel {
+                multipliers,
+                ..*panel
+            },
+            first_pixel,
+            sums,
+            output,
+        );
+    }
+
+    /// The caller has these outputs alone.
+    fn write(
+        &self,
+        panel: &Panel<S>,
+        first_pixel: usize,
+        sums: &[Pair<S>],
+        output: &Destination<'_>,
+    ) {
+        let (channels, mut pixel, mut rest) = (self.channels, first_pixel, sums);
         while !rest.is_empty() {
             let (scales, len) = self.scales(output, pixel..pixel + rest.len());
             let block = Block {

@@ -190,7 +190,10 @@ impl<'a, S: Simd> Target<'a, S> {
             return false;
         };
         let (scales, len) = self.finisher.scales(self.output, self.pixels.clone());
-        if self.width() < 2 * S::LANES || len < self.pixels.len() {
+        if self.width() < 2 * S::LANES
+            || len < self.pixels.len()
+            || !self.output.real_addend.is_empty()
+        {
             return false;
         }
         let (panel, [offset, extent]) = self.take(&producer);

@@ -87,6 +87,7 @@ impl Generator {
             op,
             inputs,
             dynamic: Some(dynamic),
+            activation: None,
             clamp,
             output,
         };
@@ -189,6 +190,7 @@ impl Generator {
             op: Op::MatMul,
             inputs: vec![None; 2],
             dynamic: Some(Dynamic::WORD_ROWS),
+            activation: None,
             clamp: None,
             output: None,
         };

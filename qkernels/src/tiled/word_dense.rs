@@ -1,0 +1,189 @@
+//! Convolution of 16-bit inputs as a matrix product. Each band is rounded to words in the cache.
+
+use bytemuck::{Zeroable, cast, cast_slice_mut};
+
+use super::direct::{band_rows, integer_tile};
+use super::epilogue::Finisher;
+use super::gather::Patches;
+use super::multiplier::pack_channel;
+use super::simd::{each, load};
+use super::tasks::{self, Partition};
+use super::{Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words};
+use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
+
+/// The rows that are gathered as floats at a time.
+const GATHERED_ROWS: usize = 16;
+
+pub(super) fn pack<S: InstructionSet>(simd: S, conv: &WordConv<'_>) -> Box<dyn WordConvKernel> {
+    let shape = &conv.shape;
+    let macs = (shape.depth() * shape.group_outputs()) as f64;
+    let own = S::WordProduct::ROW_CYCLES + macs / S::WordProduct::MACS_PER_CYCLE;
+    match own <= macs / S::WORD_MACS_PER_CYCLE {
+        true => Box::new(Dense::new(simd, simd.word_product(), conv)),
+        false => Box::new(Dense::new(simd, Words(simd), conv)),
+    }
+}
+
+struct Dense<S: Simd, P> {
+    simd: S,
+    product: P,
+    shape: ConvShape,
+    sharing: Sharing,
+    /// By group, panel and step.
+    weights: Vec<Pair<S>>,
+    /// All bits of the words of a row's last vector that belong to the row.
+    tail: S::Ints,
+    finisher: Finisher<S>,
+}
+
+impl<S: Simd, P: WordProduct<S>> Dense<S, P> {
+    fn new(simd: S, product: P, conv: &WordConv<'_>) -> Self {
+        let (shape, width) = (conv.shape, 2 * S::LANES);
+        let (depth, outputs) = (shape.depth(), shape.group_outputs());
+        let (steps, panels) = (P::steps(depth), outputs.div_ceil(width));
+        let mut weights = vec![Pair::<S>::zeroed(); shape.groups * panels * steps];
+        let mut ordered = vec![0; depth];
+        for (channel, filter) in conv.weights.chunks_exact(depth).enumerate() {
+            shape.order_by_tap(filter, &mut ordered, |weight| weight);
+            let panel = channel / outputs * panels + channel % outputs / width;
+            pack_channel::<S>(
+                &ordered,
+                2,
+                channel % outputs % width,
+                &mut weights[panel * steps..][..steps],
+            );
+        }
+        weights
+            .chunks_exact_mut(steps)
+            .for_each(|panel| product.complete_panel(panel));
+        Self {
+            simd,
+            product,
+            shape,
+            sharing: conv.sharing,
+            weights,
+            tail: load(&vec![-1i16; (depth - 1) % width + 1]),
+            finisher: Finisher::of_words(simd, conv, outputs),
+        }
+    }
+
+    /// Rounds the row at the start of `values`, and pads it with zeros.
+    #[inline(always)]
+    fn round_row(&self, values: &[f32], depth: usize, scale: f32, words: &mut [S::Ints]) {
+        let (simd, width) = (self.simd, 2 * S::LANES);
+        let (factor, origin) = (simd.splat_float(1.0 / scale), simd.splat_float(ROUNDER));
+        let last = (depth - 1) / width;
+        for (vector, words) in words.iter_mut().enumerate() {
+            if vector > last {
+                *words = simd.splat(0);
+                continue;
+            }
+            let values: [S::Floats; 2] = load(&values[vector * width..]);
+            let rounded = simd.low_words(each!(2, |half| cast(
+                simd.add_floats(simd.mul_floats(values[half], factor), origin)
+            )));
+            *words = if vector == last {
+                simd.and(rounded, self.tail)
+            } else {
+                rounded
+            };
+        }
+    }
+}
+
+impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
+    fn name(&self) -> &'static str {
+        "int16"
+    }
+
+    fn run(
+        &self,
+        image: Image,
+        input: &[f32],
+        scales: &[f32],
+        output: Output<'_>,
+        workers: &mut dyn Workers,
+    ) {
+        let (simd, shape, depth) = (self.simd, &self.shape, self.shape.depth());
+        let result = shape.checked_output(image, input.len(), output.len());
+        let rows = self.sharing.rows([image, result], scales);
+        let output = self.finisher.destination(output, rows, result);
+        let sharers = rows.map_or(1, |rows| rows.pixels);
+        let (steps, panels) = (
+            P::steps(depth),
+            shape.group_outputs().div_ceil(2 * S::LANES),
+        );
+        let vectors = steps.div_ceil(S::LANES);
+        let stride = vectors * size_of::<S::Ints>();
+        let partition = Partition::new(
+            result.pixels(),
+            band_rows(stride, 2 * depth * shape.group_outputs()),
+            integer_tile::<S>(),
+            panels,
+            workers.threads().div_ceil(shape.groups),
+        );
+        tasks::run(
+            workers,
+            partition.tasks() * shape.groups,
+            &|task, scratch| {
+                let (group, (pixels, range)) =
+                    (task % shape.groups, partition.task(task / shape.groups));
+                let patches = Patches {
+                    shape,
+                    image,
+                    result,
+                    input,
+                    padding: 0.0,
+                    group,
+                    stride: depth,
+                };
+                let most = partition.most_rows();
+                let [buffer, words, sums] = scratch.take([
+                    patches.buffer_bytes(GATHERED_ROWS),
+                    most * stride,
+                    most * size_of::<Pair<S>>(),
+                ]);
+                let (words, sums) = (
+                    &mut words[..pixels.len() * stride],
+                    &mut cast_slice_mut(sums)[..pixels.len()],
+                );
+                let stretches =
+                    cast_slice_mut::<_, S::Ints>(words).chunks_mut(GATHERED_ROWS * vectors);
+                for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
+                    let values =
+                        patches.rows(simd, first..pixels.end.min(first + GATHERED_ROWS), buffer);
+                    simd.vectorize(
+                        #[inline(always)]
+                        || {
+                            let (mut scale, mut left) =
+                                (first / sharers, sharers - first % sharers);
+                            for (row, words) in words.chunks_exact_mut(vectors).enumerate() {
+                                self.round_row(&values[row * depth..], depth, scales[scale], words);
+                                (scale, left) = if left == 1 {
+                                    (scale + 1, sharers)
+                                } else {
+                                    (scale, left - 1)
+                                };
+                            }
+                        },
+                    );
+                }
+                self.product.complete_rows(words, stride, steps);
+                let band = Band {
+                    bytes: words,
+                    stride,
+                    rows: pixels.len(),
+                };
+                for panel in range.map(|panel| group * panels + panel) {
+                    self.product.multiply_words(
+                        band,
+                        &self.weights[panel * steps..][..steps],
+                        sums,
+                    );
+                    // SAFETY: no other task has both this panel and one of these pixels.
+                    unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };
+                }
+            },
+        );
+    }
+}
