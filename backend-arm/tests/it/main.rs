@@ -24,8 +24,10 @@ mod conformance {
     fn kernels(own: &[&'static str]) -> Vec<&'static str> {
         let shared = [
             "depthwise float",
+            "depthwise int16",
             "depthwise words",
             "float",
+            "int16",
             "reference",
             "winograd",
             "words",

@@ -18,12 +18,14 @@ use qkernels::conformance_tests;
 
 use crate::backend;
 
-const KERNELS: [&str; 9] = [
+const KERNELS: [&str; 11] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",
+    "depthwise int16",
     "depthwise words",
     "float",
+    "int16",
     "reference",
     "sliding bytes",
     "winograd",

@@ -14,8 +14,10 @@ conformance_tests!(
     avx2,
     named("avx2"),
     [
+        "depthwise int16",
         "depthwise words",
         "float",
+        "int16",
         "depthwise float",
         "reference",
         "split inputs",
@@ -27,12 +29,14 @@ conformance_tests!(
     ]
 );
 
-const VNNI_KERNELS: [&str; 9] = [
+const VNNI_KERNELS: [&str; 11] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",
+    "depthwise int16",
     "depthwise words",
     "float",
+    "int16",
     "reference",
     "sliding bytes",
     "winograd",

@@ -4,8 +4,9 @@ use proptest::prelude::*;
 
 use super::operands::{rarities, zero_points};
 use super::random::Random;
+use super::shapes::channels;
 use super::trial::{Case, Trial, Verdict};
-use crate::{Image, MatMul, RowScales, Serial, Strides};
+use crate::{Backend, Image, LARGEST_WORD, MatMul, RowScales, Serial, Strides};
 
 /// What a [`RowScales`] borrows.
 pub(super) struct DrawnScales {
@@ -22,16 +23,26 @@ impl DrawnScales {
         }
         let pixels = random.pick(&[1, result.width, result.width * result.height]);
         let rows = result.pixels() / pixels;
-        let scale = |random: &mut Random| {
-            let usual = random.real(0.5, 2.0);
-            random.wild_or(50, usual)
-        };
         let near = |random: &mut Random| zero.saturating_add_signed(random.between(-3, 3) as i8);
         Some(Self {
-            scales: random.many(rows, scale),
+            scales: random.many(rows, Self::scale),
             zero_points: random.one_in(2).then(|| random.many(rows, near)),
             pixels,
         })
+    }
+
+    /// With any zero points, as the extremes of each pixel give them.
+    pub(super) fn by_pixel(result: Image, random: &mut Random) -> Self {
+        Self {
+            scales: random.many(result.pixels(), Self::scale),
+            zero_points: Some(random.many(result.pixels(), Random::zero_point)),
+            pixels: 1,
+        }
+    }
+
+    fn scale(random: &mut Random) -> f32 {
+        let usual = random.real(0.5, 2.0);
+        random.wild_or(50, usual)
     }
 
     pub(super) fn view(&self) -> RowScales<'_> {
@@ -44,7 +55,7 @@ impl DrawnScales {
 }
 
 /// Values of one sign, of both, all zero or all at one extreme, at any magnitude, with rare special ones.
-fn values(len: usize, rarity: usize, random: &mut Random) -> Vec<f32> {
+pub(super) fn values(len: usize, rarity: usize, random: &mut Random) -> Vec<f32> {
     let (low, high) = random.pick(&[
         (-1.0, 1.0),
         (-1.0, 1.0),
@@ -106,6 +117,130 @@ impl Case for Rows {
                 workers,
             );
         })
+    }
+}
+
+/// `[groups, len, inner]`, with one call of `draw` for each run of values along the middle axis.
+pub(super) fn along_middle(
+    [groups, len, inner]: [usize; 3],
+    random: &mut Random,
+    mut draw: impl FnMut(usize, &mut Random) -> Vec<f32>,
+) -> Vec<f32> {
+    let runs = random.many(groups * inner, |random| draw(len, random));
+    let at =
+        |index: usize| runs[index / (len * inner) * inner + index % inner][index / inner % len];
+    (0..groups * len * inner).map(at).collect()
+}
+
+/// `[groups, len, inner]`: rows, the channels of images, and whole images that threads share.
+pub(super) fn slabs() -> impl Strategy<Value = [usize; 3]> {
+    prop_oneof![
+        4 => [0..=70usize, 0..=70, 1..=1],
+        2 => [1..=20usize, 1..=400, 1..=1],
+        1 => [1..=2usize, 20_000..=90_000, 1..=1],
+        6 => [0..=3usize, 0..=70, 1..=70],
+        2 => [1..=2usize, 1..=70, 200..=700],
+        1 => [1..=2usize, 1000..=3000, 2..=40],
+    ]
+}
+
+#[derive(Debug)]
+pub(super) struct MinMax {
+    rows: usize,
+    len: usize,
+    rarity: usize,
+}
+
+pub(super) fn min_max() -> impl Strategy<Value = MinMax> {
+    let sizes = prop_oneof![
+        4 => (0..=70usize, 0..=70usize),
+        4 => (0..=70usize, channels(200)),
+        1 => (200..=700usize, channels(40)),
+        1 => (1..=20usize, 500..=4000usize),
+    ];
+    (sizes, rarities()).prop_map(|((rows, len), rarity)| MinMax { rows, len, rarity })
+}
+
+impl Case for MinMax {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let Self { rows, len, rarity } = *self;
+        let input = along_middle([rows, len, 1], &mut trial.random, |len, random| {
+            if len < 2 || !random.one_in(4) {
+                return values(len, rarity, random);
+            }
+            // Steps of 1, so that the zero point and half of the values are ties.
+            let low = random.between(-508, 0);
+            let mut halves = random.many(len, |random| random.between(low, low + 508));
+            halves[..2].copy_from_slice(&[low, low + 508]);
+            halves.rotate_left(random.below(len));
+            halves.into_iter().map(|half| half as f32 / 2.0).collect()
+        });
+        let input = trial.place(input);
+        // Only the scale of a row that is not finite is specified.
+        let quantize =
+            |backend: &dyn Backend, bytes: &mut [u8], scales: &mut [f32], zeros: &mut [u8]| {
+                backend
+                    .vectors()
+                    .quantize_min_max(&input, bytes, scales, zeros);
+                for row in (0..rows).filter(|&row| scales[row].is_nan()) {
+                    bytes[row * len..][..len].fill(0);
+                    zeros[row] = 0;
+                }
+            };
+        trial.compare(trial.backends(), rows, |backend, scales, _| {
+            quantize(
+                backend,
+                &mut vec![0; input.len()],
+                scales,
+                &mut vec![0; rows],
+            )
+        })?;
+        trial.compare(trial.backends(), rows, |backend, zeros, _| {
+            quantize(
+                backend,
+                &mut vec![0; input.len()],
+                &mut vec![0.0; rows],
+                zeros,
+            )
+        })?;
+        trial.compare(trial.backends(), input.len(), |backend, bytes, _| {
+            quantize(backend, bytes, &mut vec![0.0; rows], &mut vec![0; rows])
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Peaks {
+    axes: [usize; 3],
+    limit: u16,
+}
+
+pub(super) fn peaks() -> impl Strategy<Value = Peaks> {
+    let limits = prop_oneof![Just(1), Just(LARGEST_WORD), 1..=LARGEST_WORD];
+    (slabs(), limits).prop_map(|(axes, limit)| Peaks { axes, limit })
+}
+
+impl Case for Peaks {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let [groups, _, inner] = self.axes;
+        let input = along_middle(self.axes, &mut trial.random, |len, random| {
+            let mut values = values(len, 0, random);
+            let (any, last) = (random.below(len), len.saturating_sub(1));
+            if let Some(peak) = values.get_mut(random.pick(&[0, any, last])) {
+                *peak = random.wild_or(5, *peak * 4.0);
+            }
+            values
+        });
+        let input = trial.place(input);
+        trial.compare(
+            trial.backends(),
+            groups * inner,
+            |backend, scales, workers| {
+                backend
+                    .vectors()
+                    .word_scales(self.limit, &input, inner, scales, workers)
+            },
+        )
     }
 }
 

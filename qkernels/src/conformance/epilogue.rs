@@ -5,13 +5,19 @@ use proptest::sample::select;
 
 use super::elementwise::{Scales, quantizer, rules};
 use super::random::Random;
-use crate::{Clamp, Dequantizer, Epilogue, Grid, Rounding};
+use super::trial::{Trial, Verdict};
+use crate::{Activation, Clamp, Dequantizer, Epilogue, Grid, Output, Rounding, Workers};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Ending {
     /// Floats with a multiplier of 1 and a bias that cancels most of the sum, which so shows exactly.
     Sums,
-    Floats(Scaling),
+    /// Floats through a function or else a clamp, perhaps with a second tensor added.
+    Floats {
+        scaling: Scaling,
+        activation: Option<Activation>,
+        adds: bool,
+    },
     Bytes {
         scaling: Scaling,
         table: bool,
@@ -122,6 +128,18 @@ impl Scaling {
 }
 
 impl Ending {
+    pub(super) fn floats() -> BoxedStrategy<Self> {
+        use Activation::{Gelu, Hardswish, Silu};
+        let activations = select(&[None, None, Some(Hardswish), Some(Silu), Some(Gelu)][..]);
+        (Scaling::any(), activations, any::<bool>())
+            .prop_map(|(scaling, activation, adds)| Self::Floats {
+                scaling,
+                activation,
+                adds,
+            })
+            .boxed()
+    }
+
     pub(super) fn any() -> BoxedStrategy<Self> {
         let table = || select(&[false, false, true][..]);
         let add = (
@@ -133,7 +151,7 @@ impl Ending {
         );
         prop_oneof![
             3 => Just(Self::Sums),
-            1 => Scaling::any().prop_map(Self::Floats),
+            4 => Self::floats(),
             3 => (Scaling::any(), table()).prop_map(|(scaling, table)| Self::Bytes { scaling, table }),
             3 => add.prop_map(|(scaling, scales, rounded, rule, table)| {
                 Self::Add { scaling, scales, rounded, rule, table }
@@ -148,9 +166,16 @@ impl Ending {
                 bias: channels.iter().map(|channel| -channel.sums[2]).collect(),
                 ..Finish::plain(channels.len())
             },
-            Self::Floats(scaling) => {
-                let epilogue = Epilogue::Floats(random.clamp());
-                scaling.finish(channels, [-1.0, 1.0], epilogue, random)
+            Self::Floats {
+                scaling,
+                activation,
+                ..
+            } => {
+                let (epilogue, reach) = match activation {
+                    Some(function) => (Epilogue::Activated(function), random.pick(&[4.0, 60.0])),
+                    None => (Epilogue::Floats(random.clamp()), 1.0),
+                };
+                scaling.finish(channels, [-reach, reach], epilogue, random)
             }
             Self::Bytes { scaling, table } => {
                 let (grid, table) = (random.grid(), table.then(|| random.table()));
@@ -182,6 +207,62 @@ impl Ending {
                 };
                 scaling.finish(channels, range, epilogue, random)
             }
+        }
+    }
+
+    /// [`Trial::compare`] on the kind of output that this ending writes, with any addend.
+    pub(super) fn compare<K>(
+        self,
+        trial: &mut Trial<'_>,
+        kernels: [K; 2],
+        len: usize,
+        run: impl Fn(K, Output<'_>, &mut dyn Workers),
+    ) -> Verdict {
+        match self {
+            Self::Sums | Self::Floats { adds: false, .. } => {
+                trial.compare(kernels, len, |kernel, floats, workers| {
+                    run(kernel, Output::Floats(floats), workers)
+                })
+            }
+            Self::Floats { adds: true, .. } => {
+                let addend = trial.random.many(len, |random| {
+                    let usual = random.real(-1.0, 1.0);
+                    random.wild_or(100, usual)
+                });
+                let addend = &*trial.place(addend);
+                trial.compare(kernels, len, |kernel, sum, workers| {
+                    run(kernel, Output::FloatAdd { addend, sum }, workers)
+                })
+            }
+            Self::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
+                run(kernel, Output::Bytes(bytes), workers)
+            }),
+            Self::Add { .. } => {
+                let addend = trial.random.many(len, Random::byte);
+                let addend = &*trial.place(addend);
+                trial.compare(kernels, len, |kernel, sum, workers| {
+                    run(kernel, Output::Add { addend, sum }, workers)
+                })
+            }
+        }
+    }
+}
+
+impl Channel {
+    /// Of one channel of a result that has `channels` of them.
+    pub(super) fn among(
+        sums: &[f32],
+        channel: usize,
+        channels: usize,
+        random: &mut Random,
+    ) -> Self {
+        let own = sums.iter().skip(channel).step_by(channels);
+        let mut own = own.map(|&sum| sum as i32);
+        let (least, most) = (own.clone().min(), own.clone().max());
+        let sample = own.nth(random.below(sums.len() / channels));
+        Self {
+            sums: [least, most, sample].map(Option::unwrap_or_default),
+            headroom: 0,
         }
     }
 }

@@ -33,7 +33,9 @@ macro_rules! conformance_tests {
                 float_convolution FloatConvolution, quantize Quantize, quantize_planes QuantizePlanes,
                 dequantize Dequantize, add Add, lookup Lookup, max_pool MaxPool, average_pool AveragePool,
                 unary Unary, binary Binary, softmax Softmax, layer_norm LayerNorm, channelwise Channelwise,
-                quantize_rows QuantizeRows, matmul MatMul
+                quantize_rows QuantizeRows, matmul MatMul, scaled_pixels ScaledPixels,
+                words_by_sample WordsBySample, words_by_pixel WordsByPixel, words_by_channel WordsByChannel,
+                quantize_min_max QuantizeMinMax, word_scales WordScales, mean Mean
             );
 
             #[test]

@@ -9,7 +9,7 @@ use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
 use super::shapes::{self, Layer};
 use super::trial::{Case, Trial, Verdict};
-use crate::{Backend, Epilogue, Hints, Image, IntConv, Output, Reference, Serial};
+use crate::{Backend, Hints, Image, IntConv, Output, Reference, Serial};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Convolution {
@@ -21,6 +21,7 @@ pub(super) struct Convolution {
     /// The height and width that the backend is told to expect, whatever the real ones.
     typical_size: usize,
     compact: bool,
+    scales_pixels: bool,
 }
 
 fn combine(
@@ -42,6 +43,7 @@ fn combine(
                     ending,
                     typical_size,
                     compact,
+                    scales_pixels: false,
                 }
             },
         )
@@ -65,6 +67,17 @@ pub(super) fn depthwise() -> BoxedStrategy<Convolution> {
         endings.boxed(),
     );
     prop_oneof![2 => cases(shapes::depthwise()), 1 => usual].boxed()
+}
+
+pub(super) fn scaled_pixels() -> impl Strategy<Value = Convolution> {
+    let inputs = (zero_points(), Inputs::any()).boxed();
+    let endings = prop_oneof![1 => Just(Ending::Sums), 3 => Ending::floats()];
+    combine(shapes::pointwise(), inputs, Weights::any(), endings.boxed()).prop_map(|case| {
+        Convolution {
+            scales_pixels: true,
+            ..case
+        }
+    })
 }
 
 fn exact_sums(
@@ -125,15 +138,9 @@ fn survey(conv: &IntConv<'_>, image: Image, input: &[u8], random: &mut Random) -
     let output = Output::Floats(&mut sums);
     kernel.run(image, input, output, &mut Serial::default());
     let reach = conv.input_zero_point.max(255 - conv.input_zero_point);
-    let channel = |channel: usize| {
-        let own = sums.iter().skip(channel).step_by(result.channels);
-        let mut own = own.map(|&sum| sum as i32);
-        let (least, most) = (own.clone().min(), own.clone().max());
-        let sample = own.nth(random.below(result.pixels()));
-        Channel {
-            sums: [least, most, sample].map(Option::unwrap_or_default),
-            headroom: i32::MAX - i32::from(reach) * conv.magnitude(channel) as i32,
-        }
+    let channel = |channel: usize| Channel {
+        headroom: i32::MAX - i32::from(reach) * conv.magnitude(channel) as i32,
+        ..Channel::among(&sums, channel, result.channels, random)
     };
     (0..result.channels).map(channel).collect()
 }
@@ -179,25 +186,16 @@ impl Case for Convolution {
         };
         trial.kernel = Some(kernels[1].name());
         let len = shape.output(image).elements();
-        let drawn = DrawnScales::sometimes(shape.output(image), zero, &mut trial.random);
-        let scales = drawn.as_ref().map(DrawnScales::view);
-        let input = trial.place(input);
-        match conv.epilogue {
-            Epilogue::Floats(_) | Epilogue::Activated(_) => {
-                trial.compare(kernels, len, |kernel, floats, workers| {
-                    kernel.run_scaled(image, &input, scales, Output::Floats(floats), workers)
-                })
-            }
-            Epilogue::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
-                kernel.run_scaled(image, &input, scales, Output::Bytes(bytes), workers)
-            }),
-            Epilogue::Add { .. } => {
-                let addend = trial.random.many(len, Random::byte);
-                let addend = &*trial.place(addend);
-                trial.compare(kernels, len, |kernel, sum, workers| {
-                    kernel.run(image, &input, Output::Add { addend, sum }, workers)
-                })
-            }
-        }
+        let (result, random) = (shape.output(image), &mut trial.random);
+        let drawn = match self.ending {
+            Ending::Add { .. } => None,
+            _ if self.scales_pixels => Some(DrawnScales::by_pixel(result, random)),
+            _ => DrawnScales::sometimes(result, zero, random),
+        };
+        let (input, scales) = (trial.place(input), drawn.as_ref().map(DrawnScales::view));
+        self.ending
+            .compare(trial, kernels, len, |kernel, output, workers| {
+                kernel.run_scaled(image, &input, scales, output, workers)
+            })
     }
 }

@@ -26,6 +26,7 @@ mod random;
 mod shapes;
 mod trial;
 mod vector;
+mod word_conv;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -34,7 +35,7 @@ use std::fmt;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner};
 
-use crate::Backend;
+use crate::{Backend, Sharing};
 use trial::{Case, Threads, Trial};
 
 /// A family of cases: one method of [`Backend`], or one kind of integer convolution.
@@ -83,6 +84,20 @@ pub enum Operator {
     QuantizeRows,
     /// [`Backend::matmul`].
     MatMul,
+    /// Integer 1x1 convolutions with a scale and a zero point for each pixel, and a real result.
+    ScaledPixels,
+    /// [`Backend::word_conv`] with a scale for each sample.
+    WordsBySample,
+    /// [`Backend::word_conv`] with a scale for each pixel.
+    WordsByPixel,
+    /// [`Backend::word_conv`] with a scale for each channel.
+    WordsByChannel,
+    /// [`VectorKernels::quantize_min_max`](crate::VectorKernels::quantize_min_max).
+    QuantizeMinMax,
+    /// [`VectorKernels::word_scales`](crate::VectorKernels::word_scales).
+    WordScales,
+    /// [`VectorKernels::mean`](crate::VectorKernels::mean).
+    Mean,
 }
 
 impl Operator {
@@ -109,6 +124,13 @@ impl Operator {
         Self::Channelwise,
         Self::QuantizeRows,
         Self::MatMul,
+        Self::ScaledPixels,
+        Self::WordsBySample,
+        Self::WordsByPixel,
+        Self::WordsByChannel,
+        Self::QuantizeMinMax,
+        Self::WordScales,
+        Self::Mean,
     ];
 
     fn cases(self) -> BoxedStrategy<Box<dyn Case>> {
@@ -139,6 +161,13 @@ impl Operator {
             Self::Channelwise => boxed(vector::channelwise()),
             Self::QuantizeRows => boxed(dynamic::rows()),
             Self::MatMul => boxed(dynamic::products()),
+            Self::ScaledPixels => boxed(int_conv::scaled_pixels()),
+            Self::WordsBySample => boxed(word_conv::cases(Sharing::Sample)),
+            Self::WordsByPixel => boxed(word_conv::cases(Sharing::Pixel)),
+            Self::WordsByChannel => boxed(word_conv::cases(Sharing::Channel)),
+            Self::QuantizeMinMax => boxed(dynamic::min_max()),
+            Self::WordScales => boxed(dynamic::peaks()),
+            Self::Mean => boxed(vector::means()),
         }
     }
 }
@@ -167,6 +196,13 @@ impl fmt::Display for Operator {
             Self::Channelwise => "bytes by channel",
             Self::QuantizeRows => "quantize rows",
             Self::MatMul => "matmul",
+            Self::ScaledPixels => "1x1 convolution scaled by pixel",
+            Self::WordsBySample => "16-bit convolution by sample",
+            Self::WordsByPixel => "16-bit convolution by pixel",
+            Self::WordsByChannel => "16-bit convolution by channel",
+            Self::QuantizeMinMax => "quantize between extremes",
+            Self::WordScales => "scales of words",
+            Self::Mean => "mean",
         })
     }
 }

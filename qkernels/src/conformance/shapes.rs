@@ -215,6 +215,23 @@ pub(super) fn linear() -> BoxedStrategy<Layer> {
     .boxed()
 }
 
+/// Linear layers, and 1x1 convolutions with few channels and many pixels, or with groups.
+pub(super) fn pointwise() -> BoxedStrategy<Layer> {
+    let point = || Just(Window::POINT);
+    prop_oneof![
+        6 => linear(),
+        2 => layers(ONE, channels(40), channels(40), point(), pixels(60, 60)),
+        1 => layers(2..=5usize, 0..=20usize, 1..=40usize, point(), pixels(8, 8)),
+    ]
+    .boxed()
+}
+
+/// Layers that filter each channel alone, even if there is only one.
+pub(super) fn channelwise() -> BoxedStrategy<Layer> {
+    let single = layers(ONE, ONE, ONE, windows(5), pixels(9, 9));
+    prop_oneof![12 => depthwise(), 7 => usual_depthwise(), 1 => single].boxed()
+}
+
 /// Linear layers whose rows are whole blocks of 8, 16 or 32 inputs.
 pub(super) fn whole_blocks() -> BoxedStrategy<Layer> {
     let depth = (select(&[32, 32, 16, 8][..]), 1..=9usize).prop_map(|(block, count)| block * count);

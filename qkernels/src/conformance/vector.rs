@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::dynamic::slabs;
 use super::elementwise::{Scales, quantizer, rules};
 use super::operands::rarities;
 use super::random::Random;
@@ -215,6 +216,32 @@ impl Case for Channels {
             backend
                 .vectors()
                 .channelwise(&channelwise, &input, output, workers)
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Means([usize; 3], Values);
+
+pub(super) fn means() -> impl Strategy<Value = Means> {
+    (slabs(), Values::any()).prop_map(|(axes, values)| Means(axes, values))
+}
+
+impl Case for Means {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let (Self([groups, len, inner], values), random) = (self, &mut trial.random);
+        let mut input = values.draw(groups * len * inner, random);
+        // Between a huge value and its opposite an f64 sum loses the rest, so its order shows.
+        if *len > 2 && random.one_in(2) {
+            for slab in input.chunks_mut(len * inner) {
+                for huge in [1e17, -1e17] {
+                    slab[random.below(*len) * inner..][..*inner].fill(huge * values.reach);
+                }
+            }
+        }
+        let input = trial.place(input);
+        trial.compare(trial.backends(), groups * inner, |backend, output, _| {
+            backend.vectors().mean(&input, *len, *inner, output)
         })
     }
 }

@@ -59,7 +59,12 @@ impl VectorKernels for Reference {
     }
 
     fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
-        crate::float::mean(input, len, inner, output);
+        assert!(output.len().is_multiple_of(inner) && input.len() == output.len() * len);
+        for (index, mean) in output.iter_mut().enumerate() {
+            let values =
+                (0..len).map(|at| input[(index / inner * len + at) * inner + index % inner]);
+            *mean = (values.fold(0.0, |sum, x| sum + f64::from(x)) / len as f64) as f32;
+        }
     }
 
     fn quantize_min_max(

@@ -3,13 +3,16 @@
 mod mutants;
 mod pytorch;
 mod worked;
+mod worked_words;
 
 qkernels::conformance_tests!(
     portable,
     Some(qkernels::portable()),
     [
+        "depthwise int16",
         "depthwise words",
         "float",
+        "int16",
         "depthwise float",
         "reference",
         "winograd",

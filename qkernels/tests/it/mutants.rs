@@ -12,6 +12,8 @@ enum Mutant {
     RoundsTiesUp,
     /// A lookup leaves its last byte unwritten.
     SkipsTail,
+    /// The least 16-bit weight is off by one.
+    NarrowsWeights,
 }
 
 struct Saturating {
@@ -69,6 +71,10 @@ impl IntConvKernel for Saturating {
             let output = match &mut output {
                 Output::Bytes(bytes) => Output::Bytes(&mut bytes[part]),
                 Output::Floats(floats) => Output::Floats(&mut floats[part]),
+                Output::FloatAdd { addend, sum } => Output::FloatAdd {
+                    addend: &addend[part.clone()],
+                    sum: &mut sum[part],
+                },
                 Output::Add { addend, sum } => Output::Add {
                     addend: &addend[part.clone()],
                     sum: &mut sum[part],
@@ -144,6 +150,18 @@ impl Backend for Mutant {
                 ..conv.clone()
             },
         }))
+    }
+
+    fn word_conv(&self, conv: &WordConv<'_>) -> Result<Box<dyn WordConvKernel>, Error> {
+        conv.check()?;
+        if *self != Self::NarrowsWeights {
+            return Reference.word_conv(conv);
+        }
+        let narrow = conv.weights.iter().map(|&weight| weight.max(-16382));
+        Reference.word_conv(&WordConv {
+            weights: &Vec::from_iter(narrow),
+            ..conv.clone()
+        })
     }
 
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error> {
@@ -239,7 +257,12 @@ impl Backend for Mutant {
 
 /// The failure of `mutant`, in a family that the other mutants pass.
 fn caught(mutant: Mutant, operator: Operator) -> Failure {
-    for other in [Mutant::Saturates, Mutant::RoundsTiesUp, Mutant::SkipsTail] {
+    for other in [
+        Mutant::Saturates,
+        Mutant::RoundsTiesUp,
+        Mutant::SkipsTail,
+        Mutant::NarrowsWeights,
+    ] {
         assert_eq!(
             check(&other, operator, 32).is_err(),
             other == mutant,
@@ -257,6 +280,18 @@ fn a_saturating_kernel_is_caught_and_named() {
             "backend mutant differs from the reference in {operator} (kernel \"saturating\"): output"
         );
         assert!(message.starts_with(&start), "{message}");
+    }
+}
+
+#[test]
+fn a_16_bit_weight_that_is_off_by_one_is_caught() {
+    for operator in [
+        Operator::WordsBySample,
+        Operator::WordsByPixel,
+        Operator::WordsByChannel,
+    ] {
+        let failure = caught(Mutant::NarrowsWeights, operator);
+        assert!(failure.difference.starts_with("output"), "{failure}");
     }
 }
 

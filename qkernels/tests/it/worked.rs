@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use qkernels::*;
 
-fn backends() -> [Arc<dyn Backend>; 2] {
+pub fn backends() -> [Arc<dyn Backend>; 2] {
     [Arc::new(Reference), portable()]
 }
 
-fn image(height: usize, width: usize, channels: usize) -> Image {
+pub fn image(height: usize, width: usize, channels: usize) -> Image {
     Image {
         batch: 1,
         height,
@@ -19,7 +19,7 @@ fn image(height: usize, width: usize, channels: usize) -> Image {
 }
 
 /// A layer of one output channel, whose result is its sum.
-fn summing(inputs: usize, window: Window, weights: &[i8]) -> IntConv<'_> {
+pub fn summing(inputs: usize, window: Window, weights: &[i8]) -> IntConv<'_> {
     IntConv {
         shape: ConvShape {
             window,

@@ -30,13 +30,18 @@ fn window(lists: [&[usize]; 5]) -> Result<Window, String> {
 }
 
 pub(super) fn convolution(conv: &Conv, kernel: &[usize]) -> Result<Window, String> {
-    window([
+    let mut window = window([
         kernel,
         &conv.stride,
         &conv.dilation,
         &conv.pad_before,
         &conv.pad_after,
-    ])
+    ])?;
+    // One tap is the same at any dilation, and kernels know a 1x1 layer by its window.
+    if window.size == [1, 1] {
+        window.dilation = [1, 1];
+    }
+    Ok(window)
 }
 
 pub(super) fn sliding(pool: &Pool, count_padding: bool) -> Result<Pooling, String> {

@@ -1,6 +1,8 @@
 //! Quantization at run time, against the float graph that states it.
 
-use qgraph::{Codes, Conv, DType, Dim, Dynamic, Graph, Integer, Op, RangeRule, Scope, Tensor};
+use qgraph::{
+    Codes, Conv, DType, Dim, Dynamic, Graph, Integer, Op, RangeRule, Scope, Tensor, Unary,
+};
 use qruntime::Input;
 
 use crate::network::{Network, Random, Wire, grid, run_everywhere, same_bits, session};
@@ -12,12 +14,15 @@ const CODES: Codes = Codes {
     qmax: 127,
     epsilon: 1e-6,
 };
-const RULES: [RangeRule; 5] = [
+const INT16: RangeRule = RangeRule::Int16 { limit: 16383 };
+const RULES: [RangeRule; 7] = [
     RangeRule::Fixed { zero_point: 100 },
     RangeRule::Onnx,
     RangeRule::Affine(CODES),
     RangeRule::Symmetric(CODES),
     RangeRule::Nudged(CODES),
+    RangeRule::MinMax,
+    INT16,
 ];
 
 fn layer(net: &mut Network, op: Op, [x, weight]: [&Wire; 2], dynamic: Dynamic) -> Wire {
@@ -61,7 +66,31 @@ fn layers_give_what_their_float_statement_gives() {
         groups: 2,
         ..Conv::uniform(2, 2, 1)
     };
-    let cases: [(Op, &[usize], &[usize], Scope); 3] = [
+    // A window of one tap is the same at any dilation.
+    let pointwise = Conv {
+        dilation: vec![2, 3],
+        groups: 2,
+        ..Conv::uniform(2, 1, 0)
+    };
+    let depthwise = |axes| Conv {
+        groups: 5,
+        ..Conv::uniform(axes, 2, 1)
+    };
+    let cases: [(Op, &[usize], &[usize], Scope); 7] = [
+        (Op::Conv(pointwise), &[4, 5, 6], &[6, 2, 1, 1], Scope::Pixel),
+        (
+            Op::Conv(Conv::uniform(1, 1, 0)),
+            &[3, 9],
+            &[5, 3, 1],
+            Scope::Pixel,
+        ),
+        (
+            Op::Conv(depthwise(2)),
+            &[5, 7, 6],
+            &[5, 1, 3, 3],
+            Scope::Channel,
+        ),
+        (Op::Conv(depthwise(1)), &[5, 9], &[5, 1, 3], Scope::Channel),
         (Op::Conv(uneven), &[4, 5, 6], &[6, 2, 3, 3], Scope::Sample),
         (
             Op::Conv(Conv::uniform(1, 1, 1)),
@@ -75,6 +104,11 @@ fn layers_give_what_their_float_statement_gives() {
         for (rule, scope) in RULES
             .into_iter()
             .flat_map(|rule| [(rule, own), (rule, Scope::Tensor)])
+            .filter(|&(rule, scope)| match scope {
+                Scope::Tensor => rule != INT16,
+                Scope::Channel => rule == INT16,
+                _ => true,
+            })
         {
             let graph = both_forms(&op, sample, weight, Dynamic { scope, rule });
             let outputs = run_everywhere(&graph, &[lopsided(sample)]);
@@ -94,7 +128,7 @@ fn a_result_does_not_depend_on_the_rest_of_the_batch() {
     let mut values = lopsided(&sample).as_slice::<f32>().unwrap().to_vec();
     let len = values.len() / 3;
     values[2 * len + 5] = f32::NAN;
-    for rule in [RULES[0], RangeRule::Onnx] {
+    for rule in [RULES[0], RangeRule::Onnx, RangeRule::MinMax, INT16] {
         let dynamic = Dynamic {
             scope: Scope::Sample,
             rule,
@@ -140,6 +174,100 @@ fn rules_have_their_known_grids() {
         round_trip(fixed),
         floats(&[2, 4], &[-112, 400, 4, 8, 0, 0, 0, 0])
     );
+}
+
+#[test]
+fn pixels_and_channels_have_grids_of_their_own() {
+    let round_trip = |scope, rule, shape: &[usize], values: &[i32]| {
+        apply(
+            Op::DynamicQuantize(Dynamic { scope, rule }),
+            &[floats(shape, values)],
+            &[],
+        )
+    };
+    // The pixels are -20 488 5 and 1016 7 0, in steps of 2 and 4.
+    assert_eq!(
+        round_trip(
+            Scope::Pixel,
+            RangeRule::MinMax,
+            &[1, 3, 2],
+            &[-20, 1016, 488, 7, 5, 0]
+        ),
+        floats(&[1, 3, 2], &[-20, 1016, 488, 8, 4, 0])
+    );
+    let (coarse, shape) = (RangeRule::Int16 { limit: 10 }, [1, 2, 1, 3]);
+    for (scope, want) in [
+        (Scope::Channel, [-80, 16, 0, 20, 4, 8]),
+        (Scope::Sample, [-80, 16, 0, 16, 8, 8]),
+    ] {
+        let got = round_trip(scope, coarse, &shape, &[-80, 13, -1, 20, 5, 7]);
+        assert!(same_bits(&[got], &[floats(&shape, &want)]), "{scope:?}");
+    }
+}
+
+#[test]
+fn tensors_without_elements_are_scaled_at_run_time() {
+    let scopes = [
+        Scope::Tensor,
+        Scope::Sample,
+        Scope::Row,
+        Scope::Pixel,
+        Scope::Channel,
+    ];
+    for shape in [[0, 3, 2, 2], [2, 0, 2, 2], [2, 3, 0, 2], [2, 3, 2, 0]] {
+        let empty = [floats(&shape, &[])];
+        for (scope, rule) in scopes
+            .into_iter()
+            .flat_map(|scope| RULES.map(|rule| (scope, rule)))
+        {
+            if scope != Scope::Channel || rule == INT16 {
+                let op = Op::DynamicQuantize(Dynamic { scope, rule });
+                assert_eq!(apply(op, &empty, &[]), empty[0]);
+            }
+        }
+    }
+}
+
+/// Where nothing but padding is summed, or nothing at all, the bias is left.
+#[test]
+fn a_layer_on_an_empty_input_gives_its_bias() {
+    let conv = |padding, groups| {
+        Op::Conv(Conv {
+            groups,
+            ..Conv::uniform(1, 1, padding)
+        })
+    };
+    let cases: [(Op, &[usize], &[usize], Scope); 4] = [
+        (conv(1, 1), &[1, 2, 0], &[2, 2, 1], Scope::Sample),
+        (conv(1, 2), &[1, 2, 0], &[2, 1, 1], Scope::Channel),
+        (conv(0, 1), &[1, 0, 2], &[2, 0, 1], Scope::Pixel),
+        (Op::Linear, &[2, 0], &[2, 0], Scope::Row),
+    ];
+    for (op, input, weight, scope) in cases {
+        let rules = RULES
+            .into_iter()
+            .filter(|&rule| scope != Scope::Channel || rule == INT16);
+        for rule in rules {
+            let integer = Integer {
+                op: op.clone(),
+                inputs: vec![None, Some(grid(0.5, 0)), None],
+                dynamic: Some(Dynamic { scope, rule }),
+                activation: Some(Unary::Hardswish),
+                clamp: None,
+                output: None,
+            };
+            let constants = [
+                Random::new(1).tensor(DType::I8, weight),
+                floats(&[2], &[7, 7]),
+            ];
+            let result = apply(integer, &[floats(input, &[])], &constants);
+            assert_eq!(
+                result.as_slice(),
+                Some(&[7f32; 4][..]),
+                "{scope:?} {rule:?}"
+            );
+        }
+    }
 }
 
 #[test]

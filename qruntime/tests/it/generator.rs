@@ -1,8 +1,9 @@
 //! Small random graphs that mix every operator, in floats and in integers.
 
+mod layers;
 mod sequences;
 
-use qgraph::{Binary, Clamp, Conv, DType, Dim, Graph, Op, Pool, Quantization, Rounding, Unary};
+use qgraph::{Binary, Clamp, DType, Dim, Graph, Op, Pool, Quantization, Rounding, Unary};
 
 use crate::network::{Network, Wire};
 
@@ -11,6 +12,8 @@ const LARGEST_SAMPLE: usize = 4000;
 struct Generator {
     net: Network,
     wires: Vec<Wire>,
+    /// Whether values mostly stay real, between layers that scale them at run time.
+    stays_real: bool,
 }
 
 /// A graph, and the shape of one sample of its input.
@@ -26,6 +29,7 @@ pub fn random_graph(seed: u64) -> (Graph, Vec<usize>) {
     let mut generator = Generator {
         net,
         wires: vec![x],
+        stays_real: seed % 4 == 3,
     };
     for _ in 0..4 + random.below(16) {
         // Mostly a chain, so that there is something to fuse.
@@ -47,7 +51,7 @@ pub fn random_graph(seed: u64) -> (Graph, Vec<usize>) {
             generator.wires.push(wire);
         }
     }
-    let Generator { net, wires } = generator;
+    let Generator { net, wires, .. } = generator;
     let mut outputs = vec![&wires[wires.len() - 1]];
     outputs.extend(wires.iter().filter(|_| random.chance(12)));
     (net.finish(&outputs), sample)
@@ -106,21 +110,16 @@ impl Generator {
             // A window over the batch would fit only some batches.
             return self.binary(x);
         }
+        if self.stays_real && self.chance(85) {
+            return self.extend_real(x);
+        }
         match self.below(30) {
             0..=3 if x.grid.is_none() => self.quantize(x, axis),
             0 => self
                 .net
                 .try_apply(Op::Dequantize(x.grid.clone()?), &[x], None, None),
             1..=5 => self.weighted(x, false),
-            6..=8 => {
-                let branch = self.weighted(x, true)?;
-                let pair = if self.chance(50) {
-                    [x, &branch]
-                } else {
-                    [&branch, x]
-                };
-                self.apply(Op::Binary(Binary::Add), &pair)
-            }
+            6..=8 => self.residual(x),
             9 | 10 => self.binary(x),
             11 | 12 => {
                 use Unary::*;
@@ -182,73 +181,6 @@ impl Generator {
                 .try_apply(Op::Quantize(grid.clone()), &[x], None, Some(grid.clone()))?;
         self.net
             .try_apply(Op::Dequantize(grid), &[&codes], None, None)
-    }
-
-    /// A convolution or a linear layer; as a `branch` it keeps the shape.
-    fn weighted(&mut self, x: &Wire, branch: bool) -> Option<Wire> {
-        let shape = self.net.shape(x);
-        let is_conv = matches!(shape.len(), 3 | 4) && self.chance(85);
-        let inputs = if is_conv { &shape[1] } else { shape.last()? }
-            .size()
-            .filter(|&n| (1..200).contains(&n))?;
-        let groups = if is_conv && self.chance(30) {
-            inputs
-        } else {
-            1
-        };
-        let outputs = if branch || groups > 1 {
-            inputs
-        } else {
-            self.net.random.pick(&[1, 5, 8, 16, 19])
-        };
-        let mut weight = vec![outputs, inputs / groups];
-        let op = if is_conv {
-            let (axes, size) = (shape.len() - 2, self.net.random.pick(&[1, 3]));
-            let mut conv = Conv {
-                groups,
-                ..Conv::uniform(axes, 1, size / 2)
-            };
-            if !branch && self.chance(50) {
-                (conv.stride, conv.dilation) =
-                    (self.list(axes, &[1, 2]), self.list(axes, &[1, 1, 2]));
-                (conv.pad_before, conv.pad_after) =
-                    (self.list(axes, &[0, 1, 2]), self.list(axes, &[0, 1]));
-            }
-            weight.resize(shape.len(), size);
-            Op::Conv(conv)
-        } else {
-            Op::Linear
-        };
-        let scale = 0.01 / (weight[1..].iter().product::<usize>() as f64).sqrt();
-        let weight_grid = match self.below(3) {
-            0 => Quantization::per_tensor(DType::U8, scale, 131),
-            _ => Quantization::per_channel(
-                DType::I8,
-                0,
-                (0..outputs)
-                    .map(|c| scale * (1.0 + c as f64 / 16.0))
-                    .collect(),
-                vec![0; outputs],
-            ),
-        };
-        let mut weight = self.net.constant(&weight, Some(weight_grid.clone()));
-        let dynamic = x.grid.is_none() && self.chance(60);
-        if x.grid.is_none() && !dynamic {
-            weight = self
-                .net
-                .try_apply(Op::Dequantize(weight_grid), &[&weight], None, None)?;
-        }
-        let wide = (x.grid.is_some() && self.chance(30))
-            .then(|| Quantization::per_tensor(DType::I32, 1e-4, 0));
-        let bias = self.net.constant(&[outputs], wide);
-        let operands = &[x, &weight, &bias][..2 + usize::from(self.chance(80))];
-        if dynamic {
-            return self.dynamic(op, operands);
-        }
-        match self.chance(if branch { 40 } else { 10 }) {
-            true => self.net.try_apply(op, operands, None, None),
-            false => self.apply(op, operands),
-        }
     }
 
     fn binary(&mut self, x: &Wire) -> Option<Wire> {

@@ -7,6 +7,7 @@ mod host;
 mod indexing;
 mod limits;
 mod memory;
+mod mobile;
 mod narrowing;
 mod network;
 mod operators;

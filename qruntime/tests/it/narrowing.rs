@@ -25,6 +25,7 @@ fn block(scope: Scope, shift: &[usize], also_whole: bool) -> (Graph, Tensor) {
             scope,
             rule: RangeRule::Fixed { zero_point: 128 },
         }),
+        activation: None,
         clamp: None,
         output: None,
     });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use qgraph::{DType, Graph, Node, Tensor};
+use qgraph::{DType, Graph, Node, Op, Tensor};
 use qruntime::{Input, Options, Session};
 
 use crate::generator::random_graph;
@@ -60,10 +60,21 @@ fn canonical(tensor: &Tensor) -> Tensor {
     run(&session(&graph, "reference", 1), &[]).remove(0)
 }
 
+/// The scope, the rule and the weights' type of a layer that is scaled at run time.
+fn run_time_form(op: &Op) -> Option<String> {
+    let Op::Integer(layer) = op else {
+        return None;
+    };
+    let (dynamic, weight) = (layer.dynamic?, layer.inputs[1].as_ref()?);
+    let rule = format!("{:?}", dynamic.rule);
+    let rule = rule.split([' ', '(']).next()?;
+    Some(format!("{:?} {rule} {}", dynamic.scope, weight.dtype))
+}
+
 #[test]
 fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
-    let mut operators = BTreeSet::new();
-    for seed in 0..400 {
+    let (mut operators, mut forms) = (BTreeSet::new(), BTreeSet::new());
+    for seed in 0..500 {
         let (graph, sample) = random_graph(seed);
         let input = [input_for(seed, &sample)];
         let values = node_by_node(&graph, &input[0]);
@@ -82,13 +93,33 @@ fn every_backend_and_thread_count_gives_the_bits_of_the_single_nodes() {
             }
         }
         operators.extend(graph.nodes().iter().map(|node| node.op.name().to_owned()));
+        forms.extend(
+            graph
+                .nodes()
+                .iter()
+                .filter_map(|node| run_time_form(&node.op)),
+        );
+    }
+    for form in [
+        "Pixel MinMax i8",
+        "Sample MinMax i8",
+        "Row MinMax i8",
+        "Pixel Int16 i8",
+        "Pixel Int16 i32",
+        "Sample Int16 u8",
+        "Sample Int16 i32",
+        "Row Int16 i32",
+        "Channel Int16 i8",
+        "Channel Int16 i32",
+    ] {
+        assert!(forms.contains(form), "{form} is not among {forms:?}");
     }
     assert!(operators.len() >= 70, "only {operators:?} were tried");
 }
 
 #[test]
 fn watched_values_survive_fusion() {
-    for seed in 400..500 {
+    for seed in 500..600 {
         let (graph, sample) = random_graph(seed);
         let mut random = Random::new(seed);
         let input = random.tensor(DType::F32, &[&[1], &sample[..]].concat());

@@ -1,8 +1,8 @@
 //! The operators of transformers and decoders, each as a step from one real tensor to another.
 
 use qgraph::{
-    Binary, Codes, Compare, Coordinates, DType, Dim, Dynamic, Integer, Op, Quantization, RangeRule,
-    Reduction, Resize, Sampling, Scope, Tensor,
+    Binary, Compare, Coordinates, DType, Dim, Dynamic, Integer, Op, Quantization, Reduction,
+    Resize, Sampling, Tensor,
 };
 
 use super::Generator;
@@ -21,13 +21,7 @@ impl Generator {
                     4 | 5 => self.attend(x),
                     6 => self.mask(x, axis),
                     7 => self.embed(x, axis),
-                    8 => {
-                        let scopes = [Scope::Tensor, Scope::Sample, Scope::Row, Scope::Column];
-                        let scope = self.net.random.pick(&scopes);
-                        let words = scope == Scope::Column || self.chance(20);
-                        let rule = if words { RangeRule::Words } else { self.rule() };
-                        self.plain(Op::DynamicQuantize(Dynamic { scope, rule }), &[x])
-                    }
+                    8 => self.round_at_run_time(x),
                     _ => self.scan(x, axis),
                 }
             }
@@ -43,55 +37,6 @@ impl Generator {
             Some(grid) => self.plain(Op::Dequantize(grid), &[x]),
             None => Some(x.clone()),
         }
-    }
-
-    fn rule(&mut self) -> RangeRule {
-        let (dtype, qmin, qmax) = self
-            .net
-            .random
-            .pick(&[(DType::I8, -128, 127), (DType::U8, 0, 127)]);
-        let codes = Codes {
-            dtype,
-            qmin,
-            qmax,
-            epsilon: 1e-5,
-        };
-        self.net.random.pick(&[
-            RangeRule::Fixed { zero_point: 0 },
-            RangeRule::Fixed { zero_point: 16 },
-            RangeRule::Fixed { zero_point: 128 },
-            RangeRule::Onnx,
-            RangeRule::Affine(codes),
-            RangeRule::Symmetric(codes),
-            RangeRule::Nudged(codes),
-        ])
-    }
-
-    /// A convolution or linear layer that quantizes its float input in each run.
-    pub(super) fn dynamic(&mut self, op: Op, operands: &[&Wire]) -> Option<Wire> {
-        let own = if op == Op::Linear {
-            Scope::Row
-        } else {
-            Scope::Sample
-        };
-        let dynamic = Dynamic {
-            scope: self.net.random.pick(&[own, own, own, Scope::Tensor]),
-            rule: self.rule(),
-        };
-        let (clamp, output) = (
-            self.chance(25).then(|| self.clamp()),
-            self.chance(25).then(|| self.grid()),
-        );
-        let inputs = operands.iter().map(|wire| wire.grid.clone()).collect();
-        let integer = Integer {
-            op,
-            inputs,
-            dynamic: Some(dynamic),
-            activation: None,
-            clamp,
-            output,
-        };
-        self.net.integer(integer, operands)
     }
 
     fn resample(&mut self, x: &Wire) -> Option<Wire> {
@@ -126,7 +71,7 @@ impl Generator {
     }
 
     /// Squeeze and excite.
-    fn gate(&mut self, x: &Wire) -> Option<Wire> {
+    pub(super) fn gate(&mut self, x: &Wire) -> Option<Wire> {
         let axes = (2..self.net.shape(x).len()).collect();
         let gate = self.apply(
             Op::Mean {

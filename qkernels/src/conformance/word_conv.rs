@@ -1,0 +1,213 @@
+//! Cases of convolution on 16-bit inputs.
+
+use proptest::prelude::*;
+
+use super::dynamic::{along_middle, values};
+use super::epilogue::{Channel, Ending, Finish};
+use super::operands::Weights;
+use super::random::Random;
+use super::shapes::{self, Layer};
+use super::trial::{Case, Trial, Verdict};
+use crate::{
+    Backend, ConvShape, LARGEST_WORD, Output, Reference, Serial, Sharing, VectorKernels, WordConv,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WordConvolution {
+    layer: Layer,
+    sharing: Sharing,
+    reals: Reals,
+    words: Words,
+    limit: Limit,
+    ending: Ending,
+}
+
+/// The inputs that share a scale. All but the last kind have scales of about 1/2, which endings can be fitted to.
+#[derive(Clone, Copy, Debug)]
+enum Reals {
+    Uniform,
+    /// All are the largest word, or all the least.
+    OneExtreme,
+    /// Each is one of those two.
+    Extremes,
+    /// Half of them lie midway between two words.
+    Ties,
+    /// Zeros, denormals and huge values, and in a third of the runs one that may not be finite.
+    AnyMagnitude,
+}
+
+impl Reals {
+    fn draw(self, len: usize, limit: u16, random: &mut Random) -> Vec<f32> {
+        let peak = f32::from(limit) / 2.0;
+        match self {
+            Self::Uniform => {
+                let peak = peak * random.real(0.5, 1.0);
+                random.many(len, |random| random.real(-peak, peak))
+            }
+            Self::OneExtreme => vec![random.pick(&[-peak, peak]); len],
+            Self::Extremes => random.many(len, |random| random.pick(&[-peak, peak])),
+            Self::Ties => {
+                let most = 2 * i32::from(limit);
+                let mut reals = random.many(len, |random| random.between(-most, most) as f32 / 4.0);
+                if let Some(largest) = reals.get_mut(random.below(len)) {
+                    *largest = peak;
+                }
+                reals
+            }
+            Self::AnyMagnitude => values(len, 3 * len, random),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Words {
+    /// 8-bit weights less their zero points.
+    Bytes(Weights),
+    /// Any up to this magnitude.
+    Uniform(u16),
+    /// This magnitude, with one sign throughout each output channel.
+    ExtremeChannels(u16),
+}
+
+impl Words {
+    fn draw(self, shape: &ConvShape, random: &mut Random) -> Vec<i16> {
+        let depth = shape.depth();
+        match self {
+            Self::Bytes(weights) => {
+                let (bytes, zeros) = weights.draw(shape, random);
+                let centred =
+                    |index: usize| i16::from(bytes[index]) - i16::from(zeros[index / depth]);
+                (0..bytes.len()).map(centred).collect()
+            }
+            Self::Uniform(most) => random.many(depth * shape.outputs, |random| {
+                random.between(-i32::from(most), most.into()) as i16
+            }),
+            Self::ExtremeChannels(most) => (0..shape.outputs)
+                .flat_map(|_| vec![random.pick(&[-1, 1]) * most as i16; depth])
+                .collect(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Limit {
+    /// The largest with which no sum overflows.
+    Largest,
+    /// One more, which is refused.
+    Excessive,
+    /// Any up to the largest.
+    Lower,
+}
+
+impl Limit {
+    fn draw(self, weights: &[i16], depth: usize, random: &mut Random) -> u16 {
+        let magnitude = |row: &[i16]| row.iter().map(|&weight| i32::from(weight).abs()).sum();
+        let heaviest = weights
+            .chunks(depth.max(1))
+            .map(magnitude)
+            .fold(1, i32::max);
+        let largest = (i32::MAX / heaviest).min(LARGEST_WORD.into());
+        (match self {
+            Self::Largest => largest,
+            Self::Excessive => largest + 1,
+            Self::Lower => (random.between(1, largest) >> random.below(12)).max(1),
+        }) as u16
+    }
+}
+
+pub(super) fn cases(sharing: Sharing) -> impl Strategy<Value = WordConvolution> {
+    let layers = match sharing {
+        Sharing::Sample => prop_oneof![
+            7 => shapes::convolutions(),
+            1 => shapes::three_by_three(),
+            1 => shapes::linear(),
+            1 => shapes::depthwise(),
+        ]
+        .boxed(),
+        Sharing::Pixel => shapes::pointwise(),
+        Sharing::Channel => shapes::channelwise(),
+    };
+    let reals = prop_oneof![
+        3 => Just(Reals::Uniform),
+        2 => Just(Reals::OneExtreme),
+        1 => Just(Reals::Extremes),
+        1 => Just(Reals::Ties),
+        3 => Just(Reals::AnyMagnitude),
+    ];
+    let magnitudes = || prop_oneof![Just(LARGEST_WORD), 1..=LARGEST_WORD];
+    let words = prop_oneof![
+        Weights::any().prop_map(Words::Bytes),
+        magnitudes().prop_map(Words::Uniform),
+        magnitudes().prop_map(Words::ExtremeChannels),
+    ];
+    let limits = prop_oneof![
+        24 => Just(Limit::Largest),
+        1 => Just(Limit::Excessive),
+        7 => Just(Limit::Lower),
+    ];
+    let endings = prop_oneof![2 => Just(Ending::Sums), 3 => Ending::floats(), 3 => Ending::any()];
+    (layers, reals, words, limits, endings).prop_map(move |(layer, reals, words, limit, ending)| {
+        WordConvolution {
+            layer,
+            sharing,
+            reals,
+            words,
+            limit,
+            ending,
+        }
+    })
+}
+
+impl Case for WordConvolution {
+    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+        let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
+        let weights = self.words.draw(&shape, random);
+        let limit = self.limit.draw(&weights, shape.depth(), random);
+        let axes @ [groups, _, inner] = self.sharing.axes(image);
+        let input = along_middle(axes, random, |len, random| {
+            self.reals.draw(len, limit, random)
+        });
+        let (mut scales, serial) = (vec![0.0; groups * inner], &mut Serial::default());
+        Reference.word_scales(limit, &input, inner, &mut scales, serial);
+
+        let (plain, len) = (Finish::plain(shape.outputs), shape.output(image).elements());
+        let mut conv = WordConv {
+            shape,
+            weights: &weights,
+            sharing: self.sharing,
+            limit,
+            multipliers: &plain.multipliers,
+            offsets: &plain.offsets,
+            epilogue: plain.epilogue.clone(),
+        };
+        let mut finish;
+        if !matches!(self.ending, Ending::Sums)
+            && let Ok(kernel) = Reference.word_conv(&conv)
+        {
+            const REACH: f32 = (1 << 30) as f32;
+            let mut sums = vec![0.0; len];
+            kernel.run(image, &input, &scales, Output::Floats(&mut sums), serial);
+            sums.iter_mut()
+                .for_each(|sum| *sum = sum.clamp(-REACH, REACH));
+            let channel = |channel| Channel::among(&sums, channel, shape.outputs, random);
+            let channels = Vec::from_iter((0..shape.outputs).map(channel));
+            finish = self.ending.draw(&channels, random);
+            // These layers have no integer bias.
+            for (channel, offset) in finish.offsets.iter_mut().enumerate() {
+                *offset += finish.bias[channel] as f32 * finish.multipliers[channel];
+            }
+            (conv.multipliers, conv.offsets) = (&finish.multipliers, &finish.offsets);
+            conv.epilogue = finish.epilogue.clone();
+        }
+
+        let Some(kernels) = trial.pack(|backend| backend.word_conv(&conv))? else {
+            return Ok(());
+        };
+        trial.kernel = Some(kernels[1].name());
+        let [input, scales] = [input, scales].map(|operand| trial.place(operand));
+        self.ending
+            .compare(trial, kernels, len, |kernel, output, workers| {
+                kernel.run(image, &input, &scales, output, workers)
+            })
+    }
+}
