@@ -7,7 +7,6 @@ use qgraph::{Body, DType, Dim, Graph, Op, Quantization, ValueId};
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{Kind, Loaded, Outgoing, OutgoingTensors};
-use crate::element::little_endian_bytes;
 use crate::{Error, ErrorKind, Limits, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -129,12 +128,7 @@ fn store_values<'a>(
                 body,
             }
         } else if let Some(tensor) = &value.constant {
-            let key = tensors.add(
-                &name,
-                Kind::of(tensor.dtype()),
-                tensor.shape(),
-                little_endian_bytes(tensor),
-            );
+            let key = tensors.add_constant(&name, tensor);
             StoredValue::Constant {
                 tensor: (key != name).then_some(key),
                 name,
@@ -172,13 +166,8 @@ fn move_out(grid: &mut Quantization, node: &str, tensors: &mut OutgoingTensors<'
     };
     Channels {
         scales: tensors.add(&format!("{node}.scales"), kind, &shape, bytes),
-        zero_points: zero_points.iter().any(|&point| point != 0).then(|| {
-            let bytes = zero_points
-                .iter()
-                .flat_map(|point| point.to_le_bytes())
-                .collect();
-            tensors.add(&format!("{node}.zero_points"), Kind::I32, &shape, bytes)
-        }),
+        zero_points: (zero_points.iter().any(|&point| point != 0))
+            .then(|| tensors.add_integers(&format!("{node}.zero_points"), &shape, &zero_points)),
     }
 }
 

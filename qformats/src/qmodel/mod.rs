@@ -21,7 +21,7 @@ use crate::atomic::save_with;
 pub(crate) use read::{is_safetensors, read};
 
 /// The version of the format that is written, and the newest that is read.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const OPENING: &str = r#"{"__metadata__":{"format":"qmodel","crc32":""#;
 /// The bytes of the file that hold the checksum.

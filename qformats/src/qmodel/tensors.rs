@@ -7,7 +7,7 @@ use std::io::Read;
 use qgraph::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::element::{Element, Encoding, byte_count};
+use crate::element::{Element, Encoding, byte_count, little_endian_bytes};
 use crate::{Error, Limits, Result};
 
 /// The element types that a `.qmodel` uses, by their names in safetensors.
@@ -19,13 +19,15 @@ pub(super) enum Kind {
     F32,
     I8,
     U8,
+    /// For i32 elements that all fit, such as 16-bit weights.
+    I16,
     I32,
     I64,
     Bool,
 }
 
 impl Kind {
-    pub fn of(dtype: DType) -> Self {
+    fn of(dtype: DType) -> Self {
         match dtype {
             DType::F32 => Self::F32,
             DType::I8 => Self::I8,
@@ -42,6 +44,7 @@ impl Kind {
             Self::F32 => Element::F32,
             Self::I8 => Element::I8,
             Self::U8 => Element::U8,
+            Self::I16 => Element::I16,
             Self::I32 => Element::I32,
             Self::I64 => Element::I64,
             Self::Bool => Element::Bool,
@@ -86,6 +89,39 @@ impl<'a> OutgoingTensors<'a> {
         });
         key
     }
+
+    /// As [`add`](Self::add), for a constant of the graph.
+    pub fn add_constant(&mut self, name: &str, tensor: &'a Tensor) -> String {
+        match tensor.as_slice() {
+            Some(integers) => self.add_integers(name, tensor.shape(), integers),
+            None => self.add(
+                name,
+                Kind::of(tensor.dtype()),
+                tensor.shape(),
+                little_endian_bytes(tensor),
+            ),
+        }
+    }
+
+    /// As [`add`](Self::add), in 16 bits if that loses nothing.
+    pub fn add_integers(&mut self, name: &str, shape: &[usize], integers: &[i32]) -> String {
+        let fits = integers
+            .iter()
+            .all(|&integer| i16::try_from(integer).is_ok());
+        let kind = if fits { Kind::I16 } else { Kind::I32 };
+        let low_bytes = |integer: &i32| {
+            integer
+                .to_le_bytes()
+                .into_iter()
+                .take(kind.element().size())
+        };
+        self.add(
+            name,
+            kind,
+            shape,
+            integers.iter().flat_map(low_bytes).collect(),
+        )
+    }
 }
 
 pub(super) enum Loaded {
@@ -103,7 +139,7 @@ pub(super) fn read_all(
     limits.check_unpacked(len)?;
     entries.sort_by_key(|(_, entry)| entry.data_offsets);
     let mut loaded = BTreeMap::new();
-    let mut position = 0;
+    let (mut position, mut unpacked) = (0, len);
     for (
         key,
         Entry {
@@ -120,6 +156,10 @@ pub(super) fn read_all(
         }
         if end > len {
             return Err(Error::damaged("it is cut short"));
+        }
+        if dtype == Kind::I16 {
+            unpacked = unpacked.saturating_add(bytes);
+            limits.check_unpacked(unpacked)?;
         }
         let tensor = if dtype == Kind::F64 {
             let mut raw = Vec::new();

@@ -1,4 +1,6 @@
-use qformats::ErrorKind;
+use std::io::Cursor;
+
+use qformats::{ErrorKind, Limits};
 use qgraph::{DType, Dim, Graph, Op, Quantization, Tensor};
 use serde_json::Value;
 
@@ -14,7 +16,7 @@ pub fn split(bytes: &[u8]) -> (Value, &[u8]) {
 pub fn seal(header: &Value, graph: &Value, data: &[u8]) -> Vec<u8> {
     let opening = r#"{"__metadata__":{"format":"qmodel","crc32":""#;
     let mut rest = format!(
-        r#"","version":"1","graph":{}}}"#,
+        r#"","version":"2","graph":{}}}"#,
         Value::from(graph.to_string())
     );
     for (key, entry) in header
@@ -96,6 +98,95 @@ fn a_channel_costs_four_bytes_beside_its_codes() {
     assert!(saved(&graph).len() < 5 * 10_000 + 1000);
 }
 
+fn integers(values: Vec<i32>) -> Graph {
+    let mut graph = Graph::new();
+    let id = graph.add_constant("c", Tensor::new([values.len()], values).unwrap());
+    graph.add_output("y", id).unwrap();
+    graph
+}
+
+#[test]
+fn integers_take_two_bytes_each_if_all_fit() {
+    for (values, dtype) in [
+        (vec![-32768, -1, 32767], safetensors::Dtype::I16),
+        (vec![0, 32768], safetensors::Dtype::I32),
+        (vec![-32769, 0], safetensors::Dtype::I32),
+    ] {
+        let graph = integers(values);
+        let bytes = saved(&graph);
+        let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        assert_eq!(tensors.tensor("c").unwrap().dtype(), dtype);
+        assert!(model(&bytes).unwrap() == graph);
+    }
+}
+
+#[test]
+fn short_integers_count_against_the_limit_as_they_are_held() {
+    let (bytes, mut limits) = (saved(&integers(vec![1; 5000])), Limits::default());
+    limits.unpacked_bytes = 20_000;
+    assert!(qformats::read_model(Cursor::new(&bytes), &limits).is_ok());
+    limits.unpacked_bytes -= 1;
+    assert_refused(
+        qformats::read_model(Cursor::new(&bytes), &limits),
+        &["unpacked_bytes"],
+    );
+}
+
+#[test]
+fn misuses_of_run_time_scales_are_refused_by_name() {
+    let bytes = file("qmodel/run-time-scales/model.qmodel");
+    let (header, data) = split(&bytes);
+    let graph = header["__metadata__"]["graph"].as_str().unwrap();
+    let with = |old: &str, new: &str| {
+        assert!(graph.contains(old), "{old}");
+        let graph = serde_json::from_str(&graph.replacen(old, new, 1)).unwrap();
+        model(&seal(&header, &graph, data))
+    };
+    assert!(with("", "").is_ok());
+    let by_channel = r#""scope":"channel","rule":{"int16":{"limit":16383}}"#;
+    let (silu, run_time) = (r#""activation":"silu""#, "at run time in this way");
+    for (old, new, named) in [
+        (r#""limit":16383"#, r#""limit":0"#, "from 1 to 16383"),
+        (r#""limit":16383"#, r#""limit":16384"#, "from 1 to 16383"),
+        (r#""limit":16383"#, r#""limit":65536"#, "65536"),
+        (r#""limit":3000"#, r#""limit":16383"#, "overflow 32 bits"),
+        (r#""sample""#, r#""channel""#, run_time),
+        (r#""sample""#, r#""pixel""#, run_time),
+        (r#""sample""#, r#""tensor""#, run_time),
+        (r#""pixel""#, r#""row""#, run_time),
+        (r#""row""#, r#""pixel""#, run_time),
+        (r#""row""#, r#""column""#, "by column"),
+        (
+            by_channel,
+            r#""scope":"channel","rule":"min_max""#,
+            "by channel",
+        ),
+        (
+            by_channel,
+            r#""scope":"sample","rule":"min_max""#,
+            "its weight",
+        ),
+        (silu, r#""activation":"exp""#, "only SiLU or hardswish"),
+        (
+            silu,
+            r#""activation":"silu","clamp":{"min":0,"max":6}"#,
+            "unclamped",
+        ),
+    ] {
+        assert_refused(with(old, new), &[named]);
+    }
+
+    let (graph, start) = (
+        serde_json::from_str(graph).unwrap(),
+        &header["depthwise.weight"]["data_offsets"][0],
+    );
+    for code in [16384, -16384, i16::MIN] {
+        let mut data = data.to_vec();
+        data[start.as_u64().unwrap() as usize..][..2].copy_from_slice(&code.to_le_bytes());
+        assert_refused(model(&seal(&header, &graph, &data)), &["its weight"]);
+    }
+}
+
 #[test]
 fn any_flipped_bit_cut_or_addition_is_refused() {
     let bytes = saved(&dequantized("codes", vec![0.1, 0.25], vec![1, 0]));
@@ -123,9 +214,9 @@ fn any_flipped_bit_cut_or_addition_is_refused() {
 #[test]
 fn a_newer_version_asks_for_an_upgrade() {
     let bytes = saved(&dequantized("codes", vec![0.5], vec![0]));
-    let newer = model(&replace(&bytes, br#""version":"1""#, br#""version":"2""#));
+    let newer = model(&replace(&bytes, br#""version":"2""#, br#""version":"3""#));
     assert_eq!(newer.as_ref().unwrap_err().kind(), ErrorKind::Unsupported);
-    assert_refused(newer, &["version 2", "upgrade qlower"]);
+    assert_refused(newer, &["version 3", "upgrade qlower"]);
 }
 
 #[test]

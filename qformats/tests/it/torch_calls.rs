@@ -52,7 +52,9 @@ fn a_description_is_held_to_its_operands_its_version_and_the_limits() {
     let (text, constants) = calls.find(|(_, constants)| !constants.is_empty()).unwrap();
     let mut limits = Limits::default();
     assert_refused(alone(&text, Vec::new(), &limits), &["to_torch"]);
-    let newer = text.replace("\"version\":1", "\"version\":2");
+    let [older, newer] =
+        [1, 3].map(|version| text.replace("\"version\":2", &format!("\"version\":{version}")));
+    assert!(older != text && alone(&older, constants.clone(), &limits).is_ok());
     assert_refused(alone(&newer, constants.clone(), &limits), &["upgrade"]);
     limits.nodes = 1;
     assert_refused(alone(&text, constants, &limits), &["nodes"]);

@@ -1,4 +1,4 @@
-//! Files of format 1 give the bits that were recorded when they were written.
+//! Files of every format give the bits that were recorded when they were written.
 //!
 //! A failure here means that users' files have changed their results. Mend the code: the files in
 //! `testdata/qmodel` are never written again.
@@ -28,7 +28,7 @@ fn every_golden_file_gives_its_recorded_bits_on_every_backend() {
             .unwrap()
             .map(|case| case.unwrap().path()),
     );
-    assert!(cases.len() >= 18, "a golden file is never removed");
+    assert!(cases.len() >= 20, "a golden file is never removed");
     for case in cases {
         let path = case.join("model.qmodel");
         let model = Model::load(&path).unwrap();
