@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Clamp, Dim, Op, Pool, Quantization, Unary};
+use crate::{Clamp, Dim, Op, Pool, Quantization, RangeRule, Unary};
 
 /// Attributes by name.
 pub type Attributes = BTreeMap<String, Attribute>;
@@ -172,7 +172,9 @@ macro_rules! named {
 /// The name of a variant, in lower case.
 fn word(variant: impl fmt::Debug) -> String {
     let text = format!("{variant:?}").to_lowercase();
-    text.chars().take_while(char::is_ascii_alphabetic).collect()
+    text.chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .collect()
 }
 
 impl Quantization {
@@ -263,7 +265,11 @@ impl Op {
             }
             Self::Quantize(grid) | Self::Dequantize(grid) => grid.attributes(),
             Self::DynamicQuantize(dynamic) => {
-                let (scope, rule) = (word(dynamic.scope), word(dynamic.rule));
+                let rule = match dynamic.rule {
+                    RangeRule::MinMax => "min_max".into(),
+                    rule => word(rule),
+                };
+                let scope = word(dynamic.scope);
                 named!(scope, rule)
             }
             Self::Integer(integer) => integer.op.attributes(),

@@ -59,10 +59,8 @@ fn title(op: &Op) -> String {
     let Op::Integer(integer) = op else {
         return Name(op.name()).to_string();
     };
-    let clamp = integer
-        .clamp
-        .map(|clamp| format!(" + {}", Op::Clamp(clamp).name()));
-    format!("int {}{}", op.name(), clamp.unwrap_or_default())
+    let follower = integer.follower().map(|next| format!(" + {}", next.name()));
+    format!("int {}{}", op.name(), follower.unwrap_or_default())
 }
 
 /// A DOT string that shows these lines as they are. Graphviz reads escapes and entities in labels.

@@ -36,9 +36,9 @@ pub enum FloatReason {
     WeightNotConstant,
     /// Likewise for the bias.
     BiasNotConstant,
-    /// The input is quantized by channel, or to 32 bits.
+    /// The input has fixed scales by channel or 32 bits, or run-time scales that differ within a sum.
     InputGrid,
-    /// The weight is quantized along an axis other than the outputs, or to 32 bits.
+    /// The weight is quantized along an axis other than the outputs, or more finely than its input allows.
     WeightGrid,
     /// Some input could take a sum beyond 32 bits.
     Overflow {
@@ -75,8 +75,10 @@ impl fmt::Display for FloatReason {
             Self::WeightNotQuantized => "its weight is not quantized",
             Self::WeightNotConstant => "its weight is computed at run time",
             Self::BiasNotConstant => "its bias is computed at run time",
-            Self::InputGrid => "its input does not have one 8-bit scale",
-            Self::WeightGrid => "its weight is not 8-bit with one scale, or one for each output",
+            Self::InputGrid => "its input has neither one 8-bit scale nor run-time scales that suit the layer",
+            Self::WeightGrid => {
+"its weight is not 8-bit (or within 16383 of 0, beside a 16-bit input) with one scale, or one for each output"
+},
             Self::Overflow { depth } => {
                 return write!(f, "a sum of {depth} products could overflow 32 bits");
             }

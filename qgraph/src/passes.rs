@@ -135,7 +135,7 @@ fn has_bodies(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| node.op.body().is_some())
 }
 
-/// States each integer operator, also within bodies, as dequantize, float operator, clamp and quantize.
+/// States each integer operator, also within bodies, as dequantize, float operator, clamp or activation, and quantize.
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(source: &Graph) -> Result<Graph> {

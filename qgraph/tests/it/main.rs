@@ -10,6 +10,7 @@ mod float_layers;
 mod idioms;
 mod interpret;
 mod lower;
+mod mobile;
 mod parse;
 mod patterns;
 mod random;

@@ -238,9 +238,12 @@ impl Attributes<'_> {
                     .unwrap();
                 Op::DynamicQuantize(Dynamic {
                     scope: serde_json::from_value(scope.into()).unwrap(),
-                    rule: match rule.parse() {
-                        Ok(zero_point) => RangeRule::Fixed { zero_point },
-                        Err(_) => serde_json::from_value(rule.into()).unwrap(),
+                    rule: match (rule.parse(), rule.strip_prefix("int16,")) {
+                        (Ok(zero_point), _) => RangeRule::Fixed { zero_point },
+                        (_, Some(limit)) => RangeRule::Int16 {
+                            limit: limit.parse().unwrap(),
+                        },
+                        _ => serde_json::from_value(rule.into()).unwrap(),
                     },
                 })
             }
@@ -251,6 +254,7 @@ impl Attributes<'_> {
                 max: self.one("max", f32::INFINITY),
             }),
             "silu" => Op::Unary(Unary::Silu),
+            "hardswish" => Op::Unary(Unary::Hardswish),
             "sqrt" => Op::Unary(Unary::Sqrt),
             "softmax" => Op::Softmax { axis, log: false },
             "max_pool" => Op::MaxPool(self.window()),

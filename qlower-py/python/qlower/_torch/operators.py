@@ -31,9 +31,10 @@ def for_node(node: Node) -> Any:
     """Such as `torch.ops.qlower.int_conv_relu.default`, or `qlower_user.acme__conv` for a user's "acme::conv"."""
     name = re.sub(r"\W", "_", node.op, flags=re.ASCII)
     if node.is_integer:
-        clamp = node.definition["integer"].get("clamp")
-        suffix = "" if clamp is None else "_relu" if clamp == {"min": 0, "max": "inf"} else "_clamp"
-        name = f"int_{name}{suffix}"
+        follower = node.definition["integer"].get("activation")
+        if clamp := node.definition["integer"].get("clamp"):
+            follower = "relu" if clamp == {"min": 0, "max": "inf"} else "clamp"
+        name = f"int_{name}_{follower}" if follower else f"int_{name}"
     # A namespace has an attribute `name` of its own.
     if not name[0].isalpha() or keyword.iskeyword(name) or name == "name":
         name = f"op_{name}"
