@@ -38,6 +38,9 @@ mod problems;
 mod pt2;
 pub mod qmodel;
 mod region;
+// For options and labels, in the crates that are released with this one.
+#[doc(hidden)]
+pub mod text_file;
 mod torch;
 // The seam to the Python package, which is released with this crate.
 #[doc(hidden)]

@@ -91,8 +91,8 @@ pub struct Quantize {
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
     #[arg(long, value_name = "DATA")]
     pub calib: Option<PathBuf>,
-    /// Use no data: take each layer's input range at run time, for each sample or row
-    #[arg(long, conflicts_with_all = ["calib", "observer", "percentile", "Pixels"])]
+    /// Take each layer's input range at run time. This needs no data, but is measured and improved with it
+    #[arg(long, conflicts_with_all = ["observer", "percentile"])]
     pub dynamic: bool,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
@@ -112,12 +112,21 @@ pub struct Quantize {
     /// Leave a module in float, by its path, such as `head` or `layer4.*.conv2`; may be repeated
     #[arg(long, value_name = "PATTERN", help_heading = ACCURACY)]
     pub keep_float: Vec<String>,
-    /// Leave the cheapest layers in float that give this signal-to-noise ratio on the data
+    /// In place of the default target: reach this signal-to-noise ratio on the data
     #[arg(long, value_name = "DB", help_heading = ACCURACY)]
     pub min_sqnr: Option<f64>,
-    /// Leave the cheapest layers in float that lose at most so many points of top-1; needs labels
+    /// In place of the default target: keep the KL divergence of scores within this
+    #[arg(long, value_name = "NATS", allow_negative_numbers = true, help_heading = ACCURACY)]
+    pub max_kl: Option<f64>,
+    /// In place of the default target: lose at most so many points of top-1; needs labels
     #[arg(long, value_name = "POINTS", allow_negative_numbers = true, help_heading = ACCURACY)]
     pub max_drop: Option<f64>,
+    /// Measure only these outputs, by name, with commas between [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = ACCURACY)]
+    pub outputs: Vec<String>,
+    /// Do not raise the precision of any layer, however poor the result
+    #[arg(long, help_heading = ACCURACY)]
+    pub no_search: bool,
     /// Do not rescale channels between layers
     #[arg(long, help_heading = ACCURACY)]
     pub no_equalize: bool,
@@ -293,6 +302,9 @@ pub struct Compare {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Measure only these outputs, by name, with commas between [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub outputs: Vec<String>,
     /// How many of the samples measure each layer; 0 for none. Outputs are measured on all
     #[arg(long, value_name = "N", default_value_t = CompareOptions::default().layer_samples)]
     pub layer_samples: usize,

@@ -3,7 +3,7 @@
 use std::iter;
 use std::path::Path;
 
-use qlower::{Layer, Port, QuantizeOptions, State, Summary, UserOperator};
+use qlower::{Accuracy, Fidelity, Layer, Port, QuantizeOptions, State, Summary, UserOperator};
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
@@ -81,11 +81,11 @@ fn ports(summary: &Summary) -> Vec<Vec<String>> {
         .collect()
 }
 
-fn runs_in(layer: &Layer) -> &'static str {
+fn runs_in(layer: &Layer) -> &str {
     // These stand between the two.
     let converts = |op: &String| op == "quantize" || op == "dequantize";
     match &layer.body {
-        _ if layer.integer => "int8",
+        _ if layer.integer => layer.precision.as_deref().unwrap_or("int8"),
         Some(body) if body.iter().all(converts) => "",
         None if layer.attributes.is_some() => "a kernel",
         None if converts(&layer.op) => "",
@@ -148,8 +148,59 @@ fn remarks(summary: &Summary) -> String {
             plain(&Vec::from_iter(options.lines()).join(", "))
         );
     }
+    match &summary.accuracy {
+        Some(accuracy) => remarks += &measured(accuracy),
+        None if summary.options.is_some() && summary.sqnr_db.is_none() => {
+            remarks += "Accuracy was not measured, as no data was given.\n";
+        }
+        None => {}
+    }
     if let Some(sqnr) = summary.sqnr_db {
         remarks += &format!("Signal-to-noise ratio on the calibration data: {sqnr:.1} dB\n");
     }
     remarks
+}
+
+/// What the search raised and what that cost, and then how each output does.
+fn measured(accuracy: &Accuracy) -> String {
+    /// `inspect` shows the precision of every layer.
+    const MOST_NAMED: usize = 4;
+    let mut lines = Vec::new();
+    let outputs = |title: &str, outputs: &[Fidelity]| {
+        let title = outputs
+            .first()
+            .map(|it| format!("{title}, on {}:", count(it.samples as usize, "sample")));
+        let rows = outputs.iter().map(|it| format!("  {}: {it}", it.output));
+        Vec::from_iter(title.into_iter().chain(rows))
+    };
+    if let Some(raised) = &accuracy.raised {
+        lines.extend(outputs("Plain int8 missed the target", &raised.before));
+        lines.push(format!(
+            "Raised, for {:.2}x the size and, by a fixed cost model, about {:.2}x the time:",
+            raised.size, raised.time
+        ));
+        for (precision, layers) in &raised.layers {
+            let more = if layers.len() > MOST_NAMED {
+                ", ..."
+            } else {
+                ""
+            };
+            let named = layers[..layers.len().min(MOST_NAMED)].join(", ");
+            lines.push(format!(
+                "  {} to {precision} ({named}{more})",
+                count(layers.len(), "layer")
+            ));
+        }
+    }
+    lines.extend(outputs("Against the float model", &accuracy.outputs));
+    lines.extend(outputs(
+        "With ranges from the other samples alone",
+        &accuracy.held_out,
+    ));
+    if let Some([float, quantized]) = accuracy.metric {
+        lines.push(format!(
+            "Metric: {quantized:.4}, against {float:.4} in float"
+        ));
+    }
+    lines.iter().map(|line| plain(line) + "\n").collect()
 }

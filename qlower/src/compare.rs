@@ -46,7 +46,7 @@ use qgraph::Tensor;
 use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
-use crate::{Model, Progress, Result, SessionOptions, Summary};
+use crate::{Metric, Model, Progress, Result, SessionOptions, Summary};
 use anchors::Anchors;
 use outputs::Agreement;
 use pair::Pair;
@@ -67,6 +67,13 @@ pub struct CompareOptions {
     pub layer_samples: usize,
     /// How long to time the two models; half a second by default, and zero leaves times out.
     pub timing: Duration,
+    /// The names of the outputs that are measured and graded. With none, all are.
+    pub outputs: Vec<String>,
+    /// The user's own [measure](crate::metric) of a model.
+    pub metric: Option<Metric>,
+    /// The most that the metric may lose, or with no metric the most points of top-1 accuracy. If it is
+    /// given, it decides the verdict.
+    pub max_drop: Option<f64>,
     /// How the models are run. It changes only the times.
     pub session: SessionOptions,
 }
@@ -76,6 +83,9 @@ impl Default for CompareOptions {
         Self {
             layer_samples: 32,
             timing: Duration::from_millis(500),
+            outputs: Vec::new(),
+            metric: None,
+            max_drop: None,
             session: SessionOptions::default(),
         }
     }
@@ -130,7 +140,8 @@ fn compare(
     let float = pair.float.session(&options.session)?;
     let quantized = pair.quantized.session(&options.session)?;
 
-    let mut agreement = Agreement::new(pair.float.outputs());
+    let judged = qquantize::named_outputs(pair.float.graph(), &options.outputs)?;
+    let mut agreement = Agreement::new(pair.float.outputs(), judged);
     let mut kept = Spread::new(options.layer_samples.max(1), data.len());
     for batch in data::batches(data, pair.batching(), 1) {
         let batch = batch?;
@@ -167,8 +178,20 @@ fn compare(
     }
     let latency = timing.map(|timing| timing.latency);
 
+    let score = |metric: &Metric| -> Result<_> {
+        Ok([
+            metric.of(pair.float.graph())?,
+            metric.of(pair.quantized.graph())?,
+        ])
+    };
+    let metric = options.metric.as_ref().map(score).transpose()?;
+
     let mut comparison = Comparison {
-        verdict: advice::verdict(&agreement),
+        verdict: match options.max_drop {
+            Some(most) => advice::verdict_on_drop(&agreement, metric, most)?,
+            None => advice::verdict(&agreement),
+        },
+        metric,
         suggestions: Vec::new(),
         samples: agreement.samples(),
         sqnr_db: agreement.sqnr_db(),

@@ -54,7 +54,6 @@ mod slices;
 mod summary;
 #[doc(hidden)]
 pub mod text;
-mod text_file;
 
 #[cfg(feature = "quantize")]
 pub use compare::{CompareOptions, Comparison};
@@ -66,11 +65,13 @@ pub use qobserve::RangeMethod;
 #[doc(hidden)]
 pub use qquantize::scores;
 #[cfg(feature = "quantize")]
-pub use qquantize::{self, Effort, Progress, QuantizeOptions};
+pub use qquantize::{
+    self, Accuracy, Effort, Fidelity, Metric, OutputKind, Progress, QuantizeOptions, Raised,
+};
 pub use qruntime::Options as SessionOptions;
 pub use qruntime::{KernelCall, KernelCheck, KernelError};
 #[cfg(feature = "quantize")]
-pub use quantizing::{Pass, Statistics};
+pub use quantizing::{Pass, Statistics, metric};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};

@@ -97,11 +97,15 @@ impl Model {
             State::Integer => qgraph::lower_bodies(&graph)?,
             _ => qgraph::free_batch(&qgraph::simplify(&graph)?)?,
         };
-        Ok(Self {
+        Ok(Self::unchanged(graph))
+    }
+
+    pub(crate) fn unchanged(graph: Graph) -> Self {
+        Self {
             graph: Arc::new(graph),
             source_bytes: None,
             source_files: Vec::new(),
-        })
+        }
     }
 
     /// The operators and their weights.

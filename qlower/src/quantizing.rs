@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{self, Source};
 use crate::record::Record;
-use crate::{Error, Model, Progress, QuantizeOptions, Result, SessionOptions, State};
+use crate::{Error, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, State};
 
 impl Model {
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
     ///
     /// Channels are first rescaled where that lessens the noise, and a linear layer over tokens takes
-    /// a scale from each row at run time where one range would be too coarse. The data is read four
-    /// or five times, and more often for a target of accuracy.
-    /// [`Summary::sqnr_db`](crate::Summary::sqnr_db) says how well it went.
+    /// a scale from each row at run time where one range would be too coarse. If the result misses
+    /// its target, the precision of the cheapest layers that mend it is raised. The data is read five or
+    /// six times, and more often for that. [`Summary::accuracy`](crate::Summary::accuracy) says how it went.
     ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,
     /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch).
@@ -34,7 +34,7 @@ impl Model {
         options: &QuantizeOptions,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
-        let answers = Answers::default();
+        let answers = Answers::of(self.graph());
         self.quantize_by(options, progress, &mut |pass, progress| {
             let batches = &mut batches(data, pass.graph());
             pass.measure_knowing(&answers, batches, data.len(), &options.session, progress)
@@ -60,10 +60,10 @@ impl Model {
 
     /// Quantizes a float model to 8 bits with no data.
     ///
-    /// Each convolution takes a scale from each sample of its input at run time, and each linear
-    /// layer one from each row, so a result never depends on the rest of its batch. Of the options,
+    /// Each layer takes a scale at run time from each pixel, channel, row or sample of its input,
+    /// so a result never depends on the rest of its batch. Of the options,
     /// [`QuantizeOptions::per_channel`] and [`QuantizeOptions::keep_float`] apply, and asking for
-    /// one that needs data is an error.
+    /// one that needs data is an error. With data, set [`QuantizeOptions::dynamic`] for [`Model::quantize`].
     pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
         self.check_quantizable()?;
         let quantized = qquantize::quantize_dynamic(self.graph(), options)?;
@@ -91,6 +91,14 @@ impl Model {
         let quantized = qquantize::quantize_with(self.graph(), measure, options, progress)?;
         Ok(self.succeeded_by(recorded(quantized)))
     }
+}
+
+/// Makes a function of a model into a [`Metric`], for quantizing or comparing. Higher is better.
+///
+/// It is given the float model and quantized ones, which it runs on data of its own. Its error ends
+/// the work.
+pub fn metric(function: impl Fn(&Model) -> Result<f64> + Send + Sync + 'static) -> Metric {
+    Metric::new(move |graph| function(&Model::unchanged(graph.clone())).map_err(carried))
 }
 
 /// A request for [`Statistics`] of the calibration data, from [`Model::quantize_sharded`]. It holds
@@ -197,6 +205,7 @@ fn recorded(quantized: Quantized) -> Graph {
     let record = Record {
         options: Some(quantized.options),
         sqnr_db: quantized.sqnr_db,
+        accuracy: quantized.accuracy,
         kept: quantized.kept,
         equalizers: quantized.equalizers,
         rescaled: quantized.rescaled,

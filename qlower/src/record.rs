@@ -6,11 +6,13 @@ use qgraph::Graph;
 use serde::de::DeserializeOwned;
 
 #[cfg(feature = "quantize")]
-use crate::QuantizeOptions;
+use crate::{Accuracy, QuantizeOptions};
 
 #[cfg(feature = "quantize")]
 const OPTIONS: &str = "qlower.options";
 const SQNR: &str = "qlower.sqnr_db";
+#[cfg(feature = "quantize")]
+const ACCURACY: &str = "qlower.accuracy";
 const KEPT: &str = "qlower.kept_float";
 const EQUALIZERS: &str = "qlower.equalizers";
 #[cfg(feature = "quantize")]
@@ -24,6 +26,8 @@ pub(crate) struct Record {
     pub options: Option<QuantizeOptions>,
     /// Measured on the calibration data.
     pub sqnr_db: Option<f64>,
+    #[cfg(feature = "quantize")]
+    pub accuracy: Option<Accuracy>,
     /// The results of nodes that were asked to stay in float.
     pub kept: BTreeSet<String>,
     /// The results of multiplications that were added to even out channels.
@@ -46,6 +50,8 @@ impl Record {
             #[cfg(feature = "quantize")]
             options: read(graph, OPTIONS),
             sqnr_db: read(graph, SQNR),
+            #[cfg(feature = "quantize")]
+            accuracy: read(graph, ACCURACY),
             kept: read(graph, KEPT),
             equalizers: read(graph, EQUALIZERS),
             #[cfg(feature = "quantize")]
@@ -70,6 +76,7 @@ impl Record {
         }
         write(graph, OPTIONS, &self.options);
         write(graph, SQNR, &self.sqnr_db);
+        write(graph, ACCURACY, &self.accuracy);
         write(graph, KEPT, &self.kept);
         write(graph, EQUALIZERS, &self.equalizers);
         write(graph, RESCALED, &self.rescaled);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use qgraph::{Attributes, DType, Dim, FloatReason, Graph, Node, Op, Value};
+use qgraph::{Attributes, DType, Dim, FloatReason, Graph, Node, Op, RangeRule, Value};
 use serde::Serialize;
 
 use crate::record::Record;
 #[cfg(feature = "quantize")]
-use crate::{Effort, QuantizeOptions};
+use crate::{Accuracy, QuantizeOptions};
 use crate::{Model, State};
 
 /// Below this the noise is a tenth of the signal's size, and a classifier starts to lose points.
@@ -46,6 +46,9 @@ pub struct Summary {
     /// The signal-to-noise ratio of its worst float output against the float model, in decibels, as
     /// measured on the calibration data when it was quantized. 200 stands for no noise at all.
     pub sqnr_db: Option<f64>,
+    /// How each output did then, and which layers were raised. `None` if it was not measured.
+    #[cfg(feature = "quantize")]
+    pub accuracy: Option<Accuracy>,
     /// Anything else that its user should know.
     pub notices: Vec<String>,
 }
@@ -82,6 +85,10 @@ pub struct Layer {
     pub op: String,
     /// Whether it is an integer operator, or a user's that has one and computes nothing in float.
     pub integer: bool,
+    /// For an integer layer or product: the bits of its input and its weights, and what shares a scale
+    /// if that is taken at run time, such as `a8w8`, or `a16w8 by row`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
     /// Its multiply-adds.
     pub macs: u64,
     /// The size of the constants that it reads.
@@ -179,6 +186,8 @@ impl Summary {
             #[cfg(feature = "quantize")]
             options: record.options,
             sqnr_db: record.sqnr_db,
+            #[cfg(feature = "quantize")]
+            accuracy: record.accuracy,
             layers,
             notices,
         }
@@ -186,21 +195,25 @@ impl Summary {
 }
 
 impl Summary {
-    /// A warning, with what to try, if [`Summary::sqnr_db`] is poor.
+    /// A warning, with what to try, if the model missed the default target of accuracy.
     pub fn warning(&self) -> Option<String> {
-        let sqnr = self.sqnr_db.filter(|&sqnr| sqnr < POOR_DECIBELS)?;
-        #[cfg(not(feature = "quantize"))]
-        let tried = false;
         #[cfg(feature = "quantize")]
-        let tried = self
-            .options
-            .as_ref()
-            .is_some_and(|options| options.effort == Effort::High);
+        if let Some((accuracy, options)) = self.accuracy.as_ref().zip(self.options.as_ref()) {
+            let advice = match options.search {
+                true => {
+                    "to meet it would take a much larger file. `--max-kl` or `--min-sqnr` sets a \
+                         target that is met at any cost"
+                }
+                false => "without `--no-search`, the layers that cause it get more precision",
+            };
+            return (!accuracy.meets_target).then(|| {
+                format!("the result misses the default target, so expect to lose some accuracy; {advice}")
+            });
+        }
+        let sqnr = self.sqnr_db.filter(|&sqnr| sqnr < POOR_DECIBELS)?;
         Some(format!(
-            "a signal-to-noise ratio of {sqnr:.1} dB is poor, so expect to lose accuracy. Check that \
-             the data is preprocessed as in training; try {}`--min-sqnr 30`, which leaves the noisiest \
-             layers in float; `qlower compare` shows where the noise arises",
-            if tried { "" } else { "`--effort high` or " },
+            "a signal-to-noise ratio of {sqnr:.1} dB is poor, so expect to lose accuracy; \
+             `qlower compare` shows where the noise arises"
         ))
     }
 }
@@ -230,6 +243,7 @@ fn layer(graph: &Graph, node: &Node, macs: u64) -> Layer {
         name: graph.label(node).into(),
         op: node.op.name().into(),
         integer: within(node).any(|node| matches!(node.op, Op::Integer(_))),
+        precision: precision(node),
         macs,
         weight_bytes: inputs.map(constant_bytes).sum::<u64>() + bytes_in_body(node),
         output_shape: extents(&graph.value(node.output()).shape),
@@ -245,6 +259,26 @@ fn layer(graph: &Graph, node: &Node, macs: u64) -> Layer {
                 .collect()
         }),
     }
+}
+
+fn precision(node: &Node) -> Option<String> {
+    let Op::Integer(integer) = &node.op else {
+        return None;
+    };
+    let weights = match (&integer.op, integer.inputs.get(1)) {
+        (Op::MatMul, _) => return Some("a16 by row".into()),
+        (Op::Conv(_) | Op::Linear, Some(Some(grid))) if grid.dtype.size() > 1 => 16,
+        (Op::Conv(_) | Op::Linear, _) => 8,
+        _ => return None,
+    };
+    let Some(dynamic) = integer.dynamic else {
+        return Some(format!("a8w{weights}"));
+    };
+    let inputs = match dynamic.rule {
+        RangeRule::Int16 { .. } => 16,
+        _ => 8,
+    };
+    Some(format!("a{inputs}w{weights} by {:?}", dynamic.scope).to_lowercase())
 }
 
 /// A node, and those of its body at any depth.

@@ -13,7 +13,7 @@ use crate::collect::exemplars::Exemplars;
 use crate::collect::{Answers, Batch, Collector, Measure, Pass, Stage};
 use crate::progress::Report;
 use crate::recipe::{Recipe, Why};
-use crate::{QuantizeOptions, Result, Statistics};
+use crate::{Accuracy, QuantizeOptions, Result, Statistics, named_outputs};
 use crate::{activations, bias, equalize, roles, search, weights};
 
 /// A quantized model, and what its graph does not show.
@@ -26,6 +26,8 @@ pub struct Quantized {
     pub options: QuantizeOptions,
     /// The signal-to-noise ratio of its worst float output on the data, in decibels.
     pub sqnr_db: Option<f64>,
+    /// How each output did, and what the search raised. `None` without data.
+    pub accuracy: Option<Accuracy>,
     /// The results of nodes that the options, or their target, kept in float.
     pub kept: BTreeSet<String>,
     /// The results of multiplications that were added to even out channels.
@@ -40,7 +42,7 @@ pub struct Quantized {
 ///
 /// Give it what [`qgraph::simplify`] gives, in which batch norm and constants are folded.
 pub fn quantize(graph: &Graph, batches: &[Batch], options: &QuantizeOptions) -> Result<Quantized> {
-    let answers = Answers::default();
+    let answers = Answers::of(graph);
     let samples = batches.iter().map(|batch| batch.names.len()).sum();
     let mut measure = |pass: &Pass, report: &mut Report| {
         let mut batches = batches.iter().cloned().map(Ok);
@@ -62,9 +64,6 @@ pub fn quantize_with<'a>(
     options: &QuantizeOptions,
     report: &mut Report,
 ) -> Result<Quantized> {
-    if options.dynamic {
-        return quantize_dynamic(graph, options);
-    }
     let _environment = FloatEnvironment::standard();
     let mut recipe = start(graph, options)?;
     let data = &mut Collector::new(measure);
@@ -80,9 +79,16 @@ pub fn quantize_with<'a>(
         report,
     )?;
 
+    if options.dynamic {
+        activations::apply_dynamic(&mut recipe);
+    }
     let exemplars = calibrate(&mut recipe, options, data, report)?;
-    let (lowered, sqnr_db) = search::apply(&mut recipe, graph, &exemplars, options, data, report)?;
-    Ok(finish(recipe, lowered, sqnr_db, options.clone()))
+    let found = search::apply(&mut recipe, graph, &exemplars, options, data, report)?;
+    Ok(Quantized {
+        sqnr_db: found.sqnr_db.map(|db| (db * 100.0).round() / 100.0),
+        accuracy: Some(found.accuracy),
+        ..finish(recipe, found.graph, options.clone())
+    })
 }
 
 /// As [`quantize`], with no data: every layer's input is scaled at run time.
@@ -92,17 +98,19 @@ pub fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Result<Quan
         dynamic: true,
         ..options.clone()
     };
+    options.check_without_data()?;
     let mut recipe = start(graph, &options)?;
-    activations::apply_without_data(&mut recipe);
+    activations::apply_dynamic(&mut recipe);
     let report = &mut |_: &_| ControlFlow::Continue(());
     weights::apply(&mut recipe, &Statistics::default(), &options, report)?;
     let lowered = recipe.lowered(&recipe.precisions, &recipe.biases)?;
-    Ok(finish(recipe, lowered, None, options))
+    Ok(finish(recipe, lowered, options))
 }
 
 /// Refuses what can be refused before any data is read.
 fn start(graph: &Graph, options: &QuantizeOptions) -> Result<Recipe> {
     options.check()?;
+    named_outputs(graph, &options.outputs)?;
     let mut recipe = Recipe::new(graph, options)?;
     weights::nearest::check(graph, &recipe.precisions)?;
 
@@ -128,26 +136,30 @@ fn calibrate(
     let placement = recipe.placement();
 
     let mut wanted = Statistics::default();
-    activations::request(recipe, &placement, &mut wanted);
+    if !options.dynamic {
+        activations::request(recipe, &placement, &mut wanted);
+    }
     weights::request(recipe, options, &mut wanted);
     bias::request(recipe, &placement, options, &mut wanted);
-    search::request(options, &mut wanted);
+    search::request(recipe, options, &mut wanted);
 
     let pass = Pass::new(Stage::Ranges, &recipe.graph, wanted).of_reference(recipe.is_equivalent);
-    let seen = data.measure(&pass, report)?;
+    let seen = if options.dynamic {
+        data.measure(&pass, report)?
+    } else {
+        let grids = |half: &_| activations::grids(recipe, &placement, half, options);
+        let (seen, held_out_grids) = data.measure_by_halves(pass, grids, report)?;
+        recipe.held_out_grids = held_out_grids;
+        activations::apply(recipe, &placement, &seen, options)?;
+        seen
+    };
 
-    activations::apply(recipe, &placement, &seen, options)?;
     weights::apply(recipe, &seen, options, report)?;
     bias::apply(recipe, &seen);
     Ok(seen.exemplars)
 }
 
-fn finish(
-    recipe: Recipe,
-    graph: Graph,
-    sqnr_db: Option<f64>,
-    options: QuantizeOptions,
-) -> Quantized {
+fn finish(recipe: Recipe, graph: Graph, options: QuantizeOptions) -> Quantized {
     let names = |why| {
         let nodes = recipe.precisions.floats(why);
         let results = nodes.map(|index| recipe.graph.nodes()[index].output());
@@ -158,7 +170,8 @@ fn finish(
     Quantized {
         graph,
         options,
-        sqnr_db: sqnr_db.map(|db| (db * 100.0).round() / 100.0),
+        sqnr_db: None,
+        accuracy: None,
         kept: names(Why::Kept),
         equalizers: names(Why::Equalizer),
         rescaled: recipe.rescaled.into_iter().collect(),

@@ -62,8 +62,8 @@ pub enum Error {
         examples: Vec<String>,
     },
     #[error(
-        "{target} cannot be reached with any layer in integers: {reached}. Ask for less, try effort \
-         `high`, or keep the float model"
+        "{target} cannot be reached with any layer in integers: {reached}. Ask for less with min-sqnr \
+         or max-kl, which replace the default target, or keep the float model"
     )]
     TargetNotMet { target: String, reached: String },
     #[error(
@@ -72,8 +72,15 @@ pub enum Error {
     )]
     NoFloatOutput,
     #[error(
-        "max-drop needs the right class of each sample, and the data has no labels; give labels, or \
-         use min-sqnr, which needs none"
+        "max-kl needs an output with a row of scores for each sample or position, and the model has \
+         none; use min-sqnr"
+    )]
+    NoScores,
+    #[error("the model has no output {name:?}; its outputs are {outputs:?}")]
+    NoSuchOutput { name: String, outputs: Vec<String> },
+    #[error(
+        "max-drop needs the right class of each sample, and the data has no labels; give labels or a \
+         metric, or use min-sqnr, which needs none"
     )]
     NoLabels,
     #[error(

@@ -25,7 +25,7 @@
 //! ```
 //!
 //! The stages rescale channels, place the roundings, choose the activations' scales, round the
-//! weights, correct the biases, and search for a mix of precisions that meets a target. What they
+//! weights, correct the biases, and raise precisions where the result misses its target. What they
 //! decide is written as quantize and dequantize nodes. That is the form in which other tools' models
 //! arrive, so the same [`qgraph::lower`] finishes the job.
 
@@ -37,6 +37,7 @@ mod collect;
 mod driver;
 mod equalize;
 mod error;
+mod metric;
 mod options;
 mod parallel;
 mod placement;
@@ -52,10 +53,15 @@ mod weights;
 pub use collect::{Batch, Measure, Pass};
 pub use driver::{Quantized, quantize, quantize_dynamic, quantize_with};
 pub use error::{Error, Result};
+pub use metric::Metric;
 pub use options::{Effort, QuantizeOptions};
 pub use progress::{Progress, Report};
 pub use qobserve::RangeMethod;
 pub use qruntime::Options as SessionOptions;
+pub use search::{Accuracy, Raised};
 pub use stats::Statistics;
+pub use stats::agreement::{Fidelity, OutputKind};
 #[doc(hidden)]
-pub use {collect::Answers, roles::saturation};
+pub use {
+    collect::Answers, options::named_outputs, roles::saturation, stats::agreement::Agreement,
+};

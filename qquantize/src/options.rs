@@ -1,12 +1,12 @@
 //! How to quantize, and the same as a TOML file.
 
-mod text_file;
-
 use std::path::Path;
 
+use qformats::text_file;
+use qgraph::Graph;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Error, RangeMethod, Result, SessionOptions};
+use crate::{Error, Metric, RangeMethod, Result, SessionOptions};
 
 const DEFAULT_PERCENTILE: f64 = 99.99;
 /// Far more than any file of options, and far less than a model given in its place.
@@ -14,8 +14,8 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 /// How to quantize. The defaults suit most models.
 ///
-/// With serde the options have the names of the command's flags. [`QuantizeOptions::session`] is
-/// left out, since it does not shape the result.
+/// With serde the options have the names of the command's flags. [`QuantizeOptions::session`] and
+/// [`QuantizeOptions::metric`] are left out.
 ///
 /// ```
 /// let mut options = qquantize::QuantizeOptions::from_toml("effort = 'high'")?;
@@ -26,7 +26,8 @@ const LARGEST_FILE: u64 = 1 << 20;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct QuantizeOptions {
-    /// Whether to use no data, as [`quantize_dynamic`](crate::quantize_dynamic) does.
+    /// Whether every layer scales its input at run time. That needs [no data](crate::quantize_dynamic),
+    /// but is measured and improved with it.
     pub dynamic: bool,
     /// How the range of each activation is chosen. The default is the least squared error.
     pub range: RangeMethod,
@@ -41,11 +42,20 @@ pub struct QuantizeOptions {
     /// Module paths whose layers stay in float, with those of their submodules. `*` stands for
     /// any text and `?` for one character. A pattern that matches nothing is an error.
     pub keep_float: Vec<String>,
-    /// A signal-to-noise ratio in decibels that every float output must reach on the data. The
-    /// cheapest set of layers that gets there stays in float.
+    /// Whether the precision of layers is raised where the result misses its target. On by default.
+    pub search: bool,
+    /// A signal-to-noise ratio in decibels that every float output must reach on the data. This and
+    /// the next two replace the default target.
     pub min_sqnr: Option<f64>,
-    /// Likewise, the most points of top-1 accuracy that may be lost. The data must have labels.
+    /// The most mean Kullback-Leibler divergence that any output of scores may have.
+    pub max_kl: Option<f64>,
+    /// The most that [`QuantizeOptions::metric`] may lose, in its own units. With no metric, the most
+    /// points of top-1 accuracy, for which the data must have labels.
     pub max_drop: Option<f64>,
+    /// The user's own measure of a model.
+    pub metric: Option<Metric>,
+    /// The names of the outputs that are measured and held to the target. With none, all are.
+    pub outputs: Vec<String>,
     /// How the model is run on the data. It has no effect on the result.
     pub session: SessionOptions,
 }
@@ -72,8 +82,12 @@ impl Default for QuantizeOptions {
             bias_correction: true,
             effort: Effort::Normal,
             keep_float: Vec::new(),
+            search: true,
             min_sqnr: None,
+            max_kl: None,
             max_drop: None,
+            metric: None,
+            outputs: Vec::new(),
             session: SessionOptions::default(),
         }
     }
@@ -121,25 +135,76 @@ impl QuantizeOptions {
         if let Some(sqnr) = self.min_sqnr.filter(|sqnr| !sqnr.is_finite()) {
             return refuse(format!("min-sqnr must be decibels, such as 35, not {sqnr}"));
         }
-        if let Some(drop) = self.max_drop.filter(|drop| !(0.0..=100.0).contains(drop)) {
+        if let Some(most) = self
+            .max_kl
+            .filter(|most| !(most.is_finite() && *most > 0.0))
+        {
+            return refuse(format!("max-kl must be above 0, such as 0.01, not {most}"));
+        }
+        if let Some(drop) = self
+            .max_drop
+            .filter(|drop| !(drop.is_finite() && *drop >= 0.0))
+        {
             return refuse(format!(
-                "max-drop must be 0 to 100 points, such as 0.5, not {drop}"
+                "max-drop must be 0 to 100 points, such as 0.5, or what a metric may lose, not {drop}"
             ));
         }
-        let needs_data = [
-            ("observer", self.range != RangeMethod::SquaredError),
-            ("effort high", self.effort != Effort::Normal),
-            ("min-sqnr", self.min_sqnr.is_some()),
-            ("max-drop", self.max_drop.is_some()),
-        ];
-        match needs_data.iter().find(|(_, given)| self.dynamic && *given) {
-            Some((name, _)) => refuse(format!(
-                "{name} needs calibration data, which dynamic quantization does not use; leave out \
-                 one of the two"
+        if self.dynamic && self.range != RangeMethod::SquaredError {
+            return refuse(
+                "observer chooses fixed ranges, which dynamic quantization has none of; leave out one \
+                 of the two".into(),
+            );
+        }
+        match self.targets().next().filter(|_| !self.search) {
+            Some(name) => refuse(format!(
+                "{name} is a target for the search, which is turned off; leave out one of the two"
             )),
             None => Ok(()),
         }
     }
+
+    /// Refuses what means nothing without calibration data.
+    #[doc(hidden)]
+    pub fn check_without_data(&self) -> Result<()> {
+        let others = [
+            ("effort high", self.effort != Effort::Normal),
+            ("metric", self.metric.is_some()),
+            ("outputs", !self.outputs.is_empty()),
+        ];
+        match self.targets().chain(given(others)).next() {
+            Some(name) => Err(Error::Options(format!(
+                "{name} needs calibration data; give some, or leave it out"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The names of the targets that are given.
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &'static str> {
+        given([
+            ("min-sqnr", self.min_sqnr.is_some()),
+            ("max-kl", self.max_kl.is_some()),
+            ("max-drop", self.max_drop.is_some()),
+        ])
+    }
+}
+
+fn given<const N: usize>(options: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
+    options
+        .into_iter()
+        .filter_map(|(name, given)| given.then_some(name))
+}
+
+/// The positions of the outputs with these names, in the graph's order; with no names, of all.
+#[doc(hidden)]
+pub fn named_outputs(graph: &Graph, names: &[String]) -> Result<Vec<usize>> {
+    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.clone()));
+    if let Some(name) = names.iter().find(|name| !outputs.contains(name)) {
+        let name = name.clone();
+        return Err(Error::NoSuchOutput { name, outputs });
+    }
+    let is_named = |&at: &usize| names.is_empty() || names.contains(&outputs[at]);
+    Ok((0..outputs.len()).filter(is_named).collect())
 }
 
 /// Options by the names of their flags. One that is absent stays as it is.
@@ -161,7 +226,13 @@ struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     effort: Option<Effort>,
     #[serde(alias = "keep_float", skip_serializing_if = "Option::is_none")]
-    keep_float: Option<Patterns>,
+    keep_float: Option<Names>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    search: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outputs: Option<Names>,
+    #[serde(alias = "max_kl", skip_serializing_if = "Option::is_none")]
+    max_kl: Option<f64>,
     #[serde(alias = "min_sqnr", skip_serializing_if = "Option::is_none")]
     min_sqnr: Option<f64>,
     #[serde(alias = "max_drop", skip_serializing_if = "Option::is_none")]
@@ -180,10 +251,26 @@ enum Observer {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a module path, or a list of them")]
-enum Patterns {
+#[serde(
+    untagged,
+    expecting = "a module path or an output's name, or a list of them"
+)]
+enum Names {
     One(String),
     Many(Vec<String>),
+}
+
+impl Names {
+    fn of(names: &[String]) -> Option<Self> {
+        (!names.is_empty()).then(|| Self::Many(names.to_vec()))
+    }
+
+    fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Many(names) => names,
+        }
+    }
 }
 
 impl Settings {
@@ -209,11 +296,11 @@ impl Settings {
             equalize: self.equalize.unwrap_or(old.equalize),
             bias_correction: self.bias_correction.unwrap_or(old.bias_correction),
             effort: self.effort.unwrap_or(old.effort),
-            keep_float: match self.keep_float {
-                None => old.keep_float,
-                Some(Patterns::One(pattern)) => vec![pattern],
-                Some(Patterns::Many(patterns)) => patterns,
-            },
+            keep_float: self.keep_float.map_or(old.keep_float, Names::into_list),
+            search: self.search.unwrap_or(old.search),
+            outputs: self.outputs.map_or(old.outputs, Names::into_list),
+            metric: old.metric,
+            max_kl: self.max_kl.or(old.max_kl),
             min_sqnr: self.min_sqnr.or(old.min_sqnr),
             max_drop: self.max_drop.or(old.max_drop),
             session: old.session,
@@ -229,7 +316,6 @@ impl Settings {
             RangeMethod::Entropy => (Some(Observer::Entropy), None),
             _ => (None, None),
         };
-        let patterns = Some(options.keep_float.clone()).filter(|patterns| !patterns.is_empty());
         Self {
             dynamic: options.dynamic.then_some(true),
             observer,
@@ -238,7 +324,10 @@ impl Settings {
             equalize: (!options.equalize).then_some(false),
             bias_correction: (!options.bias_correction).then_some(false),
             effort: Some(options.effort).filter(|&effort| effort != Effort::Normal),
-            keep_float: patterns.map(Patterns::Many),
+            keep_float: Names::of(&options.keep_float),
+            search: (!options.search).then_some(false),
+            outputs: Names::of(&options.outputs),
+            max_kl: options.max_kl,
             min_sqnr: options.min_sqnr,
             max_drop: options.max_drop,
         }

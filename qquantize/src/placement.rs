@@ -8,7 +8,7 @@
 use qgraph::{Binary, DType, Graph, Node, Op, ValueId};
 
 use crate::equalize::groups::Groups;
-use crate::recipe::Precisions;
+use crate::recipe::{Precision, Precisions};
 use crate::roles::{Role, role, saturation};
 
 /// Where a graph's values are rounded.
@@ -43,7 +43,7 @@ impl Placement {
             }));
         }
         let float_too = graph.values().iter().enumerate().map(|(index, value)| {
-            facts.is_output[index] || value.producer.is_none_or(|node| !demand.integer[node])
+            facts.needs_floats[index] || value.producer.is_none_or(|node| !demand.integer[node])
         });
         let mut placement = Self {
             precisions: precisions.clone(),
@@ -125,6 +125,8 @@ struct Facts<'a> {
     roles: Vec<Role>,
     readers: Vec<Vec<usize>>,
     is_output: Vec<bool>,
+    /// Outputs, and what layers read that would gain nothing from their precision if it were rounded.
+    needs_floats: Vec<bool>,
 }
 
 struct Demand {
@@ -140,14 +142,23 @@ impl<'a> Facts<'a> {
             true => Role::Float,
             false => role(graph, node),
         };
-        let roles = graph.nodes().iter().enumerate().map(role).collect();
+        let roles: Vec<Role> = graph.nodes().iter().enumerate().map(role).collect();
         let mut is_output = vec![false; graph.values().len()];
         for output in graph.outputs() {
             is_output[output.value.index()] = true;
         }
+        let mut needs_floats = is_output.clone();
+        for (index, node) in graph.nodes().iter().enumerate() {
+            if precisions.of(index) != Precision::Fixed
+                && crate::roles::role(graph, node) == Role::Layer
+            {
+                needs_floats[node.inputs[0].index()] = true;
+            }
+        }
         Self {
             graph,
             precisions,
+            needs_floats,
             roles,
             readers: graph.consumers(),
             is_output,
@@ -165,6 +176,14 @@ impl<'a> Facts<'a> {
             .filter(move |&id| graph.constant(id).is_none() && graph.value(id).dtype == DType::F32)
     }
 
+    /// Whether a node is a smooth function of the result of a layer that is scaled at run time. On floats,
+    /// that is rounded once after the function, and not before it too.
+    fn follows_dynamic_layer(&self, node: &Node) -> bool {
+        matches!(node.op, Op::Unary(_))
+            && (self.graph.value(node.inputs[0]).producer)
+                .is_some_and(|at| self.precisions.is_dynamic(at))
+    }
+
     /// By node: whether it can give codes without rounding a value that only exists in float.
     fn can_give_codes(&self) -> Vec<bool> {
         let mut has_codes = vec![false; self.readers.len()];
@@ -178,11 +197,12 @@ impl<'a> Facts<'a> {
             let mut operands = self.activations(node).map(|id| has_codes[id.index()]);
             let can = match role {
                 Role::Layer => true,
+                _ if self.follows_dynamic_layer(node) => false,
                 Role::Arithmetic | Role::Selection => operands.all(|codes| codes),
                 Role::Concat => operands.any(|codes| codes),
                 Role::Float => false,
             };
-            let can = can && !self.is_output[node.output().index()];
+            let can = can && !self.needs_floats[node.output().index()];
             has_codes[node.output().index()] |= can;
             can
         });

@@ -31,6 +31,7 @@ pub fn compare(args: &Compare) -> Result<String> {
 
     let mut options = CompareOptions::default();
     options.layer_samples = args.layer_samples;
+    options.outputs.clone_from(&args.outputs);
     options.timing = args.time;
     options.session = args.engine.options();
     let comparison =

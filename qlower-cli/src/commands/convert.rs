@@ -16,10 +16,9 @@ pub fn quantize(args: &Quantize) -> Result<String> {
         options.dynamic || args.calib.is_some(),
         "give typical inputs with `--calib DATA`, or use `--dynamic`, which needs none"
     );
-    ensure!(
-        !options.dynamic || args.calib.is_none(),
-        "the file of options sets `dynamic`, which uses no data; remove that line, or `--calib`"
-    );
+    if args.calib.is_none() {
+        options.check_without_data()?;
+    }
     if let Some(config) = &args.config {
         output::check(&args.output, std::slice::from_ref(config), None)?;
     }
@@ -54,6 +53,7 @@ fn options(args: &Quantize) -> Result<QuantizeOptions> {
     let numbers = [
         ("percentile", args.percentile),
         ("min-sqnr", args.min_sqnr),
+        ("max-kl", args.max_kl),
         ("max-drop", args.max_drop),
     ];
     for (flag, number) in numbers {
@@ -72,6 +72,9 @@ fn options(args: &Quantize) -> Result<QuantizeOptions> {
         "effort": args.effort,
         "keep-float": Some(&args.keep_float).filter(|patterns| !patterns.is_empty()),
         "min-sqnr": args.min_sqnr,
+        "search": args.no_search.then_some(false),
+        "outputs": Some(&args.outputs).filter(|names| !names.is_empty()),
+        "max-kl": args.max_kl,
         "max-drop": args.max_drop,
     }))?;
     options.session = args.engine.options();

@@ -11,7 +11,7 @@ use super::{Comparison, Grade, LayerReport, Suggestion, Verdict};
 use crate::record::Record;
 use crate::summary::POOR_DECIBELS;
 use crate::text::{count, percent};
-use crate::{Effort, RangeMethod};
+use crate::{Effort, Error, QuantizeOptions, RangeMethod, Result};
 
 /// The least figures for [`Grade::Good`] and [`Grade::Fair`].
 const DECIBELS: [f64; 2] = [30.0, POOR_DECIBELS];
@@ -79,6 +79,38 @@ pub(super) fn verdict(agreement: &Agreement) -> Verdict {
     Verdict { grade, text }
 }
 
+/// By the user's own limit on the loss of their metric, or else of top-1 accuracy.
+pub(super) fn verdict_on_drop(
+    agreement: &Agreement,
+    metric: Option<[f64; 2]>,
+    most: f64,
+) -> Result<Verdict> {
+    let mut options = QuantizeOptions::default();
+    options.max_drop = Some(most);
+    options.check()?;
+    let (name, [from, to], drop) = match (metric, agreement.top1().zip(agreement.score())) {
+        (Some([from, to]), _) => ("The metric", [from, to], from - to),
+        (None, Some((top1, score))) => {
+            let lost = score.only_float as f64 - score.only_quantized as f64;
+            let points = [top1.float, top1.quantized].map(|share| share * 100.0);
+            (
+                "Top-1 accuracy",
+                points,
+                100.0 * lost / score.labelled as f64,
+            )
+        }
+        (None, None) => return Err(Error::NoLabels),
+    };
+    let (grade, relation) = match drop <= most {
+        true => (Grade::Good, "within"),
+        false => (Grade::Poor, "beyond"),
+    };
+    let text = format!(
+        "{name} goes from {from:.4} to {to:.4}, which is {relation} the drop of {most} that is allowed."
+    );
+    Ok(Verdict { grade, text })
+}
+
 /// McNemar's test, at two standard deviations.
 fn could_be_chance(score: &Score) -> bool {
     let net = score.only_float.abs_diff(score.only_quantized) as f64;
@@ -102,21 +134,27 @@ pub(super) fn suggestions(comparison: &Comparison, pair: &Pair) -> Vec<Suggestio
         );
         return suggestions;
     }
+    let was_measured = Record::of(pair.quantized.graph()).accuracy.is_some();
     match &recorded {
         None => suggest(
             "--calib DATA",
             "the scales are another tool's. From the float model, qlower evens out channels, corrects \
              biases and chooses ranges by their error",
         ),
-        Some(options) if options.dynamic => suggest(
+        Some(options) if options.dynamic && !was_measured => suggest(
             "--calib DATA",
-            "in place of --dynamic. With data, qlower evens out channels and corrects biases, and the \
-             other flags become possible",
+            "with --dynamic or in its place. With data, qlower evens out channels, corrects biases and \
+             raises the precision of the layers that need it",
         ),
         Some(_) => {}
     }
     let options = recorded.unwrap_or_default();
     let turned_off = [
+        (
+            options.search,
+            "without --no-search",
+            "raises the precision of the layers that need it",
+        ),
         (
             options.per_channel,
             "without --per-tensor",
@@ -180,7 +218,7 @@ pub(super) fn suggestions(comparison: &Comparison, pair: &Pair) -> Vec<Suggestio
         };
         suggest(
             &flag,
-            "finds the cheapest layers to leave in float for that target, and says what they cost",
+            "raises the precision of the cheapest layers that reach that target, and says what they cost",
         );
     }
     suggestions

@@ -69,6 +69,13 @@ impl Comparison {
             let detail = format!("{:+.2} points on {labels}", to - from);
             facts.push(fact("top-1", format!("{from:.2}% -> {to:.2}%"), detail));
         }
+        if let Some([from, to]) = self.metric {
+            facts.push(fact(
+                "metric",
+                format!("{from:.4} -> {to:.4}"),
+                format!("{:+.4}", to - from),
+            ));
+        }
         let [from, to] = [self.size.float_bytes, self.size.quantized_bytes];
         facts.push(fact(
             "size",
@@ -108,18 +115,26 @@ impl Comparison {
         let header = row![
             "output",
             "signal to noise",
+            "typical",
+            "worst",
             "largest error",
             "cosine",
             "same top-1",
+            "KL",
             "equal"
         ];
         let cells = |output: &OutputReport| {
+            let fidelity = &output.fidelity;
+            let same_top = fidelity.same.filter(|_| fidelity.kl.is_some());
             row![
                 output.name,
                 decibels(output.sqnr_db),
+                or_blank(fidelity.typical_db, decibels),
+                or_blank(fidelity.worst_db, decibels),
                 figure(output.max_error),
                 or_blank(output.cosine, |cosine| format!("{cosine:.5}")),
-                or_blank(output.top1_agreement, percent),
+                or_blank(output.top1_agreement.or(same_top), percent),
+                or_blank(fidelity.kl, figure),
                 or_blank(output.equal_share, percent),
             ]
         };

@@ -18,6 +18,9 @@ pub(super) struct Agreement {
     samples: usize,
     outputs: Vec<Output>,
     has_labels: bool,
+    /// The positions of those among all the model's.
+    judged: Vec<usize>,
+    as_quantized: qquantize::Agreement,
 }
 
 #[derive(Default)]
@@ -62,7 +65,7 @@ impl Mean {
 }
 
 impl Agreement {
-    pub fn new(ports: Vec<Port>) -> Self {
+    pub fn new(ports: Vec<Port>, judged: Vec<usize>) -> Self {
         let output = |port: Port| Output {
             is_float: port.dtype == DType::F32,
             name: port.name,
@@ -70,7 +73,9 @@ impl Agreement {
         };
         Self {
             samples: 0,
-            outputs: ports.into_iter().map(output).collect(),
+            outputs: judged.iter().map(|&at| output(ports[at].clone())).collect(),
+            judged,
+            as_quantized: Default::default(),
             has_labels: false,
         }
     }
@@ -78,7 +83,10 @@ impl Agreement {
     pub fn add(&mut self, batch: &Batch, expected: &[Tensor], actual: &[Tensor]) -> Result<()> {
         self.samples += batch.names.len();
         self.has_labels |= batch.labels.iter().any(Option::is_some);
-        for (output, (expected, actual)) in self.outputs.iter_mut().zip(expected.iter().zip(actual))
+        let judged = |all: &[Tensor]| Vec::from_iter(self.judged.iter().map(|&at| all[at].clone()));
+        let (expected, actual) = (judged(expected), judged(actual));
+        for (output, (expected, actual)) in
+            self.outputs.iter_mut().zip(expected.iter().zip(&actual))
         {
             if expected.shape() != actual.shape() {
                 return Err(not_comparable(format!(
@@ -97,6 +105,7 @@ impl Agreement {
                 _ => output.add_elements(&floats(expected), &floats(actual)),
             }
         }
+        (self.as_quantized).add(&expected, &actual, &batch.labels, batch.padding > 0);
         Ok(())
     }
 
@@ -130,7 +139,8 @@ impl Agreement {
     }
 
     pub fn outputs(&self) -> Vec<OutputReport> {
-        let report = |output: &Output| OutputReport {
+        let report = |(output, fidelity): (&Output, _)| OutputReport {
+            fidelity,
             name: output.name.clone(),
             sqnr_db: output.noise.decibels(),
             max_error: output.max_error,
@@ -139,7 +149,12 @@ impl Agreement {
             equal_share: output.equal.value(),
             non_finite: output.non_finite,
         };
-        self.outputs.iter().map(report).collect()
+        let names = self.outputs.iter().map(|output| output.name.as_str());
+        self.outputs
+            .iter()
+            .zip(self.as_quantized.fidelities(names))
+            .map(report)
+            .collect()
     }
 
     pub fn notices(&self) -> Option<String> {

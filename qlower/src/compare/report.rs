@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::FloatLayer;
+use crate::{Fidelity, FloatLayer};
 
 /// How closely a quantized model follows its float original. It prints as a table.
 ///
@@ -21,7 +21,9 @@ pub struct Comparison {
     pub sqnr_db: f64,
     /// The accuracy of both models, where the data has labels and an output has classes.
     pub top1: Option<Top1>,
-    /// Each output, in the float model's order.
+    /// The user's metric of the float model, and of the quantized one.
+    pub metric: Option<[f64; 2]>,
+    /// Each output that matters, in the float model's order.
     pub outputs: Vec<OutputReport>,
     /// The size of both models.
     pub size: Size,
@@ -95,6 +97,8 @@ pub struct Top1 {
 pub struct OutputReport {
     /// Its name in the float model.
     pub name: String,
+    /// The figures by which the quantizer judges it.
+    pub fidelity: Fidelity,
     /// The signal-to-noise ratio over all samples.
     pub sqnr_db: f64,
     /// The largest difference in any element.

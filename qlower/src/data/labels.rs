@@ -14,7 +14,6 @@ use qformats::array::ArrayFile;
 use self::lines::{Line, parse};
 use super::{Error, tensors};
 use crate::text::count;
-use crate::text_file;
 
 const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
 /// Enough for a line with a long path for each of a million files.
@@ -30,7 +29,8 @@ pub(super) fn read(
     if holds_arrays(path).map_err(Error::io(path))? {
         return from_array(path, limits);
     }
-    let text = text_file::read(path, LARGEST_TEXT.min(limits.file_bytes)).map_err(refusal)?;
+    let text =
+        qformats::text_file::read(path, LARGEST_TEXT.min(limits.file_bytes)).map_err(refusal)?;
     if text.starts_with("version https://git-lfs") {
         return Err(refusal(
             "is a Git LFS pointer, not the labels; fetch them with `git lfs pull`".into(),

@@ -7,7 +7,7 @@ pub(crate) mod per_token;
 use std::collections::BTreeMap;
 
 use crate::placement::Placement;
-use crate::recipe::{Precision, Recipe};
+use crate::recipe::{Grids, Precision, Recipe};
 use crate::{QuantizeOptions, Result, Statistics};
 
 pub(crate) fn request(recipe: &Recipe, placement: &Placement, wanted: &mut Statistics) {
@@ -31,8 +31,18 @@ pub(crate) fn apply(
     Ok(())
 }
 
-/// With no data, every layer scales its input at run time.
-pub(crate) fn apply_without_data(recipe: &mut Recipe) {
+/// The grids that a part of the data gives.
+pub(crate) fn grids(
+    recipe: &Recipe,
+    placement: &Placement,
+    seen: &Statistics,
+    options: &QuantizeOptions,
+) -> Result<Grids> {
+    fixed::grids(&recipe.graph, placement, seen, options.range)
+}
+
+/// Every layer scales its input at run time, for which it needs no data.
+pub(crate) fn apply_dynamic(recipe: &mut Recipe) {
     make_dynamic(recipe, dynamic::everywhere(&recipe.graph));
 }
 

@@ -5,14 +5,25 @@ use std::collections::BTreeMap;
 use qgraph::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
+use super::feed::Round;
 use crate::Result;
 
-/// The model's inputs for the runs whose hashes are least. By default it has room for none.
+/// The model's inputs for the runs whose hashes are greatest, and so are held out. By default it has room for none.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Exemplars {
     room: usize,
-    by_hash: BTreeMap<u64, Vec<StoredTensor>>,
+    by_hash: BTreeMap<u64, StoredRun>,
 }
+
+/// The inputs of one run.
+pub(crate) struct Exemplar {
+    pub inputs: Vec<Tensor>,
+    pub samples: usize,
+    /// Whether further rows follow the samples.
+    pub padded: bool,
+}
+
+type StoredRun = (Vec<StoredTensor>, usize, bool);
 
 type StoredTensor = (DType, Vec<usize>, Vec<u8>);
 
@@ -24,32 +35,45 @@ impl Exemplars {
         }
     }
 
-    pub(crate) fn offer(&mut self, fingerprint: u64, inputs: &[Tensor]) {
+    pub(crate) fn offer(&mut self, fingerprint: u64, inputs: &[Tensor], round: &Round) {
         if self.room > 0 {
             let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
-            self.insert(fingerprint, inputs.iter().map(stored).collect());
+            self.insert(
+                fingerprint,
+                (
+                    inputs.iter().map(stored).collect(),
+                    round.labels.len(),
+                    round.padded,
+                ),
+            );
         }
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
-        for (&hash, inputs) in &other.by_hash {
-            self.insert(hash, inputs.clone());
+        for (&hash, run) in &other.by_hash {
+            self.insert(hash, run.clone());
         }
     }
 
-    pub(crate) fn inputs(&self) -> Result<Vec<Vec<Tensor>>> {
+    pub(crate) fn runs(&self) -> Result<Vec<Exemplar>> {
         let tensor = |(dtype, shape, bytes): &StoredTensor| {
             Ok(Tensor::from_le_bytes(*dtype, shape.clone(), bytes)?)
         };
-        let runs = self.by_hash.values();
-        runs.map(|inputs| inputs.iter().map(tensor).collect())
-            .collect()
+        let run = |&(ref inputs, samples, padded): &StoredRun| {
+            let inputs = inputs.iter().map(tensor).collect::<Result<_>>()?;
+            Ok(Exemplar {
+                inputs,
+                samples,
+                padded,
+            })
+        };
+        self.by_hash.values().rev().map(run).collect()
     }
 
-    fn insert(&mut self, hash: u64, inputs: Vec<StoredTensor>) {
-        self.by_hash.insert(hash, inputs);
+    fn insert(&mut self, hash: u64, run: StoredRun) {
+        self.by_hash.insert(hash, run);
         if self.by_hash.len() > self.room {
-            self.by_hash.pop_last();
+            self.by_hash.pop_first();
         }
     }
 }

@@ -5,6 +5,8 @@ pub(crate) mod exemplars;
 pub(crate) mod feed;
 mod pass;
 
+use std::ops::RangeInclusive;
+
 use qgraph::Graph;
 
 use crate::progress::Report;
@@ -22,6 +24,10 @@ pub type Measure<'a> = dyn FnMut(&Pass, &mut Report) -> Result<Statistics> + 'a;
 const SURVEYED: u64 = u64::MAX / 3;
 /// and on the others too if that makes fewer than this.
 const ENOUGH_SURVEYED: u64 = 24;
+/// The fingerprints of the samples that can judge the ranges which the others set,
+pub(crate) const HELD_OUT: RangeInclusive<u64> = 1 << 63..=u64::MAX;
+/// if each half has so many runs.
+const ENOUGH_IN_HALF: u64 = 16;
 
 /// The calibration data, as the stages see it.
 pub(crate) struct Collector<'a> {
@@ -48,6 +54,25 @@ impl<'a> Collector<'a> {
         Ok(seen)
     }
 
+    /// Measures all the data. If there is enough, `on_half` is shown what was seen before the samples
+    /// that are held out.
+    pub(crate) fn measure_by_halves<T>(
+        &mut self,
+        pass: Pass,
+        on_half: impl FnOnce(&Statistics) -> Result<T>,
+        report: &mut Report,
+    ) -> Result<(Statistics, Option<T>)> {
+        if (1..2 * ENOUGH_IN_HALF).contains(&self.samples) {
+            return Ok((self.measure(&pass, report)?, None));
+        }
+        let mut seen = self.measure(&pass.clone().on_part(0..=HELD_OUT.start() - 1), report)?;
+        let held_out = self.measure(&pass.on_part(HELD_OUT), report)?;
+        let is_enough = seen.full_batches.min(held_out.full_batches) >= ENOUGH_IN_HALF;
+        let result = is_enough.then(|| on_half(&seen)).transpose()?;
+        seen.join(&held_out)?;
+        Ok((seen, result))
+    }
+
     /// Measures only enough of the data for a rough idea.
     pub(crate) fn survey(
         &mut self,
@@ -58,7 +83,7 @@ impl<'a> Collector<'a> {
         let pass = Pass::new(Stage::Channels, graph, wanted);
         let mut seen = self.measure(&pass.clone().on_part(0..=SURVEYED), report)?;
         if seen.full_batches < ENOUGH_SURVEYED {
-            seen.merge(&self.measure(&pass.on_part(SURVEYED + 1..=u64::MAX), report)?)?;
+            seen.join(&self.measure(&pass.on_part(SURVEYED + 1..=u64::MAX), report)?)?;
         }
         Ok(seen)
     }

@@ -11,6 +11,7 @@ use qgraph::{Graph, Tensor, ValueId};
 use qruntime::{FloatEnvironment, Input, Session};
 use serde::{Deserialize, Serialize};
 
+use super::HELD_OUT;
 use super::answers::Answers;
 use super::feed::{self, Batch, Batches, Round};
 use crate::progress::Report;
@@ -27,8 +28,8 @@ const MOST_WORKERS: usize = 16;
 pub struct Pass {
     settings: Settings,
     graph: Graph,
-    /// A quantized form, whose outputs are to be compared.
-    rival: Option<Graph>,
+    /// A quantized form whose outputs are to be compared, and perhaps another for the held-out samples.
+    rivals: Vec<Graph>,
     /// What is to be gathered, with nothing in it yet. It can be large, so clones share it.
     blank: Arc<Statistics>,
 }
@@ -40,6 +41,8 @@ struct Settings {
     part: RangeInclusive<u64>,
     /// Whether the model is the one that quantized forms are held against.
     is_reference: bool,
+    /// The positions of the outputs that are compared.
+    judged: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,7 +59,7 @@ struct StoredPass {
     settings: Settings,
     blank: Vec<u8>,
     graph: Vec<u8>,
-    rival: Option<Vec<u8>>,
+    rivals: Vec<Vec<u8>>,
 }
 
 /// Everything that a thread needs to add rounds to its statistics.
@@ -64,7 +67,7 @@ struct Runner<'a> {
     pass: &'a Pass,
     answers: &'a Answers,
     session: Session,
-    rival: Option<Session>,
+    rivals: Vec<Session>,
     squarer: Squarer,
 }
 
@@ -75,9 +78,10 @@ impl Pass {
                 stage,
                 part: 0..=u64::MAX,
                 is_reference: false,
+                judged: Vec::new(),
             },
             graph: graph.clone(),
-            rival: None,
+            rivals: Vec::new(),
             blank: Arc::new(blank),
         }
     }
@@ -92,8 +96,14 @@ impl Pass {
         self
     }
 
-    pub(crate) fn against(mut self, rival: &Graph) -> Self {
-        self.rival = Some(rival.clone());
+    pub(crate) fn against(
+        mut self,
+        rival: &Graph,
+        understudy: Option<&Graph>,
+        judged: &[usize],
+    ) -> Self {
+        self.rivals = [rival].into_iter().chain(understudy).cloned().collect();
+        self.settings.judged = judged.to_vec();
         self.of_reference(true)
     }
 
@@ -170,7 +180,7 @@ impl Pass {
             settings: self.settings.clone(),
             blank: self.blank.to_bytes()?,
             graph: file(&self.graph)?,
-            rival: self.rival.as_ref().map(file).transpose()?,
+            rivals: self.rivals.iter().map(file).collect::<Result<_, _>>()?,
         })
     }
 
@@ -187,7 +197,11 @@ impl Pass {
         Ok(Self {
             settings: stored.settings,
             graph: graph(stored.graph)?,
-            rival: stored.rival.map(graph).transpose()?,
+            rivals: stored
+                .rivals
+                .into_iter()
+                .map(graph)
+                .collect::<Result<_, _>>()?,
             blank: Arc::new(Statistics::from_bytes(&stored.blank)?),
         })
     }
@@ -206,15 +220,12 @@ impl<'a> Runner<'a> {
     fn new(pass: &'a Pass, answers: &'a Answers, options: &SessionOptions) -> Result<Self> {
         let ids = pass.graph.value_ids();
         let watched: Vec<ValueId> = ids.filter(|&id| pass.blank.watches(id)).collect();
-        let rival = pass
-            .rival
-            .as_ref()
-            .map(|graph| Session::new(graph, options));
+        let rivals = pass.rivals.iter().map(|graph| Session::new(graph, options));
         Ok(Self {
             pass,
             answers,
             session: Session::observing(&pass.graph, options, &watched)?,
-            rival: rival.transpose()?,
+            rivals: rivals.collect::<Result<_, _>>()?,
             squarer: Squarer::new(options),
         })
     }
@@ -229,10 +240,10 @@ impl<'a> Runner<'a> {
             return Ok(());
         }
         statistics.full_batches += u64::from(!round.padded);
-        statistics.exemplars.offer(fingerprint, inputs);
+        statistics.exemplars.offer(fingerprint, inputs, round);
         let known = self
-            .rival
-            .as_ref()
+            .rivals
+            .first()
             .and_then(|_| self.answers.get(fingerprint));
         let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
         let mut outcome = Ok(());
@@ -247,9 +258,15 @@ impl<'a> Runner<'a> {
         if settings.is_reference {
             self.answers.offer(fingerprint, &outputs);
         }
-        if let Some(rival) = &self.rival {
-            let agreement = &mut statistics.agreement;
-            agreement.add(&outputs, &rival.run(&inputs)?, &round.labels);
+        let judged =
+            |all: &[Tensor]| Vec::from_iter(settings.judged.iter().map(|&at| all[at].clone()));
+        let held_out = HELD_OUT
+            .contains(&fingerprint)
+            .then_some(&mut statistics.held_out);
+        let agreements = [&mut statistics.agreement].into_iter().chain(held_out);
+        for (rival, agreement) in self.rivals.iter().zip(agreements) {
+            let (float, quantized) = (judged(&outputs), judged(&rival.run(&inputs)?));
+            agreement.add(&float, &quantized, &round.labels, round.padded);
         }
         outcome
     }

@@ -18,6 +18,9 @@ use crate::weights::nearest::{self, Weight};
 use crate::{QuantizeOptions, Result};
 pub(crate) use precision::{Precision, Precisions, Why};
 
+/// For each value that is rounded if every layer has a fixed grid.
+pub(crate) type Grids = BTreeMap<ValueId, Quantization>;
+
 #[derive(Default)]
 pub(crate) struct Recipe {
     /// The float model.
@@ -27,8 +30,9 @@ pub(crate) struct Recipe {
     /// The values that are their namesakes in the user's model times gains.
     pub rescaled: Vec<String>,
     pub precisions: Precisions,
-    /// For each value that is rounded if every layer has a fixed grid.
-    pub grids: BTreeMap<ValueId, Quantization>,
+    pub grids: Grids,
+    /// The same without the samples that are [held out](crate::collect::HELD_OUT), if there are enough.
+    pub held_out_grids: Option<Grids>,
     /// For each convolution's result that may be left unrounded.
     pub ranges: BTreeMap<ValueId, Range>,
     pub weights: BTreeMap<ValueId, Weight>,
@@ -57,12 +61,43 @@ impl Recipe {
 
     /// The integer model. A search tries other precisions and biases than the recipe's own.
     pub(crate) fn lowered(&self, precisions: &Precisions, biases: &Biases) -> Result<Graph> {
-        Ok(qgraph::lower(&self.annotated(precisions, biases)?)?)
+        self.variant(precisions, biases, &self.grids, &self.outputs())
+    }
+
+    /// The same with other grids or outputs too.
+    pub(crate) fn variant(
+        &self,
+        precisions: &Precisions,
+        biases: &Biases,
+        grids: &Grids,
+        outputs: &[(String, ValueId)],
+    ) -> Result<Graph> {
+        Ok(qgraph::lower(
+            &self.annotated(precisions, biases, grids, outputs)?,
+        )?)
+    }
+
+    pub(crate) fn outputs(&self) -> Vec<(String, ValueId)> {
+        let outputs = self.graph.outputs().iter();
+        outputs.map(|it| (it.name.clone(), it.value)).collect()
+    }
+
+    /// Whether these precisions round any value to a fixed grid.
+    pub(crate) fn has_grids(&self, precisions: &Precisions) -> bool {
+        !Placement::new(&self.graph, precisions)
+            .measured()
+            .is_empty()
     }
 
     /// Copies the graph with each rounding stated as quantize and dequantize nodes. Weights that
     /// nothing reads any more are left for the lowering to drop.
-    fn annotated(&self, precisions: &Precisions, biases: &Biases) -> Result<Graph> {
+    fn annotated(
+        &self,
+        precisions: &Precisions,
+        biases: &Biases,
+        grids: &Grids,
+        outputs: &[(String, ValueId)],
+    ) -> Result<Graph> {
         let (graph, placement) = (&self.graph, Placement::new(&self.graph, precisions));
         let mut annotated = graph.blank();
         // The copy of each value, and its rounded form.
@@ -100,7 +135,7 @@ impl Recipe {
             };
             exact.push(copy);
 
-            let (codes, grid) = match (codes, placement.grid(id).and(self.grids.get(&id))) {
+            let (codes, grid) = match (codes, placement.grid(id).and(grids.get(&id))) {
                 (Some(weight), _) => weight,
                 (None, Some(grid)) => {
                     let op = Op::Quantize(grid.clone());
@@ -120,8 +155,8 @@ impl Recipe {
                 annotated.set_range(exact[id.index()], range.min, range.max)?;
             }
         }
-        for output in graph.outputs() {
-            annotated.add_output(&output.name, exact[output.value.index()])?;
+        for (name, id) in outputs {
+            annotated.add_output(name, exact[id.index()])?;
         }
         Ok(annotated)
     }

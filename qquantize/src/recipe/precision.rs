@@ -30,6 +30,17 @@ pub(crate) enum Why {
 impl Precision {
     pub(crate) const KEPT: Self = Self::Float(Why::Kept);
     pub(crate) const EQUALIZER: Self = Self::Float(Why::Equalizer);
+
+    /// As summaries call it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Fixed => "8 bits",
+            Self::Dynamic(_) => "8 bits, scaled at run time",
+            Self::Int16 { weights_too: false } => "16-bit inputs",
+            Self::Int16 { weights_too: true } => "16-bit inputs and weights",
+            Self::Float(_) => "float",
+        }
+    }
 }
 
 /// By position in [`qgraph::Graph::nodes`]. A node that is absent has the default.

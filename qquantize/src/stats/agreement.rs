@@ -1,57 +1,68 @@
-//! How closely a quantized model's outputs follow the float model's.
+//! How closely a quantized model's outputs follow the float model's, each by what it looks like.
+
+mod choices;
+mod fidelity;
+mod levels;
 
 use qgraph::Tensor;
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
-use crate::scores::{best_class, stray_label};
+use crate::scores::{best_class, is_row, stray_label};
+use choices::{Choices, sum};
+pub use fidelity::{Fidelity, OutputKind};
+use levels::{Levels, decibels};
 
-/// The ratio that stands for no noise at all, or negated for nothing but noise.
-const MOST_DECIBELS: f64 = 200.0;
+/// Masks stand in for infinity with values this large, which would drown every real one.
+const MASKED: f64 = 1e30;
 
+/// Sums over samples, which merge exactly.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Agreement {
-    /// For each output: the sums of the squared float values, and of the squared errors.
-    energies: Vec<[ExactSum; 2]>,
+pub struct Agreement {
+    pub(crate) outputs: Vec<Output>,
     /// Samples whose label is one of the first output's classes.
     labelled: u64,
     /// Samples whose label is not.
-    pub misfits: u64,
+    pub(crate) misfits: u64,
     /// How many the float model got right, and how many the quantized one.
     correct: [u64; 2],
 }
 
+/// It is measured in every way that its type and shape allow, since only all the samples tell its kind.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Output {
+    samples: u64,
+    has_positions: bool,
+    choices: Choices,
+    /// The sums of the squared float values, and of the squared errors.
+    energies: [ExactSum; 2],
+    /// By sample: the mean squares of the same, and the second over the first.
+    signals: Levels,
+    noises: Levels,
+    ratios: Levels,
+    integers: u64,
+    equal: u64,
+}
+
 impl Agreement {
-    /// Elements that are not finite in float, such as those of padding, are left out.
-    pub(crate) fn add(&mut self, float: &[Tensor], quantized: &[Tensor], labels: &[Option<i64>]) {
-        self.energies.resize_with(float.len(), Default::default);
-        for ((float, quantized), sums) in float.iter().zip(quantized).zip(&mut self.energies) {
-            let [float, quantized] = [float, quantized].map(|t| t.as_slice().unwrap_or_default());
-            let (mut signal, mut noise) = (0.0, 0.0);
-            for (&x, &y) in float
-                .iter()
-                .zip(quantized)
-                .filter(|(x, _): &(&f32, &f32)| x.is_finite())
-            {
-                let (x, y) = (f64::from(x), f64::from(y));
-                signal += x * x;
-                noise += if y.is_finite() {
-                    (x - y) * (x - y)
-                } else {
-                    f64::INFINITY
-                };
-            }
-            sums[0].add(signal);
-            sums[1].add(noise);
+    /// Takes the outputs of one run, with a label or `None` for each of its real samples. If it is
+    /// `padded`, further rows follow them.
+    pub fn add(
+        &mut self,
+        float: &[Tensor],
+        quantized: &[Tensor],
+        labels: &[Option<i64>],
+        padded: bool,
+    ) {
+        self.outputs.resize_with(float.len(), Default::default);
+        for ((float, quantized), output) in float.iter().zip(quantized).zip(&mut self.outputs) {
+            output.add(float, quantized, labels.len(), padded);
         }
         let (Some(float), Some(quantized)) = (float.first(), quantized.first()) else {
             return;
         };
-        for (row, label) in labels
-            .iter()
-            .enumerate()
-            .filter_map(|(row, l)| Some((row, (*l)?)))
-        {
+        let labels = labels.iter().enumerate();
+        for (row, label) in labels.filter_map(|(row, label)| Some((row, (*label)?))) {
             match [float, quantized].map(|scores| is_right(scores, row, label)) {
                 [Some(a), Some(b)] => {
                     self.labelled += 1;
@@ -63,15 +74,18 @@ impl Agreement {
         }
     }
 
+    /// The figures of the outputs, which have these names.
+    pub fn fidelities<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Fidelity> {
+        let outputs = self.outputs.iter().zip(names);
+        outputs
+            .map(|(output, name)| output.fidelity(name))
+            .collect()
+    }
+
     pub(crate) fn merge(&mut self, other: &Self) {
-        let outputs = self.energies.len().max(other.energies.len());
-        self.energies.resize_with(outputs, Default::default);
-        for (ours, theirs) in self
-            .energies
-            .iter_mut()
-            .flatten()
-            .zip(other.energies.iter().flatten())
-        {
+        let outputs = self.outputs.len().max(other.outputs.len());
+        self.outputs.resize_with(outputs, Default::default);
+        for (ours, theirs) in self.outputs.iter_mut().zip(&other.outputs) {
             ours.merge(theirs);
         }
         self.labelled += other.labelled;
@@ -80,27 +94,145 @@ impl Agreement {
         self.correct[1] += other.correct[1];
     }
 
-    /// The noise's share of the signal in the worst output; `None` if no output has a float signal.
-    pub(crate) fn noise(&self) -> Option<f64> {
-        let energies = self
-            .energies
-            .iter()
-            .map(|sums| sums.each_ref().map(ExactSum::value));
-        let heard = energies.filter(|&[signal, _]| signal > 0.0);
-        heard
-            .map(|[signal, noise]| noise / signal)
-            .max_by(f64::total_cmp)
-    }
-
-    /// [`Agreement::noise`] as a signal-to-noise ratio.
+    /// The signal-to-noise ratio of the worst output; `None` if no output has a float signal.
     pub(crate) fn decibels(&self) -> Option<f64> {
-        Some((-10.0 * libm::log10(self.noise()?)).clamp(-MOST_DECIBELS, MOST_DECIBELS))
+        let noises = self.outputs.iter().filter_map(Output::noise);
+        noises.max_by(f64::total_cmp).map(decibels)
     }
 
     /// The points of top-1 accuracy that quantizing lost; `None` without labels.
     pub(crate) fn drop(&self) -> Option<f64> {
         let lost = self.correct[0] as f64 - self.correct[1] as f64;
         (self.labelled > 0).then(|| 100.0 * lost / self.labelled as f64)
+    }
+}
+
+impl Output {
+    pub(crate) fn kind(&self) -> OutputKind {
+        match (self.choices.are_scores(), self.has_positions) {
+            _ if self.integers > 0 => OutputKind::Integers,
+            (true, false) => OutputKind::Classes,
+            (true, true) => OutputKind::Positions,
+            (false, _) => OutputKind::Values,
+        }
+    }
+
+    /// The noise's share of the signal, over all samples.
+    pub(crate) fn noise(&self) -> Option<f64> {
+        let [signal, noise] = self.energies.each_ref().map(ExactSum::value);
+        (signal > 0.0).then(|| noise / signal)
+    }
+
+    /// The same for the median sample.
+    pub(crate) fn typical_noise(&self) -> Option<f64> {
+        self.ratios.median()
+    }
+
+    /// The same for the worst samples, of which one that is merely faint is not.
+    pub(crate) fn worst_noise(&self) -> Option<f64> {
+        let against_median = self.noises.high()? / self.signals.median()?;
+        let worst = self.ratios.high()?.min(against_median);
+        Some(worst.max(self.typical_noise()?))
+    }
+
+    /// The mean divergence of the rows, if they are there to be read as scores.
+    pub(crate) fn divergence(&self) -> Option<f64> {
+        (self.choices.rows() > 0).then(|| self.choices.divergence())
+    }
+
+    /// The same without the samples that have most.
+    pub(crate) fn usual_divergence(&self) -> Option<f64> {
+        self.choices.by_sample.trimmed_mean()
+    }
+
+    /// How many rows or integers differ from the float model's, and how many there are.
+    pub(crate) fn changes(&self) -> [u64; 2] {
+        match self.integers {
+            0 => [
+                self.choices.rows() - self.choices.same(),
+                self.choices.rows(),
+            ],
+            all => [all - self.equal, all],
+        }
+    }
+
+    fn fidelity(&self, name: &str) -> Fidelity {
+        let (kind, [changed, all]) = (self.kind(), self.changes());
+        // Few digits keep a file's record short.
+        let rounded = |value: f64, unit: f64| (value * unit).round() / unit;
+        let decibels = |noise: Option<f64>| noise.map(|noise| rounded(decibels(noise), 100.0));
+        let divergence = self.divergence().filter(|_| kind != OutputKind::Values);
+        Fidelity {
+            output: name.into(),
+            kind,
+            samples: self.samples,
+            same: (kind != OutputKind::Values).then(|| (all - changed) as f64 / all as f64),
+            kl: divergence.map(|divergence| rounded(divergence, 1e8)),
+            sqnr_db: decibels(self.noise()),
+            typical_db: decibels(self.typical_noise()),
+            worst_db: decibels(self.worst_noise()),
+        }
+    }
+
+    fn add(&mut self, float: &Tensor, quantized: &Tensor, samples: usize, padded: bool) {
+        self.samples += samples as u64;
+        // An output without a row for each sample is taken whole.
+        let (count, shape) = match float.shape() {
+            [rows, rest @ ..] if *rows == samples || (padded && *rows > samples) => (samples, rest),
+            whole => (1, whole),
+        };
+        let length: usize = shape.iter().product();
+        if length == 0 {
+            return;
+        }
+        let (Some(float), Some(quantized)) = (float.as_slice::<f32>(), quantized.as_slice()) else {
+            let size = float.dtype().size();
+            let pairs = (float.bytes().chunks(size)).zip(quantized.bytes().chunks(size));
+            self.integers += (count * length) as u64;
+            self.equal += pairs.take(count * length).filter(|(a, b)| a == b).count() as u64;
+            return;
+        };
+        let classes = match *shape {
+            _ if is_row(shape) => Some(length),
+            [_, classes] if classes > 1 => Some(classes),
+            _ => None,
+        };
+        self.has_positions |= classes.is_some_and(|classes| classes < length);
+        let pairs = float.chunks(length).zip(quantized.chunks(length));
+        for (float, quantized) in pairs.take(count) {
+            self.add_noise(float, quantized);
+            if let Some(classes) = classes {
+                self.choices.add(float, quantized, classes);
+            }
+        }
+    }
+
+    /// Elements that are no ordinary numbers in float, such as those of padding, are left out.
+    fn add_noise(&mut self, float: &[f32], quantized: &[f32]) {
+        let counted = |x: f64, term: f64| if x.abs() < MASKED { term } else { 0.0 };
+        let signal = sum(float, float, |x, _| counted(x, x * x));
+        let noise = sum(float, quantized, |x, y| counted(x, (x - y) * (x - y)));
+        let noise = if noise.is_nan() { f64::INFINITY } else { noise };
+        self.energies[0].add(signal);
+        self.energies[1].add(noise);
+        if signal > 0.0 {
+            self.signals.add(signal / float.len() as f64);
+            self.noises.add(noise / float.len() as f64);
+            self.ratios.add(noise / signal);
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.samples += other.samples;
+        self.has_positions |= other.has_positions;
+        self.choices.merge(&other.choices);
+        self.energies[0].merge(&other.energies[0]);
+        self.energies[1].merge(&other.energies[1]);
+        self.signals.merge(&other.signals);
+        self.noises.merge(&other.noises);
+        self.ratios.merge(&other.ratios);
+        self.integers += other.integers;
+        self.equal += other.equal;
     }
 }
 

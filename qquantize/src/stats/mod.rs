@@ -42,6 +42,8 @@ pub struct Statistics {
     pub(crate) grams: BTreeMap<(usize, usize), Gram>,
     pub(crate) exemplars: Exemplars,
     pub(crate) agreement: Agreement,
+    /// That of a model whose ranges the same samples did not set.
+    pub(crate) held_out: Agreement,
 }
 
 impl Statistics {
@@ -64,6 +66,14 @@ impl Statistics {
         pairs(&mut self.channels, &other.channels).try_for_each(|(a, b)| a.merge(b))?;
         self.exemplars.merge(&other.exemplars);
         self.agreement.merge(&other.agreement);
+        self.held_out.merge(&other.held_out);
+        Ok(())
+    }
+
+    /// Adds what a pass over the same data saw in another part of it. Each has counted all the samples.
+    pub(crate) fn join(&mut self, other: &Self) -> Result<()> {
+        self.merge(other)?;
+        (self.samples, self.unused_samples) = (other.samples, other.unused_samples);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Text files as editors and shells save them. `qlower` has a copy, since it reads labels without this crate.
+//! Text files as editors and shells save them.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// A file in UTF-8, or in UTF-16 with a byte order mark, as Windows PowerShell writes it. The mark is
 /// dropped. An error is a clause about the file.
-pub(crate) fn read(path: &Path, most_bytes: u64) -> Result<String, String> {
+pub fn read(path: &Path, most_bytes: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes))
