@@ -71,6 +71,7 @@ pub(super) struct Call<'c, 'a> {
     pub outputs: usize,
     /// `None` for an optional input that is left out.
     pub inputs: Vec<Option<ValueId>>,
+    pub node: &'c Node,
     /// Those that the translation has not asked for yet.
     attributes: BTreeMap<&'c str, &'c Attribute>,
     name: &'c str,
@@ -85,6 +86,7 @@ impl<'c, 'a> Call<'c, 'a> {
             opset: node.opset,
             outputs: stored.output.len(),
             inputs,
+            node,
             attributes: stored.attribute.iter().map(|a| (&*a.name, a)).collect(),
             name: stored.output.first().map_or("", String::as_str),
             module: node.module(),

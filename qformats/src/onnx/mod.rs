@@ -18,5 +18,9 @@ pub(crate) use ops::spellings;
 /// attributes have no doubles, bools or names of operands.
 const USER_OPERATOR: &str = "qlower.operator:";
 
+/// Opens the note on a node that stands for a rounding at run time, which follows as JSON. To other
+/// runtimes the node is a copy.
+const RUN_TIME_GRID: &str = "qlower.dynamic_quantize:";
+
 /// The newest version of ONNX's operator set whose meaning is known here.
 const NEWEST_OPSET: i64 = 29;

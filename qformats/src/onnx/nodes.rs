@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use prost::Message;
 use prost::bytes::Bytes;
-use qgraph::Custom;
+use qgraph::{Custom, Dynamic};
 
-use super::USER_OPERATOR;
 use super::proto::{self, decode};
+use super::{RUN_TIME_GRID, USER_OPERATOR};
 use crate::{Error, Limits, Result, json};
 
 pub(super) struct Node {
@@ -35,6 +35,18 @@ impl Node {
             "" | "ai.onnx" => self.stored.op_type.clone(),
             domain => format!("{domain}.{}", self.stored.op_type),
         }
+    }
+
+    /// The rounding that the exporter has left out here.
+    pub fn run_time_grid(&self, limits: &Limits) -> Result<Option<Dynamic>> {
+        let is_copy = self.operator() == "Sum" && self.stored.input.len() == 1;
+        let note = self
+            .stored
+            .doc_string
+            .strip_prefix(RUN_TIME_GRID)
+            .filter(|_| is_copy);
+        note.map(|note| json::parse(note.as_bytes(), limits))
+            .transpose()
     }
 
     /// The path of the PyTorch module that it came from, as either exporter records that.

@@ -90,7 +90,7 @@ impl<'a> Ideal<'a> {
             }
             (None, _) => stepper.run(index, operands)?,
         };
-        let real = codes::clamped(&real, self.limits(node));
+        let real = codes::clamped(&stepper.activate(index, real)?, self.limits(node));
         Ok(codes::positions(&real, codes::result_grid(&node.op)))
     }
 

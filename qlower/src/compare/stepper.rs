@@ -24,6 +24,8 @@ pub(super) struct Stepper<'a> {
 enum Form {
     AsItIs,
     InFloat,
+    /// Only the activation, as a float operator on the layer's result.
+    Activation,
 }
 
 /// The values of one run that are still to be read.
@@ -98,7 +100,7 @@ impl<'a> Stepper<'a> {
         })
     }
 
-    /// The result of the node's float operator, with nothing rounded or clamped.
+    /// The result of the node's float operator, with nothing rounded, clamped or activated.
     pub fn run_in_float(&mut self, index: usize, operands: &[Tensor]) -> Result<Tensor> {
         let source = self.source;
         let node = &source.nodes()[index];
@@ -111,6 +113,14 @@ impl<'a> Stepper<'a> {
                 false => codes::by_channel(operand, None, |_| |code| code),
             }
         })
+    }
+
+    /// `real` after the activation that the node has taken in, if any.
+    pub fn activate(&mut self, index: usize, real: Tensor) -> Result<Tensor> {
+        match activation(&self.source.nodes()[index]) {
+            Some(_) => self.step(index, Form::Activation, &[real], |_, real| real.clone()),
+            None => Ok(real),
+        }
     }
 
     /// Frees the float operators' weights.
@@ -126,7 +136,9 @@ impl<'a> Stepper<'a> {
         prepare: impl Fn(usize, &Tensor) -> Tensor,
     ) -> Result<Tensor> {
         let node = &self.graph.nodes()[index];
-        let is_constant = |position: usize| self.graph.constant(node.inputs[position]).is_some();
+        let is_constant = |position: usize| {
+            form != Form::Activation && self.graph.constant(node.inputs[position]).is_some()
+        };
         let variable = operands
             .iter()
             .enumerate()
@@ -148,16 +160,24 @@ impl<'a> Stepper<'a> {
                     });
                 }
                 let op = match form {
-                    Form::AsItIs => &node.op,
-                    Form::InFloat => node.op.inner(),
+                    Form::AsItIs => node.op.clone(),
+                    Form::InFloat => node.op.inner().clone(),
+                    Form::Activation => activation(node).unwrap_or(Op::Identity),
                 };
-                let result = alone.add_node("result", self.graph.label(node), op.clone(), &ids)?;
+                let result = alone.add_node("result", self.graph.label(node), op, &ids)?;
                 alone.add_output("result", result)?;
                 place.insert(Session::new(&alone, &self.options)?)
             }
         };
         let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
         Ok(session.run(&inputs)?.remove(0))
+    }
+}
+
+fn activation(node: &Node) -> Option<Op> {
+    match &node.op {
+        Op::Integer(integer) => integer.activation.map(Op::Unary),
+        _ => None,
     }
 }
 

@@ -270,6 +270,24 @@ fn clipping_that_the_next_function_cannot_see_is_no_error() {
 }
 
 #[test]
+fn a_layer_that_has_taken_in_its_activation_is_measured_after_it() {
+    let (float, x) = (mobile_block(), images(1, 4));
+    let quantized = float.quantize_dynamic(&QuantizeOptions::default()).unwrap();
+    let comparison = compare(&float, &quantized, &x);
+    let own = |name| layer(&comparison, name).own_sqnr_db.unwrap();
+    assert!(own("stem").min(own("depthwise")) > 70.0, "{comparison}");
+    for name in ["expand", "excite", "project"] {
+        assert!((40.0..60.0).contains(&own(name)), "{comparison}");
+    }
+    let whole = snr(&run(&float, &x), &run(&quantized, &x));
+    assert!(
+        (layer(&comparison, "add").accumulated_sqnr_db - whole).abs() < 0.01,
+        "{comparison}"
+    );
+    assert!(comparison.notices.is_empty(), "{comparison}");
+}
+
+#[test]
 fn models_that_are_no_pair_are_refused_with_the_reason() {
     let (float, rounded) = (FLOAT.build(), ROUNDED.build());
     let other_weights = Mlp {

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use qgraph::{DType, Op, Quantization};
+use qgraph::{Conv, DType, Dynamic, Op, Quantization, RangeRule, Scope};
 use qlower::{Model, QuantizeOptions, SessionOptions, State, Tensor};
 
 use crate::archives::arrays;
@@ -129,7 +129,7 @@ fn export_rounds_every_convolution_and_writes_integer_biases() {
     let (back, notices) = round_trip(&model);
     assert!(notices.contains("are rounded to 8 bits"), "{notices}");
     assert!(notices.contains("7-bit weights"), "{notices}");
-    assert!(!notices.contains("ConvInteger"), "{notices}");
+    assert!(!notices.contains("in float"), "{notices}");
     assert_eq!(back.graph().integer_mac_share(), 1.0);
     let mut nodes = back.graph().nodes().iter();
     let stem = nodes.find(|node| node.op.name() == "conv").unwrap();
@@ -146,15 +146,112 @@ fn export_rounds_every_convolution_and_writes_integer_biases() {
 }
 
 #[test]
-fn a_dynamic_model_exports_with_a_notice() {
+fn a_dynamic_model_reads_back_with_its_own_bits() {
     let x = images(1, 4);
-    let model = resnet(None)
-        .quantize_dynamic(&QuantizeOptions::default())
-        .unwrap();
-    let (back, notices) = round_trip(&model);
-    assert!(notices.contains("DynamicQuantizeLinear"), "{notices}");
-    assert_eq!(back.graph().integer_mac_share(), 1.0);
-    assert!(snr(&run(&model, &x), &run(&back, &x)) > 28.0);
+    for float in [resnet(None), mobile_block()] {
+        let model = float.quantize_dynamic(&QuantizeOptions::default()).unwrap();
+        let (back, notices) = round_trip(&model);
+        assert!(notices.contains("take their input unrounded"), "{notices}");
+        assert_eq!(back.graph().integer_mac_share(), 1.0);
+        assert_eq!(run(&back, &x), run(&model, &x));
+    }
+}
+
+/// The export as other runtimes see it, without the notes that only qlower reads.
+fn without_notes(model: &Model) -> Model {
+    let mut bytes = Vec::new();
+    qlower::qformats::onnx::write(model.graph(), &mut bytes).unwrap();
+    let note = b"qlower.dynamic_quantize:";
+    while let Some(at) = bytes.windows(note.len()).position(|text| text == note) {
+        bytes[at] = b'#';
+    }
+    Model::from_bytes(&bytes).unwrap()
+}
+
+#[test]
+fn one_large_row_pixel_or_sample_does_not_ruin_the_others() {
+    let fixed = |zero_point| RangeRule::Fixed { zero_point };
+    let words = RangeRule::Int16 { limit: 16383 };
+    let conv = |groups| {
+        Op::Conv(Conv {
+            groups,
+            ..Conv::uniform(1, 1, 0)
+        })
+    };
+    let layers = [
+        (Op::Linear, &[8, 8][..], Scope::Row),
+        (conv(1), &[8, 8, 1], Scope::Pixel),
+        (conv(1), &[8, 8, 1], Scope::Sample),
+        (conv(8), &[8, 1, 1], Scope::Channel),
+    ];
+    for (op, shape, scope) in layers {
+        for rule in [
+            fixed(0),
+            fixed(128),
+            fixed(255),
+            RangeRule::MinMax,
+            RangeRule::Onnx,
+            words,
+        ] {
+            if scope == Scope::Channel && rule != words {
+                continue;
+            }
+            let mut net = Net::default();
+            let x = net.input("x", &[8, 8]);
+            let x = net.op(
+                "rounded",
+                Op::DynamicQuantize(Dynamic { scope, rule }),
+                &[x],
+            );
+            let grid = Quantization::per_tensor(DType::I8, 1.0 / 127.0, 0);
+            let weight = net.constant(uniform(3, shape, -1.0, 1.0));
+            let weight = net.op("codes", Op::Quantize(grid.clone()), &[weight]);
+            let weight = net.op("weight", Op::Dequantize(grid), &[weight]);
+            let y = net.op("layer", op.clone(), &[x, weight]);
+            let model = net.finish(&[y]).lower().unwrap();
+            assert_eq!(model.graph().integer_mac_share(), 1.0);
+
+            let [low, high] = match rule {
+                RangeRule::Fixed { zero_point: 0 } => [0.0, 1.0],
+                RangeRule::Fixed { zero_point: 255 } => [-1.0, 0.0],
+                _ => [-1.0, 1.0],
+            };
+            let mut x = floats(&uniform(4, &[2, 8, 8], low, high)).to_vec();
+            x[0] *= 1e4;
+            let x = tensor(&[2, 8, 8], &x);
+            let (expected, found) = (run(&model, &x), run(&without_notes(&model), &x));
+            // Those results that the large value has no part in, nor its scale.
+            let spared = |y: &Tensor| {
+                let is_spared = |at: &usize| match scope {
+                    Scope::Sample => *at >= 64,
+                    Scope::Pixel => *at >= 64 || at % 8 != 0,
+                    _ => *at >= 8,
+                };
+                let values = Vec::from_iter((0..128).filter(is_spared).map(|at| floats(y)[at]));
+                tensor(&[values.len()], &values)
+            };
+            let ratio = snr(&spared(&expected), &spared(&found));
+            assert!(ratio > 40.0, "{scope:?} {rule:?}: {ratio} dB");
+        }
+    }
+}
+
+#[test]
+fn a_head_of_scores_and_coordinates_is_not_rounded() {
+    let mut net = Net::default();
+    let x = net.input("x", &[4, 2, 2]);
+    let gains = |at: usize| if at < 4 { 500.0 } else { 0.01 };
+    let weight = tensor(&[2, 4, 1, 1], &Vec::from_iter((0..8).map(gains)));
+    let y = net.layer("head", Op::Conv(Conv::uniform(2, 1, 0)), x, &[weight]);
+    let x = uniform(1, &[32, 4, 2, 2], 0.0, 1.0);
+    let model = quantize(&net.finish(&[y]), &x);
+    let [expected, found] = [&model, &round_trip(&model).0].map(|model| run(model, &x));
+    for (expected, found) in floats(&expected).iter().zip(floats(&found)) {
+        assert!(
+            (found / expected - 1.0).abs() < 1e-4,
+            "{found}, not {expected}"
+        );
+    }
 }
 
 /// A 1x1 convolution of one channel to two, with weights 100 and -100 on `weight`'s grid.
@@ -167,11 +264,7 @@ fn annotated_conv(weight: Quantization, bias: [f32; 2], output: Option<Quantizat
     let codes = net.constant(Tensor::new([2, 1, 1, 1], vec![100i8, -100]).unwrap());
     let weight = net.op("weight", Op::Dequantize(weight), &[codes]);
     let bias = net.constant(tensor(&[2], &bias));
-    x = net.op(
-        "conv",
-        Op::Conv(qgraph::Conv::uniform(2, 1, 0)),
-        &[x, weight, bias],
-    );
+    x = net.op("conv", Op::Conv(Conv::uniform(2, 1, 0)), &[x, weight, bias]);
     if let Some(grid) = output {
         x = net.op("result", Op::Quantize(grid.clone()), &[x]);
         x = net.op("y", Op::Dequantize(grid), &[x]);
@@ -192,7 +285,7 @@ fn a_bias_beyond_int32_and_a_narrow_range_survive_export() {
 fn a_convolution_with_no_measured_range_stays_unrounded() {
     let weight = Quantization::per_channel(DType::I8, 0, vec![0.5, 0.25], vec![90, -92]);
     let (back, notices) = round_trip(&annotated_conv(weight, [0.3, 0.0], None));
-    assert!(notices.contains("ConvInteger"), "{notices}");
+    assert!(notices.contains("keep a float result"), "{notices}");
     let y = run(&back, &tensor(&[1, 1, 1, 3], &[-1.0, 0.0, 2.0]));
     assert_eq!(floats(&y), [-4.7, 0.3, 10.3, 2.0, 0.0, -4.0]);
 }

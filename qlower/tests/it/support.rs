@@ -1,7 +1,7 @@
 //! Small seeded models, and measures of how well their quantized forms follow them.
 
 use qlower::data::Dataset;
-use qlower::qgraph::{Binary, Clamp, Conv, Dim, Graph, Op, Pool, ValueId};
+use qlower::qgraph::{Binary, Clamp, Conv, Dim, Graph, Op, Pool, Unary, ValueId};
 use qlower::{DType, Model, QuantizeOptions, SessionOptions, Tensor};
 
 /// A tensor of values spread evenly over `low..high`.
@@ -147,6 +147,31 @@ pub fn resnet(batch: Option<usize>) -> Model {
     let x = net.relu(x);
     let x = net.mean(x, &[2, 3], false);
     let y = net.linear("head", x, 5);
+    net.finish(&[y])
+}
+
+/// A block of a mobile network for the same images, wide enough for its 1x1 layers to take 8 bits.
+pub fn mobile_block() -> Model {
+    let mut net = Net::default();
+    let conv = |groups, padding| {
+        Op::Conv(Conv {
+            groups,
+            ..Conv::uniform(2, 1, padding)
+        })
+    };
+    let x = net.input("x", &[3, 8, 8]);
+    let x = net.conv("stem", x, 48);
+    let x = net.op("stem.act", Op::Unary(Unary::Hardswish), &[x]);
+    let wide = net.random_layer("expand", conv(1, 0), x, &[96, 48, 1, 1]);
+    let wide = net.op("expand.act", Op::Unary(Unary::Silu), &[wide]);
+    let wide = net.random_layer("depthwise", conv(96, 1), wide, &[96, 1, 3, 3]);
+    let wide = net.op("depthwise.act", Op::Unary(Unary::Silu), &[wide]);
+    let gate = net.mean(wide, &[2, 3], true);
+    let gate = net.random_layer("excite", conv(1, 0), gate, &[96, 96, 1, 1]);
+    let gate = net.op("gate", Op::Unary(Unary::Hardsigmoid), &[gate]);
+    let wide = net.op("gated", Op::Binary(Binary::Mul), &[wide, gate]);
+    let narrow = net.random_layer("project", conv(1, 0), wide, &[48, 96, 1, 1]);
+    let y = net.add("add", narrow, x);
     net.finish(&[y])
 }
 

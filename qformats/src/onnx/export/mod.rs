@@ -1,12 +1,14 @@
 //! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
 
 mod custom;
+mod dynamic;
 mod elementwise;
 mod grids;
 mod images;
 mod layers;
 mod operators;
 mod sizes;
+mod weight;
 mod writer;
 
 use std::io::Write;
@@ -123,7 +125,7 @@ fn port(name: String, value: &Value) -> proto::ValueInfo {
 struct Changes {
     rounded: usize,
     narrowed: usize,
-    unmeasured: usize,
+    unrounded: usize,
     dynamic: usize,
     words: usize,
     opaque: usize,
@@ -135,7 +137,7 @@ impl Changes {
         let kinds = [
             (
                 self.rounded,
-                "convolutions whose results qlower leaves unrounded are rounded to 8 bits, as \
+                "convolutions whose results qlower adds unrounded are rounded to 8 bits, as \
                  other runtimes' int8 kernels need",
             ),
             (
@@ -144,14 +146,13 @@ impl Changes {
                  overflow there on x86 without VNNI",
             ),
             (
-                self.unmeasured,
-                "convolutions with no measured range for their results are written as \
-                 ConvInteger, which is slower elsewhere; quantize with --calib to avoid that",
+                self.unrounded,
+                "convolutions keep a float result, for which ONNX Runtime runs them in float",
             ),
             (
                 self.dynamic,
-                "inputs quantized at run time use DynamicQuantizeLinear, which takes one range \
-                 for a whole batch: a sample's result then depends on the others",
+                "layers that qlower scales at run time keep their quantized weights but take their input \
+                 unrounded, so other runtimes run them in float",
             ),
             (
                 self.words,

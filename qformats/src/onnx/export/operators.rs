@@ -3,7 +3,7 @@
 // The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
 #![deny(clippy::wildcard_enum_match_arm)]
 
-use qgraph::{Binary, Compare, DType, Dim, Node, Op, RangeRule, Reduction};
+use qgraph::{Binary, Compare, DType, Dim, Node, Op, Reduction};
 
 use super::images::{conv_attributes, pool_attributes};
 use super::too_new;
@@ -156,11 +156,7 @@ impl Writer<'_> {
             }
             Op::Cast { to } => self.cast(x, *to),
             Op::Identity => x.into(),
-            Op::DynamicQuantize(dynamic) if dynamic.rule == RangeRule::Words => x.into(),
-            Op::DynamicQuantize(_) => {
-                let [codes, scale, zero_point] = self.dynamic_codes(x);
-                self.plain("DequantizeLinear", &[&codes, &scale, &zero_point])
-            }
+            Op::DynamicQuantize(dynamic) => self.rounded_at_run_time(x, *dynamic)?,
             Op::Quantize(_) | Op::Dequantize(_) | Op::Integer(_) | Op::Custom(_) => {
                 return Err(Error::unsupported(format!(
                     "{} has no integer form",

@@ -25,6 +25,8 @@ pub(super) struct Writer<'g> {
     pub restated: BTreeMap<ValueId, String>,
     /// By value: whether its i8 codes are written as u8, with 128 added.
     pub shifted: Vec<bool>,
+    /// By value: whether rounding it to 8 bits costs little.
+    pub roundable: Vec<bool>,
     /// Results that several nodes can share, by a description of what they are.
     shared: BTreeMap<String, String>,
     names: BTreeMap<ValueId, String>,
@@ -44,6 +46,7 @@ impl<'g> Writer<'g> {
             passed_sizes: None,
             restated: BTreeMap::new(),
             shifted: super::grids::shiftable(graph),
+            roundable: super::layers::roundable(graph),
             shared: BTreeMap::new(),
             names: BTreeMap::new(),
             taken: BTreeSet::from([String::new()]),

@@ -16,7 +16,12 @@ pub(super) const TABLE: Table = &[
     ("PRelu", "prelu", |c| pair(c, Op::Binary(Binary::Prelu))),
     ("Min", "min", |c| one(fold(c, Binary::Min))),
     ("Max", "max", |c| one(fold(c, Binary::Max))),
-    ("Sum", "add", |c| one(fold(c, Binary::Add))),
+    ("Sum", "add", |c| {
+        match c.node.run_time_grid(c.builder.limits)? {
+            Some(grid) => super::apply(c, Op::DynamicQuantize(grid)),
+            None => one(fold(c, Binary::Add)),
+        }
+    }),
     ("Mean", "add div", |c| {
         let sum = fold(c, Binary::Add)?;
         one(c.with_number(Binary::Div, sum, c.inputs.len() as f32))
