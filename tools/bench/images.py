@@ -42,6 +42,10 @@ def large_size(size: int) -> int:
     return round(size * math.sqrt(10) / LARGEST_STRIDE) * LARGEST_STRIDE
 
 
+def count(path: Path) -> int:
+    return len(np.load(path, mmap_mode="r"))
+
+
 def first(path: Path, count: int) -> np.ndarray:
     return np.array(np.load(path, mmap_mode="r")[:count])
 

@@ -30,6 +30,8 @@ class TransformerSpec:
     # What ONNX Runtime's transformer optimizer calls the architecture.
     family: str
     calibration_count: int = 2
+    # Whether it classifies photographs.
+    takes_images: bool = False
 
 
-TRANSFORMERS = {"vit_b16": TransformerSpec(224, "vit"), "minilm": TransformerSpec(128, "bert")}
+TRANSFORMERS = {"vit_b16": TransformerSpec(224, "vit", takes_images=True), "minilm": TransformerSpec(128, "bert")}

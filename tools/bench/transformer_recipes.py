@@ -13,6 +13,7 @@ import torch
 from onnxruntime import quantization as ort
 from onnxruntime.transformers.optimizer import optimize_model
 
+from bench import images
 from bench.cache import cached
 from bench.models import TRANSFORMERS
 from bench.recipes import OneByOne
@@ -27,9 +28,10 @@ SENTENCES_IN_A_TEXT = 20
 class TransformerRecipes(zoo.Recipes):
     """The zoo's model and files, at one size, and the peers' forms of it."""
 
-    def __init__(self, name: str, folder: Path, photographs: Path, calibration_count: int | None = None) -> None:
+    def __init__(self, name: str, folder: Path, photographs: Path, calibration_count: int) -> None:
         self.spec = TRANSFORMERS[name]
-        entry = dataclasses.replace(ZOO[name], calibration_count=calibration_count or self.spec.calibration_count)
+        every_image = images.count(photographs / "eval.npy")
+        entry = dataclasses.replace(ZOO[name], calibration_count=calibration_count, evaluation_count=every_image)
         super().__init__(entry, folder, photographs)
 
     def make(self, name: str) -> Path:

@@ -23,6 +23,11 @@ Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], object]
 
 
+def read_arrays(path: Path) -> Arrays:
+    loaded = np.load(path)
+    return dict(loaded) if path.suffix == ".npz" else {INPUT_NAME: loaded}
+
+
 def one_by_one(arrays: Arrays) -> list[Arrays]:
     """Each sample as a batch of one."""
     count = len(next(iter(arrays.values())))
@@ -74,14 +79,12 @@ def onnx_runtime(*, exact: bool = False) -> Engine:
     return Engine(onnxruntime.__version__, load)
 
 
-def open_vino(float_precision: str | None = None) -> Engine:
-    """By default OpenVINO runs float layers in bfloat16 where the CPU has it, which is faster than "f32"."""
+def open_vino() -> Engine:
+    """By default OpenVINO runs float layers in bfloat16 where the CPU has it."""
     import openvino
 
     def load(path: Path, threads: int) -> Run:
         settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-        if float_precision:
-            settings["INFERENCE_PRECISION_HINT"] = float_precision
         if threads > 1:
             # For latency it would otherwise leave a core's second hardware thread unused, and run fewer than asked.
             settings["ENABLE_HYPER_THREADING"] = True
@@ -146,8 +149,7 @@ def main() -> None:
     args = parser.parse_args()
 
     interpreter_kib = resident_kib()
-    loaded = np.load(args.input)
-    batches = itertools.cycle(one_by_one(dict(loaded) if args.input.suffix == ".npz" else {INPUT_NAME: loaded}))
+    batches = itertools.cycle(one_by_one(read_arrays(args.input)))
     engine = ENGINES[args.engine]()
     start = time.perf_counter()
     run = engine.load(args.model, args.threads)

@@ -1,30 +1,22 @@
 //! How closely each engine follows the float model, as tools/bench/accuracy.py measures it.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Bench;
 use super::engine::Engine;
+use super::models::{self, Outcome};
+use super::subject::Subject;
 use crate::process;
 use crate::table::{Table, figure};
-
-/// The models that have trained weights and take images.
-const CLASSIFIERS: [&str; 3] = ["resnet18", "resnet50", "vit_b16"];
-const ENGINES: [Engine; 8] = [
-    Engine::TorchFloat,
-    Engine::OrtInt8,
-    Engine::OrtExact,
-    Engine::OrtDynamic,
-    Engine::OpenvinoInt8,
-    Engine::Qlower,
-    Engine::QlowerHigh,
-    Engine::QlowerDynamic,
-];
 
 #[derive(Deserialize, Serialize)]
 pub struct Row {
     model: String,
     engine: Engine,
+    bytes: Option<f64>,
     /// `None` for the float model itself.
     sqnr_db: Option<f64>,
     agreement: f64,
@@ -33,34 +25,29 @@ pub struct Row {
     quantize_cpu_seconds: Option<f64>,
 }
 
-pub fn run(bench: &Bench) -> Result<Vec<Row>> {
-    let options = bench.options;
-    let python = bench.python.as_ref().context("accuracy needs --peers")?;
-    let images = (options.images.as_ref()).context("accuracy needs photographs: give --images")?;
-    let mut engines = ENGINES.to_vec();
-    engines.retain(|engine| options.engines.is_empty() || options.engines.contains(engine));
-    let mut models = CLASSIFIERS.to_vec();
-    models.retain(|model| options.models.is_empty() || options.models.iter().any(|m| m == model));
-    ensure!(
-        !engines.is_empty() && !models.is_empty(),
-        "accuracy is measured for the engines {}, on the models {}",
-        ENGINES.map(|engine| engine.to_string()).join(", "),
-        CLASSIFIERS.join(", "),
-    );
-
+/// Nothing for a model that has random weights or takes no photographs.
+pub fn run(bench: &Bench, subject: &Subject) -> Result<Vec<Row>> {
+    let Some(samples) = &subject.evaluation else {
+        return Ok(Vec::new());
+    };
+    eprintln!("measuring the accuracy of {}", subject.name);
+    let engines = subject.engines(bench.options);
+    let threads = bench.options.threads.iter().max().context("no --threads")?;
     let mut rows = Vec::new();
-    for model in models {
-        eprintln!("measuring the accuracy of {model}");
-        let mut command = python.command("accuracy");
-        command.args(engines.iter().map(|e| format!("{e}={}", e.source())));
-        command.args(["--model", model, "--size", &options.size.to_string()]);
-        command.arg("--cache").arg(bench.cache());
-        command.arg("--images").arg(images);
-        if let Some(threads) = options.threads.iter().max() {
-            command.args(["--threads", &threads.to_string()]);
+    // XNNPACK has an environment of its own.
+    for engines in engines.chunk_by(|a, b| ![a, b].contains(&&Engine::XnnpackInt8)) {
+        let mut command = bench.peer_command(engines[0], "accuracy")?;
+        for &engine in engines {
+            let file = models::file(bench, subject, engine)?;
+            command.arg(format!("{engine}={}", file.display()));
         }
-        if let Some(backend) = &options.backend {
-            command.args(["--backend", backend]);
+        command.args(["--model", &subject.name, "--threads", &threads.to_string()]);
+        command
+            .arg("--float")
+            .arg(subject.source(Engine::TorchFloat));
+        command.arg("--samples").arg(samples);
+        if let Some(labels) = &subject.labels {
+            command.arg("--labels").arg(labels);
         }
         if !engines.iter().all(|engine| engine.is_peer()) {
             command.arg("--qlower").arg(bench.qlower()?.binary());
@@ -70,30 +57,41 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-pub fn table(rows: &[Row]) -> Table {
+/// With each file's time at every number of threads that `outcomes` have.
+pub fn table(rows: &[Row], outcomes: &[Outcome], caveat: &str) -> Table {
+    let threads = BTreeSet::from_iter(outcomes.iter().map(|outcome| outcome.threads));
+    let times = Vec::from_iter(threads.iter().map(|count| format!("ms on {count}")));
+    let figures = ["same class %", "top-1 %", "dB", "over best peer"].into_iter();
+    let figures = figures.chain(times.iter().map(String::as_str));
     let mut table = Table::new(
-        "Accuracy: the logits against float's, and the time to quantize.",
+        &format!(
+            "Each file's logits against float's, its time on so many threads, and the time to make it.{caveat}"
+        ),
         &["model", "engine"],
-        &[
-            "dB",
-            "over best peer",
-            "top-1 %",
-            "same class %",
-            "seconds",
-            "CPU seconds",
-        ],
+        &Vec::from_iter(figures.chain(["MB", "seconds", "CPU seconds"])),
     );
     for row in rows {
-        table.push(vec![
+        let time = |&count: &usize| {
+            let is_own =
+                |outcome: &&Outcome| outcome.model == row.model && outcome.threads == count;
+            let outcome = outcomes.iter().find(is_own);
+            figure(outcome.and_then(|outcome| outcome.median_ms(row.engine)), 3)
+        };
+        let mut cells = vec![
             row.model.clone(),
             row.engine.to_string(),
+            figure(row.agreement * 100.0, 2),
+            figure(row.top1.map(|share| share * 100.0), 2),
             figure(row.sqnr_db, 1),
             figure(margin(row, rows), 1),
-            figure(row.top1.map(|share| share * 100.0), 2),
-            figure(row.agreement * 100.0, 2),
+        ];
+        cells.extend(threads.iter().map(time));
+        cells.extend([
+            figure(row.bytes.map(|bytes| bytes / 1e6), 2),
             figure(row.quantize_seconds, 1),
             figure(row.quantize_cpu_seconds, 1),
         ]);
+        table.push(cells);
     }
     table
 }
@@ -120,5 +118,19 @@ mod tests {
         .unwrap();
         assert_eq!(margin(&rows[3], &rows), Some(4.0));
         assert_eq!(margin(&rows[1], &rows), None);
+    }
+
+    #[test]
+    fn a_row_has_the_time_of_its_own_model_and_engine() {
+        let rows: Vec<Row> = serde_json::from_str(
+            r#"[{"model": "model", "engine": "qlower", "agreement": 0.5},
+                {"model": "other", "engine": "qlower", "agreement": 1}]"#,
+        )
+        .unwrap();
+        let outcome = models::tests::outcome(&[(Engine::OrtInt8, 30.0), (Engine::Qlower, 8.0)]);
+        let text = table(&rows, &[outcome], "").to_string();
+        let with = |part| Vec::from_iter(text.lines().filter(|line| line.contains(part)));
+        assert_eq!(with("8.000"), with("50.00"), "{text}");
+        assert_eq!(with("8.000").len(), 1, "{text}");
     }
 }

@@ -30,7 +30,7 @@ pub enum Engine {
     QlowerFloat,
     /// qlower on what `qlower quantize` makes with default options.
     Qlower,
-    /// qlower on what `qlower quantize --effort high` makes. Only its accuracy is measured.
+    /// qlower on what `qlower quantize --effort high` makes. It runs only when it or `accuracy` is named.
     QlowerHigh,
     /// qlower on what `qlower quantize --dynamic` makes.
     QlowerDynamic,
@@ -73,14 +73,12 @@ impl Engine {
         self.is_peer() && !matches!(self, Self::TorchFloat | Self::OrtFloat)
     }
 
-    /// Whether it is timed. Two peers quantize only linear layers at run time, and
+    /// Whether it runs such a model. Two peers quantize only linear layers at run time, and
     /// PT2E's tutorial is for convolutions.
     pub fn suits(self, transformer: bool) -> bool {
         match self {
             Self::TorchDynamic | Self::OpenvinoDynamic => transformer,
             Self::XnnpackInt8 | Self::QlowerPt2e => !transformer,
-            // Its files differ from the default ones only in their weights.
-            Self::QlowerHigh => false,
             _ => true,
         }
     }

@@ -29,6 +29,16 @@ pub fn peak_kib(process: u32) -> Option<f64> {
     field(&status, "VmHWM")?.strip_suffix(" kB")?.parse().ok()
 }
 
+/// The time that this process's finished children have spent on all cores.
+pub fn children_cpu_seconds() -> Option<f64> {
+    const TICKS_IN_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    // After the program's name, `cutime` and `cstime` are fields 14 and 15.
+    let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2);
+    let ticks: Option<f64> = ticks.map(|field| field.parse::<f64>().ok()).sum();
+    Some(ticks? / TICKS_IN_A_SECOND)
+}
+
 /// Waits until none of the process's threads runs; false if that takes too long.
 pub fn wait_until_idle(process: u32) -> bool {
     let start = Instant::now();

@@ -16,8 +16,9 @@ use std::cell::OnceCell;
 use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use engine::Engine;
@@ -97,8 +98,23 @@ impl<'a> Bench<'a> {
         Ok(self.qlower.get_or_init(|| qlower))
     }
 
+    /// Runs tools/bench/`module`.py in the environment of `engine`, held to the backend's instructions.
+    fn peer_command(&self, engine: Engine, module: &str) -> Result<Command> {
+        let python = match engine {
+            Engine::XnnpackInt8 => &self.xnnpack_python,
+            _ => &self.python,
+        };
+        let mut command = python
+            .as_ref()
+            .context("the peers need --peers")?
+            .command(module);
+        command.envs((self.options.peer_instructions()).map(|set| ("ONEDNN_MAX_CPU_ISA", set)));
+        Ok(command)
+    }
+
     fn subjects(&self) -> Result<Vec<Subject>> {
-        if !self.options.runs(Part::Models) && !self.options.runs(Part::Scaling) {
+        let parts = [Part::Models, Part::Scaling, Part::Accuracy];
+        if !parts.into_iter().any(|part| self.options.runs(part)) {
             return Ok(Vec::new());
         }
         Subject::select(self.options, self.python.as_ref(), &self.cache())
@@ -119,8 +135,12 @@ pub fn run(options: &Options) -> Result<()> {
             subject::BUNDLED
         );
     }
+    ensure!(
+        options.images.is_some() || !options.runs(Part::Accuracy),
+        "accuracy needs photographs: give --peers and --images"
+    );
     let bench = Bench::new(options)?;
-    let (mut contests, mut series) = (Vec::new(), Vec::new());
+    let (mut contests, mut series, mut accuracy) = (Vec::new(), Vec::new(), Vec::new());
     for subject in bench.subjects()? {
         if options.runs(Part::Models) {
             contests.extend(models::prepare(&bench, &subject)?);
@@ -128,14 +148,13 @@ pub fn run(options: &Options) -> Result<()> {
         if options.runs(Part::Scaling) {
             series.extend(scaling::prepare(&bench, &subject)?);
         }
+        if options.runs(Part::Accuracy) {
+            accuracy.extend(accuracy::run(&bench, &subject)?);
+        }
     }
     if options.prepare_only {
         return Ok(());
     }
-    let accuracy = match options.runs(Part::Accuracy) {
-        true => accuracy::run(&bench)?,
-        false => Vec::new(),
-    };
 
     let schedule = Schedule {
         rounds: options.rounds.get(),
@@ -155,7 +174,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     // Both are tried, so that neither a closed pipe nor a bad path loses the measurements.
-    let printed = report.print();
+    let printed = report.print(&options.caveat());
     let path = options
         .json
         .clone()
@@ -167,7 +186,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 impl Report {
-    fn print(&self) -> io::Result<()> {
+    fn print(&self, caveat: &str) -> io::Result<()> {
         let mut out = io::stdout().lock();
         writeln!(
             out,
@@ -177,10 +196,10 @@ impl Report {
         let tables = [
             kernels::operators::table(&self.kernels.operators),
             kernels::slices::table(&self.kernels.slices),
-            models::engine_table(&self.models),
+            models::engine_table(&self.models, caveat),
             scaling::table(&self.scaling),
-            models::ratio_table(&self.models),
-            accuracy::table(&self.accuracy),
+            models::ratio_table(&self.models, caveat),
+            accuracy::table(&self.accuracy, &self.models, caveat),
         ];
         tables.iter().try_for_each(|table| write!(out, "{table}"))
     }

@@ -1,14 +1,14 @@
 //! Whole models at batch 1, from float input to float output.
 
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use clap::ValueEnum;
+use anyhow::Result;
 use serde::Serialize;
 
 use super::Bench;
 use super::engine::Engine;
-use super::python::Python;
+use super::qlower::NO_SEARCH;
 use super::subject::Subject;
 use super::worker::{self, Measurement, Schedule};
 use crate::process;
@@ -24,8 +24,8 @@ pub struct Contest {
 
 #[derive(Serialize)]
 pub struct Outcome {
-    model: String,
-    threads: usize,
+    pub model: String,
+    pub threads: usize,
     engines: Vec<Row>,
     fastest_int8_peer: Option<Engine>,
     /// Above 1 where qlower is the faster.
@@ -41,8 +41,7 @@ struct Row {
 }
 
 pub fn prepare(bench: &Bench, subject: &Subject) -> Result<Vec<Contest>> {
-    let mut engines = Engine::value_variants().to_vec();
-    engines.retain(|&engine| subject.runs_on(engine, &bench.options.engines));
+    let engines = subject.engines(bench.options);
     let contest = |threads| {
         let workers = engines
             .iter()
@@ -60,52 +59,43 @@ pub fn prepare(bench: &Bench, subject: &Subject) -> Result<Vec<Contest>> {
 }
 
 fn worker(bench: &Bench, subject: &Subject, engine: Engine, threads: usize) -> Result<Command> {
-    let source = subject.source(engine);
-    if engine.is_peer() {
-        let mut command = peer_python(bench, subject, engine)?.command("worker");
-        command
-            .arg(engine.to_string())
-            .arg(source)
-            .arg("--input")
-            .arg(subject.input());
-        command.args(["--threads", &threads.to_string()]);
-        command.env("OMP_NUM_THREADS", threads.to_string());
-        // NumPy's own pool is never used, and would only add to the peer's memory.
-        command.env("OPENBLAS_NUM_THREADS", "1");
-        return Ok(command);
+    let file = file(bench, subject, engine)?;
+    if !engine.is_peer() {
+        return Ok(bench.qlower()?.bench(&file, &subject.input(), 1, threads));
     }
-    let qlower = bench.qlower()?;
-    let model = match engine {
-        Engine::Qlower => qlower.quantize(&source, &subject.calibration())?,
-        Engine::QlowerDynamic => qlower.quantize_dynamic(&source)?,
-        Engine::QlowerPt2e => qlower.lower(&source)?,
-        _ => source,
-    };
-    Ok(qlower.bench(&model, &subject.input(), 1, threads))
+    let mut command = bench.peer_command(engine, "worker")?;
+    command
+        .arg(engine.to_string())
+        .arg(file)
+        .arg("--input")
+        .arg(subject.input());
+    command.args(["--threads", &threads.to_string()]);
+    command.env("OMP_NUM_THREADS", threads.to_string());
+    // NumPy's own pool is never used, and would only add to the peer's memory.
+    command.env("OPENBLAS_NUM_THREADS", "1");
+    Ok(command)
 }
 
-/// The environment that runs `engine`, once the engine's file is there.
-fn peer_python<'a>(bench: &'a Bench, subject: &Subject, engine: Engine) -> Result<&'a Python> {
-    let Some(python) = bench
-        .xnnpack_python
-        .as_ref()
-        .filter(|_| engine == Engine::XnnpackInt8)
-    else {
-        return bench.python.as_ref().context("the peers need --peers");
+/// The one file of an engine, whose speed and accuracy are measured. It is made if it is missing.
+pub fn file(bench: &Bench, subject: &Subject, engine: Engine) -> Result<PathBuf> {
+    let (source, calibration) = (subject.source(engine), subject.calibration());
+    let quantize = |flags: &[&str]| {
+        let search = &[NO_SEARCH][..usize::from(!subject.trained)];
+        (bench.qlower()?).quantize(&source, &calibration, &[flags, search].concat())
     };
-    let file = subject.source(engine);
-    if !file.exists() {
-        let mut export = python.command("export_xnnpack");
-        process::run(
-            export
-                .arg(&subject.name)
-                .arg("--calib")
-                .arg(subject.calibration())
-                .arg("--output")
-                .arg(file),
-        )?;
+    match engine {
+        Engine::Qlower => quantize(&[]),
+        Engine::QlowerHigh => quantize(&["--effort", "high"]),
+        Engine::QlowerDynamic => bench.qlower()?.quantize_dynamic(&source),
+        Engine::QlowerPt2e => bench.qlower()?.lower(&source),
+        Engine::XnnpackInt8 if !source.exists() => {
+            let mut export = bench.peer_command(engine, "export_xnnpack")?;
+            export.arg(&subject.name).arg("--calib").arg(&calibration);
+            process::run(export.arg("--output").arg(&source))?;
+            Ok(source)
+        }
+        _ => Ok(source),
     }
-    Ok(python)
 }
 
 impl Contest {
@@ -124,6 +114,10 @@ impl Contest {
 }
 
 impl Outcome {
+    pub fn median_ms(&self, engine: Engine) -> Option<f64> {
+        median(&self.engines, engine)
+    }
+
     fn new(model: String, threads: usize, engines: Vec<Row>) -> Self {
         let fastest_int8_peer = (engines.iter().filter(|row| row.engine.is_int8_peer()))
             .min_by(|a, b| a.measurement.median_ms.total_cmp(&b.measurement.median_ms))
@@ -146,9 +140,11 @@ fn median(rows: &[Row], engine: Engine) -> Option<f64> {
     Some(row.measurement.median_ms)
 }
 
-pub fn engine_table(outcomes: &[Outcome]) -> Table {
+pub fn engine_table(outcomes: &[Outcome], caveat: &str) -> Table {
     let mut table = Table::new(
-        "Whole models at batch 1. Python MiB is the part of the peak that the interpreter and NumPy take.",
+        &format!(
+            "Whole models at batch 1. Python MiB is the part of the peak that the interpreter and NumPy take.{caveat}"
+        ),
         &["model", "threads", "engine"],
         &[
             "median ms",
@@ -184,9 +180,11 @@ pub fn engine_table(outcomes: &[Outcome]) -> Table {
     table
 }
 
-pub fn ratio_table(outcomes: &[Outcome]) -> Table {
+pub fn ratio_table(outcomes: &[Outcome], caveat: &str) -> Table {
     let mut table = Table::new(
-        "qlower against the fastest int8 peer. Above 1, peer / qlower says that qlower is faster.",
+        &format!(
+            "qlower against the fastest int8 peer. Above 1, peer / qlower says that qlower is faster.{caveat}"
+        ),
         &["model", "threads", "peer"],
         &[
             "peer ms",
@@ -212,10 +210,10 @@ pub fn ratio_table(outcomes: &[Outcome]) -> Table {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    fn outcome(medians: &[(Engine, f64)]) -> Outcome {
+    pub fn outcome(medians: &[(Engine, f64)]) -> Outcome {
         let rows = medians.iter().map(|&(engine, median_ms)| Row {
             engine,
             measurement: Measurement {

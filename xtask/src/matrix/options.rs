@@ -17,7 +17,7 @@ pub enum Part {
     Models,
     /// qlower alone at batch 32 and at ten times the pixels (needs --peers, for the models).
     Scaling,
-    /// Each engine's logits against float's (needs --peers and --images). It runs only when named.
+    /// Each engine's logits against float's (needs --peers and --images). With --images, `models` includes it.
     Accuracy,
 }
 
@@ -38,7 +38,7 @@ pub struct Options {
     /// Thread counts for whole models.
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     pub threads: Vec<NonZeroUsize>,
-    /// The backend to run [default: the best one for models; all but the reference for operators].
+    /// The backend to run; OpenVINO is held to the same instructions [default: the best one for models; all but the reference for operators].
     #[arg(long)]
     pub backend: Option<String>,
     /// Run only the operators whose name or shape contains this text.
@@ -56,7 +56,7 @@ pub struct Options {
     /// Use this `qlower` binary instead of building one.
     #[arg(long, value_name = "FILE")]
     pub qlower: Option<PathBuf>,
-    /// Build, export and quantize what the run needs, and time nothing.
+    /// Build, export and quantize what the run needs, keep the peers' logits, and time nothing.
     #[arg(long)]
     pub prepare_only: bool,
 
@@ -75,14 +75,46 @@ pub struct Options {
     /// Height and width of the exported models' input.
     #[arg(long, requires = "peers", default_value_t = 224)]
     pub size: u32,
-    /// How many images calibrate each engine.
-    #[arg(long, requires = "peers", default_value_t = 16, value_name = "COUNT")]
-    pub calib_count: u32,
+    /// How many images calibrate each engine [default: all of calib/, or 16 synthetic ones].
+    #[arg(long, requires = "peers", value_name = "COUNT")]
+    pub calib_count: Option<u32>,
 }
 
 impl Options {
     pub fn runs(&self, part: Part) -> bool {
-        (self.parts.is_empty() && part != Part::Accuracy) || self.parts.contains(&part)
+        self.parts.contains(&part)
+            || match part {
+                Part::Accuracy => self.images.is_some() && self.runs(Part::Models),
+                _ => self.parts.is_empty(),
+            }
+    }
+
+    /// Whether `engine` was named, or with no names is among the usual ones.
+    pub fn wants(&self, engine: Engine, is_bundled: bool) -> bool {
+        match engine {
+            _ if !self.engines.is_empty() => self.engines.contains(&engine),
+            Engine::QlowerFloat => is_bundled,
+            Engine::QlowerHigh => self.parts.contains(&Part::Accuracy),
+            Engine::XnnpackInt8 => false,
+            _ => true,
+        }
+    }
+
+    /// oneDNN's name for the instruction set of the chosen backend, where that may be less than the CPU's.
+    pub fn peer_instructions(&self) -> Option<&'static str> {
+        match self.backend.as_deref()? {
+            "avx2" => Some("AVX2"),
+            "avx-vnni" => Some("AVX2_VNNI"),
+            _ => None,
+        }
+    }
+
+    /// What a table must say of the peers when qlower is held to a backend.
+    pub fn caveat(&self) -> String {
+        let held = self.peer_instructions().filter(|_| self.peers);
+        held.map_or(String::new(), |set| {
+            format!(" qlower and OpenVINO are held to {set}. ONNX Runtime and XNNPACK cannot be, and use all that the CPU has.")
+        })
     }
 
     /// What was asked for by name, but would be left out without `--peers`.

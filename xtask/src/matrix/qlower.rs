@@ -4,11 +4,14 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
+use super::machine;
 use crate::process;
+
+pub const NO_SEARCH: &str = "--no-search";
 
 pub struct Qlower {
     binary: PathBuf,
@@ -31,8 +34,8 @@ impl Qlower {
         &self.binary
     }
 
-    pub fn quantize(&self, model: &Path, calibration: &Path) -> Result<PathBuf> {
-        self.convert(&["quantize"], model, Some(calibration))
+    pub fn quantize(&self, model: &Path, calibration: &Path, flags: &[&str]) -> Result<PathBuf> {
+        self.convert(&[&["quantize"], flags].concat(), model, Some(calibration))
     }
 
     pub fn quantize_dynamic(&self, model: &Path) -> Result<PathBuf> {
@@ -63,7 +66,7 @@ impl Qlower {
         command
     }
 
-    /// Reuses the last result while the binary and the files that it read are unchanged.
+    /// Reuses the last result while the binary and the files that it read are unchanged. What it took goes beside it.
     fn convert(&self, words: &[&str], model: &Path, calibration: Option<&Path>) -> Result<PathBuf> {
         let sources: Vec<&Path> = [&self.binary, model]
             .into_iter()
@@ -86,7 +89,14 @@ impl Qlower {
             if let Some(calibration) = calibration {
                 command.arg("--calib").arg(calibration);
             }
+            let (start, cpu_start) = (Instant::now(), machine::children_cpu_seconds());
             process::run_quietly(&mut command)?;
+            let cpu = machine::children_cpu_seconds().zip(cpu_start);
+            let cost = serde_json::json!({
+                "quantize_seconds": start.elapsed().as_secs_f64(),
+                "quantize_cpu_seconds": cpu.map(|(end, start)| end - start),
+            });
+            fs::write(output.with_extension("cost.json"), cost.to_string())?;
             fs::write(stamp_file, stamp)?;
         }
         Ok(output)

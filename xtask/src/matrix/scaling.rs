@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Bench;
 use super::engine::Engine;
+use super::qlower::NO_SEARCH;
 use super::subject::Subject;
 use super::worker::{self, Schedule};
 use crate::table::{Table, figure};
@@ -42,14 +43,23 @@ pub struct Row {
 }
 
 pub fn prepare(bench: &Bench, subject: &Subject) -> Result<Vec<Series>> {
-    let runs = subject.runs_on(Engine::Qlower, &bench.options.engines);
+    let runs = subject.engines(bench.options).contains(&Engine::Qlower);
     let Some(large_size) = subject.large_size.filter(|_| runs) else {
         return Ok(Vec::new());
     };
     let qlower = bench.qlower()?;
     let large_input = subject.folder.join("large_input.npy");
-    let ordinary = qlower.quantize(&subject.source(Engine::Qlower), &subject.calibration())?;
-    let large = qlower.quantize(&subject.folder.join("large.pt2"), &large_input)?;
+    // A search could choose other precisions for each size.
+    let ordinary = qlower.quantize(
+        &subject.source(Engine::Qlower),
+        &subject.calibration(),
+        &[NO_SEARCH],
+    )?;
+    let large = qlower.quantize(
+        &subject.folder.join("large.pt2"),
+        &large_input,
+        &[NO_SEARCH],
+    )?;
     let size = subject.size;
     let cases = [
         (Case { batch: 1, size }, &ordinary, subject.input()),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::ValueEnum;
 use serde::Deserialize;
 
 use super::engine::Engine;
@@ -17,6 +18,11 @@ pub struct Subject {
     pub name: String,
     pub folder: PathBuf,
     pub transformer: bool,
+    /// With random weights there is no accuracy for the quantizer to search for.
+    pub trained: bool,
+    /// The photographs that measure its accuracy, if it classifies them, and their classes.
+    pub evaluation: Option<PathBuf>,
+    pub labels: Option<PathBuf>,
     /// Height and width of the input, and of the enlarged one that scaling uses.
     pub size: usize,
     pub large_size: Option<usize>,
@@ -35,6 +41,9 @@ impl Subject {
                 name: BUNDLED.to_owned(),
                 folder,
                 transformer: false,
+                trained: true,
+                evaluation: None,
+                labels: None,
                 size: 28,
                 large_size: None,
             });
@@ -43,7 +52,14 @@ impl Subject {
             let mut export = python.command("export");
             export.arg("--cache").arg(cache);
             export.args(["--size", &options.size.to_string()]);
-            export.args(["--calib-count", &options.calib_count.to_string()]);
+            if let Some(count) = options.calib_count {
+                export.args(["--calib-count", &count.to_string()]);
+            }
+            let engines = Engine::value_variants().iter();
+            let engines = engines.filter(|&&engine| options.wants(engine, false));
+            export
+                .arg("--files")
+                .args(engines.map(|engine| engine.source()));
             if let Some(images) = &options.images {
                 export.arg("--images").arg(images);
             }
@@ -62,19 +78,18 @@ impl Subject {
         self.name == BUNDLED
     }
 
-    /// Whether `engine` runs this model, given the engines that were asked for by name.
-    pub fn runs_on(&self, engine: Engine, named: &[Engine]) -> bool {
-        let by_default = match engine {
-            Engine::QlowerFloat => self.is_bundled(),
-            Engine::XnnpackInt8 => false,
-            _ => true,
+    /// Those among the wanted engines that run this model.
+    pub fn engines(&self, options: &Options) -> Vec<Engine> {
+        let runs = |&engine: &Engine| {
+            options.wants(engine, self.is_bundled())
+                && engine.suits(self.transformer)
+                && (!self.is_bundled() || engine.runs_bundled())
         };
-        let wanted = if named.is_empty() {
-            by_default
-        } else {
-            named.contains(&engine)
-        };
-        wanted && engine.suits(self.transformer) && (!self.is_bundled() || engine.runs_bundled())
+        Engine::value_variants()
+            .iter()
+            .copied()
+            .filter(runs)
+            .collect()
     }
 
     pub fn source(&self, engine: Engine) -> PathBuf {

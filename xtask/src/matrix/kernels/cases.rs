@@ -1,13 +1,13 @@
-//! The operators and shapes to time, and seeded data for them.
-
-use std::hint::black_box;
+//! The operators and shapes to time.
 
 use anyhow::Result;
-use fastrand::Rng;
 use qkernels::{
     Addition, Average, Backend, Clamp, ConvShape, Dequantizer, Epilogue, FloatConv, Grid, Hints,
-    Image, IntConv, Output, Pooling, Quantizer, Rounding, Serial, Window,
+    Image, IntConv, Output, Pooling, Quantizer, Rounding, Sharing, Window,
 };
+
+use super::data::{Prepared, bytes, floats, quantized_weights, writing};
+use super::scaled;
 
 const SCALE: f64 = 0.02;
 const ZERO_POINT: u8 = 120;
@@ -16,6 +16,13 @@ const ZERO_POINT: u8 = 120;
 enum Operator {
     Conv(ConvShape),
     FloatConv(ConvShape),
+    /// From real inputs through 8 bits by pixel to a SiLU.
+    ByPixel(ConvShape),
+    /// From real inputs through 16 bits to a SiLU.
+    Words(ConvShape, Sharing),
+    QuantizePixels,
+    WordScales(Sharing),
+    Mean,
     Add,
     Lookup,
     MaxPool,
@@ -27,13 +34,6 @@ pub struct Case {
     pub name: String,
     operator: Operator,
     input: Image,
-}
-
-/// A case with its data, packed for one backend.
-pub struct Prepared<'a> {
-    /// The algorithm that the backend chose, where it has a choice.
-    pub kernel: Option<&'static str>,
-    pub run: Box<dyn FnMut() + 'a>,
 }
 
 /// Layers of ResNet and MobileNet, and shapes that fit no tile.
@@ -61,6 +61,32 @@ pub fn all() -> Vec<Case> {
         depthwise(23, 75, 3, 1),
         linear(1, 2048, 1000),
         linear(128, 384, 1536),
+        conv(112, 16, 96, 1, 1).by_pixel(),
+        conv(56, 144, 24, 1, 1).by_pixel(),
+        conv(14, 112, 672, 1, 1).by_pixel(),
+        conv(7, 960, 160, 1, 1).by_pixel(),
+        conv(224, 3, 32, 3, 2).in_words(Sharing::Sample),
+        conv(112, 16, 96, 1, 1).in_words(Sharing::Pixel),
+        conv(56, 144, 24, 1, 1).in_words(Sharing::Pixel),
+        linear(128, 384, 1536).in_words(Sharing::Pixel),
+        depthwise(112, 32, 3, 1).in_words(Sharing::Channel),
+        depthwise(112, 96, 3, 2).in_words(Sharing::Channel),
+        depthwise(28, 240, 5, 1).in_words(Sharing::Channel),
+        depthwise(7, 960, 5, 1).in_words(Sharing::Channel),
+        Case::new("quantize by pixel", Operator::QuantizePixels, 56, 144),
+        Case::new(
+            "int16 scales by pixel",
+            Operator::WordScales(Sharing::Pixel),
+            56,
+            144,
+        ),
+        Case::new(
+            "int16 scales by channel",
+            Operator::WordScales(Sharing::Channel),
+            56,
+            144,
+        ),
+        Case::new("float mean", Operator::Mean, 56, 144),
         conv(28, 128, 128, 3, 1).in_float(),
         conv(56, 64, 256, 1, 1).in_float(),
         depthwise(56, 144, 3, 1).in_float(),
@@ -137,19 +163,32 @@ impl Case {
     }
 
     fn in_float(self) -> Self {
-        let shape = self
-            .conv_shape()
-            .expect("only convolutions have a float form");
+        self.variant("float", Operator::FloatConv)
+    }
+
+    fn by_pixel(self) -> Self {
+        self.variant("by-pixel", Operator::ByPixel)
+    }
+
+    fn in_words(self, sharing: Sharing) -> Self {
+        self.variant("int16", |shape| Operator::Words(shape, sharing))
+    }
+
+    fn variant(self, prefix: &str, operator: impl Fn(ConvShape) -> Operator) -> Self {
+        let shape = self.conv_shape().expect("only convolutions have variants");
         Self {
-            name: format!("float {}", self.name),
-            operator: Operator::FloatConv(shape),
+            name: format!("{prefix} {}", self.name),
+            operator: operator(shape),
             ..self
         }
     }
 
     fn conv_shape(&self) -> Option<ConvShape> {
         match self.operator {
-            Operator::Conv(shape) | Operator::FloatConv(shape) => Some(shape),
+            Operator::Conv(shape)
+            | Operator::FloatConv(shape)
+            | Operator::ByPixel(shape)
+            | Operator::Words(shape, _) => Some(shape),
             _ => None,
         }
     }
@@ -181,6 +220,18 @@ impl Case {
         Ok(match self.operator {
             Operator::Conv(shape) => int_conv(backend, shape, image, input)?,
             Operator::FloatConv(shape) => float_conv(backend, shape, image)?,
+            Operator::ByPixel(shape) => scaled::by_pixel(backend, shape, image)?,
+            Operator::Words(shape, sharing) => scaled::words(backend, shape, sharing, image)?,
+            Operator::QuantizePixels => scaled::quantize_pixels(backend, image),
+            Operator::WordScales(sharing) => scaled::word_scales(backend, sharing, image),
+            Operator::Mean => {
+                let input = floats(length);
+                writing(None, image.channels, move |output, _| {
+                    backend
+                        .vectors()
+                        .mean(&input, image.pixels(), image.channels, output);
+                })
+            }
             Operator::Add => {
                 let add = Addition {
                     inputs: [Dequantizer::new(SCALE, ZERO_POINT); 2],
@@ -233,19 +284,6 @@ impl Case {
     }
 }
 
-/// Gives `run` an output of `length` elements, and one thread.
-fn writing<'a, T: Clone + Default + 'a>(
-    kernel: Option<&'static str>,
-    length: usize,
-    run: impl Fn(&mut [T], &mut Serial) + 'a,
-) -> Prepared<'a> {
-    let (mut output, mut workers) = (vec![T::default(); length], Serial::default());
-    Prepared {
-        kernel,
-        run: Box::new(move || run(black_box(&mut output), &mut workers)),
-    }
-}
-
 fn int_conv(
     backend: &dyn Backend,
     shape: ConvShape,
@@ -292,33 +330,6 @@ fn float_conv(backend: &dyn Backend, shape: ConvShape, image: Image) -> Result<P
     ))
 }
 
-/// Scaled per channel as a quantizer would. The choice of kernel depends on how many weights are large.
-fn quantized_weights(shape: ConvShape) -> Vec<i8> {
-    let weights = floats(shape.outputs * shape.depth());
-    let quantized = weights.chunks(shape.depth()).flat_map(|channel| {
-        let largest = channel.iter().fold(f32::MIN_POSITIVE, |largest, weight| {
-            weight.abs().max(largest)
-        });
-        channel
-            .iter()
-            .map(move |weight| (weight / largest * 127.0).round() as i8)
-    });
-    quantized.collect()
-}
-
-/// Laplace-distributed: mostly small with a long tail, like trained weights.
-pub fn floats(length: usize) -> Vec<f32> {
-    let mut random = Rng::with_seed(0);
-    let mut exponential = move || -(1.0 - random.f32()).ln();
-    (0..length).map(|_| exponential() - exponential()).collect()
-}
-
-pub fn bytes(length: usize, seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -337,12 +348,5 @@ mod tests {
             linear(128, 384, 1536).multiply_adds(),
             Some(128 * 384 * 1536)
         );
-    }
-
-    #[test]
-    fn each_channel_of_weights_reaches_full_scale() {
-        for channel in quantized_weights(ConvShape::linear(64, 5)).chunks(64) {
-            assert_eq!(channel.iter().map(|weight| weight.abs()).max(), Some(127));
-        }
     }
 }

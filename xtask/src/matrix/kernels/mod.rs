@@ -4,7 +4,9 @@
 //! the environment.
 
 mod cases;
+mod data;
 pub mod operators;
+mod scaled;
 pub mod slices;
 mod timer;
 

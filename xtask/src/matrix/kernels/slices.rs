@@ -9,7 +9,7 @@ use qkernels::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::cases;
+use super::data;
 use super::timer::Timer;
 use crate::matrix::python::Python;
 use crate::process;
@@ -47,9 +47,9 @@ pub fn time(timer: &mut Timer, backends: &[Arc<dyn Backend>]) -> Result<Vec<Row>
             });
             Ok(())
         };
-        let input = cases::floats(length);
+        let input = data::floats(length);
         let (mut floats, mut codes, mut bytes) =
-            (input.clone(), vec![0; length], cases::bytes(length, 0));
+            (input.clone(), vec![0; length], data::bytes(length, 0));
         time(COPY, "copy_from_slice", &mut || {
             black_box(&mut floats).copy_from_slice(&input)
         })?;
