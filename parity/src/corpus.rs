@@ -6,6 +6,7 @@ mod custom;
 mod dynamic;
 mod extremes;
 mod kernels;
+mod mobile;
 mod net;
 mod operators;
 mod random;
@@ -49,6 +50,7 @@ pub fn all() -> Result<Vec<Case>> {
         operators::cases,
         kernels::cases,
         dynamic::cases,
+        mobile::cases,
         extremes::cases,
         custom::cases,
     ] {

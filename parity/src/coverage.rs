@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use qlower::qgraph::{Binary, Op, Unary};
+use qlower::qgraph::{Binary, Op, RangeRule, Scope, Unary};
 use qlower::qruntime::{Input, backends};
 use qlower::{Model, SessionOptions, Tensor};
 use serde::de::{self, DeserializeOwned, value::StrDeserializer};
+use serde_json::json;
 
 use crate::corpus::{self, Case};
 
@@ -37,7 +38,7 @@ const WITHOUT_FLOAT_FORM: &[&str] = &["identity"];
 const ALGORITHMS: [(&str, &str); 5] = [
     (
         "portable",
-        "float, depthwise float, words, depthwise words, winograd",
+        "float, depthwise float, words, depthwise words, winograd, int16, depthwise int16",
     ),
     (
         "avx2",
@@ -90,7 +91,11 @@ fn stored_name(op: &Op) -> String {
         Op::Binary(operator) => serde_json::to_value(operator),
         _ => serde_json::to_value(op),
     };
-    match stored.unwrap() {
+    tag(stored.unwrap())
+}
+
+fn tag(variant: serde_json::Value) -> String {
+    match variant {
         serde_json::Value::String(name) => name,
         tagged => tagged.as_object().unwrap().keys().next().unwrap().clone(),
     }
@@ -130,6 +135,54 @@ fn every_operator_is_in_the_corpus_in_float_and_in_integers() {
         Vec::from_iter(without_integer),
         WITHOUT_INTEGER_FORM,
         "{advice}"
+    );
+}
+
+/// Of the layers in `models`: each scope, rule, activation and type of weight, and each scope with its rule.
+fn forms_of_layers(models: &[(Model, Vec<Tensor>)]) -> BTreeSet<String> {
+    let mut forms = BTreeSet::new();
+    for node in models.iter().flat_map(|(model, _)| model.graph().nodes()) {
+        let Op::Integer(layer) = &node.op else {
+            continue;
+        };
+        forms.extend(layer.activation.map(|function| tag(json!(function))));
+        if let Some(dynamic) = layer.dynamic {
+            let (scope, rule) = (tag(json!(dynamic.scope)), tag(json!(dynamic.rule)));
+            let weight = layer.inputs[1].as_ref().map(|grid| grid.dtype);
+            forms.extend(weight.map(|weight| format!("{scope} {rule} {weight}")));
+            forms.extend([scope, rule]);
+        }
+    }
+    forms
+}
+
+#[test]
+fn every_run_time_grid_and_activation_is_in_the_corpus() {
+    let cases = corpus::all().unwrap().into_iter();
+    let forms =
+        forms_of_layers(&models(cases.filter(|case| {
+            ["dynamic-rules", "run-time-scales"].contains(&case.name.as_str())
+        })));
+    let own = "silu, hardswish, sample min_max i8, pixel min_max i8, row min_max i8, sample int16 i8, \
+               pixel int16 i8, row int16 i8, channel int16 i8, sample int16 i32, pixel int16 i32, \
+               row int16 i32, channel int16 i32";
+    let wanted = [variants::<Scope>(), variants::<RangeRule>()].concat();
+    let wanted = wanted.into_iter().chain(own.split(", "));
+    // The scope of a product's second operand is implied.
+    assert_eq!(
+        Vec::from_iter(wanted.filter(|form| !forms.contains(*form))),
+        ["column"]
+    );
+}
+
+#[test]
+fn the_search_raises_layers_of_a_model_in_the_corpus() {
+    let cases = corpus::all().unwrap().into_iter();
+    let models = models(cases.filter(|case| case.name == "uneven-channels"));
+    assert!(
+        !forms_of_layers(&models[..1]).is_empty(),
+        "{}",
+        models[0].0.graph()
     );
 }
 

@@ -64,7 +64,7 @@ fn rules() -> Result<Case> {
     net.finish(&[Form::Float, Form::Lowered], RangeMethod::MinMax)
 }
 
-fn quantized_weight(net: &mut Net, shape: &[usize]) -> Result<ValueId> {
+pub fn quantized_weight(net: &mut Net, shape: &[usize]) -> Result<ValueId> {
     let codes = (0..shape.iter().product()).map(|_| net.random.below(256) as i8);
     let codes = net
         .graph

@@ -67,7 +67,7 @@ pub(super) fn measure(
 
 impl Timing {
     /// Gives each step's time to the layer that it is named after. A module may have many layers,
-    /// so a step goes to the next of them with its operator.
+    /// so a step goes to the next of them with its operator. A layer's time includes that of scaling its input.
     pub fn share_among(&self, layers: &mut [LayerReport]) {
         let mut untimed: BTreeMap<[String; 2], VecDeque<usize>> = BTreeMap::new();
         for (index, layer) in layers.iter().enumerate() {
@@ -87,8 +87,19 @@ impl Timing {
                     .split('+')
                     .map(move |op| [path, op].map(String::from))
             });
-            if let Some(index) = keys.find_map(|key| untimed.get_mut(&key)?.pop_front()) {
-                layers[index].ms = Some(milliseconds(step.time));
+            let own = keys.find_map(|key| untimed.get_mut(&key)?.pop_front());
+            let scaled = || {
+                let next = |op: &str| {
+                    untimed
+                        .get(&[step.path.clone(), op.into()])?
+                        .front()
+                        .copied()
+                };
+                let layer = ["conv", "linear"].into_iter().filter_map(next).min();
+                layer.filter(|_| step.operator.ends_with("dynamic_quantize"))
+            };
+            if let Some(index) = own.or_else(scaled) {
+                *layers[index].ms.get_or_insert(0.0) += milliseconds(step.time);
             }
         }
     }
