@@ -78,7 +78,7 @@ impl Case {
             name: name.into(),
             source: Source::File(path.clone()),
             forms: match model.state() {
-                State::Float => &[Form::Quantized],
+                State::Float => &[Form::Searched],
                 _ => &[Form::Lowered],
             },
             range: qlower::QuantizeOptions::default().range,

@@ -180,7 +180,7 @@ fn the_search_raises_layers_of_a_model_in_the_corpus() {
     let cases = corpus::all().unwrap().into_iter();
     let models = models(cases.filter(|case| case.name == "uneven-channels"));
     assert!(
-        !forms_of_layers(&models[..1]).is_empty(),
+        !forms_of_layers(&models).is_empty(),
         "{}",
         models[0].0.graph()
     );

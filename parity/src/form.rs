@@ -15,8 +15,10 @@ use crate::corpus::Case;
 pub enum Form {
     /// As it is loaded.
     Float,
-    /// Calibrated by `quantize`.
+    /// Calibrated by `quantize`, with no search.
     Quantized,
+    /// The same with the search, as by default.
+    Searched,
     /// After `lower`. A float model first gets a quantize and a dequantize after every operator.
     Lowered,
     /// Quantized with no data.
@@ -33,6 +35,7 @@ impl Form {
         match self {
             Self::Float => "float",
             Self::Quantized => "quantized",
+            Self::Searched => "searched",
             Self::Lowered => "lowered",
             Self::Dynamic => "dynamic",
             Self::Onnx => "onnx",
@@ -41,15 +44,16 @@ impl Form {
 
     /// Whether making it runs the model, so that the backend and the threads could matter.
     pub fn runs_the_model(self) -> bool {
-        self == Self::Quantized
+        matches!(self, Self::Quantized | Self::Searched)
     }
 
     pub fn make(self, case: &Case, source: &Model, session: &SessionOptions) -> Result<Model> {
         Ok(match self {
             Self::Float => source.clone(),
-            Self::Quantized => {
+            Self::Quantized | Self::Searched => {
                 let mut options = QuantizeOptions::default();
                 options.range = case.range;
+                options.search = self == Self::Searched;
                 options.session = session.clone();
                 let data = Dataset::from_tensors(case.calibration.clone(), source.graph())?;
                 source.quantize(&data, &options)?

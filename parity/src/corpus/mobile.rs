@@ -88,7 +88,10 @@ fn block() -> Result<Case> {
     let wide = net.node(Op::Unary(Unary::Hardswish), &[wide])?;
     let narrow = filter_and_project(&mut net, wide, 57)?;
     net.node(Op::Binary(Binary::Add), &[narrow, x])?;
-    net.finish(&[Form::Quantized, Form::Dynamic], RangeMethod::MinMax)
+    net.finish(
+        &[Form::Quantized, Form::Searched, Form::Dynamic],
+        RangeMethod::MinMax,
+    )
 }
 
 /// Channels of very different sizes on both sides of a hardswish, which plain int8 cannot serve.
@@ -112,5 +115,5 @@ fn uneven() -> Result<Case> {
     let wide = net.depthwise(wide, 3, 1)?;
     let wide = sizes(&mut net, wide, 1.0 / 512.0)?;
     filter_and_project(&mut net, wide, 6)?;
-    net.finish(&[Form::Quantized, Form::Onnx], RangeMethod::MinMax)
+    net.finish(&[Form::Searched], RangeMethod::MinMax)
 }
