@@ -57,6 +57,16 @@ def test_every_operator_of_the_format_goes_to_torch_and_back_with_the_same_bits(
     assert bits(again(*inputs)) == expected
 
 
+def test_a_layer_is_named_with_its_activation():
+    model = qlower.load(ROOT / "testdata/qmodel/run-time-scales/model.qmodel")
+    assert targets(model.to_torch().graph)[:4] == [
+        f"qlower.int_conv{suffix}.default" for suffix in ["_hardswish", "_silu", "_silu", ""]
+    ]
+    weight = model.graph.values["depthwise.weight"]
+    assert weight.stored().dtype == weight.grid.dtype == np.int32
+    assert np.allclose(weight.real(), weight.stored() * weight.grid.scale.reshape(-1, 1, 1, 1))
+
+
 NEW_PROCESS = """
 import sys
 import {first}

@@ -7,7 +7,6 @@ give is kept beside their files; qlower runs anew each time.
 import argparse
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -28,7 +27,7 @@ def peer_logits(engine: str, model: Path, samples: Path, threads: int) -> np.nda
         np.save(path, np.stack([np.asarray(result[0]).flatten() for result in results]))
 
     # OpenVINO's sums can saturate without VNNI.
-    held_to = os.environ.get("ONEDNN_MAX_CPU_ISA") if engine.startswith("openvino") else None
+    held_to = worker.held_to() if engine.startswith("openvino") else None
     name = f"{engine}-{held_to.lower()}" if held_to else engine
     return np.array(np.load(cached(model.with_name(f"{name}.logits.npy"), write)))
 

@@ -8,6 +8,7 @@ import argparse
 import functools
 import itertools
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -79,12 +80,20 @@ def onnx_runtime(*, exact: bool = False) -> Engine:
     return Engine(onnxruntime.__version__, load)
 
 
+def held_to() -> str | None:
+    """The instruction set beyond which oneDNN, and so OpenVINO, may not go."""
+    return os.environ.get("ONEDNN_MAX_CPU_ISA")
+
+
 def open_vino() -> Engine:
     """By default OpenVINO runs float layers in bfloat16 where the CPU has it."""
     import openvino
 
     def load(path: Path, threads: int) -> Run:
         settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+        if held_to():
+            # It would go by the CPU alone, and then find no kernels for bfloat16.
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         if threads > 1:
             # For latency it would otherwise leave a core's second hardware thread unused, and run fewer than asked.
             settings["ENABLE_HYPER_THREADING"] = True

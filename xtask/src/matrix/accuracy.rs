@@ -31,7 +31,9 @@ pub fn run(bench: &Bench, subject: &Subject) -> Result<Vec<Row>> {
         return Ok(Vec::new());
     };
     eprintln!("measuring the accuracy of {}", subject.name);
-    let engines = subject.engines(bench.options);
+    // The float model's top-1 accuracy belongs in the table even where it is not timed.
+    let mut engines = [vec![Engine::TorchFloat], subject.engines(bench.options)].concat();
+    engines.dedup();
     let threads = bench.options.threads.iter().max().context("no --threads")?;
     let mut rows = Vec::new();
     // XNNPACK has an environment of its own.

@@ -113,7 +113,7 @@ impl Options {
     pub fn caveat(&self) -> String {
         let held = self.peer_instructions().filter(|_| self.peers);
         held.map_or(String::new(), |set| {
-            format!(" qlower and OpenVINO are held to {set}. ONNX Runtime and XNNPACK cannot be, and use all that the CPU has.")
+            format!(" qlower and OpenVINO's layers with weights are held to {set}. ONNX Runtime and XNNPACK cannot be, and use all that the CPU has.")
         })
     }
 
