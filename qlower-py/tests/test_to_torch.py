@@ -130,7 +130,7 @@ def test_the_module_follows_its_buffers_and_refuses_other_shapes(resnet):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "upgrade qlower"),
+        ('"version":2', '"version":3', "upgrade qlower"),
         ('"inputs":[0]', '"inputs":[9]', "not those that `to_torch` gave it"),
         ('"symbols":["batch"]', '"symbols":[]', "not those that `to_torch` gave it"),
     ],
@@ -142,3 +142,16 @@ def test_a_call_that_was_altered_is_refused(resnet, old, new, message):
     node.update_arg(2, node.args[2].replace(old, new))
     with pytest.raises(qlower.Error, match=message):
         qlower.lower(program)
+
+
+def test_an_archive_of_format_1_gives_its_old_bits(tmp_path):
+    # Its SiLU follows a layer that lowering would now join it to.
+    folder = ROOT / "testdata/qmodel/blocks-dynamic"
+    with np.load(folder / "input.npz") as arrays, np.load(folder / "expected.npz") as expected:
+        x, y = torch.from_numpy(arrays["x0"]), expected["linear"]
+    program = exported(qlower.load(folder / "model.qmodel"), [x])
+    for node in program.graph.nodes:
+        if str(node.target).startswith("qlower"):
+            node.update_arg(2, node.args[2].replace('"version":2', '"version":1'))
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert bits(qlower.load(tmp_path / "model.pt2")(x)) == bits(y)

@@ -128,14 +128,15 @@ fn export_rounds_every_convolution_and_writes_integer_biases() {
     let model = quantize(&resnet(None), &x);
     let (back, notices) = round_trip(&model);
     assert!(notices.contains("are rounded to 8 bits"), "{notices}");
-    assert!(notices.contains("7-bit weights"), "{notices}");
     assert!(!notices.contains("in float"), "{notices}");
     assert_eq!(back.graph().integer_mac_share(), 1.0);
-    let mut nodes = back.graph().nodes().iter();
-    let stem = nodes.find(|node| node.op.name() == "conv").unwrap();
-    let codes = back.graph().constant(stem.inputs[1]).unwrap();
-    let codes = codes.as_slice::<i8>().unwrap().iter();
-    assert_eq!(codes.map(|code| code.unsigned_abs()).max(), Some(64));
+    let stem_weight = |model: &Model| {
+        let graph = model.graph();
+        let stem = graph.nodes().iter().find(|node| node.op.name() == "conv");
+        let id = stem.unwrap().inputs[1];
+        (graph.value(id).dtype, graph.weight(id).unwrap())
+    };
+    assert_eq!(stem_weight(&back), (DType::U8, stem_weight(&model).1));
     for node in back.graph().nodes() {
         if let (Op::Integer(layer), Op::Conv(_)) = (&node.op, node.op.inner()) {
             assert!(layer.output.is_some());

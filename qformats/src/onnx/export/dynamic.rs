@@ -7,7 +7,7 @@
 use prost::Message;
 use qgraph::{DType, Dynamic, Node, Op, Quantization, RangeRule, Scope};
 
-use super::grids::{scales, stored, unsigned};
+use super::grids::{scales, stored};
 use super::images::conv_attributes;
 use super::weight::Weight;
 use super::writer::Writer;
@@ -128,13 +128,7 @@ impl Writer<'_> {
         let (op, attributes) = match node.op.inner() {
             Op::Conv(conv) => {
                 // ONNX Runtime has long had this operator for u8 weights only.
-                let shift = if weight.grid.dtype == DType::I8 {
-                    128
-                } else {
-                    0
-                };
-                weight.codes.iter_mut().for_each(|code| *code += shift);
-                weight.grid = unsigned(&weight.grid);
+                weight.make_unsigned();
                 column.resize(weight.shape.len() - 1, 1);
                 ("ConvInteger", conv_attributes(conv, &weight.shape[2..]))
             }

@@ -115,10 +115,10 @@ impl Writer<'_> {
                 ));
             }
         };
-        // Without VNNI, other runtimes add pairs of products in 16 bits. An image's channels are
-        // alike and so are their weights, so that is where pairs overflow.
+        // Without VNNI, other runtimes add pairs of products with signed weights in 16 bits. An image's
+        // channels are alike and so are their weights, so that is where pairs overflow.
         if matches!(&integer.op, Op::Conv(conv) if conv.groups == 1 && weight.shape[1] <= 3) {
-            self.changes.narrowed += usize::from(weight.narrow());
+            weight.make_unsigned();
         }
         let x = self.dequantize(node.inputs[0], input);
         let lacks_grid = integer.output.is_none() && integer.op != Op::Linear;

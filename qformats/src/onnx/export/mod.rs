@@ -124,7 +124,6 @@ fn port(name: String, value: &Value) -> proto::ValueInfo {
 #[derive(Default)]
 struct Changes {
     rounded: usize,
-    narrowed: usize,
     unrounded: usize,
     dynamic: usize,
     words: usize,
@@ -139,11 +138,6 @@ impl Changes {
                 self.rounded,
                 "convolutions whose results qlower adds unrounded are rounded to 8 bits, as \
                  other runtimes' int8 kernels need",
-            ),
-            (
-                self.narrowed,
-                "convolutions that read an image get 7-bit weights, since other runtimes' sums \
-                 overflow there on x86 without VNNI",
             ),
             (
                 self.unrounded,

@@ -2,6 +2,8 @@
 
 use qgraph::{DType, Data, Quantization, Tensor, ValueId};
 
+use super::grids::unsigned;
+
 /// Half of an i32, which leaves the other half to the sum of products.
 const LARGEST_BIAS: f64 = (1 << 30) as f64;
 
@@ -52,17 +54,12 @@ impl Weight {
         (Data::I32(bias.iter().enumerate().map(code).collect()), grid)
     }
 
-    /// Brings symmetric i8 codes within 7 bits, and says whether that changed them.
-    pub fn narrow(&mut self) -> bool {
-        let symmetric =
-            self.grid.dtype == DType::I8 && self.grid.zero_points.iter().all(|&point| point == 0);
-        let wide = symmetric && self.codes.iter().any(|code| code.abs() > 64);
-        if wide {
-            let halve = |code: &mut i32| *code = (*code as f32 / 2.0).round_ties_even() as i32;
-            self.codes.iter_mut().for_each(halve);
-            self.grid.scales.iter_mut().for_each(|scale| *scale *= 2.0);
+    /// Moves i8 codes to u8, which changes no value.
+    pub fn make_unsigned(&mut self) {
+        if self.grid.dtype == DType::I8 {
+            self.codes.iter_mut().for_each(|code| *code += 128);
+            self.grid = unsigned(&self.grid);
         }
-        wide
     }
 
     /// A linear layer's weight as the right operand of a matrix product.
