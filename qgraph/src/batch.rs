@@ -135,6 +135,21 @@ impl Graph {
         self.batch()?.size()
     }
 
+    /// The axis along which data is stacked: the first of the first input of the highest rank, since
+    /// lesser ones may be masks or settings.
+    #[doc(hidden)]
+    pub fn sample_axis(&self) -> Option<&Dim> {
+        let inputs = self.inputs().iter().map(|&id| self.value(id));
+        let main = inputs.rev().max_by_key(|value| value.shape.len())?;
+        main.shape.first()
+    }
+
+    /// The number of samples that the model must be given at once, unless it takes any number.
+    #[doc(hidden)]
+    pub fn samples_per_run(&self) -> Option<usize> {
+        self.sample_axis().map_or(Some(1), Dim::size)
+    }
+
     /// Whether every input and output has the batch as its first axis, and no sample's result depends
     /// on another sample or on its own position. A batch can then be cut or joined freely.
     pub fn samples_are_independent(&self) -> bool {

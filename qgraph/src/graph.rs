@@ -226,6 +226,16 @@ impl Graph {
         }
     }
 
+    /// A copy in which other values can be made the outputs.
+    #[doc(hidden)]
+    pub fn without_outputs(&self) -> Self {
+        Self {
+            outputs: Vec::new(),
+            output_ids: BTreeMap::new(),
+            ..self.clone()
+        }
+    }
+
     /// This graph with the ranges that its nodes' namesakes have in `source`.
     pub(crate) fn with_ranges_of(mut self, source: &Self) -> Self {
         for value in self.values.iter_mut().filter(|v| v.producer.is_some()) {

@@ -38,7 +38,6 @@ use crate::text::count;
 pub use batch::{Batch, batches};
 pub use dataset::Dataset;
 pub use error::Error;
-pub use inputs::fixed_batch;
 pub use options::{Interpolation, Options, Size};
 pub use spool::Spool;
 pub(crate) use tensors::concatenate;

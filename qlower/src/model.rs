@@ -8,7 +8,7 @@ use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
 
-use crate::{Error, Port, Result, Session, SessionOptions, Summary, data, session};
+use crate::{Error, Port, Result, Session, SessionOptions, Summary, session};
 
 /// How far a model has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,6 +48,8 @@ impl State {
 pub struct Model {
     graph: Arc<Graph>,
     source_bytes: Option<u64>,
+    /// Names samples of the calibration data, so it is not saved.
+    pub(crate) data_warning: Option<String>,
     source_files: Vec<PathBuf>,
 }
 
@@ -65,6 +67,7 @@ impl Model {
         let loaded = Loaded::from_path(path, limits)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
+            data_warning: None,
             source_bytes: file.map(|file| file.len()),
             source_files: [vec![path.to_owned()], loaded.data_files].concat(),
             ..Self::from_graph(loaded.graph)?
@@ -81,6 +84,7 @@ impl Model {
         let _environment = FloatEnvironment::standard();
         let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
         Ok(Self {
+            data_warning: None,
             source_bytes: Some(bytes.len() as u64),
             ..Self::from_graph(graph)?
         })
@@ -103,6 +107,7 @@ impl Model {
     pub(crate) fn unchanged(graph: Graph) -> Self {
         Self {
             graph: Arc::new(graph),
+            data_warning: None,
             source_bytes: None,
             source_files: Vec::new(),
         }
@@ -140,7 +145,7 @@ impl Model {
 
     /// The batch size, if it could not be freed. A [`Session`] then loops and pads.
     pub fn fixed_batch(&self) -> Option<usize> {
-        data::fixed_batch(&self.graph).filter(|&batch| batch > 0)
+        self.graph.samples_per_run().filter(|&batch| batch > 0)
     }
 
     /// Turns a model that another tool quantized into integer operators, keeping its scales.

@@ -88,8 +88,11 @@ impl Model {
         measure: &'a mut Measure<'a>,
     ) -> Result<Self> {
         self.check_quantizable()?;
-        let quantized = qquantize::quantize_with(self.graph(), measure, options, progress)?;
-        Ok(self.succeeded_by(recorded(quantized)))
+        let mut quantized = qquantize::quantize_with(self.graph(), measure, options, progress)?;
+        let data_warning = quantized.warning.take();
+        let mut model = self.succeeded_by(recorded(quantized));
+        model.data_warning = data_warning;
+        Ok(model)
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Summary {
     pub accuracy: Option<Accuracy>,
     /// Anything else that its user should know.
     pub notices: Vec<String>,
+    #[serde(skip)]
+    data_warning: Option<String>,
 }
 
 /// An input or an output.
@@ -190,13 +192,22 @@ impl Summary {
             accuracy: record.accuracy,
             layers,
             notices,
+            data_warning: model.data_warning.clone(),
         }
     }
 }
 
 impl Summary {
-    /// A warning, with what to try, if the model missed the default target of accuracy.
+    /// What to tell the user unasked: which samples were outliers, if the model has just been
+    /// quantized, and whether it is poor.
     pub fn warning(&self) -> Option<String> {
+        let parts = [self.data_warning.clone(), self.accuracy_warning()];
+        let parts = parts.into_iter().flatten();
+        parts.reduce(|first, second| format!("{first}. Also, {second}"))
+    }
+
+    /// A warning, with what to try, if the model missed the default target of accuracy.
+    fn accuracy_warning(&self) -> Option<String> {
         #[cfg(feature = "quantize")]
         if let Some((accuracy, options)) = self.accuracy.as_ref().zip(self.options.as_ref()) {
             let advice = match options.search {

@@ -36,6 +36,8 @@ pub struct Quantized {
     pub rescaled: BTreeSet<String>,
     /// Anything else that its user should know.
     pub notices: Vec<String>,
+    /// Names the samples that were left out. Unlike all else here, it depends on their order.
+    pub warning: Option<String>,
 }
 
 /// Quantizes a float graph to 8 bits, with activation ranges measured on `batches`.
@@ -66,7 +68,7 @@ pub fn quantize_with<'a>(
 ) -> Result<Quantized> {
     let _environment = FloatEnvironment::standard();
     let mut recipe = start(graph, options)?;
-    let data = &mut Collector::new(measure);
+    let data = &mut Collector::new(measure, &recipe)?;
 
     // This changes the graph, so it cannot share the others' reading.
     let (bundles, wanted) = equalize::request(&recipe, options);
@@ -75,6 +77,7 @@ pub fn quantize_with<'a>(
         &mut recipe,
         &bundles,
         &seen.transpose()?.unwrap_or_default(),
+        &data.findings,
         options,
         report,
     )?;
@@ -87,6 +90,7 @@ pub fn quantize_with<'a>(
     Ok(Quantized {
         sqnr_db: found.sqnr_db.map(|db| (db * 100.0).round() / 100.0),
         accuracy: Some(found.accuracy),
+        warning: data.findings.warning(),
         ..finish(recipe, found.graph, options.clone())
     })
 }
@@ -100,6 +104,7 @@ pub fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Result<Quan
     };
     options.check_without_data()?;
     let mut recipe = start(graph, &options)?;
+    equalize::apply_without_data(&mut recipe, &options)?;
     activations::apply_dynamic(&mut recipe);
     let report = &mut |_: &_| ControlFlow::Continue(());
     weights::apply(&mut recipe, &Statistics::default(), &options, report)?;
@@ -150,12 +155,15 @@ fn calibrate(
         let grids = |half: &_| activations::grids(recipe, &placement, half, options);
         let (seen, held_out_grids) = data.measure_by_halves(pass, grids, report)?;
         recipe.held_out_grids = held_out_grids;
-        activations::apply(recipe, &placement, &seen, options)?;
+        activations::apply(recipe, &placement, &seen, &data.findings, options)?;
         seen
     };
 
     weights::apply(recipe, &seen, options, report)?;
-    bias::apply(recipe, &seen);
+    // The means would be those of the largest samples.
+    if data.findings.uneven.is_empty() {
+        bias::apply(recipe, &seen);
+    }
     Ok(seen.exemplars)
 }
 
@@ -176,5 +184,6 @@ fn finish(recipe: Recipe, graph: Graph, options: QuantizeOptions) -> Quantized {
         equalizers: names(Why::Equalizer),
         rescaled: recipe.rescaled.into_iter().collect(),
         notices: recipe.notices,
+        warning: None,
     }
 }

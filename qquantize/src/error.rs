@@ -30,8 +30,8 @@ pub enum Error {
     #[error("the calibration data has no samples; about 100 typical inputs are enough")]
     NoSamples,
     #[error(
-        "the calibration data holds {value} in the input {input:?} of sample {index} ({sample:?}); \
-         remove that sample or mend the step that made it"
+        "the calibration data holds {value} in the input {input:?} of sample {index} ({sample:?}), \
+         and it reaches a quantized layer or an output; remove that sample or mend the step that made it"
     )]
     NonFiniteSample {
         input: String,

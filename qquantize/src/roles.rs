@@ -93,6 +93,23 @@ pub(crate) fn is_quantizable(graph: &Graph, node: &Node) -> bool {
     role(graph, node) == Role::Layer || is_embedding(graph, node) || is_product(graph, node)
 }
 
+/// By value: whether it is one of `sources`, or is computed from one by nodes that `pass`.
+pub(crate) fn downstream(
+    graph: &Graph,
+    sources: impl IntoIterator<Item = ValueId>,
+    pass: impl Fn(&Node) -> bool,
+) -> Vec<bool> {
+    let mut reached = vec![false; graph.values().len()];
+    sources
+        .into_iter()
+        .for_each(|id| reached[id.index()] = true);
+    for node in graph.nodes() {
+        reached[node.output().index()] |=
+            node.inputs.iter().any(|id| reached[id.index()]) && pass(node);
+    }
+    reached
+}
+
 /// The inputs beyond which a function no longer changes by a thousandth.
 pub fn saturation(op: &Op) -> [f32; 2] {
     match op {

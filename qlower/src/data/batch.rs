@@ -5,7 +5,7 @@ use std::iter;
 use qgraph::{Graph, Tensor};
 
 use super::inputs::Slot;
-use super::{Error, Sample, Source, fixed_batch, tensors};
+use super::{Error, Sample, Source, tensors};
 
 /// Samples stacked along the first axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +36,7 @@ impl Batch {
 
 /// One pass over `source` in batches of `size` samples, or fewer where their shapes change.
 ///
-/// A model with a [fixed batch](fixed_batch) gets exactly that many instead: a short batch is
+/// A model with a [fixed batch](crate::Model::fixed_batch) gets exactly that many instead: a short batch is
 /// filled with repeats of its own samples.
 pub fn batches<'a>(
     source: &'a dyn Source,
@@ -44,7 +44,7 @@ pub fn batches<'a>(
     size: usize,
 ) -> impl Iterator<Item = Result<Batch, Error>> + use<'a> {
     let slots = Slot::all(graph);
-    let fixed = fixed_batch(graph);
+    let fixed = graph.samples_per_run();
     let size = fixed.unwrap_or(size);
     let mut samples = source.samples().peekable();
     iter::from_fn(move || {

@@ -33,7 +33,7 @@ impl Channels {
 
 impl Slot {
     pub(super) fn all(graph: &Graph) -> Vec<Self> {
-        let batch = batch_axis(graph);
+        let batch = graph.sample_axis();
         let is_free = |dim: &Dim| dim.size().is_none();
         let is_inner = |dim| values(graph).any(|v| v.shape.iter().skip(1).any(|d| d == dim));
         let slot = |value: &'_ Value, batched| Self {
@@ -80,18 +80,6 @@ pub(super) fn list(slots: &[Slot]) -> String {
     slots.join(", ")
 }
 
-/// The number of samples that the model must be given at once, unless it takes any number.
-#[doc(hidden)]
-pub fn fixed_batch(graph: &Graph) -> Option<usize> {
-    batch_axis(graph).map_or(Some(1), Dim::size)
-}
-
 fn values(graph: &Graph) -> impl DoubleEndedIterator<Item = &Value> {
     graph.inputs().iter().map(|&id| graph.value(id))
-}
-
-/// The first axis of the first input of the highest rank: lesser ones may be masks or settings.
-fn batch_axis(graph: &Graph) -> Option<&Dim> {
-    let main = values(graph).rev().max_by_key(|value| value.shape.len())?;
-    main.shape.first()
 }

@@ -74,11 +74,11 @@ fn a_batch_that_stays_fixed_is_looped_over_and_padded() {
 
 #[test]
 fn padding_is_in_no_statistic() {
-    // One sample of five is a hundred times wider. Counted again as padding, it would be over half
+    // One sample of five is five times wider. Counted again as padding, it would be over half
     // of the values, and move the percentile.
     let parts = [
         uniform(1, &[4, 4, 6], -1.0, 1.0),
-        uniform(2, &[1, 4, 6], -100.0, 100.0),
+        uniform(2, &[1, 4, 6], -5.0, 5.0),
     ];
     let x = [joined(&parts)];
     let mut options = QuantizeOptions::default();

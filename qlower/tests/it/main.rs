@@ -14,6 +14,8 @@ mod golden;
 mod memory;
 mod mixed;
 mod model;
+mod odd_channels;
+mod odd_data;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod options;

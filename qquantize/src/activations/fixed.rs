@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use qgraph::{Clamp, DType, Graph, Op, Quantization, ValueId};
 use qobserve::{Histogram, MinMax, Observer, Range, RangeMethod, Scheme};
 
-use crate::collect::feed::fixed_batch;
 use crate::placement::Placement;
 use crate::stats::Statistics;
 use crate::{Error, Result};
@@ -37,7 +36,7 @@ pub(crate) fn grids(
     if seen.full_batches == 0
         && (seen.unused_samples > 0 || seen.histograms.values().any(only_padding))
     {
-        let batch = fixed_batch(graph).unwrap_or(1);
+        let batch = graph.samples_per_run().unwrap_or(1);
         return Err(Error::NoFullBatch { batch });
     }
     let scheme = Scheme::affine(0, 255)?.with_min_scale(f32::MIN_POSITIVE);
@@ -100,14 +99,7 @@ pub(crate) fn notices(graph: &Graph, placement: &Placement, seen: &Statistics) -
              covers the finite values. Check the float model on this data"
         ));
     }
-    let all_zero = |h: Histogram| h.zeros() > 0 && h.zeros() == h.count();
-    if let Some(place) = first(&|values| all_zero(joined(values, seen))) {
-        notices.push(format!(
-            "{place} was zero for every sample, so its range is a guess. Calibrate on data \
-             like that which the model will get"
-        ));
-    }
-    if fixed_batch(graph).is_none() && !graph.samples_are_independent() {
+    if graph.samples_per_run().is_none() && !graph.samples_are_independent() {
         notices.push(
             "the model may mix the samples of a batch, but each was calibrated alone; if it does, \
              export it at the batch size that it will run at, which calibration then uses"

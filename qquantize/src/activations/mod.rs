@@ -1,17 +1,22 @@
 //! Stage 3: the scales of activations, [`fixed`] or taken at run time.
 
+pub(crate) mod doubts;
 pub(crate) mod dynamic;
 mod fixed;
 pub(crate) mod per_token;
 
 use std::collections::BTreeMap;
 
+use crate::collect::screen::Findings;
+use crate::equalize::features;
 use crate::placement::Placement;
 use crate::recipe::{Grids, Precision, Recipe};
 use crate::{QuantizeOptions, Result, Statistics};
+use doubts::Doubts;
 
 pub(crate) fn request(recipe: &Recipe, placement: &Placement, wanted: &mut Statistics) {
     fixed::request(&recipe.graph, placement, wanted);
+    doubts::request(&recipe.graph, wanted);
     wanted.rows = per_token::requests(&recipe.graph, &recipe.precisions);
 }
 
@@ -20,12 +25,22 @@ pub(crate) fn apply(
     recipe: &mut Recipe,
     placement: &Placement,
     seen: &Statistics,
+    findings: &Findings,
     options: &QuantizeOptions,
 ) -> Result<()> {
     recipe.grids = fixed::grids(&recipe.graph, placement, seen, options.range)?;
     recipe.ranges = fixed::ranges(&recipe.graph, seen);
     let layers = per_token::choose(&recipe.graph, &seen.rows, &recipe.precisions);
     make_dynamic(recipe, layers);
+
+    let doubts = Doubts::new(&recipe.graph, findings, seen);
+    let mut layers = without_ranges(recipe);
+    layers.retain(|layer, _| doubts.unbounded.contains(layer));
+    for &layer in layers.keys() {
+        recipe.ranges.remove(&recipe.graph.nodes()[layer].output());
+    }
+    make_dynamic(recipe, layers);
+    recipe.notices.extend(doubts.notices);
     let notices = fixed::notices(&recipe.graph, &recipe.placement(), seen);
     recipe.notices.extend(notices);
     Ok(())
@@ -43,7 +58,20 @@ pub(crate) fn grids(
 
 /// Every layer scales its input at run time, for which it needs no data.
 pub(crate) fn apply_dynamic(recipe: &mut Recipe) {
-    make_dynamic(recipe, dynamic::everywhere(&recipe.graph));
+    make_dynamic(recipe, without_ranges(recipe));
+}
+
+/// By node: the precision that each layer needs if nothing is known of its input's range.
+fn without_ranges(recipe: &Recipe) -> BTreeMap<usize, Precision> {
+    let (graph, raw) = (&recipe.graph, features::raw(&recipe.graph));
+    let mut layers = dynamic::everywhere(graph);
+    for (&layer, precision) in &mut layers {
+        let node = &graph.nodes()[layer];
+        if raw[node.inputs[0].index()] {
+            *precision = features::raised(*precision, graph, &recipe.precisions, node);
+        }
+    }
+    layers
 }
 
 /// Layers that stay in float are left so.
@@ -51,6 +79,13 @@ fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Precision>) {
     for (layer, precision) in layers {
         if !recipe.precisions.is_float(layer) {
             recipe.precisions.set(layer, precision);
+            if recipe.precisions.is_float(layer) {
+                let name = recipe.graph.label(&recipe.graph.nodes()[layer]);
+                recipe.notices.push(format!(
+                    "{name:?} stays in float: its biases show that its input has a mean which would \
+                     leave too few bits for the rest. Calibration on varied data takes that mean away"
+                ));
+            }
         }
     }
 }

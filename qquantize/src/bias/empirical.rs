@@ -10,7 +10,6 @@ use qgraph::{Graph, Op, Tensor, ValueId};
 use super::Biases;
 use crate::Result;
 use crate::activations::per_token::takes_tokens;
-use crate::collect::feed::fixed_batch;
 use crate::equalize::filters::Filters;
 use crate::recipe::{Precisions, Recipe};
 use crate::stats::Statistics;
@@ -23,7 +22,7 @@ const FEWEST_SAMPLES: u64 = 16;
 pub(crate) fn last_layers(recipe: &Recipe, precisions: &Precisions, samples: u64) -> Vec<usize> {
     let graph = &recipe.graph;
     // In integers, the padding of a fixed batch could not be told from the samples.
-    if samples < FEWEST_SAMPLES || fixed_batch(graph).is_some() {
+    if samples < FEWEST_SAMPLES || graph.samples_per_run().is_some() {
         return Vec::new();
     }
     let mut feeds_layer = vec![false; graph.values().len()];

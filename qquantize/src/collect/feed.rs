@@ -1,7 +1,10 @@
 //! Calibration data, cut into the runs of a model.
 
-use qgraph::{Dim, Graph, Tensor};
+use std::fmt;
+
+use qgraph::{Data, Graph, Tensor};
 use qobserve::{MinMax, Observer};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::Xxh64;
 
 use crate::{Error, Result};
@@ -38,17 +41,10 @@ impl Batch {
 
 pub(crate) type Batches<'a> = &'a mut dyn Iterator<Item = Result<Batch>>;
 
-/// The number of samples that the model must be given at once, unless it takes any number. The rule
-/// is the one by which `qlower::data` fills its batches.
-pub(crate) fn fixed_batch(graph: &Graph) -> Option<usize> {
-    let inputs = graph.inputs().iter().map(|&id| graph.value(id));
-    let main = inputs.rev().max_by_key(|value| value.shape.len());
-    main.and_then(|main| main.shape.first())
-        .map_or(Some(1), Dim::size)
-}
-
-/// A [`Batch`] that has been checked.
+/// A [`Batch`] that is ready to run.
 pub(crate) struct Round {
+    /// As it came.
+    pub batch: Batch,
     /// `None` for a short batch whose padding could not be told from its samples.
     pub inputs: Option<Vec<Tensor>>,
     /// Whether NaN fills the batch.
@@ -59,25 +55,115 @@ pub(crate) struct Round {
     pub end: usize,
 }
 
-pub(crate) fn rounds<'a>(
-    batches: Batches<'a>,
-    graph: &'a Graph,
-) -> impl Iterator<Item = Result<Round>> {
+/// One number of the data.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Place {
+    input: String,
+    /// The sample's position in the data, from 0.
+    pub index: usize,
+    sample: String,
+    value: f32,
+}
+
+pub(crate) fn rounds(batches: Batches) -> impl Iterator<Item = Result<Round>> {
     let mut end = 0;
     batches.map(move |batch| {
         let batch = batch?;
-        check_finite(graph, &batch, end)?;
         end += batch.names.len();
         Ok(Round {
             padded: batch.padding > 0,
             inputs: match batch.padding {
-                0 => Some(batch.inputs),
+                0 => Some(batch.inputs.clone()),
                 _ => padded_with_nan(&batch)?,
             },
-            labels: batch.labels,
+            labels: batch.labels.clone(),
             end,
+            batch,
         })
     })
+}
+
+impl Round {
+    /// Whether an input has a part for each sample.
+    pub(crate) fn has_rows(&self, input: &Tensor) -> bool {
+        row_length(&self.batch, input).is_some()
+    }
+
+    /// Where the data is not finite. NaN goes first and minus infinity last, as masks hold that.
+    pub(crate) fn first_non_finite(&self, graph: &Graph) -> Option<Place> {
+        let all_finite = |tensor: &Tensor| {
+            let mut extremes = MinMax::default();
+            extremes.observe(tensor.as_slice().unwrap_or_default());
+            extremes.non_finite() == 0
+        };
+        let badness = |value: f32| match value {
+            _ if value.is_nan() => 3.0,
+            f32::INFINITY => 2.0,
+            f32::NEG_INFINITY => 1.0,
+            _ => 0.0,
+        };
+        (!self.batch.inputs.iter().all(all_finite)).then(|| self.most(graph, badness))?
+    }
+
+    /// The finite number that is furthest from zero.
+    pub(crate) fn largest(&self, graph: &Graph) -> Option<Place> {
+        self.most(graph, |x| if x.is_finite() { x.abs() } else { 0.0 })
+    }
+
+    /// The first number with the highest score.
+    fn most(&self, graph: &Graph, score: impl Fn(f32) -> f32) -> Option<Place> {
+        let inputs = graph.inputs().iter().zip(&self.batch.inputs);
+        let numbers = inputs.flat_map(|(&id, tensor)| {
+            let values = as_floats(tensor).into_iter().enumerate();
+            values.map(move |(position, value)| (id, tensor, position, value))
+        });
+        let (id, tensor, position, value) =
+            numbers.min_by(|a, b| score(b.3).total_cmp(&score(a.3)))?;
+        let row = row_length(&self.batch, tensor).map_or(0, |length| position / length);
+        Some(Place {
+            input: graph.value(id).name.clone(),
+            index: self.end - self.batch.names.len() + row,
+            sample: self.batch.names.get(row).cloned().unwrap_or_default(),
+            value,
+        })
+    }
+}
+
+impl Place {
+    pub(crate) fn into_refusal(self) -> Error {
+        Error::NonFiniteSample {
+            input: self.input,
+            index: self.index,
+            sample: self.sample,
+            value: self.value,
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            input,
+            index,
+            sample,
+            value,
+        } = self;
+        write!(
+            f,
+            "sample {index} ({sample:?}), with {value:?} in the input {input:?}"
+        )
+    }
+}
+
+fn as_floats(tensor: &Tensor) -> Vec<f32> {
+    match tensor.data() {
+        Data::F32(values) => values.to_vec(),
+        Data::I64(values) => values.iter().map(|&value| value as f32).collect(),
+        Data::I32(values) => values.iter().map(|&value| value as f32).collect(),
+        Data::U8(values) => values.iter().map(|&value| value.into()).collect(),
+        Data::I8(values) => values.iter().map(|&value| value.into()).collect(),
+        Data::Bool(_) => Vec::new(),
+    }
 }
 
 /// A hash of a run's inputs that is the same on every machine.
@@ -91,27 +177,6 @@ pub(crate) fn fingerprint(inputs: &[Tensor]) -> u64 {
         hasher.update(input.bytes());
     }
     hasher.digest()
-}
-
-/// Refuses infinity and NaN. `first` is the position in the data of the batch's first sample.
-fn check_finite(graph: &Graph, batch: &Batch, first: usize) -> Result<()> {
-    for (&id, tensor) in graph.inputs().iter().zip(&batch.inputs) {
-        let values: &[f32] = tensor.as_slice().unwrap_or_default();
-        let mut extremes = MinMax::default();
-        extremes.observe(values);
-        if extremes.non_finite() > 0
-            && let Some(position) = values.iter().position(|value| !value.is_finite())
-        {
-            let row = row_length(batch, tensor).map_or(0, |length| position / length);
-            return Err(Error::NonFiniteSample {
-                input: graph.value(id).name.clone(),
-                index: first + row,
-                sample: batch.names.get(row).cloned().unwrap_or_default(),
-                value: values[position],
-            });
-        }
-    }
-    Ok(())
 }
 
 /// The batch with NaN as its padding, if all its inputs can hold that.

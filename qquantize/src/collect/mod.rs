@@ -4,17 +4,20 @@ mod answers;
 pub(crate) mod exemplars;
 pub(crate) mod feed;
 mod pass;
+pub(crate) mod screen;
 
 use std::ops::RangeInclusive;
 
 use qgraph::Graph;
 
 use crate::progress::Report;
+use crate::recipe::Recipe;
 use crate::{Result, Statistics};
 pub use answers::Answers;
 pub use feed::Batch;
 pub use pass::Pass;
 pub(crate) use pass::Stage;
+use screen::{Findings, Screen};
 
 /// Runs a pass over all the data, wherever that is, and tells the listener how far it has come.
 pub type Measure<'a> = dyn FnMut(&Pass, &mut Report) -> Result<Statistics> + 'a;
@@ -33,23 +36,43 @@ const ENOUGH_IN_HALF: u64 = 16;
 pub(crate) struct Collector<'a> {
     measure: &'a mut Measure<'a>,
     samples: u64,
+    /// For the first pass.
+    inspection: Option<Screen>,
+    /// For all others, if there are outliers.
+    filter: Option<Screen>,
+    /// Known after the first pass.
+    pub findings: Findings,
 }
 
 impl<'a> Collector<'a> {
-    pub(crate) fn new(measure: &'a mut Measure<'a>) -> Self {
-        Self {
+    pub(crate) fn new(measure: &'a mut Measure<'a>, recipe: &Recipe) -> Result<Self> {
+        Ok(Self {
             measure,
             samples: 0,
-        }
+            inspection: Some(Screen::new(&recipe.graph, &recipe.precisions)?),
+            filter: None,
+            findings: Findings::default(),
+        })
     }
 
-    /// How many the last pass saw.
+    /// How many there are, once a pass has been made.
     pub(crate) fn samples(&self) -> u64 {
         self.samples
     }
 
     pub(crate) fn measure(&mut self, pass: &Pass, report: &mut Report) -> Result<Statistics> {
-        let seen = pass.accept((self.measure)(pass, report)?)?;
+        let mut behind = |screen: Option<Screen>| {
+            pass.accept((self.measure)(&pass.clone().behind(screen), report)?)
+        };
+        let Some(inspection) = self.inspection.take() else {
+            return behind(self.filter.clone());
+        };
+        let mut seen = behind(Some(inspection.clone()))?;
+        (self.findings, self.filter) = inspection.conclude(&seen.screened);
+        if self.filter.is_some() {
+            seen = behind(self.filter.clone())?;
+            self.findings.count_outliers(&seen.screened);
+        }
         self.samples = seen.samples();
         Ok(seen)
     }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::HELD_OUT;
 use super::answers::Answers;
 use super::feed::{self, Batch, Batches, Round};
+use super::screen::{Screen, Screener, Task};
 use crate::progress::Report;
 use crate::stats::gram::Squarer;
 use crate::stats::{Statistics, decode, encode};
@@ -30,6 +31,7 @@ pub struct Pass {
     graph: Graph,
     /// A quantized form whose outputs are to be compared, and perhaps another for the held-out samples.
     rivals: Vec<Graph>,
+    screen: Option<Screen>,
     /// What is to be gathered, with nothing in it yet. It can be large, so clones share it.
     blank: Arc<Statistics>,
 }
@@ -57,6 +59,8 @@ pub(crate) enum Stage {
 #[derive(Serialize, Deserialize)]
 struct StoredPass {
     settings: Settings,
+    /// The screen's task and graph.
+    screen: Option<(Task, Option<Vec<u8>>)>,
     blank: Vec<u8>,
     graph: Vec<u8>,
     rivals: Vec<Vec<u8>>,
@@ -69,6 +73,7 @@ struct Runner<'a> {
     session: Session,
     rivals: Vec<Session>,
     squarer: Squarer,
+    screener: Option<Screener<'a>>,
 }
 
 impl Pass {
@@ -83,7 +88,13 @@ impl Pass {
             graph: graph.clone(),
             rivals: Vec::new(),
             blank: Arc::new(blank),
+            screen: None,
         }
+    }
+
+    pub(crate) fn behind(mut self, screen: Option<Screen>) -> Self {
+        self.screen = screen;
+        self
     }
 
     pub(crate) fn on_part(mut self, fingerprints: RangeInclusive<u64>) -> Self {
@@ -161,7 +172,7 @@ impl Pass {
             Runner::new(self, answers, options)?,
             Statistics::clone(&self.blank),
         );
-        for round in feed::rounds(batches, &self.graph) {
+        for round in feed::rounds(batches) {
             let round = round?;
             runner.add(&round, &mut statistics)?;
             report(round.end)?;
@@ -176,7 +187,12 @@ impl Pass {
             let mut bytes = Vec::new();
             qformats::qmodel::write(graph, &mut bytes).map(|_| bytes)
         };
+        let screen = self.screen.as_ref().map(|screen| {
+            let front = screen.front.as_ref().map(file).transpose();
+            front.map(|front| (screen.task.clone(), front))
+        });
         encode(&StoredPass {
+            screen: screen.transpose()?,
             settings: self.settings.clone(),
             blank: self.blank.to_bytes()?,
             graph: file(&self.graph)?,
@@ -194,7 +210,12 @@ impl Pass {
         let graph = |bytes: Vec<u8>| {
             qformats::read_model(Cursor::new(bytes), &limits).map(|(graph, _)| graph)
         };
+        let screen = stored.screen.map(|(task, front)| {
+            let front = front.map(graph).transpose();
+            front.map(|front| Screen { front, task })
+        });
         Ok(Self {
+            screen: screen.transpose()?,
             settings: stored.settings,
             graph: graph(stored.graph)?,
             rivals: stored
@@ -227,11 +248,19 @@ impl<'a> Runner<'a> {
             session: Session::observing(&pass.graph, options, &watched)?,
             rivals: rivals.collect::<Result<_, _>>()?,
             squarer: Squarer::new(options),
+            screener: (pass.screen.as_ref())
+                .map(|screen| Screener::new(screen, &pass.graph, options))
+                .transpose()?,
         })
     }
 
     fn add(&self, round: &Round, statistics: &mut Statistics) -> Result<()> {
         statistics.count(round);
+        if let Some(screener) = &self.screener
+            && !screener.admits(round, &mut statistics.screened)?
+        {
+            return Ok(());
+        }
         let Some(inputs) = &round.inputs else {
             return Ok(());
         };
@@ -295,7 +324,7 @@ impl<'a> Runner<'a> {
             let (sender, receiver) = mpsc::sync_channel(1);
             let receivers = std::iter::repeat_n(Arc::new(Mutex::new(receiver)), workers);
             let handles = Vec::from_iter(receivers.map(|rounds| scope.spawn(|| work(rounds))));
-            let rounds = feed::rounds(batches, &self.pass.graph);
+            let rounds = feed::rounds(batches);
             let fed = rounds
                 .take_while(|_| !failed.load(Ordering::Relaxed))
                 .try_for_each(|round| {

@@ -10,8 +10,10 @@ use std::rc::Rc;
 
 use qgraph::{Binary, Clamp, Dim, Graph, Node, Op, Unary, ValueId};
 
+use super::features;
 use super::filters::Filters;
 use super::groups::Groups;
+use crate::recipe::Precisions;
 
 /// A longer axis is not followed; no layer's weights would fit it.
 const MOST_CHANNELS: usize = 1 << 20;
@@ -28,12 +30,24 @@ pub(crate) struct Bundle {
     pub limits: Vec<(ValueId, Clamp)>,
     /// Whether no layer can apply the gains, so that it takes a multiplication of its own.
     pub multiplied: bool,
+    /// Whether that multiplies raw [`features`].
+    pub is_raw: bool,
 }
 
 pub(crate) struct Member {
     pub axis: usize,
     /// For each channel, its place in the list; `None` if it must stay as it is.
     pub gains: Vec<Option<usize>>,
+}
+
+impl Member {
+    /// The gain of each channel, from the bundle's list.
+    pub(crate) fn spread(&self, list: &[f32]) -> Vec<f32> {
+        let places = self.gains.iter();
+        places
+            .map(|place| place.map_or(1.0, |at| list[at]))
+            .collect()
+    }
 }
 
 #[derive(Clone)]
@@ -56,8 +70,13 @@ struct Tracer<'a> {
     readers: Vec<usize>,
 }
 
-/// Every bundle. `may_multiply` says whether a layer's input may get a multiplication of its own.
-pub(crate) fn find(graph: &Graph, may_multiply: &dyn Fn(usize) -> bool) -> Vec<Bundle> {
+/// Every bundle, the multiplied ones last. Raw features may always get a multiplication of their own;
+/// `may_multiply` says whether another layer's input may.
+pub(crate) fn find(
+    graph: &Graph,
+    precisions: &Precisions,
+    may_multiply: &dyn Fn(usize) -> bool,
+) -> Vec<Bundle> {
     let values = graph.values().len();
     let mut tracer = Tracer {
         graph,
@@ -83,9 +102,14 @@ pub(crate) fn find(graph: &Graph, may_multiply: &dyn Fn(usize) -> bool) -> Vec<B
         .flat_map(|bundle| &bundle.readers)
         .for_each(|&node| served[node] = true);
     let mut multiplied: BTreeMap<(ValueId, usize), Bundle> = BTreeMap::new();
+    let raw = features::raw(graph);
     for (index, node) in graph.nodes().iter().enumerate() {
-        let open = !served[index] && may_multiply(index);
-        if let Some(filters) = tracer.own_filters(node).filter(|f| open && f.inputs() > 1) {
+        let Some(filters) = tracer.own_filters(node) else {
+            continue;
+        };
+        let is_raw = raw[node.inputs[0].index()];
+        let is_open = is_raw || (!served[index] && filters.inputs() > 1 && may_multiply(index));
+        if is_open && !precisions.is_float(index) {
             let (input, axis) = (node.inputs[0], filters.axis);
             let bundle = multiplied.entry((input, axis)).or_insert_with(|| {
                 let gains = (0..filters.inputs()).map(Some).collect();
@@ -93,6 +117,7 @@ pub(crate) fn find(graph: &Graph, may_multiply: &dyn Fn(usize) -> bool) -> Vec<B
                     gains: filters.inputs(),
                     members: [(input, Member { axis, gains })].into(),
                     multiplied: true,
+                    is_raw,
                     ..Bundle::default()
                 }
             });

@@ -1,6 +1,7 @@
 //! The weights of a convolution or a linear layer, seen alike.
 
 use qgraph::{Graph, Node, Op};
+use qobserve::Moments;
 
 use crate::roles::{Role, role};
 
@@ -8,6 +9,7 @@ use crate::roles::{Role, role};
 #[derive(Clone, Copy)]
 pub(crate) struct Filters<'a> {
     pub values: &'a [f32],
+    pub bias: Option<&'a [f32]>,
     pub outputs: usize,
     pub groups: usize,
     pub group_inputs: usize,
@@ -27,6 +29,7 @@ impl<'a> Filters<'a> {
         };
         Some(Self {
             values: weight.as_slice()?,
+            bias: (node.inputs.get(2)).and_then(|&id| graph.constant(id)?.as_slice()),
             outputs: weight.shape()[0],
             groups,
             group_inputs: weight.shape()[1],
@@ -58,4 +61,28 @@ impl<'a> Filters<'a> {
         let row = &self.values[output * self.depth()..][..self.depth()];
         self.channels_of(output).zip(row.chunks_exact(self.taps))
     }
+
+    /// An output's value where each input channel holds one number throughout.
+    pub(crate) fn response(&self, output: usize, input: &[f64]) -> f64 {
+        let sum = |taps: &[f32]| taps.iter().map(|&w| f64::from(w)).sum::<f64>();
+        let terms = self
+            .windows(output)
+            .map(|(channel, taps)| sum(taps) * input[channel]);
+        terms.sum::<f64>() + self.bias.map_or(0.0, |bias| bias[output].into())
+    }
+
+    /// The variance of each output, if the inputs were unrelated.
+    pub(crate) fn variances(&self, input: &[Moments]) -> Vec<f64> {
+        let input: Vec<f64> = input.iter().map(Moments::variance).collect();
+        let of = |output| {
+            self.windows(output)
+                .map(|(channel, taps)| energy(taps) * input[channel])
+                .sum()
+        };
+        (0..self.outputs).map(of).collect()
+    }
+}
+
+pub(crate) fn energy(taps: &[f32]) -> f64 {
+    taps.iter().map(|&w| f64::from(w) * f64::from(w)).sum()
 }

@@ -8,11 +8,16 @@
 
 mod sizes;
 
-use qgraph::{Graph, Node};
+use std::collections::BTreeMap;
+
+use qgraph::{Graph, ValueId};
 use qobserve::Moments;
 
 use super::bundles::Bundle;
+use super::features;
 use super::filters::Filters;
+use super::rescale::Scaling;
+use super::sensitivity::{self, Sensitivity};
 use crate::activations::per_token::takes_tokens;
 use crate::recipe::Precisions;
 use crate::stats::channels::Channels;
@@ -32,6 +37,9 @@ const LEAST_BENEFIT_IF_MULTIPLIED: f64 = 2.0;
 const LEAST_BENEFIT_IF_IN_DOUBT: f64 = 10.0;
 const ENOUGH_VALUES: u64 = 32;
 const FEWEST_VALUES: u64 = 4;
+/// Two bits.
+const FAR_COARSER: f64 = 4.0;
+
 /// One of the nodes that divide by the gains.
 struct Reader<'a> {
     /// `None` for batch norm, which has no weights to round.
@@ -39,128 +47,162 @@ struct Reader<'a> {
     input: &'a [Moments],
     places: &'a [Option<usize>],
     by_row: bool,
-    /// By output: what its noise counts for, so that each is measured against its own variance.
-    worth: Vec<f64>,
-    /// By input channel: the noise in the outputs for a unit of noise in it.
-    sensitivity: Vec<f64>,
+    sensitivity: Sensitivity,
 }
 
-/// A gain for each place in the bundle's list, if they are worth having. With `always`, as when
-/// weights have one scale for a whole tensor, they are.
-pub(crate) fn gains(
-    graph: &Graph,
-    bundle: &Bundle,
-    channels: &Channels,
-    precisions: &Precisions,
+/// What the choices for all of a graph's bundles share.
+pub(crate) struct Chooser<'a> {
+    graph: &'a Graph,
+    channels: &'a Channels,
+    precisions: &'a Precisions,
+    sensitivities: BTreeMap<usize, Sensitivity>,
+    /// Whether any gains are worth having, as when weights have one scale for a whole tensor.
     always: bool,
-) -> Option<Vec<f32>> {
-    let rounded = bundle
-        .readers
-        .iter()
-        .filter(|node| !precisions.is_float(**node));
-    let readers = rounded.map(|&node| Reader::new(graph, &graph.nodes()[node], bundle, channels));
-    let readers: Vec<Reader> = readers.collect::<Option<_>>()?;
-    let counts = readers
-        .iter()
-        .flat_map(|reader| reader.input)
-        .map(|moments| moments.count);
-    let least_benefit = match counts.max()? {
-        ..FEWEST_VALUES => return None,
-        FEWEST_VALUES..ENOUGH_VALUES => LEAST_BENEFIT_IF_IN_DOUBT,
-        _ if bundle.multiplied => LEAST_BENEFIT_IF_MULTIPLIED,
-        _ if always => 0.0,
-        _ => LEAST_BENEFIT,
-    };
-    let sizes = Sizes::new(graph, bundle, channels, &readers);
-    let noise = |gains: &[f32]| {
-        readers
-            .iter()
-            .map(|reader| reader.noise(gains))
-            .sum::<f64>()
-    };
-    let candidates = MIGRATIONS.iter().filter_map(|&migration| {
-        let gains = sizes.gains(migration)?;
-        Some((
-            noise(&gains) * (1.0 + CAUTION * (migration - MIGRATIONS[0])),
-            gains,
-        ))
-    });
-    let (least, gains) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
-    (least * least_benefit < noise(&vec![1.0; bundle.gains])).then_some(gains)
 }
 
-impl<'a> Reader<'a> {
-    fn new(
+impl<'a> Chooser<'a> {
+    pub(crate) fn new(
         graph: &'a Graph,
-        node: &Node,
-        bundle: &'a Bundle,
         channels: &'a Channels,
-    ) -> Option<Self> {
-        let member = bundle.members.get(&node.inputs[0])?;
-        let (filters, input) = (
-            Filters::of(graph, node),
-            channels.of(node.inputs[0], member.axis)?,
-        );
-        let variances = match &filters {
-            Some(filters) => variances(filters, input),
-            None => input.iter().map(Moments::variance).collect(),
-        };
-        let count = variances.len() as f64;
-        let worth = |&variance: &f64| {
-            if variance > 0.0 {
-                1.0 / (variance * count)
-            } else {
-                0.0
-            }
-        };
-        let worth: Vec<f64> = variances.iter().map(worth).collect();
-        let sensitivity = filters.map_or_else(
-            || worth.clone(),
-            |filters| {
-                let mut sums = vec![0.0; input.len()];
-                for (output, worth) in worth.iter().enumerate() {
-                    filters
-                        .windows(output)
-                        .for_each(|(channel, taps)| sums[channel] += worth * energy(taps));
-                }
-                sums
-            },
-        );
-        Some(Self {
-            filters,
-            input,
-            places: &member.gains,
-            by_row: takes_tokens(graph, node),
-            worth,
-            sensitivity,
-        })
+        precisions: &'a Precisions,
+        always: bool,
+    ) -> Self {
+        Self {
+            graph,
+            channels,
+            precisions,
+            sensitivities: sensitivity::of_layers(graph, channels),
+            always,
+        }
     }
 
+    /// A bundle's scaling, if it is worth having. Some values have gains `applied` already.
+    pub(crate) fn choose(
+        &self,
+        bundle: &Bundle,
+        applied: &BTreeMap<ValueId, Vec<f32>>,
+    ) -> Option<Scaling> {
+        let plain = self.readers(bundle, self.channels)?;
+        let counts = plain.iter().flat_map(|reader| reader.input);
+        let least_benefit = match counts.map(|moments| moments.count).max()? {
+            ..FEWEST_VALUES => return None,
+            FEWEST_VALUES..ENOUGH_VALUES => LEAST_BENEFIT_IF_IN_DOUBT,
+            _ if bundle.multiplied => LEAST_BENEFIT_IF_MULTIPLIED,
+            _ if self.always => 0.0,
+            _ => LEAST_BENEFIT,
+        };
+        let (&first, member) = bundle.members.first_key_value()?;
+        let unchanged = applied
+            .get(&first)
+            .filter(|gains| gains.len() == bundle.gains);
+        let unchanged = unchanged
+            .cloned()
+            .unwrap_or_else(|| vec![1.0; bundle.gains]);
+        let before = noise(&plain, &unchanged);
+
+        let offsets = (bundle.is_raw)
+            .then(|| features::offsets(self.graph, bundle, plain[0].input))
+            .flatten();
+        let centred = (offsets.as_ref()).map(|by| self.channels.centred(first, member.axis, by));
+        let channels = centred.as_ref().unwrap_or(self.channels);
+        let readers = self.readers(bundle, channels)?;
+        let sizes = Sizes::new(self.graph, bundle, channels, &readers);
+        let candidates = MIGRATIONS.iter().filter_map(|&migration| {
+            let gains = sizes.gains(migration)?;
+            let harms = |(new, old): (&Reader, &Reader)| new.coarsens_many(&gains, old, &unchanged);
+            if readers.iter().zip(&plain).any(harms) {
+                return None;
+            }
+            let caution = 1.0 + CAUTION * (migration - MIGRATIONS[0]);
+            Some((noise(&readers, &gains) * caution, gains))
+        });
+        let (least, gains) = candidates.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (least * least_benefit < before).then_some(Scaling { gains, offsets })
+    }
+
+    /// Those that round what they read.
+    fn readers<'b>(
+        &'b self,
+        bundle: &'b Bundle,
+        channels: &'b Channels,
+    ) -> Option<Vec<Reader<'b>>> {
+        let reader = |&index: &usize| {
+            let node = &self.graph.nodes()[index];
+            let member = bundle.members.get(&node.inputs[0])?;
+            let input = channels.of(node.inputs[0], member.axis)?;
+            let of_layer = self.sensitivities.get(&index).cloned();
+            Some(Reader {
+                filters: Filters::of(self.graph, node),
+                input,
+                places: &member.gains,
+                by_row: takes_tokens(self.graph, node),
+                sensitivity: of_layer.unwrap_or_else(|| Sensitivity::of_norm(input)),
+            })
+        };
+        let readers = bundle.readers.iter();
+        let rounded = readers.filter(|&&index| !self.precisions.is_float(index));
+        rounded.map(reader).collect()
+    }
+}
+
+fn noise(readers: &[Reader], gains: &[f32]) -> f64 {
+    readers.iter().map(|reader| reader.noise(gains)).sum()
+}
+
+impl Reader<'_> {
     /// The noise that rounding the input and the weights would add, up to a constant factor.
     fn noise(&self, gains: &[f32]) -> f64 {
+        let gains = self.by_channel(gains);
+        let channels = self.input.iter().zip(&gains).zip(&self.sensitivity.inputs);
+        let passed_on: f64 = channels
+            .map(|((moments, gain), sensitivity)| {
+                sensitivity * moments.nonzero_share / (gain * gain)
+            })
+            .sum();
+        let step = self.step(&gains);
+        step * step * passed_on
+            + self
+                .filters
+                .map_or(0.0, |filters| self.weight_noise(&filters, &gains))
+    }
+
+    /// Whether `gains` leave many channels far coarser than they were. No model of the noise is
+    /// trusted that far: if it is wrong about a few channels, they must not ruin the rest.
+    fn coarsens_many(&self, gains: &[f32], before: &Self, old_gains: &[f32]) -> bool {
+        let (gains, old_gains) = (self.by_channel(gains), before.by_channel(old_gains));
+        let (step, old_step) = (self.step(&gains), before.step(&old_gains));
+        let pairs = gains.iter().zip(&old_gains).zip(before.input);
+        // Only a channel that spanned some codes has anything to lose.
+        let resolved = pairs.filter(|((_, old), input)| input.variance().sqrt() * *old > old_step);
+        let coarser = resolved.map(|((new, old), _)| step / new > FAR_COARSER * old_step / old);
+        let coarser = Vec::from_iter(coarser);
+        let count = coarser.iter().filter(|&&is| is).count();
+        2 * count > coarser.len() && 8 * count > self.input.len()
+    }
+
+    fn by_channel(&self, gains: &[f32]) -> Vec<f64> {
         let gain = |place: &Option<usize>| place.map_or(1.0, |place| f64::from(gains[place]));
-        let gains: Vec<f64> = self.places.iter().map(gain).collect();
-        let (mut below, mut above, mut passed_on) = (0.0f64, 0.0f64, 0.0);
-        for ((moments, gain), sensitivity) in self.input.iter().zip(&gains).zip(&self.sensitivity) {
+        self.places.iter().map(gain).collect()
+    }
+
+    /// The step of the input's grid.
+    fn step(&self, gains: &[f64]) -> f64 {
+        let (mut below, mut above) = (0.0f64, 0.0f64);
+        for (moments, gain) in self.input.iter().zip(gains) {
             let ends = ends(moments, self.by_row);
             (below, above) = (below.max(ends[0] * gain), above.max(ends[1] * gain));
-            passed_on += sensitivity * moments.nonzero_share / (gain * gain);
         }
         if self.by_row {
             // Where each channel is seldom active, a row still has some that are.
             let peaks = self
                 .input
                 .iter()
-                .zip(&gains)
+                .zip(gains)
                 .map(|(m, gain)| f64::from(m.range.max) * gain)
                 .map(|peak| peak * peak);
             above = above.max((peaks.sum::<f64>() / gains.len() as f64).sqrt());
         }
-        let step = (below + above) / 255.0;
-        step * step * passed_on
-            + self
-                .filters
-                .map_or(0.0, |filters| self.weight_noise(&filters, &gains))
+        (below + above) / 255.0
     }
 
     fn weight_noise(&self, filters: &Filters, gains: &[f64]) -> f64 {
@@ -183,7 +225,12 @@ impl<'a> Reader<'a> {
             let step = f64::from(largest(sizes)) / f64::from(LIMIT);
             step * step * groups[output / (filters.outputs / filters.groups)] * worth
         };
-        self.worth.iter().enumerate().map(of_output).sum()
+        self.sensitivity
+            .outputs
+            .iter()
+            .enumerate()
+            .map(of_output)
+            .sum()
     }
 }
 
@@ -199,22 +246,6 @@ fn ends(moments: &Moments, by_row: bool) -> [f64; 2] {
         ],
         false => [-min, max],
     }
-}
-
-/// The variance of each output, if the inputs were unrelated.
-fn variances(filters: &Filters, input: &[Moments]) -> Vec<f64> {
-    let input: Vec<f64> = input.iter().map(Moments::variance).collect();
-    let of = |output| {
-        filters
-            .windows(output)
-            .map(|(channel, taps)| energy(taps) * input[channel])
-            .sum()
-    };
-    (0..filters.outputs).map(of).collect()
-}
-
-fn energy(taps: &[f32]) -> f64 {
-    taps.iter().map(|&w| f64::from(w) * f64::from(w)).sum()
 }
 
 fn largest(sizes: impl Iterator<Item = f32>) -> f32 {

@@ -25,24 +25,35 @@ pub(crate) struct Rescaled {
 /// The gain of each channel along an axis.
 type Gains = (usize, Vec<f32>);
 
+/// What is done to the channels of a bundle, by their places in its list.
+pub(crate) struct Scaling {
+    pub gains: Vec<f32>,
+    /// Subtracted first. Only a bundle with a multiplication of its own can have them.
+    pub offsets: Option<Vec<f32>>,
+}
+
+impl From<Vec<f32>> for Scaling {
+    fn from(gains: Vec<f32>) -> Self {
+        let offsets = None;
+        Self { gains, offsets }
+    }
+}
+
 pub(crate) fn rescale(
     old: &Graph,
-    chosen: &[(&Bundle, Vec<f32>)],
+    chosen: &[(&Bundle, Scaling)],
     seen: &Channels,
     precisions: &Precisions,
 ) -> Result<Rescaled> {
     let mut of_value: BTreeMap<ValueId, Gains> = BTreeMap::new();
-    // By reader: the gains that its input is multiplied by.
-    let mut multiplied: BTreeMap<usize, Gains> = BTreeMap::new();
-    for (bundle, list) in chosen {
+    // By reader: the gains that its input has after a multiplication, and the offsets.
+    let mut multiplied: BTreeMap<usize, (Gains, Option<&[f32]>)> = BTreeMap::new();
+    for (bundle, scaling) in chosen {
         for (&id, member) in &bundle.members {
-            let gains = member
-                .gains
-                .iter()
-                .map(|place| place.map_or(1.0, |place| list[place]));
-            let gains: Gains = (member.axis, gains.collect());
+            let gains: Gains = (member.axis, member.spread(&scaling.gains));
             if bundle.multiplied {
-                multiplied.extend(bundle.readers.iter().map(|&node| (node, gains.clone())));
+                let both = (gains, scaling.offsets.as_deref());
+                multiplied.extend(bundle.readers.iter().map(|&node| (node, both.clone())));
             } else if gains.1.iter().any(|&gain| gain != 1.0) {
                 of_value.insert(id, gains);
             }
@@ -63,17 +74,17 @@ pub(crate) fn rescale(
     let readers = old.consumers();
     let outputs = BTreeSet::from_iter(old.outputs().iter().map(|output| output.value));
     for (index, node) in old.nodes().iter().enumerate() {
-        let incoming = node
-            .inputs
-            .first()
-            .and_then(|input| multiplied.get(&index).or(of_value.get(input)));
+        let (incoming, offsets) = match multiplied.get(&index) {
+            Some((gains, offsets)) => (Some(gains), *offsets),
+            None => (node.inputs.first().and_then(|id| of_value.get(id)), None),
+        };
         let [incoming, outgoing] =
             [incoming, of_value.get(&node.output())].map(|g| g.map(|g| &g.1[..]));
-        for (position, tensor) in scaled_parameters(old, node, incoming, outgoing)? {
-            let id = node.inputs[position];
-            match readers[id.index()].len() == 1 && !outputs.contains(&id) {
-                true => drop(replacements.insert(id, tensor)),
-                false => parameters
+        for (position, tensor) in scaled_parameters(old, node, incoming, offsets, outgoing)? {
+            let is_own = |id: &&ValueId| readers[id.index()].len() == 1 && !outputs.contains(id);
+            match node.inputs.get(position).filter(is_own) {
+                Some(&id) => drop(replacements.insert(id, tensor)),
+                None => parameters
                     .entry(index)
                     .or_default()
                     .push((position, tensor)),
@@ -87,17 +98,28 @@ pub(crate) fn rescale(
             let mut inputs: Vec<ValueId> =
                 node.inputs.iter().map(|id| copies[id.index()]).collect();
             for (position, tensor) in parameters.remove(&index).unwrap_or_default() {
-                inputs[position] = new.graph.add_constant(&format!("{name}.parameter"), tensor);
+                let parameter = new.graph.add_constant(&format!("{name}.parameter"), tensor);
+                // A layer may gain a bias.
+                inputs.resize(inputs.len().max(position + 1), parameter);
+                inputs[position] = parameter;
             }
-            if let Some(gains) = multiplied.get(&index) {
+            if let Some((gains, offsets)) = multiplied.get(&index) {
                 let key = (node.inputs[0], gains.0);
                 inputs[0] = match products.get(&key) {
                     Some(&product) => product,
-                    None => new.multiply(inputs[0], gains, &node.module)?,
+                    None => {
+                        let applied = of_value.get(&node.inputs[0]);
+                        new.multiply(inputs[0], applied, gains, *offsets, &node.module)?
+                    }
                 };
                 products.insert(key, inputs[0]);
-                new.channels
-                    .adopt(inputs[0], seen, node.inputs[0], Some(gains));
+                let centred = offsets.map(|by| seen.centred(node.inputs[0], gains.0, by));
+                new.channels.adopt(
+                    inputs[0],
+                    centred.as_ref().unwrap_or(seen),
+                    node.inputs[0],
+                    Some(gains),
+                );
             }
             new.precisions
                 .set(new.graph.nodes().len(), precisions.of(index));
@@ -125,27 +147,50 @@ pub(crate) fn rescale(
 }
 
 impl Rescaled {
-    fn multiply(&mut self, input: ValueId, (axis, gains): &Gains, module: &str) -> Result<ValueId> {
-        let value = self.graph.value(input);
-        let name = format!("{}.equalized", value.name);
+    /// Takes `input`, to which some gains may be `applied`, to `gains` after `offsets`.
+    fn multiply(
+        &mut self,
+        mut input: ValueId,
+        applied: Option<&Gains>,
+        (axis, gains): &Gains,
+        offsets: Option<&[f32]>,
+        module: &str,
+    ) -> Result<ValueId> {
+        let value = self.graph.value(input).clone();
         let mut shape = vec![1; value.shape.len() - axis];
         shape[0] = gains.len();
-        let gains = self
-            .graph
-            .add_constant(&format!("{name}.gains"), Tensor::new(shape, gains.clone())?);
-        self.precisions
-            .set(self.graph.nodes().len(), Precision::EQUALIZER);
-        Ok(self
-            .graph
-            .add_node(&name, module, Op::Binary(Binary::Mul), &[input, gains])?)
+        let ones = vec![1.0; gains.len()];
+        let applied = applied.map_or(&ones, |applied| &applied.1);
+        let offsets = offsets.map(|by| by.iter().zip(applied).map(|(by, had)| by * had).collect());
+        let gains = gains.iter().zip(applied).map(|(gain, had)| gain / had);
+        let steps: [(_, _, _, Option<Vec<f32>>); 2] = [
+            (Binary::Sub, "centred", "offsets", offsets),
+            (Binary::Mul, "equalized", "gains", Some(gains.collect())),
+        ];
+        for (op, result, operand, numbers) in steps {
+            let Some(numbers) = numbers else { continue };
+            let name = format!("{}.{result}", value.name);
+            let numbers = Tensor::new(shape.clone(), numbers)?;
+            let numbers = self
+                .graph
+                .add_constant(&format!("{name}.{operand}"), numbers);
+            self.precisions
+                .set(self.graph.nodes().len(), Precision::EQUALIZER);
+            input = self
+                .graph
+                .add_node(&name, module, Op::Binary(op), &[input, numbers])?;
+        }
+        Ok(input)
     }
 }
 
-/// The operands, by position, with which a node undoes the `incoming` gains and applies the `outgoing`.
+/// The operands, by position, with which a node undoes the `incoming` gains and `offsets`, and applies
+/// the `outgoing` gains.
 fn scaled_parameters(
     graph: &Graph,
     node: &Node,
     incoming: Option<&[f32]>,
+    offsets: Option<&[f32]>,
     outgoing: Option<&[f32]>,
 ) -> Result<Vec<(usize, Tensor)>> {
     let filters = Filters::of(graph, node);
@@ -177,7 +222,15 @@ fn scaled_parameters(
             gain(outgoing, channel) / gain(incoming, channel)
         }),
     };
-    let bias = scaled(2, &|channel| gain(outgoing, channel));
+    let bias = match filters.zip(offsets) {
+        Some((filters, offsets)) => {
+            let offsets = Vec::from_iter(offsets.iter().map(|&offset| f64::from(offset)));
+            let of = |output| (filters.response(output, &offsets) * gain(outgoing, output)) as f32;
+            let biases = (0..filters.outputs).map(of).collect();
+            Some(Tensor::new([filters.outputs], biases).map(|tensor| (2, tensor)))
+        }
+        None => scaled(2, &|channel| gain(outgoing, channel)),
+    };
     let batch_norm_mean = scaled(3, &|channel| gain(incoming, channel));
     Ok([weight, bias, batch_norm_mean]
         .into_iter()

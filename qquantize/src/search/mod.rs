@@ -14,7 +14,6 @@ mod trial;
 use qgraph::Graph;
 
 use crate::collect::exemplars::{Exemplar, Exemplars};
-use crate::collect::feed::fixed_batch;
 use crate::collect::{Collector, Stage};
 use crate::progress::Report;
 use crate::recipe::Recipe;
@@ -39,7 +38,7 @@ pub(crate) struct Found {
 
 pub(crate) fn request(recipe: &Recipe, options: &QuantizeOptions, wanted: &mut Statistics) {
     if options.search {
-        let batch = fixed_batch(&recipe.graph).unwrap_or(1).max(1);
+        let batch = recipe.graph.samples_per_run().unwrap_or(1).max(1);
         wanted.exemplars = Exemplars::with_room(probe::EXEMPLARS.div_ceil(batch));
     }
 }

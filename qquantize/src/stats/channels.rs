@@ -107,6 +107,12 @@ impl Channels {
             for (key, probe) in read.chain(measured).map(plain) {
                 probes.entry(key).or_insert(probe);
             }
+            // Raw features are centred by their real means.
+            probes.extend(
+                (bundle.members.keys())
+                    .filter(|_| bundle.is_raw)
+                    .map(|&id| plain(id)),
+            );
             // What a clamp lets through must be known as it really is.
             probes.extend(bundle.limits.iter().map(|limit| plain(limit.0)));
         }
@@ -124,6 +130,23 @@ impl Channels {
 
     pub(crate) fn of(&self, id: ValueId, axis: usize) -> Option<&[Moments]> {
         self.0.get(&(id.index(), axis)).map(Vec::as_slice)
+    }
+
+    /// What is known of one value, after `offsets` are taken from its channels.
+    pub(crate) fn centred(&self, id: ValueId, axis: usize, offsets: &[f32]) -> Self {
+        let mut channels = self.of(id, axis).unwrap_or_default().to_vec();
+        for (moments, &offset) in channels
+            .iter_mut()
+            .zip(offsets)
+            .filter(|(_, by)| **by != 0.0)
+        {
+            // The range holds zero, so only its far end is known.
+            let (variance, far) = (moments.variance(), moments.range.magnitude() - offset.abs());
+            let reach = far.max(3.0 * variance.sqrt() as f32);
+            (moments.range.min, moments.range.max) = (-reach, reach);
+            (moments.mean, moments.power) = (0.0, variance);
+        }
+        Self([((id.index(), axis), channels)].into())
     }
 
     /// Takes what `source` knows of `original` for `copy`, which is that times gains along an axis.

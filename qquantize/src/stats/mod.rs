@@ -16,6 +16,7 @@ use xxhash_rust::xxh64::xxh64;
 use crate::activations::per_token::Rows;
 use crate::collect::exemplars::Exemplars;
 use crate::collect::feed::Round;
+use crate::collect::screen::Screened;
 use crate::{Error, Result};
 use agreement::Agreement;
 use channels::Probe;
@@ -40,6 +41,7 @@ pub struct Statistics {
     pub(crate) channels: BTreeMap<(usize, usize), Probe>,
     /// Also by the node that reads the value.
     pub(crate) grams: BTreeMap<(usize, usize), Gram>,
+    pub(crate) screened: Screened,
     pub(crate) exemplars: Exemplars,
     pub(crate) agreement: Agreement,
     /// That of a model whose ranges the same samples did not set.
@@ -64,6 +66,7 @@ impl Statistics {
         pairs(&mut self.rows, &other.rows).for_each(|(a, b)| a.merge(b));
         pairs(&mut self.grams, &other.grams).for_each(|(a, b)| a.merge(b));
         pairs(&mut self.channels, &other.channels).try_for_each(|(a, b)| a.merge(b))?;
+        self.screened.merge(&other.screened);
         self.exemplars.merge(&other.exemplars);
         self.agreement.merge(&other.agreement);
         self.held_out.merge(&other.held_out);

@@ -6,7 +6,7 @@
 
 use qgraph::Graph;
 
-use super::{Reader, variances};
+use super::Reader;
 use crate::equalize::bundles::Bundle;
 use crate::equalize::filters::Filters;
 use crate::stats::channels::Channels;
@@ -16,6 +16,8 @@ use crate::stats::channels::Channels;
 const LONG_TAIL: f64 = 0.9;
 /// times this.
 const RESERVE: f64 = 1.5;
+/// One whose mean is this many spreads from zero is held there by its bias, and shows no tail.
+const HELD_BY_BIAS: f64 = 8.0;
 /// A channel counts as at least this important, against the most important.
 const LEAST_IMPORTANCE: f64 = 1e-3;
 /// Far beyond what any model needs, and far from overflowing its weights.
@@ -41,11 +43,13 @@ impl Sizes {
         readers: &[Reader],
     ) -> Self {
         let (mut reach, mut fixed_reach) = (vec![0.0f64; bundle.gains], 0.0f64);
+        let mut means = vec![0.0f64; bundle.gains];
         for (&id, member) in &bundle.members {
             let seen = channels.of(id, member.axis).unwrap_or_default();
             for (&place, moments) in member.gains.iter().zip(seen) {
                 let reach = place.map_or(&mut fixed_reach, |place| &mut reach[place]);
                 *reach = reach.max(moments.range.magnitude().into());
+                place.inspect(|&place| means[place] = means[place].max(moments.mean.abs()));
             }
         }
         let top = match fixed_reach > 0.0 {
@@ -54,17 +58,12 @@ impl Sizes {
         };
         if !bundle.multiplied {
             let spreads = spreads(graph, bundle, channels);
-            let tail = quantile(
-                reach
-                    .iter()
-                    .zip(&spreads)
-                    .map(|(reach, spread)| reach / spread),
-                LONG_TAIL,
-            );
+            let free = (0..bundle.gains).filter(|&at| means[at] < HELD_BY_BIAS * spreads[at]);
+            let tail = quantile(free.map(|at| reach[at] / spreads[at]), LONG_TAIL);
             for (reach, spread) in reach.iter_mut().zip(spreads) {
                 *reach = reach.max(RESERVE * tail * spread);
             }
-        } else if readers.iter().any(|reader| reader.by_row) {
+        } else if !bundle.is_raw && readers.iter().any(|reader| reader.by_row) {
             // No spread is known, so outliers are brought down and quiet channels left alone.
             let usual = quantile(reach.iter().copied(), 0.5);
             reach.iter_mut().for_each(|reach| *reach = reach.max(usual));
@@ -72,7 +71,7 @@ impl Sizes {
 
         let mut weight = vec![0.0f64; bundle.gains];
         for reader in readers {
-            for (place, sensitivity) in reader.places.iter().zip(&reader.sensitivity) {
+            for (place, sensitivity) in reader.places.iter().zip(&reader.sensitivity.inputs) {
                 place.inspect(|&place| weight[place] += sensitivity);
             }
         }
@@ -120,10 +119,7 @@ fn spreads(graph: &Graph, bundle: &Bundle, channels: &Channels) -> Vec<f64> {
     for (&id, member) in &bundle.members {
         let made = graph.producer(id).and_then(|node| {
             let filters = Filters::of(graph, node)?;
-            Some(variances(
-                &filters,
-                channels.of(node.inputs[0], filters.axis)?,
-            ))
+            Some(filters.variances(channels.of(node.inputs[0], filters.axis)?))
         });
         for (place, variance) in member.gains.iter().zip(made.unwrap_or_default()) {
             place.inspect(|&place| sums[place] += variance);

@@ -148,13 +148,17 @@ fn any_gains_keep_the_function() {
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let graph = random_graph(rng);
-        let found = bundles::find(&graph, &|_| seed % 4 == 0);
+        let found = bundles::find(&graph, &Precisions::default(), &|_| seed % 4 == 0);
         let gains =
             |count| Vec::from_iter((0..count).map(|_| [0.125, 0.5, 2.0, 16.0][rng.usize(..4)]));
         let chosen = Vec::from_iter(
-            found
-                .iter()
-                .zip(found.iter().map(|bundle| bundle.gains).map(gains)),
+            found.iter().zip(
+                found
+                    .iter()
+                    .map(|bundle| bundle.gains)
+                    .map(gains)
+                    .map(Scaling::from),
+            ),
         );
         if chosen.is_empty() {
             continue;
