@@ -26,4 +26,5 @@ mod scaling;
 mod shards;
 mod spool;
 mod support;
+mod trained;
 mod user_kernels;
