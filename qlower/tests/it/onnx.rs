@@ -238,6 +238,30 @@ fn one_large_row_pixel_or_sample_does_not_ruin_the_others() {
 }
 
 #[test]
+fn the_weights_of_a_16_bit_product_are_widened_in_the_graph_and_not_in_the_file() {
+    let mut net = Net::default();
+    let (scope, rule) = (Scope::Row, RangeRule::Int16 { limit: 16383 });
+    let x = net.input("x", &[3, 100]);
+    let x = net.op(
+        "rounded",
+        Op::DynamicQuantize(Dynamic { scope, rule }),
+        &[x],
+    );
+    let codes =
+        net.constant(Tensor::new([90, 100], (0..9000).map(|at| at as i8).collect()).unwrap());
+    let grid = Quantization::per_channel(DType::I8, 0, vec![0.5; 90], vec![0; 90]);
+    let weight = net.op("weight", Op::Dequantize(grid), &[codes]);
+    let y = net.op("layer", Op::Linear, &[x, weight]);
+    let model = net.finish(&[y]).lower().unwrap();
+    let mut bytes = Vec::new();
+    qlower::qformats::onnx::write(model.graph(), &mut bytes).unwrap();
+    assert!(bytes.len() < 11_000 && bytes.windows(4).any(|name| name == b"Cast"));
+    let (back, x) = (round_trip(&model).0, uniform(1, &[2, 3, 100], -1.0, 1.0));
+    assert!(file(&back).len() < 11_000);
+    assert_eq!(run(&back, &x), run(&model, &x));
+}
+
+#[test]
 fn a_head_of_scores_and_coordinates_is_not_rounded() {
     let mut net = Net::default();
     let x = net.input("x", &[4, 2, 2]);

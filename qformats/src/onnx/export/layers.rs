@@ -1,6 +1,8 @@
 //! Integer operators, and above all those with weights.
 
-use qgraph::{Binary, Clamp, DType, Data, Dynamic, Graph, Integer, Node, Op, Quantization, Tensor};
+use qgraph::{
+    Binary, Clamp, DType, Data, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Tensor,
+};
 
 use super::grids::{covering, scales, stored};
 use super::weight::{Weight, codes};
@@ -158,7 +160,18 @@ impl Writer<'_> {
         if by_matmul {
             weight.transpose();
         }
-        let codes = self.weight(&weight);
+        let mut codes = self.weight(&weight);
+        // Given 8-bit weights, runtimes round a matrix product's float input to 8 bits on their own.
+        let rule = match &node.op {
+            Op::Integer(layer) => layer.dynamic.map(|dynamic| dynamic.rule),
+            _ => None,
+        };
+        let is_int16 = matches!(rule, Some(RangeRule::Int16 { .. }));
+        let is_symmetric = weight.grid.dtype == DType::I8
+            && weight.grid.zero_points.iter().all(|&point| point == 0);
+        if is_int16 && is_symmetric && *op == Op::Linear {
+            (codes, weight.grid.dtype) = (self.cast(&codes, DType::I32), DType::I32);
+        }
         let weight = self.convert("DequantizeLinear", &codes, &weight.grid);
         if by_matmul {
             return Ok(self.matmul_plus(x, &weight, bias.as_deref()));

@@ -115,8 +115,17 @@ fn stated_grid(
 
 /// The real values of the input at `position`, which its scale and zero point follow.
 fn dequantize(call: &mut Call<'_, '_>, position: usize, axis: i64) -> Result<ValueId> {
-    let codes = call.input(position)?;
-    let grid = stated_grid(call, codes, call.dtype(codes), position + 1, axis)?;
+    let mut codes = call.input(position)?;
+    let mut grid = stated_grid(call, codes, call.dtype(codes), position + 1, axis)?;
+    // The exporter widens the 8-bit weights of a 16-bit layer.
+    if let Some(cast) = call.builder.graph.producer(codes)
+        && cast.op == (Op::Cast { to: DType::I32 })
+        && call.dtype(cast.inputs[0]) == DType::I8
+        && grid.zero_points.iter().all(|&point| point == 0)
+    {
+        (codes, grid.dtype) = (cast.inputs[0], DType::I8);
+        grid = grid.with_range(i8::MIN.into(), i8::MAX.into());
+    }
     call.emit(Op::Dequantize(grid), &[codes])
 }
 
