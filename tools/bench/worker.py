@@ -94,6 +94,9 @@ def open_vino() -> Engine:
         if held_to():
             # It would go by the CPU alone, and then find no kernels for bfloat16.
             settings["INFERENCE_PRECISION_HINT"] = "f32"
+        if held_to() == "AVX2":
+            # The same for quantizing at run time, which needs VNNI.
+            settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
         if threads > 1:
             # For latency it would otherwise leave a core's second hardware thread unused, and run fewer than asked.
             settings["ENABLE_HYPER_THREADING"] = True
