@@ -273,10 +273,10 @@ impl Tracer<'_> {
             Op::Integer(integer) => integer.dynamic.as_ref(),
             _ => None,
         };
-        if let (Some(dynamic), Along(axis)) = (dynamic, inputs[0]) {
-            if dynamic.scope.axes(x.len()).contains(&axis) {
-                return None;
-            }
+        if let (Some(dynamic), Along(axis)) = (dynamic, inputs[0])
+            && dynamic.scope.axes(x.len()).contains(&axis)
+        {
+            return None;
         }
         let axis = match op {
             Op::Binary(_) | Op::Compare(_) | Op::Where => self.broadcast(node, 0),

@@ -127,7 +127,8 @@ fn malformed_layers_of_words_are_refused() {
         window: Window::square(1, 2, 0),
         ..sound.shape
     };
-    let faults: [(&dyn Fn(&mut WordConv<'_>), &str); 6] = [
+    type Spoil<'a> = &'a dyn Fn(&mut WordConv<'_>);
+    let faults: [(Spoil<'_>, &str); 6] = [
         (&|conv| conv.limit = 0, "limit"),
         (&|conv| conv.limit = 16384, "16383"),
         (&|conv| conv.weights = &[1, i16::MIN], "16383"),

@@ -225,7 +225,7 @@ fn one_large_row_pixel_or_sample_does_not_ruin_the_others() {
             let spared = |y: &Tensor| {
                 let is_spared = |at: &usize| match scope {
                     Scope::Sample => *at >= 64,
-                    Scope::Pixel => *at >= 64 || at % 8 != 0,
+                    Scope::Pixel => *at >= 64 || !at.is_multiple_of(8),
                     _ => *at >= 8,
                 };
                 let values = Vec::from_iter((0..128).filter(is_spared).map(|at| floats(y)[at]));
