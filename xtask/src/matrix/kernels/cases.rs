@@ -335,6 +335,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_case_is_one_that_a_backend_takes() {
+        let backend = qkernels::portable();
+        for case in all() {
+            (case.prepare(&*backend).unwrap().run)();
+        }
+    }
+
+    #[test]
     fn multiply_adds_count_strides_and_groups() {
         assert_eq!(
             conv(224, 3, 64, 7, 2).multiply_adds(),
