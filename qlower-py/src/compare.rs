@@ -9,8 +9,9 @@ use crate::data::Data;
 use crate::errors::refusal;
 use crate::model::{Model, json};
 use crate::session::Settings;
-use crate::{keywords, progress};
+use crate::{keywords, metric, progress};
 
+/// `judging` holds the outputs that matter, the metric and its largest drop.
 /// Gives the comparison as JSON, as text and as a web page.
 #[pyfunction]
 pub fn compare(
@@ -19,10 +20,14 @@ pub fn compare(
     settings: &Settings,
     layer_samples: usize,
     seconds: f64,
+    judging: (Vec<String>, Option<Py<PyAny>>, Option<f64>),
     report: &Bound<'_, PyAny>,
 ) -> PyResult<(String, String, String)> {
+    let (outputs, metric, max_drop) = judging;
     let mut options = CompareOptions::default();
     options.session = settings.session.clone();
+    (options.outputs, options.max_drop) = (outputs, max_drop);
+    options.metric = metric.map(metric::from_function);
     options.layer_samples = layer_samples;
     options.timing = Duration::try_from_secs_f64(seconds)
         .map_err(|_| refusal(format!("time must be seconds, from 0 up, not {seconds}")))?;

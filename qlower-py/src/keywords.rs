@@ -1,15 +1,16 @@
 //! The library's messages name flags of the command, which are keywords here.
 
 /// Flags that take no value, and what they are in Python.
-const SWITCHES: [(&str, &str); 5] = [
+const SWITCHES: [(&str, &str); 6] = [
     ("--calib DATA", "qlower.quantize(model, data)"),
     ("--dynamic", "dynamic=True"),
     ("--effort high", "effort=\"high\""),
+    ("--no-search", "search=False"),
     ("--per-tensor", "per_tensor=True"),
     ("--raw-pixels", "raw_pixels=True"),
 ];
 
-const VALUED: [&str; 13] = [
+const VALUED: [&str; 14] = [
     "--config",
     "--crop",
     "--effort",
@@ -17,6 +18,7 @@ const VALUED: [&str; 13] = [
     "--keep-float",
     "--labels",
     "--max-drop",
+    "--max-kl",
     "--mean",
     "--min-sqnr",
     "--observer",

@@ -14,6 +14,7 @@ mod errors;
 mod graph;
 mod kernels;
 mod keywords;
+mod metric;
 mod model;
 mod progress;
 mod session;

@@ -9,7 +9,7 @@ use qlower::QuantizeOptions;
 use crate::data::Data;
 use crate::errors::{call, refusal};
 use crate::keywords;
-use crate::progress;
+use crate::{metric, progress};
 use crate::session::Settings;
 
 #[pyclass(frozen, module = "qlower._native")]
@@ -122,6 +122,7 @@ impl Options {
         py: Python<'_>,
         config: Option<PathBuf>,
         changes: &str,
+        metric: Option<Py<PyAny>>,
         settings: &Settings,
     ) -> PyResult<Self> {
         let changes: serde_json::Value = serde_json::from_str(changes).map_err(refusal)?;
@@ -131,9 +132,14 @@ impl Options {
                 .transpose()?
                 .unwrap_or_default();
             options.update(changes)?;
+            options.metric = metric.map(metric::from_function);
             options.session = settings.session.clone();
             Ok(Self(options))
         })
+    }
+
+    fn check_without_data(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || Ok(self.0.check_without_data()?))
     }
 
     fn dynamic(&self) -> bool {

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from . import _native
@@ -27,8 +28,12 @@ def quantize(
     dynamic_shapes: Any = None,
     effort: Literal["normal", "high"] | None = None,
     keep_float: str | Sequence[str] | None = None,
+    search: bool | None = None,
     min_sqnr: float | None = None,
+    max_kl: float | None = None,
     max_drop: float | None = None,
+    metric: Callable[[Model], float] | None = None,
+    outputs: str | Sequence[str] | None = None,
     observer: Method | None = None,
     percentile: float | None = None,
     per_tensor: bool | None = None,
@@ -49,7 +54,7 @@ def quantize(
     compact: bool = False,
     limits: Mapping[str, int] | None = None,
 ) -> Model:
-    """Quantizes a float model to int8.
+    """Quantizes a float model to int8, and raises the precision of the layers that need more.
 
     Args:
         model: An nn.Module, ExportedProgram, GraphModule, ScriptModule or float `Model`, or the path of a .pt2, .onnx
@@ -57,15 +62,22 @@ def quantize(
         data: About 100 typical inputs: a DataLoader or any other iterable of batches, a dataset, one batch, or the path
             of a .npy, a .npz or a folder of images. A batch is the model's input, `(input, label)`,
             `((first, second), label)`, or a dict of inputs by name. It is read once.
-        dynamic: Takes the range of each activation at run time, and so needs no data. A module still needs `example`.
+        dynamic: Takes the range of each activation at run time. It needs no data, but is measured and improved with
+            it. Without data, a module needs `example`.
         example: For a module, the arguments of one call: a tensor, a tuple, or a dict of keywords. The default is the
             first batch.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them. The default is
             the batch, the length of token inputs, and any size that differs between the first batches.
         effort: "high" spends longer on rounding the weights.
         keep_float: Module paths whose layers stay in float, such as "head" or "blocks.*.mlp".
-        min_sqnr: Keeps as much in float as it takes to reach this signal-to-noise ratio, in decibels, on the data.
-        max_drop: Likewise, to lose at most so many points of top-1 accuracy. The data must have labels.
+        search: Whether the precision of layers is raised where the result misses its target, as it is by default.
+        min_sqnr: In place of the default target, a signal-to-noise ratio on the data, in decibels.
+        max_kl: Likewise, the most KL divergence that an output of scores may have.
+        max_drop: Likewise, the most that `metric` may lose, in its own units. With no metric, the most points of top-1
+            accuracy, for which the data must have labels.
+        metric: A function that scores a model on data of its own; higher is better. It is given a `Model`, which is
+            called like the module: first the float one, and then each that is tried.
+        outputs: The names of the outputs that matter, as `Model.outputs` has them. The default is all.
         observer: How the range of each activation is chosen. The default is "mse".
         percentile: The share of values that the observer "percentile" keeps.
         per_tensor: Gives each weight tensor one scale, instead of one for each output channel.
@@ -91,7 +103,10 @@ def quantize(
     changes = _as_json(
         dynamic=dynamic,
         effort=effort,
-        keep_float=keep_float if keep_float is None or isinstance(keep_float, str) else list(keep_float),
+        keep_float=_names(keep_float),
+        search=search,
+        outputs=_names(outputs),
+        max_kl=_finite("max_kl", max_kl),
         min_sqnr=_finite("min_sqnr", min_sqnr),
         max_drop=_finite("max_drop", max_drop),
         observer=observer,
@@ -100,22 +115,44 @@ def quantize(
         equalize=equalize,
         bias_correction=bias_correction,
     )
-    options = _native.Options(config, changes, settings.native())
+    options = _native.Options(config, changes, _on_native(metric, settings), settings.native())
     if data is None and not options.dynamic():
         raise _native.Error("give typical inputs as `data`, or use dynamic=True, which needs none")
+    if data is None:
+        options.check_without_data()
     pixels = Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = None if data is None else calibration(data, pixels, max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)
         native = to_native(model, Hints(settings, example, samples, dynamic_shapes))
         native.check_quantizable()
-        if samples is None or options.dynamic():
+        if samples is None:
             native = native.quantize_dynamic(options)
         else:
             native = samples.quantize(native, options, settings, report)
     if warning := native.warning():
         warn(warning, AccuracyWarning)
     return Model(native, settings)
+
+
+def _names(names: str | Sequence[str] | None) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _on_native(metric: Callable[[Model], float] | None, settings: Settings) -> Callable[[_native.Model], float] | None:
+    if metric is None:
+        return None
+    if not callable(metric):
+        raise TypeError(f"metric must be a function that takes a model and gives a number, not {metric!r}")
+
+    def score(native: _native.Model) -> float:
+        result = metric(Model(native, settings))
+        try:
+            return float(result)
+        except (TypeError, ValueError):
+            raise TypeError(f"the metric must give one number, not {reprlib.repr(result)}") from None
+
+    return score
 
 
 def _as_json(**options: object) -> str:
@@ -181,6 +218,9 @@ def compare(
     quantized: Any,
     data: Any,
     *,
+    metric: Callable[[Model], float] | None = None,
+    max_drop: float | None = None,
+    outputs: str | Sequence[str] | None = None,
     layer_samples: int = 32,
     time: float = 0.5,
     example: Any = None,
@@ -206,6 +246,9 @@ def compare(
         quantized: What `quantize` or `lower` made of it, or its path.
         data: Inputs that were not used for calibration, in any form that `quantize` takes. With labels, both models'
             top-1 accuracy is measured.
+        metric: A function that scores a model, as for `quantize`. Both models' scores are reported.
+        max_drop: The most that the metric, or else top-1 accuracy in points, may lose. It then decides the verdict.
+        outputs: The names of the outputs that are measured and graded. The default is all.
         layer_samples: How many samples measure each layer. 0 leaves the layers out.
         time: For how many seconds the two models are timed. 0 leaves times out.
 
@@ -214,6 +257,7 @@ def compare(
     settings = Settings(threads, backend, compact, limits, kernels_of(model, quantized))
     if layer_samples < 0:
         raise _native.Error(f"layer_samples is {layer_samples}; give 0 or more")
+    judging = _names(outputs) or [], _on_native(metric, settings), _finite("max_drop", max_drop)
     samples = Data(data, Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels), max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)
@@ -221,7 +265,7 @@ def compare(
         models = to_native(model, hints), to_native(quantized, hints)
         models[0].check_comparable(models[1])
         opened = samples.open(models[0], settings, report)
-        return Comparison(*_native.compare(models, opened, settings.native(), layer_samples, time, report))
+        return Comparison(*_native.compare(models, opened, settings.native(), layer_samples, time, judging, report))
 
 
 def export(model: Any, path: StrPath) -> None:

@@ -22,6 +22,8 @@ class Comparison:
     """The lowest signal-to-noise ratio of any output, in decibels."""
     top1: Record | None
     """The accuracy of the `float` and the `quantized` model, if the data has labels."""
+    metric: list[float] | None
+    """The scores of the float and the quantized model, if a metric was given."""
     outputs: list[Record]
     size: Record
     latency: Record | None

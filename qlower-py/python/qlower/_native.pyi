@@ -28,7 +28,10 @@ class Settings:
 
 @final
 class Options:
-    def __new__(cls, config: StrPath | None, changes: str, settings: Settings) -> Self: ...
+    def __new__(
+        cls, config: StrPath | None, changes: str, metric: Callable[[Model], float] | None, settings: Settings
+    ) -> Self: ...
+    def check_without_data(self) -> None: ...
     def dynamic(self) -> bool: ...
 
 @final
@@ -145,7 +148,13 @@ def backends() -> list[str]:
 
 def command(arguments: Sequence[str]) -> int: ...
 def compare(
-    models: tuple[Model, Model], data: Data, settings: Settings, layer_samples: int, seconds: float, report: Report
+    models: tuple[Model, Model],
+    data: Data,
+    settings: Settings,
+    layer_samples: int,
+    seconds: float,
+    judging: tuple[Sequence[str], Callable[[Model], float] | None, float | None],
+    report: Report,
 ) -> tuple[str, str, str]: ...
 def quantize_sharded(
     model: Model, measure: Callable[[str, bytes], list[bytes]], options: Options, report: Report

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
 from . import _native
-from ._signature import Port
+from ._signature import Port, Record
 
 _Row = TypeVar("_Row", "Layer", "FloatLayer")
 
@@ -21,6 +21,8 @@ class Layer:
     macs: int
     weight_bytes: int
     output_shape: list[int | str]
+    precision: str | None = None
+    """The bits of an integer layer's input and weights, and what shares a run-time scale: "a16w8 by row"."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,14 @@ class Summary:
     notices: list[str]
     sqnr_db: float | None
     """The signal-to-noise ratio of its outputs on the calibration data, in decibels, if qlower calibrated it."""
+    accuracy: Record | None
+    """How its `outputs` did on that data, whether it `meets_target`, its `metric`, and what the search `raised`."""
 
     def __init__(self, model: _native.Model) -> None:
         self._json, self._overview, self._inspection = model.summary()
         facts = self.to_dict()
         self.state, self.notices, self.sqnr_db = facts["state"], facts["notices"], facts.get("sqnr_db")
+        self.accuracy = json.loads(self._json, object_hook=Record)["accuracy"]
         self.inputs = [Port._from_json(port) for port in facts["inputs"]]
         self.outputs = [Port._from_json(port) for port in facts["outputs"]]
         self.source_bytes, self.file_bytes = facts["source_bytes"], facts["file_bytes"]
@@ -83,4 +88,4 @@ class Summary:
 
 
 def _rows(kind: type[_Row], rows: list[dict[str, Any]]) -> list[_Row]:
-    return [kind(*(row[field.name] for field in fields(kind))) for row in rows]
+    return [kind(**{field.name: row[field.name] for field in fields(kind) if field.name in row}) for row in rows]

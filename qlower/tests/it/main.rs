@@ -23,6 +23,7 @@ mod pitfalls;
 mod placement;
 #[cfg(feature = "onnx")]
 mod scaling;
+mod search;
 mod shards;
 mod spool;
 mod support;

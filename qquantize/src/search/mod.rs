@@ -86,6 +86,9 @@ pub(crate) fn apply(
             trial = found;
         }
     }
+    if trial.metric.is_none() {
+ trial.metric = judge.metric(&trial.graph)?;
+}
     let accuracy = Accuracy {
         raised,
         ..Accuracy::new(&judge, &trial, target.is_met(&trial, options)?)

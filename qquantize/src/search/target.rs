@@ -17,6 +17,8 @@ const TIES: u64 = 2;
 /// The noise's share of the typical sample: 30 dB. The worst samples may have 10 dB less.
 const VALUE_NOISE: f64 = 1e-3;
 const WORST_FACTOR: f64 = 10.0;
+/// The errors of an embedding average out in any product with it: 23 dB, which is a cosine of 0.9975.
+const EMBEDDING_NOISE: f64 = 5e-3;
 /// Scores are held to 20 dB too, since values can look like them.
 const SCORE_NOISE: f64 = 1e-2;
 /// With this many times the default's noise, a model no longer does the float model's job.
@@ -106,7 +108,7 @@ pub(super) fn excess(trial: &Trial) -> f64 {
         let changed = changed.saturating_sub(TIES) as f64 / all.max(1) as f64;
         // Changes grow with the root of the noise.
         let changes = match kind {
-            OutputKind::Values => 0.0,
+            OutputKind::Embedding | OutputKind::Values => 0.0,
             OutputKind::Integers => changed / CHANGED_INTEGERS,
             OutputKind::Classes | OutputKind::Positions => changed / CHANGED_CLASSES,
         };
@@ -139,6 +141,7 @@ fn shares(output: &Output, kind: OutputKind) -> [f64; 2] {
             output.usual_divergence().unwrap_or_default() / allowed,
             SCORE_NOISE,
         ),
+        None if kind == OutputKind::Embedding => (0.0, EMBEDDING_NOISE),
         None => (0.0, VALUE_NOISE),
     };
     let [typical, worst] =
@@ -150,6 +153,6 @@ fn divergence_allowed(kind: OutputKind) -> Option<f64> {
     match kind {
         OutputKind::Classes => Some(CLASS_DIVERGENCE),
         OutputKind::Positions => Some(POSITION_DIVERGENCE),
-        OutputKind::Integers | OutputKind::Values => None,
+        OutputKind::Integers | OutputKind::Embedding | OutputKind::Values => None,
     }
 }

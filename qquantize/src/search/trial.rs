@@ -16,7 +16,7 @@ pub(super) struct Trial {
     pub agreement: Agreement,
     /// The same on half of the samples, had only the others set the fixed ranges.
     pub held_out: Option<Agreement>,
-    /// The user's metric of the float model, and of this one.
+    /// The user's metric of the float model and of this one, if the target needs it.
     pub metric: Option<[f64; 2]>,
 }
 
@@ -64,14 +64,22 @@ impl Judge<'_, '_> {
         let pass = Pass::new(stage, self.reference, Statistics::default());
         let pass = pass.against(&graph, understudy.as_ref(), &self.judged);
         let seen = self.data.measure(&pass, report)?;
-        let metric = self.options.metric.as_ref().map(|metric| metric.of(&graph));
         Ok(Trial {
             precisions,
             agreement: seen.agreement,
             held_out: understudy.map(|_| seen.held_out),
-            metric: self.float_metric.zip(metric.transpose()?).map(Into::into),
+            metric: match self.options.max_drop {
+Some(_) => self.metric(&graph)?,
+None => None,
+},
             graph,
         })
+    }
+
+    /// The user's metric of the float model, and of this one.
+    pub(super) fn metric(&self, graph: &Graph) -> Result<Option<[f64; 2]>> {
+        let metric = self.options.metric.as_ref().map(|metric| metric.of(graph));
+        Ok(self.float_metric.zip(metric.transpose()?).map(Into::into))
     }
 
     pub(super) fn fidelities(&self, agreement: &Agreement) -> Vec<Fidelity> {

@@ -4,6 +4,8 @@ mod choices;
 mod fidelity;
 mod levels;
 
+use std::ops::RangeInclusive;
+
 use qgraph::Tensor;
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,7 @@ use levels::{Levels, decibels};
 
 /// Masks stand in for infinity with values this large, which would drown every real one.
 const MASKED: f64 = 1e30;
+const EMBEDDING_WIDTHS: RangeInclusive<usize> = 64..=8192;
 
 /// Sums over samples, which merge exactly.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -33,6 +36,7 @@ pub struct Agreement {
 pub(crate) struct Output {
     samples: u64,
     has_positions: bool,
+    has_wide_rows: bool,
     choices: Choices,
     /// The sums of the squared float values, and of the squared errors.
     energies: [ExactSum; 2],
@@ -113,6 +117,7 @@ impl Output {
             _ if self.integers > 0 => OutputKind::Integers,
             (true, false) => OutputKind::Classes,
             (true, true) => OutputKind::Positions,
+            (false, _) if self.has_wide_rows => OutputKind::Embedding,
             (false, _) => OutputKind::Values,
         }
     }
@@ -161,12 +166,13 @@ impl Output {
         // Few digits keep a file's record short.
         let rounded = |value: f64, unit: f64| (value * unit).round() / unit;
         let decibels = |noise: Option<f64>| noise.map(|noise| rounded(decibels(noise), 100.0));
-        let divergence = self.divergence().filter(|_| kind != OutputKind::Values);
+        let chooses = !matches!(kind, OutputKind::Embedding | OutputKind::Values);
+        let divergence = self.divergence().filter(|_| chooses);
         Fidelity {
             output: name.into(),
             kind,
             samples: self.samples,
-            same: (kind != OutputKind::Values).then(|| (all - changed) as f64 / all as f64),
+            same: chooses.then(|| (all - changed) as f64 / all as f64),
             kl: divergence.map(|divergence| rounded(divergence, 1e8)),
             sqnr_db: decibels(self.noise()),
             typical_db: decibels(self.typical_noise()),
@@ -198,6 +204,7 @@ impl Output {
             _ => None,
         };
         self.has_positions |= classes.is_some_and(|classes| classes < length);
+        self.has_wide_rows |= classes.is_some_and(|width| EMBEDDING_WIDTHS.contains(&width));
         let pairs = float.chunks(length).zip(quantized.chunks(length));
         for (float, quantized) in pairs.take(count) {
             self.add_noise(float, quantized);
@@ -225,6 +232,7 @@ impl Output {
     fn merge(&mut self, other: &Self) {
         self.samples += other.samples;
         self.has_positions |= other.has_positions;
+        self.has_wide_rows |= other.has_wide_rows;
         self.choices.merge(&other.choices);
         self.energies[0].merge(&other.energies[0]);
         self.energies[1].merge(&other.energies[1]);

@@ -15,7 +15,9 @@ pub enum OutputKind {
     Positions,
     /// Integers or bools.
     Integers,
-    /// Any other floats: an embedding, a regression, an image.
+    /// A row of 64 to 8,192 other floats for each sample or token.
+    Embedding,
+    /// Any other floats: a regression, boxes, an image, a sound.
     Values,
 }
 
@@ -50,8 +52,8 @@ impl fmt::Display for Fidelity {
             (OutputKind::Classes, _) => "samples",
             (OutputKind::Positions, _) => "positions",
             (OutputKind::Integers, _) => return write!(f, "{same:.1}% equal"),
-            (OutputKind::Values, None) => return f.write_str("no signal"),
-            (OutputKind::Values, Some((typical, worst))) => {
+            (_, None) => return f.write_str("no signal"),
+            (_, Some((typical, worst))) => {
                 return write!(
                     f,
                     "{typical:.1} dB for the typical sample and {worst:.1} dB for the worst"
