@@ -83,6 +83,7 @@ Examples:
   qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel
   qlower quantize resnet50.pt2 --calib images/ --effort high --min-sqnr 35 -o r50.qmodel
   qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel")]
+#[command(mut_group("Pixels", |group| group.requires("calib")))]
 pub struct Quantize {
     /// A float model (.pt2 or .onnx)
     pub model: PathBuf,

@@ -36,7 +36,9 @@ pub fn call<T: Send>(
     work: impl FnOnce() -> qlower::Result<T> + Send,
 ) -> PyResult<T> {
     match py.detach(|| panic::catch_unwind(AssertUnwindSafe(work))) {
-        Ok(outcome) => outcome.map_err(|error| metric::exception_behind(py, &error).unwrap_or_else(|| exception(error))),
+        Ok(outcome) => outcome.map_err(|error| {
+            metric::exception_behind(py, &error).unwrap_or_else(|| exception(error))
+        }),
         Err(payload) => {
             let cause = payload.downcast_ref::<String>().map(String::as_str);
             let cause = cause.or(payload.downcast_ref::<&str>().copied());

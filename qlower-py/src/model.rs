@@ -9,8 +9,8 @@ use qlower::QuantizeOptions;
 use crate::data::Data;
 use crate::errors::{call, refusal};
 use crate::keywords;
-use crate::{metric, progress};
 use crate::session::Settings;
+use crate::{metric, progress};
 
 #[pyclass(frozen, module = "qlower._native")]
 pub struct Model(pub qlower::Model);

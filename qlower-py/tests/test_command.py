@@ -47,13 +47,15 @@ def test_a_saved_file_gives_the_same_bits_without_torch_and_from_the_command(one
         ("--percentile 99.5 --per-tensor", {"percentile": 99.5, "per_tensor": True}),
         ("--observer minmax --effort high", {"observer": "minmax", "effort": "high"}),
         ("--dynamic", {"dynamic": True}),
+        ("--no-search", {"search": False}),
+        ("--max-kl 1e-6", {"max_kl": 1e-6}),
     ],
 )
 def test_options_give_the_file_that_their_flags_give(flags, options, one_input, tmp_path):
     one_input.save(tmp_path / "float.qmodel")
     x = np.random.default_rng(0).standard_normal((5, 3, 8, 8), np.float32)
     np.save(tmp_path / "x.npy", x)
-    data = [] if options.get("dynamic") else ["--calib", tmp_path / "x.npy"]
+    data = ["--calib", tmp_path / "x.npy"]
     command("quantize", tmp_path / "float.qmodel", *data, *flags.split(), "-o", tmp_path / "command.qmodel")
     assert content(qlower.quantize(one_input, x, **options), tmp_path) == (tmp_path / "command.qmodel").read_bytes()
 

@@ -60,6 +60,14 @@ impl Record {
         }
     }
 
+    /// The light arithmetic around such layers is left in float on purpose.
+    pub(crate) fn has_raised_layers(&self) -> bool {
+        #[cfg(feature = "quantize")]
+        return self.accuracy.as_ref().is_some_and(|it| it.raised.is_some());
+        #[cfg(not(feature = "quantize"))]
+        false
+    }
+
     /// Names of values that the graph no longer has are dropped.
     #[cfg(feature = "quantize")]
     pub(crate) fn write(mut self, graph: &mut Graph) {

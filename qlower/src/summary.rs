@@ -153,6 +153,11 @@ impl Summary {
                 {
                     FloatReason::BesideRequested
                 }
+                FloatReason::InputNotQuantized | FloatReason::ResultNotQuantized
+                    if float.multiply_adds == 0 && record.has_raised_layers() =>
+                {
+                    FloatReason::ByDesign
+                }
                 reason => reason,
             };
             FloatLayer {

@@ -110,6 +110,17 @@ pub(crate) fn downstream(
     reached
 }
 
+/// By value: whether any convolution or linear layer depends on it.
+pub(crate) fn feeds_layer(graph: &Graph) -> Vec<bool> {
+    let mut feeds = vec![false; graph.values().len()];
+    for node in graph.nodes().iter().rev() {
+        if feeds[node.output().index()] || role(graph, node) == Role::Layer {
+            node.inputs.iter().for_each(|id| feeds[id.index()] = true);
+        }
+    }
+    feeds
+}
+
 /// The inputs beyond which a function no longer changes by a thousandth.
 pub fn saturation(op: &Op) -> [f32; 2] {
     match op {

@@ -7,14 +7,24 @@ pub fn is_row(shape: &[usize]) -> bool {
 
 /// The first of the highest scores. A row with a NaN chooses no class.
 pub fn best_class(scores: &[f32]) -> Option<i64> {
-    if scores.iter().any(|score| score.is_nan()) {
-        return None;
-    }
-    let higher = |best: usize, class: usize| match scores[class] > scores[best] {
-        true => class,
-        false => best,
-    };
-    (0..scores.len()).reduce(higher).map(|best| best as i64)
+    let best = highest(scores);
+    let has_nan = scores.iter().fold(false, |any, score| any | score.is_nan());
+    let class = scores.iter().position(|&score| score == best);
+    class.filter(|_| !has_nan).map(|class| class as i64)
+}
+
+/// Leaving out NaN. It works in lanes, as a vocabulary makes long rows.
+pub(crate) fn highest(scores: &[f32]) -> f32 {
+    let higher = |most: f32, score: f32| if score > most { score } else { most };
+    let (blocks, tail) = scores.as_chunks::<8>();
+    let lanes = blocks.iter().fold([f32::NEG_INFINITY; 8], |most, block| {
+        std::array::from_fn(|lane| higher(most[lane], block[lane]))
+    });
+    lanes
+        .iter()
+        .chain(tail)
+        .copied()
+        .fold(f32::NEG_INFINITY, higher)
 }
 
 /// Why `label` cannot be scored, if it is none of the model's classes.

@@ -206,13 +206,30 @@ impl<'a> Product<'a> {
                 <= i32::MAX as u64
         };
         let (depth, zero) = (self.depth(), self.weight.channel(channel).1);
-        let row = || codes(self.codes, channel * depth..(channel + 1) * depth);
+        let row = channel * depth..(channel + 1) * depth;
+        let magnitude = || match self.codes.as_slice::<i8>() {
+            // The usual case, in sums short enough for 16-bit vectors.
+            Some(all) if zero == 0 => {
+                let part = |codes: &[i8]| {
+                    codes
+                        .iter()
+                        .map(|c| u16::from(c.unsigned_abs()))
+                        .sum::<u16>()
+                };
+                all[row]
+                    .chunks(256)
+                    .map(|codes| u64::from(part(codes)))
+                    .sum()
+            }
+            _ => codes(self.codes, row)
+                .map(|code| u64::from(code.abs_diff(zero)))
+                .sum(),
+        };
         let largest = if self.weight.dtype.size() == 1 {
             255
         } else {
             LARGEST_INT16
         };
-        fits((depth as u64).saturating_mul(largest.into()))
-            || fits(row().map(|code| u64::from(code.abs_diff(zero))).sum())
+        fits((depth as u64).saturating_mul(largest.into())) || fits(magnitude())
     }
 }

@@ -110,9 +110,10 @@ fn a_folder_of_images_gives_the_same_file_as_their_array() {
 }
 
 #[test]
-fn dynamic_needs_no_data_and_takes_none() {
+fn dynamic_needs_no_data_and_is_measured_with_some() {
     let desk = Desk::with_demo();
     let said = desk.run("quantize m.pt2 --dynamic -o m.qmodel");
+    assert!(said.out.contains("not measured"), "{}", said.out);
     assert!(said.out.contains("100% of"), "{}", said.out);
     assert!(desk.bytes("m.qmodel").len() * 3 < desk.bytes("m.pt2").len());
     desk.run("run m.pt2 --input x.npy -o float.npy");
@@ -121,8 +122,44 @@ fn dynamic_needs_no_data_and_takes_none() {
 
     desk.refuses("quantize m.pt2 -o m.qmodel", &["--calib", "--dynamic"]);
     desk.refuses("quantize m.pt2 --dynamic -o m.pt2", &["m.pt2"]);
-    for flag in ["--calib x.npy", "--observer minmax", "--raw-pixels"] {
-        let line = format!("quantize m.pt2 --dynamic {flag} -o m.qmodel");
-        desk.refuses(&line, &["--dynamic", "cannot be used with"]);
+    for (flag, words) in [
+        ("--observer minmax", "cannot be used with"),
+        ("--raw-pixels", "--calib"),
+        ("--max-kl 0.1", "needs calibration data"),
+    ] {
+        desk.refuses(
+            &format!("quantize m.pt2 --dynamic {flag} -o m.qmodel"),
+            &[words],
+        );
     }
+    let said = desk.run("quantize m.pt2 --dynamic --calib x.npy -o m.qmodel");
+    assert!(said.out.contains("KL divergence"), "{}", said.out);
+}
+
+#[test]
+fn the_summary_says_what_was_raised_and_an_unmet_target_writes_nothing() {
+    let desk = Desk::with_demo();
+    let line = "quantize m.pt2 --calib x.npy -o m.qmodel";
+    desk.refuses(
+        &format!("{line} --min-sqnr 150"),
+        &["150 dB", "Ask for less"],
+    );
+    desk.refuses(
+        &format!("{line} --outputs absent"),
+        &["no output \"absent\""],
+    );
+    assert!(!desk.path("m.qmodel").exists());
+    for said in [
+        desk.run(&format!("{line} --min-sqnr 45")),
+        desk.run("inspect m.qmodel"),
+    ] {
+        for words in [
+            "Plain int8 missed the target",
+            "x the time",
+            "to 16-bit inputs",
+        ] {
+            assert!(said.out.contains(words), "{}", said.out);
+        }
+    }
+    assert!(desk.run("inspect m.qmodel").out.contains("a16w"));
 }

@@ -132,8 +132,10 @@ fn dense_and_gated(spread: f32) -> Model {
     skewed.finish((gated, gains))
 }
 
+/// With no search, which would make up for a method that is missing.
 fn with(change: impl FnOnce(&mut QuantizeOptions)) -> QuantizeOptions {
     let mut options = QuantizeOptions::default();
+    options.search = false;
     change(&mut options);
     options
 }
@@ -154,8 +156,8 @@ fn channels_that_differ_a_thousandfold_cost_less_than_3_db() {
     {
         let (even, skewed) = (build(1.0), build(1000.0));
         assert!(snr(&run(&even, &data(2)), &run(&skewed, &data(2))) > 100.0);
-        let of_even = decibels(&even, data, &QuantizeOptions::default());
-        let of_skewed = decibels(&skewed, data, &QuantizeOptions::default());
+        let of_even = decibels(&even, data, &with(|_| {}));
+        let of_skewed = decibels(&skewed, data, &with(|_| {}));
         let unequalized = decibels(&skewed, data, &with(|o| o.equalize = false));
         let figures = format!("model {index}: {of_even}, {of_skewed}, {unequalized}");
         assert!(of_even > 35.0 && of_skewed > of_even - 3.0, "{figures}");
@@ -167,7 +169,7 @@ fn channels_that_differ_a_thousandfold_cost_less_than_3_db() {
 fn a_relu6_that_saturates_still_cuts_at_6() {
     let bright = |seed| uniform(seed, &[48, 3, 8, 8], -20.0, 40.0);
     let model = depthwise_relu6(100.0);
-    let equalized = decibels(&model, bright, &QuantizeOptions::default());
+    let equalized = decibels(&model, bright, &with(|_| {}));
     let plain = decibels(&model, bright, &with(|o| o.equalize = false));
     assert!(
         equalized > 30.0 && equalized > plain + 6.0,
@@ -185,7 +187,7 @@ fn raw_features_of_different_sizes_are_evened_out_before_the_first_layer() {
     let (model, data) = (net.finish(&[y]), |seed| {
         scaled(&uniform(seed, &[200, 16], -1.0, 1.0), size)
     });
-    assert!(decibels(&model, data, &QuantizeOptions::default()) > 38.0);
+    assert!(decibels(&model, data, &with(|_| {})) > 38.0);
     assert!(decibels(&model, data, &with(|o| o.equalize = false)) < 10.0);
     let float_layers = quantize(&model, &data(1)).summary().float_layers;
     assert!(matches!(&float_layers[..], [gains] if gains.by_design));
@@ -207,7 +209,7 @@ fn the_outliers_of_a_layer_norm_move_into_the_weights_at_no_cost() {
         uniform(seed, &[24, 6, 32], -1.0, 1.0)
     });
     let plain = decibels(&model, data, &with(|o| o.equalize = false));
-    assert!(decibels(&model, data, &QuantizeOptions::default()) > plain + 15.0);
+    assert!(decibels(&model, data, &with(|_| {})) > plain + 15.0);
     assert_eq!(quantize(&model, &data(1)).summary().float_layers.len(), 1);
 }
 
@@ -227,7 +229,7 @@ fn a_corrected_bias_removes_the_mean_error_of_the_weights() {
     let y = net.linear("linear", x, 32);
     let model = net.finish(&[y]);
     let plain = decibels(&model, data, &with(|o| o.bias_correction = false));
-    let corrected = decibels(&model, data, &QuantizeOptions::default());
+    let corrected = decibels(&model, data, &with(|_| {}));
     assert!(corrected > plain + 3.0, "{corrected}, {plain}");
 }
 
@@ -313,6 +315,6 @@ fn the_last_bias_takes_up_the_drift_of_the_whole_model() {
         (0..10).map(mean).fold(0.0, f32::max)
     };
     assert!(
-        drift(&QuantizeOptions::default()) < drift(&with(|o| o.bias_correction = false)) / 20.0
+        drift(&with(|_| {})) < drift(&with(|o| o.bias_correction = false)) / 20.0
     );
 }

@@ -189,7 +189,7 @@ fn a_coarse_range_is_the_own_error_of_the_layers_that_share_it() {
     );
     assert!(own[4] > 35.0 && layer(&comparison, "e").accumulated_sqnr_db < 25.0);
     assert_eq!(comparison.verdict.grade, Grade::Poor, "{comparison}");
-    let mut flags: Vec<&str> = comparison.suggestions[1].flag.split(' ').collect();
+    let mut flags: Vec<&str> = comparison.suggestions[2].flag.split(' ').collect();
     flags.sort();
     assert_eq!(flags, ["--keep-float", "--keep-float", "b", "c"]);
 }
@@ -441,7 +441,7 @@ fn equalized_channels_are_no_error_and_a_method_left_off_is_suggested() {
     assert!(least_own(&comparison) > 35.0, "{comparison}");
 
     let mut options = QuantizeOptions::default();
-    options.equalize = false;
+    (options.equalize, options.search) = (false, false);
     let comparison = compare(
         &float,
         &float.quantize(&data(&float, &x), &options).unwrap(),
@@ -451,7 +451,8 @@ fn equalized_channels_are_no_error_and_a_method_left_off_is_suggested() {
         layer(&comparison, "c").own_sqnr_db < Some(15.0),
         "{comparison}"
     );
-    assert_eq!(comparison.suggestions[0].flag, "without --no-equalize");
+    assert_eq!(comparison.suggestions[0].flag, "without --no-search");
+    assert_eq!(comparison.suggestions[1].flag, "without --no-equalize");
 
     // The next suggestion is one that `quantize` takes, and it helps.
     let words = comparison.suggestions[1].flag.split(' ');

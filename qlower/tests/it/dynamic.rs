@@ -1,6 +1,6 @@
 //! Quantizing with no data, and the choices made for transformers.
 
-use qlower::qgraph::{Binary, Conv, Dim, Op, RangeRule, Scope, Unary, ValueId};
+use qlower::qgraph::{Binary, Conv, Dim, Dynamic, Op, RangeRule, Scope, Unary, ValueId};
 use qlower::{DType, Error, Model, QuantizeOptions, SessionOptions, Tensor};
 
 use crate::support::*;
@@ -12,17 +12,27 @@ fn dynamic(model: &Model) -> Model {
     model.quantize_dynamic(&QuantizeOptions::default()).unwrap()
 }
 
-/// The scope and zero point of a layer's input, unless that is static.
-fn input_of(model: &Model, layer: &str) -> Option<(Scope, u8)> {
+/// How a layer's input is scaled at run time, unless it is static.
+fn scaling_of(model: &Model, layer: &str) -> Option<Dynamic> {
     let graph = model.graph();
     let node = graph.producer(graph.find(layer).unwrap()).unwrap();
     let Op::Integer(integer) = &node.op else {
         panic!("{layer} is in float\n{graph}");
     };
-    integer.dynamic.map(|dynamic| match dynamic.rule {
+    integer.dynamic
+}
+
+/// The scope and zero point of that.
+fn input_of(model: &Model, layer: &str) -> Option<(Scope, u8)> {
+    scaling_of(model, layer).map(|dynamic| match dynamic.rule {
         RangeRule::Fixed { zero_point } => (dynamic.scope, zero_point),
         rule => panic!("{layer} has the rule {rule:?}"),
     })
+}
+
+fn precisions(model: &Model) -> Vec<String> {
+    let layers = model.summary().layers.into_iter();
+    layers.filter_map(|layer| layer.precision).collect()
 }
 
 fn mobile() -> Model {
@@ -49,18 +59,46 @@ fn every_kind_of_layer_is_quantized_without_data() {
     let quantized = dynamic(&model);
     assert_eq!(quantized.summary().integer_mac_share, 1.0);
     assert_eq!(
-        ["stem", "depthwise", "project", "head"].map(|layer| input_of(&quantized, layer).unwrap()),
+        precisions(&quantized),
         [
-            (Scope::Sample, 128),
-            (Scope::Sample, 0),
-            (Scope::Sample, 16),
-            (Scope::Row, 128)
+            "a16w16 by sample",
+            "a16w16 by channel",
+            "a16w16 by sample",
+            "a16w16 by row"
         ]
     );
     let snr = snr(&run(&model, &x), &run(&quantized, &x));
     assert!(snr > 35.0, "{snr} dB");
     let again = quantized.quantize_dynamic(&QuantizeOptions::default());
     assert!(matches!(again, Err(Error::AlreadyLowered)));
+}
+
+#[test]
+fn large_layers_have_8_bits_but_for_signals_and_the_head() {
+    let mut net = Net::default();
+    let x = net.input("x", &[64, 4, 4]);
+    let x = net.conv("spatial", x, 64);
+    let x = net.random_layer(
+        "pointwise",
+        Op::Conv(Conv::uniform(2, 1, 0)),
+        x,
+        &[64, 64, 1, 1],
+    );
+    let x = net.mean(x, &[3], false);
+    let x = net.random_layer("signal", Op::Conv(Conv::uniform(1, 1, 1)), x, &[64, 64, 3]);
+    let x = net.mean(x, &[2], false);
+    let x = net.linear("hidden", x, 64);
+    let y = net.linear("head", x, 64);
+    assert_eq!(
+        precisions(&dynamic(&net.finish(&[y]))),
+        [
+            "a8w8 by sample",
+            "a8w8 by pixel",
+            "a16w8 by sample",
+            "a8w8 by row",
+            "a16w8 by row"
+        ]
+    );
 }
 
 #[test]
@@ -100,11 +138,12 @@ fn the_zero_point_is_zero_only_where_nothing_can_be_negative() {
     ];
     for (step, zero_point) in cases {
         let mut net = Net::default();
-        let x = net.input("x", &[16]);
+        let x = net.input("x", &[64]);
         let positive = net.relu(x);
         let x = step(&mut net, positive, x);
-        let y = net.linear("layer", x, 8);
-        let (model, x) = (net.finish(&[y]), uniform(1, &[8, 16], -1.0, 1.0));
+        let x = net.linear("layer", x, 64);
+        let y = net.linear("head", x, 8);
+        let (model, x) = (net.finish(&[y]), uniform(1, &[8, 64], -1.0, 1.0));
         let quantized = dynamic(&model);
         assert_eq!(
             input_of(&quantized, "layer"),
@@ -160,7 +199,8 @@ fn sentences(samples: impl Iterator<Item = usize>) -> Vec<Tensor> {
 #[test]
 fn a_transformer_keeps_its_small_tokens() {
     let model = encoder();
-    let calibrated = try_quantize(&model, &sentences(0..16), &QuantizeOptions::default()).unwrap();
+    let plain = QuantizeOptions::from_toml("search = false").unwrap();
+    let calibrated = try_quantize(&model, &sentences(0..16), &plain).unwrap();
     assert_eq!(input_of(&calibrated, "query"), None);
     assert!(input_of(&calibrated, "up").is_some());
     assert!(input_of(&calibrated, "down").is_some_and(|(_, zero_point)| zero_point <= 32));

@@ -91,22 +91,20 @@ fn keeping_everything_changes_nothing_and_says_so() {
 
 #[test]
 fn a_target_is_met_with_the_one_layer_that_needs_it() {
-    let plain = quantize_with("").unwrap();
+    let raised = |model: &Model| model.summary().accuracy.unwrap().raised;
+    let plain = quantize_with("search = false").unwrap();
     assert!(plain.summary().sqnr_db.unwrap() < 25.0);
     let mixed = quantize_with("min-sqnr = 32").unwrap();
-    assert_eq!(float_linears(&mixed), ["body.10"]);
+    let layers = raised(&mixed).unwrap().layers.into_values().flatten();
+    assert_eq!(Vec::from_iter(layers), ["body.10"]);
+    assert!(float_linears(&mixed).is_empty());
     assert!(
         snr(
             &run(&one_weak_layer(), &samples()),
             &run(&mixed, &samples())
         ) >= 32.0
     );
-    let notice = &mixed.summary().notices[0];
-    assert!(
-        notice.contains("1 layer stays in float") && notice.contains("1.83x the time"),
-        "{notice}"
-    );
-    assert!(float_linears(&quantize_with("min-sqnr = 3").unwrap()).is_empty());
+    assert_eq!(raised(&quantize_with("min-sqnr = 3").unwrap()), None);
 }
 
 #[test]
@@ -115,7 +113,7 @@ fn a_target_out_of_reach_is_refused_with_what_can_be_reached() {
     assert!(matches!(error, Error::TargetNotMet { .. }));
     let message = error.to_string();
     assert!(
-        message.starts_with("120 dB") && message.contains("with only 1 it gives"),
+        message.starts_with("120 dB") && message.contains("at best"),
         "{message}"
     );
 }
@@ -142,7 +140,7 @@ fn a_drop_in_top_1_needs_labels_and_is_kept_to() {
     };
     let data = || Dataset::from_tensors(vec![samples()], model.graph()).unwrap();
     let labelled = |labels| model.quantize(&data().with_labels(labels).unwrap(), &options);
-    assert!(wrong(&quantize_with("").unwrap()) > 2);
+    assert!(wrong(&quantize_with("search = false").unwrap()) > 2);
     assert!(wrong(&labelled(classes(&model)).unwrap()) <= 2);
     assert!(matches!(
         model.quantize(&data(), &options),

@@ -75,7 +75,7 @@ fn the_summary_has_stable_json_keys() {
     let input = serde_json::json!({"name": "x", "dtype": "f32", "shape": ["batch", 3, 8, 8]});
     assert_eq!(json["inputs"][0], input);
     let stem = serde_json::json!({
-        "name": "stem", "op": "conv", "integer": true, "macs": 64 * 216,
+        "name": "stem", "op": "conv", "integer": true, "precision": "a8w8", "macs": 64 * 216,
         "weight_bytes": 216 + 32, "output_shape": ["batch", 8, 8, 8],
     });
     assert_eq!(json["layers"][1], stem);

@@ -50,7 +50,9 @@ fn mistakes_are_named() {
         (b"observer = 'mse'\npercentile = 99", "goes only with"),
         (b"max-drop = -1", "0 to 100 points"),
         (b"min-sqnr = nan", "decibels"),
-        (b"dynamic = true\neffort = 'high'", "needs calibration data"),
+        (b"dynamic = true\nobserver = 'minmax'", "fixed ranges"),
+        (b"search = false\nmax-kl = 0.1", "turned off"),
+        (b"max-kl = 0", "above 0"),
         (b"effort = ", "line 1"),
         (b"\x80PK\0", "not text"),
     ] {

@@ -259,7 +259,7 @@ fn a_grid_leaves_out_what_an_activation_flattens() {
     let x = net.op("hardswish", Op::Unary(Unary::Hardswish), &[x]);
     let y = net.linear("head", x, 1);
     let mut options = qlower::QuantizeOptions::default();
-    options.range = qlower::RangeMethod::MinMax;
+    (options.range, options.search) = (qlower::RangeMethod::MinMax, false);
     let quantized = try_quantize(
         &net.finish(&[y]),
         &[uniform(1, &[512, 1], -50.0, 3.0)],

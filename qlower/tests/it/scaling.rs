@@ -49,6 +49,8 @@ impl Stages {
         let mut options = QuantizeOptions::default();
         options.session = SessionOptions::default().with_threads(1);
         options.range = RangeMethod::MinMax;
+        // Only the larger model might need one. Its tries are bounded in number, and have a test of their own.
+        options.search = false;
         let (mut stages, mut exported) = (Self::default(), Vec::new());
         let read = |bytes: &[u8]| read_model(Cursor::new(bytes), &Limits::default());
 

@@ -97,24 +97,40 @@ fn each_output_is_measured_by_what_it_looks_like() {
     let model = model_of(|net, x| {
         let scores = net.linear("scores", x, 10);
         let logits = times(net, scores, 4.0);
-        let softmax = Op::Softmax { axis: 1, log: false };
+        let softmax = Op::Softmax {
+            axis: 1,
+            log: false,
+        };
         let probabilities = net.op("softmax", softmax, &[logits]);
         let batch = net.0.value(x).shape[0].clone();
         let shape = vec![batch, 2.into(), 5.into()];
         let frames = net.op("frames", Op::Reshape { shape }, &[logits]);
         let class = net.op("class", Op::ArgMax { axis: 1 }, &[logits]);
         let (pixels, faint) = (times(net, scores, 500.0), times(net, scores, 0.01));
-        let offsets = scaled(&uniform(1, &[10], 1.0, 1.0), |at| if at == 0 { 9.0 } else { 0.0 });
+        let offsets = scaled(&uniform(1, &[10], 1.0, 1.0), |at| {
+            if at == 0 { 9.0 } else { 0.0 }
+        });
         let lopsided = net.layer("offset", Op::Binary(Binary::Add), scores, &[offsets]);
         let embedding = net.linear("embedding", x, 128);
-        vec![logits, probabilities, frames, class, pixels, faint, lopsided, embedding]
+        vec![
+            logits,
+            probabilities,
+            frames,
+            class,
+            pixels,
+            faint,
+            lopsided,
+            embedding,
+        ]
     });
     let quantized = quantize(&model, &samples(3));
     let outputs = accuracy(&quantized).outputs;
     use OutputKind::*;
     assert_eq!(
         Vec::from_iter(outputs.iter().map(|output| output.kind)),
-        [Classes, Classes, Positions, Integers, Values, Values, Values, Embedding]
+        [
+            Classes, Classes, Positions, Integers, Values, Values, Values, Embedding
+        ]
     );
 
     let [p, q] = [&model, &quantized].map(|model| {
@@ -123,13 +139,22 @@ fn each_output_is_measured_by_what_it_looks_like() {
     });
     let kl = p.iter().zip(q).map(|(p, q)| p * (p / q).ln()).sum::<f64>() / 100.0;
     for output in &outputs[..2] {
-        assert!((output.kl.unwrap() / kl - 1.0).abs() < 0.01, "{output:?} against {kl}");
+        assert!(
+            (output.kl.unwrap() / kl - 1.0).abs() < 0.01,
+            "{output:?} against {kl}"
+        );
         assert_eq!(output.same, outputs[3].same);
     }
 
     let data = Dataset::from_tensors(vec![samples(3)], model.graph()).unwrap();
-    let compared = model.compare(&quantized, &data, &untimed()).unwrap().outputs;
-    assert_eq!(Vec::from_iter(compared.into_iter().map(|it| it.fidelity)), outputs);
+    let compared = model
+        .compare(&quantized, &data, &untimed())
+        .unwrap()
+        .outputs;
+    assert_eq!(
+        Vec::from_iter(compared.into_iter().map(|it| it.fidelity)),
+        outputs
+    );
 }
 
 #[test]
@@ -157,9 +182,19 @@ fn only_the_named_outputs_count() {
         options.outputs = outputs.iter().map(|&name| name.into()).collect();
         (model.compare(&quantized, &data, &options)).map(|it| it.verdict.grade)
     };
-    assert_eq!((grade(&[]).unwrap(), grade(&["y1"]).unwrap()), (Grade::Poor, Grade::Good));
-    for error in [grade(&["z"]).unwrap_err(), quantize_with(&model, "outputs = 'z'").unwrap_err()] {
-        assert!(error.to_string().contains(r#"no output "z"; its outputs are ["y0", "y1"]"#));
+    assert_eq!(
+        (grade(&[]).unwrap(), grade(&["y1"]).unwrap()),
+        (Grade::Poor, Grade::Good)
+    );
+    for error in [
+        grade(&["z"]).unwrap_err(),
+        quantize_with(&model, "outputs = 'z'").unwrap_err(),
+    ] {
+        assert!(
+            error
+                .to_string()
+                .contains(r#"no output "z"; its outputs are ["y0", "y1"]"#)
+        );
     }
 }
 
@@ -168,7 +203,10 @@ fn a_metric_is_kept_within_its_drop() {
     let model = weak_model();
     let expected = run(&model, &samples(4));
     let error = move |model: &Model| {
-        let pairs = expected.to_f64_vec().into_iter().zip(run(model, &samples(4)).to_f64_vec());
+        let pairs = expected
+            .to_f64_vec()
+            .into_iter()
+            .zip(run(model, &samples(4)).to_f64_vec());
         pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
     };
     let metric = qlower::metric({
@@ -203,8 +241,15 @@ fn a_metric_s_failure_ends_the_work() {
         options.metric = Some(metric);
         try_quantize(&weak_model(), &[samples(3)], &options).unwrap_err()
     };
-    assert!(matches!(with(qlower::metric(|_| Err(Error::NotQuantized))), Error::NotQuantized));
-    assert!(with(qlower::metric(|_| Ok(f64::NAN))).to_string().contains("gave NaN"));
+    assert!(matches!(
+        with(qlower::metric(|_| Err(Error::NotQuantized))),
+        Error::NotQuantized
+    ));
+    assert!(
+        with(qlower::metric(|_| Ok(f64::NAN)))
+            .to_string()
+            .contains("gave NaN")
+    );
 }
 
 #[test]
@@ -213,10 +258,16 @@ fn a_limit_on_the_divergence_is_kept_to() {
         let scores = weak_pair(net, x, 200.0);
         vec![times(net, scores, 4.0)]
     });
-    let kl = |toml| accuracy(&quantize_with(&model, toml).unwrap()).outputs[0].kl.unwrap();
+    let kl = |toml| {
+        accuracy(&quantize_with(&model, toml).unwrap()).outputs[0]
+            .kl
+            .unwrap()
+    };
     assert!(kl("max-kl = 100") > 0.01 && kl("max-kl = 1e-4") <= 1e-4);
     let scalar = model_of(|net, x| vec![net.linear("value", x, 1)]);
-    let message = quantize_with(&scalar, "max-kl = 0.1").unwrap_err().to_string();
+    let message = quantize_with(&scalar, "max-kl = 0.1")
+        .unwrap_err()
+        .to_string();
     assert!(message.contains("max-kl needs"), "{message}");
 }
 
@@ -238,7 +289,10 @@ fn where_only_float_would_do_there_is_no_model_unless_the_target_is_lowered() {
 fn a_layer_goes_to_float_only_if_16_bits_will_not_do() {
     let model = model_of(|net, x| vec![weak_pair(net, x, 1e6)]);
     let quantized = quantize(&model, &samples(3));
-    assert_eq!(accuracy(&quantized).raised.unwrap().layers["float"], ["weak"]);
+    assert_eq!(
+        accuracy(&quantized).raised.unwrap().layers["float"],
+        ["weak"]
+    );
     assert!(on_other_data(&model, &quantized) > 30.0);
 }
 
@@ -253,8 +307,14 @@ fn dynamic_with_data_is_measured_and_searched() {
 
     let blind = model.quantize_dynamic(&options("")).unwrap();
     assert_eq!(blind.summary().accuracy, None);
-    let message = model.quantize_dynamic(&options("min-sqnr = 35")).unwrap_err().to_string();
-    assert!(message.contains("min-sqnr needs calibration data"), "{message}");
+    let message = model
+        .quantize_dynamic(&options("min-sqnr = 35"))
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("min-sqnr needs calibration data"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -279,5 +339,8 @@ fn a_deep_model_takes_a_bounded_number_of_tries() {
     });
     assert!(raised(&quantized.unwrap()).contains(&"weak".into()));
     // One for each layer and precision would be over 300.
-    assert!((1..=200).contains(&probes) && (1..=8).contains(&trials), "{probes}, {trials}");
+    assert!(
+        (1..=200).contains(&probes) && (1..=8).contains(&trials),
+        "{probes}, {trials}"
+    );
 }

@@ -37,7 +37,7 @@ fn shards_in_any_order_give_the_file_of_one_process() {
             model.quantize_sharded(&mut measure, &options, &mut |_| ControlFlow::Continue(()));
         let sharded = sharded.unwrap();
         assert_eq!(
-            sharded.summary().integer_mac_share < 1.0,
+            sharded.summary().accuracy.unwrap().raised.is_some(),
             options.min_sqnr.is_some()
         );
         for threads in [1, 3] {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use qgraph::{Binary, Dynamic, Graph, Node, Op, RangeRule, Scope, Tensor, Unary, Value};
 
 use crate::recipe::Precision;
-use crate::roles::{Role, role};
+use crate::roles::{Role, feeds_layer, role};
 
 /// What is known of a value's signs, from the most to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,17 +29,24 @@ impl Signs {
 
 /// A layer with fewer weights has few errors to average, and costs little in 16 bits.
 const SMALL_LAYER: usize = 4096;
+/// So has one with fewer weights in each sum.
+const SHORT_SUM: usize = 16;
 
 /// By node: the precision that each layer needs where no data says that less will do.
 pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Precision> {
-    let signs = signs(graph);
+    let (signs, feeds_layer) = (signs(graph), feeds_layer(graph));
     let precision = |node: &Node| {
         let is_small = graph
             .constant(node.inputs[1])
-            .is_some_and(|weight| weight.len() < SMALL_LAYER);
+            .is_some_and(|weight| weight.len() < SMALL_LAYER.max(SHORT_SUM * weight.shape()[0]));
+        let is_signal = matches!(&node.op, Op::Conv(conv) if conv.stride.len() == 1);
         match finest_scope(graph, node) {
             Scope::Channel => Precision::Int16 { weights_too: true },
             _ if is_small => Precision::Int16 { weights_too: true },
+            // A head's errors go straight into the result, and its input often has a few huge channels.
+            _ if !feeds_layer[node.output().index()] => Precision::Int16 { weights_too: false },
+            // One scale must hold the loud and the quiet parts of a signal.
+            Scope::Sample if is_signal => Precision::Int16 { weights_too: false },
             scope @ Scope::Pixel => Precision::Dynamic(Dynamic {
                 scope,
                 rule: RangeRule::MinMax,

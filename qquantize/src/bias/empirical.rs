@@ -12,6 +12,7 @@ use crate::Result;
 use crate::activations::per_token::takes_tokens;
 use crate::equalize::filters::Filters;
 use crate::recipe::{Precisions, Recipe};
+use crate::roles::feeds_layer;
 use crate::stats::Statistics;
 use crate::stats::channels::{Channels, Probe};
 
@@ -25,14 +26,7 @@ pub(crate) fn last_layers(recipe: &Recipe, precisions: &Precisions, samples: u64
     if samples < FEWEST_SAMPLES || graph.samples_per_run().is_some() {
         return Vec::new();
     }
-    let mut feeds_layer = vec![false; graph.values().len()];
-    for node in graph.nodes().iter().rev() {
-        if feeds_layer[node.output().index()] || Filters::of(graph, node).is_some() {
-            node.inputs
-                .iter()
-                .for_each(|id| feeds_layer[id.index()] = true);
-        }
-    }
+    let feeds_layer = feeds_layer(graph);
     let is_last = |&at: &usize| {
         let node = &graph.nodes()[at];
         !precisions.is_float(at)

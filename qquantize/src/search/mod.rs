@@ -87,8 +87,8 @@ pub(crate) fn apply(
         }
     }
     if trial.metric.is_none() {
- trial.metric = judge.metric(&trial.graph)?;
-}
+        trial.metric = judge.metric(&trial.graph)?;
+    }
     let accuracy = Accuracy {
         raised,
         ..Accuracy::new(&judge, &trial, target.is_met(&trial, options)?)
@@ -147,7 +147,9 @@ impl Search<'_, '_, '_, '_> {
         if Target::Default.is_met(best, options)? {
             return Ok(bargain);
         }
-        if let Some(Ok(trial)) = self.bisect(&path, steps, Target::Default)? {
+        if path.least_loss() <= 1.0
+            && let Some(Ok(trial)) = self.bisect(&path, steps, Target::Default)?
+        {
             return Ok(Some(trial));
         }
         match Target::Tolerable.is_met(best, options)? {

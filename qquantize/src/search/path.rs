@@ -109,8 +109,12 @@ impl<'a> Path<'a> {
         rungs
     }
 
-    /// The loss that is expected after so many steps.
-    pub(super) fn loss(&self, steps: usize) -> f64 {
+    /// The loss that is expected at the end, where 1 is the default target.
+    pub(super) fn least_loss(&self) -> f64 {
+        self.loss(self.steps.len())
+    }
+
+    fn loss(&self, steps: usize) -> f64 {
         let rungs = self.ladders.iter().zip(self.rungs(steps));
         rungs.map(|(ladder, rung)| ladder.rungs[rung].loss).sum()
     }

@@ -23,7 +23,7 @@ use crate::{Progress, QuantizeOptions, Result, SessionOptions, parallel};
 pub(super) const EXEMPLARS: usize = 24;
 const PROBE_CYCLES: f64 = 1e9;
 /// The cycles of all probes together, unless that gives fewer or more probes than these.
-const ALL_CYCLES: f64 = 60e9;
+const ALL_CYCLES: f64 = 30e9;
 const FEWEST_PROBES: usize = 24;
 const MOST_PROBES: usize = 200;
 /// The cycles that it takes to make and load a model, for each weight and for each node.

@@ -8,7 +8,7 @@ use crate::{Error, QuantizeOptions, Result};
 /// them close to a tie.
 const CLASS_DIVERGENCE: f64 = 0.01;
 /// Errors add up along a sequence, so each of its positions is allowed less.
-const POSITION_DIVERGENCE: f64 = 0.003;
+const POSITION_DIVERGENCE: f64 = 0.005;
 /// The share of top classes that may change whatever the divergence, and that of integers.
 const CHANGED_CLASSES: f64 = 0.1;
 const CHANGED_INTEGERS: f64 = 0.03;
@@ -125,10 +125,10 @@ pub(super) fn loss(agreement: &Agreement, kinds: &[OutputKind]) -> f64 {
     let outputs = agreement.outputs.iter().zip(kinds);
     let of = |(output, &kind): (&Output, _)| {
         let [divergence, noise] = shares(output, kind);
-        // On a few samples the noise is the steadier of the two.
-        match divergence_allowed(kind) {
-            Some(_) => (divergence + noise) / 2.0,
-            None => noise,
+        match kind {
+            // On a few rows the noise is the steadier of the two.
+            OutputKind::Classes => (divergence + noise) / 2.0,
+            _ => divergence.max(noise),
         }
     };
     outputs.map(of).sum::<f64>().min(f32::MAX.into())

@@ -69,9 +69,9 @@ impl Judge<'_, '_> {
             agreement: seen.agreement,
             held_out: understudy.map(|_| seen.held_out),
             metric: match self.options.max_drop {
-Some(_) => self.metric(&graph)?,
-None => None,
-},
+                Some(_) => self.metric(&graph)?,
+                None => None,
+            },
             graph,
         })
     }

@@ -5,7 +5,7 @@ use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
 use super::levels::Levels;
-use crate::scores::best_class;
+use crate::scores::{best_class, highest};
 
 /// Scores choose: on average their best class has this probability, and half as much again as chance.
 const LEAST_CONFIDENCE: f64 = 0.15;
@@ -118,9 +118,9 @@ impl Softmax {
             true => self.logits.extend(row.iter().map(|&p| libm::logf(p))),
             false => self.logits.extend(row),
         }
-        let highest = self.logits[best as usize];
+        let top = self.logits[best as usize];
         for logit in &mut self.logits {
-            *logit = (*logit - highest).max(LEAST_LOGIT);
+            *logit = (*logit - top).max(LEAST_LOGIT);
         }
         self.weights.resize(row.len(), 0.0);
         Unary::Exp.apply(&self.logits, &mut self.weights);
@@ -128,8 +128,8 @@ impl Softmax {
     }
 
     fn lead(&self, best: usize) -> f64 {
-        let others = self.logits[..best].iter().chain(&self.logits[best + 1..]);
-        f64::from(-others.fold(LEAST_LOGIT, |most, &x| if x > most { x } else { most }))
+        let second = highest(&self.logits[..best]).max(highest(&self.logits[best + 1..]));
+        f64::from(-second)
     }
 
     /// Kullback and Leibler's, of `other` from this, in nats.

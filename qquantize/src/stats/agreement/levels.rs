@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The ratio that stands for no noise at all, or negated for nothing but noise.
 pub(super) const MOST_DECIBELS: f64 = 200.0;
-const BINS_PER_DECIBEL: f64 = 20.0;
+const BINS_PER_DECIBEL: f64 = 5.0;
 
 /// Counts of values that are not negative, by their logarithm.
 #[derive(Clone, Default, Serialize, Deserialize)]
