@@ -314,7 +314,5 @@ fn the_last_bias_takes_up_the_drift_of_the_whole_model() {
         let mean = |class| errors().skip(class).step_by(10).sum::<f32>().abs() / 32.0;
         (0..10).map(mean).fold(0.0, f32::max)
     };
-    assert!(
-        drift(&with(|_| {})) < drift(&with(|o| o.bias_correction = false)) / 20.0
-    );
+    assert!(drift(&with(|_| {})) < drift(&with(|o| o.bias_correction = false)) / 20.0);
 }

@@ -182,7 +182,9 @@ impl Output {
 
     fn add(&mut self, float: &Tensor, quantized: &Tensor, samples: usize, padded: bool) {
         // Padding can spread over a whole batch.
-        let is_lost = float.as_slice::<f32>().is_some_and(|all| all.iter().all(|x| x.is_nan()));
+        let is_lost = float
+            .as_slice::<f32>()
+            .is_some_and(|all| all.iter().all(|x| x.is_nan()));
         self.samples += if is_lost { 0 } else { samples as u64 };
         // An output without a row for each sample is taken whole.
         let (count, shape) = match float.shape() {
