@@ -189,7 +189,7 @@ fn a_coarse_range_is_the_own_error_of_the_layers_that_share_it() {
     );
     assert!(own[4] > 35.0 && layer(&comparison, "e").accumulated_sqnr_db < 25.0);
     assert_eq!(comparison.verdict.grade, Grade::Poor, "{comparison}");
-    let mut flags: Vec<&str> = comparison.suggestions[2].flag.split(' ').collect();
+    let mut flags: Vec<&str> = comparison.suggestions[1].flag.split(' ').collect();
     flags.sort();
     assert_eq!(flags, ["--keep-float", "--keep-float", "b", "c"]);
 }
@@ -455,7 +455,7 @@ fn equalized_channels_are_no_error_and_a_method_left_off_is_suggested() {
     assert_eq!(comparison.suggestions[1].flag, "without --no-equalize");
 
     // The next suggestion is one that `quantize` takes, and it helps.
-    let words = comparison.suggestions[1].flag.split(' ');
+    let words = comparison.suggestions[2].flag.split(' ');
     options.keep_float = words.skip(1).step_by(2).map(String::from).collect();
     let mended = compare(
         &float,
