@@ -215,9 +215,10 @@ fn the_outliers_of_a_layer_norm_move_into_the_weights_at_no_cost() {
 
 #[test]
 fn a_corrected_bias_removes_the_mean_error_of_the_weights() {
-    // Means of both signs, which errors that merely add up to nothing cannot cancel.
+    // Means of both signs, which errors that merely add up to nothing cannot cancel. The spread is too
+    // wide for them to be taken away before the layer.
     let data = |seed| {
-        let noise = uniform(seed, &[64, 64], -0.05, 0.05);
+        let noise = uniform(seed, &[64, 64], -0.3, 0.3);
         let values = floats(&noise)
             .iter()
             .enumerate()
