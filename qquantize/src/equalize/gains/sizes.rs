@@ -17,7 +17,7 @@ const LONG_TAIL: f64 = 0.9;
 /// times this.
 const RESERVE: f64 = 1.5;
 /// One whose mean is this many spreads from zero is held there by its bias, and shows no tail.
-const HELD_BY_BIAS: f64 = 8.0;
+const HELD_BY_BIAS: f64 = 32.0;
 /// A channel counts as at least this important, against the most important.
 const LEAST_IMPORTANCE: f64 = 1e-3;
 /// Far beyond what any model needs, and far from overflowing its weights.
