@@ -67,6 +67,7 @@ impl<E: Extensions> Simd for Neon<E> {
         fn low_words(self, pair: Lanes) -> int32x4_t { cast(vuzp1q_s16(cast(pair[0]), cast(pair[1]))) }
         // `smlal` adds one product to each lane, so the twins stay apart.
         fn twins(self, first: Lanes, second: Lanes) -> Lanes { [self.low_words(first), self.low_words(second)] }
+        fn splat_twins(self, both: i32) -> Lanes { [cast(vdupq_n_s16(both as i16)), cast(vdupq_n_s16((both >> 16) as i16))] }
         fn dot_twins(self, sums: Lanes, a: Lanes, b: Lanes) -> Lanes {
             add_products(add_products(sums, cast(a[0]), cast(b[0])), cast(a[1]), cast(b[1]))
         }

@@ -93,6 +93,13 @@ impl Simd for Avx512Vnni {
         unsafe { _mm256_mask_storeu_epi8(target.as_mut_ptr().cast(), mask as u32, halves[half]) }
     }
 
+    #[inline(always)]
+    fn store_floats(self, values: __m512, target: &mut [f32]) {
+        let mask = (1u32 << target.len().min(16)) - 1;
+        // SAFETY: `self` proves the instruction, which touches only the floats of the mask: those of `target`.
+        unsafe { _mm512_mask_storeu_ps(target.as_mut_ptr(), mask as u16, values) }
+    }
+
     instructions! {
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 

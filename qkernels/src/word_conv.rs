@@ -56,6 +56,11 @@ pub trait WordConvKernel: Send + Sync {
         output: Output<'_>,
         workers: &mut dyn Workers,
     );
+
+    /// A kernel with the same results whose input is channels-first, if that is the faster.
+    fn on_planes(&self) -> Option<&dyn WordConvKernel> {
+        None
+    }
 }
 
 impl WordConv<'_> {

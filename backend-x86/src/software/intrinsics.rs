@@ -130,6 +130,16 @@ pub(super) unsafe fn _mm256_mask_storeu_epi8(target: *mut i8, mask: u32, a: __m2
     }
 }
 
+/// # Safety
+/// The floats of `mask` must be writable.
+#[inline(never)]
+pub(super) unsafe fn _mm512_mask_storeu_ps(target: *mut f32, mask: u16, a: __m512) {
+    for i in (0..16).filter(|i| mask >> i & 1 == 1) {
+        // SAFETY: the caller's promise.
+        unsafe { target.add(i).write(a.0[i]) };
+    }
+}
+
 /// Inlining these into every kernel would only slow the build.
 macro_rules! software {
     ($($(#[$attribute:meta])* fn $name:ident $(<const $constant:ident>)? ($($parameters:tt)*) -> $result:ty $body:block)*) => {$(

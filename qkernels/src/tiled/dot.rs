@@ -18,6 +18,11 @@ pub trait Dot<S: Simd>: Copy + Send + Sync + 'static {
     /// Sets `sums[r]` to row `r` of `band` times `panel`.
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]);
 
+    /// The same where only the first vector of each pair is needed.
+    fn multiply_narrow(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+        self.multiply(band, panel, sums);
+    }
+
     /// Multiplies likewise and finishes the sums from registers. Returns false, with nothing done, if it cannot.
     fn multiply_into(
         self,
@@ -61,7 +66,12 @@ impl<S: Simd> Dot<S> for Words<S> {
 
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_words(sum, a, b));
-        multiply_tiles(self.0, band, panel, sums, dot);
+        multiply_tiles::<S, 2>(self.0, band, panel, sums, dot);
+    }
+
+    fn multiply_narrow(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+        let dot = inlined!(move |sum, a, b| self.0.dot_words(sum, a, b));
+        multiply_tiles::<S, 1>(self.0, band, panel, sums, dot);
     }
 
     #[inline(always)]
@@ -103,7 +113,12 @@ impl<S: ByteDot> Dot<S> for Bytes<S> {
 
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_bytes(sum, a, b));
-        multiply_tiles(self.0, band, panel, sums, dot);
+        multiply_tiles::<S, 2>(self.0, band, panel, sums, dot);
+    }
+
+    fn multiply_narrow(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+        let dot = inlined!(move |sum, a, b| self.0.dot_bytes(sum, a, b));
+        multiply_tiles::<S, 1>(self.0, band, panel, sums, dot);
     }
 
     fn multiply_into(self, band: Band<'_>, panel: &[Pair<S>], target: &mut Target<'_, S>) -> bool {

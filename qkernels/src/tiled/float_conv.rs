@@ -135,7 +135,7 @@ pub(super) fn multiply<S: Simd>(simd: S, band: Band<'_>, panel: &[Pair<S>], sums
     let dot = inlined!(move |sum, a, b| cast(
         simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b)))
     ));
-    multiply_tiles(simd, band, panel, sums, dot);
+    multiply_tiles::<S, 2>(simd, band, panel, sums, dot);
 }
 
 struct Depthwise<S> {

@@ -35,6 +35,7 @@ mod vector;
 mod winograd;
 mod word_dense;
 mod word_depthwise;
+mod word_planes;
 mod words;
 
 pub use band::{Band, Cursor};

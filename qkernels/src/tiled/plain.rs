@@ -74,9 +74,12 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
         for panel in panels {
             let weights = &self.weights[panel * self.steps..][..self.steps];
             if !self.dot.multiply_into(band, weights, target) {
-                self.multiply(band, panel..panel + 1, workspace, &mut |sums| {
-                    target.finish(sums)
-                });
+                let sums = bytemuck::cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
+                match target.width() > S::LANES {
+                    true => self.dot.multiply(band, weights, sums),
+                    false => self.dot.multiply_narrow(band, weights, sums),
+                }
+                target.finish(sums);
             }
         }
     }

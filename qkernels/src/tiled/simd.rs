@@ -62,6 +62,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
             self.shift_left(second[half], 16)
         ))
     }
+    /// The two words of `both` as the [`Simd::twins`] of every lane.
+    #[inline(always)]
+    fn splat_twins(self, both: i32) -> Pair<Self> {
+        [self.splat(both); 2]
+    }
     /// Adds to each lane of `sums` the two products of that lane's [`Simd::twins`].
     #[inline(always)]
     fn dot_twins(self, sums: Pair<Self>, a: Pair<Self>, b: Pair<Self>) -> Pair<Self> {
@@ -119,6 +124,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// `value` in every lane.
     fn splat_float(self, value: f32) -> Self::Floats;
+    /// Fills `target`, of at most `LANES` floats, from the start of `values`.
+    #[inline(always)]
+    fn store_floats(self, values: Self::Floats, target: &mut [f32]) {
+        store(values, target);
+    }
     /// `a`, computed by this point: the compiler may not put that off until it is used.
     #[inline(always)]
     fn settle(self, a: Self::Floats) -> Self::Floats {

@@ -54,8 +54,9 @@ impl Lookahead {
 }
 
 /// For each row of `band`, folds `dot` over its 4-byte groups, each broadcast, and the steps of `panel`.
+/// Only the first `VECTORS` vectors of each pair are computed.
 #[inline(always)]
-pub(super) fn multiply_tiles<S: Simd>(
+pub(super) fn multiply_tiles<S: Simd, const VECTORS: usize>(
     simd: S,
     band: Band<'_>,
     panel: &[Pair<S>],
@@ -64,12 +65,12 @@ pub(super) fn multiply_tiles<S: Simd>(
 ) {
     simd.vectorize(
         #[inline(always)]
-        || fold_tiles(simd, band, panel, sums, dot),
+        || fold_tiles::<S, VECTORS>(simd, band, panel, sums, dot),
     );
 }
 
 #[inline(always)]
-fn fold_tiles<S: Simd>(
+fn fold_tiles<S: Simd, const VECTORS: usize>(
     simd: S,
     band: Band<'_>,
     panel: &[Pair<S>],
@@ -85,14 +86,15 @@ fn fold_tiles<S: Simd>(
             for (row, sums) in tile.iter_mut().enumerate() {
                 // SAFETY: the cursor has these rows, and a step for each of the panel's.
                 let inputs = simd.splat(unsafe { rows.read(row, 0) });
-                *sums = [
-                    dot(sums[0], inputs, weights[0]),
-                    dot(sums[1], inputs, weights[1]),
-                ];
+                for half in 0..VECTORS {
+                    sums[half] = dot(sums[half], inputs, weights[half]);
+                }
             }
             rows.advance(1);
         }
-        sums[first..][..HEIGHT].copy_from_slice(&tile);
+        for (sums, tile) in sums[first..][..HEIGHT].iter_mut().zip(tile) {
+            sums[..VECTORS].copy_from_slice(&tile[..VECTORS]);
+        }
     });
 }
 

@@ -6,13 +6,13 @@ use super::direct::{band_rows, integer_tile};
 use super::epilogue::Finisher;
 use super::gather::Patches;
 use super::multiplier::pack_channel;
-use super::simd::{each, load};
+use super::simd::{each, inlined, load, store};
 use super::tasks::{self, Partition};
-use super::{Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words};
+use super::{Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words, word_planes};
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
 /// The rows that are gathered as floats at a time.
-const GATHERED_ROWS: usize = 16;
+const GATHERED_ROWS: usize = 24;
 
 pub(super) fn pack<S: InstructionSet>(simd: S, conv: &WordConv<'_>) -> Box<dyn WordConvKernel> {
     let shape = &conv.shape;
@@ -31,8 +31,7 @@ struct Dense<S: Simd, P> {
     sharing: Sharing,
     /// By group, panel and step.
     weights: Vec<Pair<S>>,
-    /// All bits of the words of a row's last vector that belong to the row.
-    tail: S::Ints,
+    planes: Option<Box<dyn WordConvKernel>>,
     finisher: Finisher<S>,
 }
 
@@ -62,38 +61,48 @@ impl<S: Simd, P: WordProduct<S>> Dense<S, P> {
             shape,
             sharing: conv.sharing,
             weights,
-            tail: load(&vec![-1i16; (depth - 1) % width + 1]),
+            planes: word_planes::pack(simd, conv),
             finisher: Finisher::of_words(simd, conv, outputs),
         }
     }
+}
 
-    /// Rounds the row at the start of `values`, and pads it with zeros.
-    #[inline(always)]
-    fn round_row(&self, values: &[f32], depth: usize, scale: f32, words: &mut [S::Ints]) {
-        let (simd, width) = (self.simd, 2 * S::LANES);
-        let (factor, origin) = (simd.splat_float(1.0 / scale), simd.splat_float(ROUNDER));
-        let last = (depth - 1) / width;
-        for (vector, words) in words.iter_mut().enumerate() {
-            if vector > last {
-                *words = simd.splat(0);
-                continue;
-            }
-            let values: [S::Floats; 2] = load(&values[vector * width..]);
-            let rounded = simd.low_words(each!(2, |half| cast(
+/// Fills `words` from the start of `values`.
+#[inline(always)]
+pub(super) fn round_to_words<S: Simd>(simd: S, values: &[f32], scale: f32, words: &mut [i16]) {
+    let (factor, origin, width) = (
+        simd.splat_float(1.0 / scale),
+        simd.splat_float(ROUNDER),
+        2 * S::LANES,
+    );
+    let round = inlined!(|values: &[f32], words: &mut [i16]| {
+        let values: [S::Floats; 2] = load(values);
+        store(
+            simd.low_words(each!(2, |half| cast(
                 simd.add_floats(simd.mul_floats(values[half], factor), origin)
-            )));
-            *words = if vector == last {
-                simd.and(rounded, self.tail)
-            } else {
-                rounded
-            };
-        }
+            ))),
+            words,
+        );
+    });
+    let whole = words.len() / width * width;
+    for (values, words) in values
+        .chunks_exact(width)
+        .zip(words.chunks_exact_mut(width))
+    {
+        round(values, words);
+    }
+    if whole < words.len() {
+        round(&values[whole..], &mut words[whole..]);
     }
 }
 
 impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
     fn name(&self) -> &'static str {
         "int16"
+    }
+
+    fn on_planes(&self) -> Option<&dyn WordConvKernel> {
+        self.planes.as_deref()
     }
 
     fn run(
@@ -113,8 +122,13 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
             P::steps(depth),
             shape.group_outputs().div_ceil(2 * S::LANES),
         );
-        let vectors = steps.div_ceil(S::LANES);
-        let stride = vectors * size_of::<S::Ints>();
+        // Rows with terms of their own take whole vectors.
+        let len = if 2 * steps > depth + 1 {
+            2 * steps.next_multiple_of(S::LANES)
+        } else {
+            2 * steps
+        };
+        let stride = 2 * len;
         let partition = Partition::new(
             result.pixels(),
             band_rows(stride, 2 * depth * shape.group_outputs()),
@@ -147,23 +161,32 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
                     &mut words[..pixels.len() * stride],
                     &mut cast_slice_mut(sums)[..pixels.len()],
                 );
-                let stretches =
-                    cast_slice_mut::<_, S::Ints>(words).chunks_mut(GATHERED_ROWS * vectors);
+                if len > depth {
+                    words.fill(0);
+                }
+                let stretches = cast_slice_mut(words).chunks_mut(GATHERED_ROWS * len);
                 for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
-                    let values =
-                        patches.rows(simd, first..pixels.end.min(first + GATHERED_ROWS), buffer);
+                    let end = pixels.end.min(first + GATHERED_ROWS);
+                    let values = patches.rows(simd, first..end, buffer);
                     simd.vectorize(
                         #[inline(always)]
                         || {
-                            let (mut scale, mut left) =
-                                (first / sharers, sharers - first % sharers);
-                            for (row, words) in words.chunks_exact_mut(vectors).enumerate() {
-                                self.round_row(&values[row * depth..], depth, scales[scale], words);
-                                (scale, left) = if left == 1 {
-                                    (scale + 1, sharers)
-                                } else {
-                                    (scale, left - 1)
-                                };
+                            if len == depth && first / sharers == (end - 1) / sharers {
+                                return round_to_words(
+                                    simd,
+                                    values,
+                                    scales[first / sharers],
+                                    words,
+                                );
+                            }
+                            for (row, words) in words.chunks_exact_mut(len).enumerate() {
+                                let scale = scales[(first + row) / sharers];
+                                round_to_words(
+                                    simd,
+                                    &values[row * depth..],
+                                    scale,
+                                    &mut words[..depth],
+                                );
                             }
                         },
                     );
@@ -174,12 +197,14 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
                     stride,
                     rows: pixels.len(),
                 };
-                for panel in range.map(|panel| group * panels + panel) {
-                    self.product.multiply_words(
-                        band,
-                        &self.weights[panel * steps..][..steps],
-                        sums,
-                    );
+                for panel in range {
+                    let is_narrow = shape.group_outputs() <= (2 * panel + 1) * S::LANES;
+                    let panel = group * panels + panel;
+                    let weights = &self.weights[panel * steps..][..steps];
+                    match is_narrow {
+                        true => self.product.multiply_narrow_words(band, weights, sums),
+                        false => self.product.multiply_words(band, weights, sums),
+                    }
                     // SAFETY: no other task has both this panel and one of these pixels.
                     unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };
                 }

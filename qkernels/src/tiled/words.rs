@@ -28,6 +28,11 @@ pub trait WordProduct<S: Simd>: Copy + Send + Sync + 'static {
 
     /// Sets `sums[r]` to row `r` of `band` times `panel`.
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]);
+
+    /// The same where only the first vector of each pair is needed.
+    fn multiply_narrow_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+        self.multiply_words(band, panel, sums);
+    }
 }
 
 impl<S: Simd> WordProduct<S> for Words<S> {
@@ -36,5 +41,9 @@ impl<S: Simd> WordProduct<S> for Words<S> {
 
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         self.multiply(band, panel, sums);
+    }
+
+    fn multiply_narrow_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
+        self.multiply_narrow(band, panel, sums);
     }
 }

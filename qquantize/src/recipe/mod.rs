@@ -5,7 +5,7 @@ mod precision;
 
 use std::collections::BTreeMap;
 
-use qgraph::{Dynamic, Graph, Op, Quantization, RangeRule, Tensor, ValueId};
+use qgraph::{Dynamic, Graph, Op, Quantization, RangeRule, Scope, Tensor, ValueId};
 use qobserve::Range;
 
 use crate::activations::dynamic::finest_scope;
@@ -198,11 +198,16 @@ impl Recipe {
         let grids = match precision {
             _ if is_product(&self.graph, node) => vec![Dynamic::WORD_ROWS, Dynamic::WORD_COLUMNS],
             Precision::Dynamic(grid) => vec![grid],
-            Precision::Int16 { .. } => Vec::from_iter(codes.map(|codes| Dynamic {
-                scope: finest_scope(&self.graph, node),
-                rule: RangeRule::Int16 {
-                    limit: int16::input_limit(&codes),
-                },
+            Precision::Int16 { .. } => Vec::from_iter(codes.map(|codes| {
+                Dynamic {
+                    // With 16 bits, a scale for each pixel would cost more than it gains.
+                    scope: Some(finest_scope(&self.graph, node))
+                        .filter(|&scope| scope != Scope::Pixel)
+                        .unwrap_or(Scope::Sample),
+                    rule: RangeRule::Int16 {
+                        limit: int16::input_limit(&codes),
+                    },
+                }
             })),
             Precision::Fixed | Precision::Float(_) => Vec::new(),
         };

@@ -18,12 +18,14 @@ impl Builder<'_> {
         } else {
             channels_last(shape.len())
         };
-        let (image, input) = (
-            convolution.image(&shape),
-            self.dense(layer.inputs[0], &order)?,
-        );
+        let image = convolution.image(&shape);
         let kernel = convolution.kernel(self.target, image);
-        let Some(kernel) = kernel.map_err(|reason| Error::layer(&layer.path, reason))? else {
+        let kernel = kernel.map_err(|reason| Error::layer(&layer.path, reason))?;
+        let planes = row_major(shape.len());
+        let takes_planes = matches!(&kernel, Some(Kernel::Words(kernel)) if kernel.on_planes().is_some())
+            && self.view(layer.inputs[0])?.layout.is_dense_in(&planes);
+        let input = self.dense(layer.inputs[0], if takes_planes { &planes } else { &order })?;
+        let Some(kernel) = kernel else {
             return self.convolution_by_operands(layer, convolution, (&input, image), &order);
         };
         let is_integer = !matches!(kernel, Kernel::Float(_));
@@ -45,6 +47,10 @@ impl Builder<'_> {
                     addend,
                     &result,
                     move |[x, scales], y, workers| {
+                        let kernel = kernel
+                            .on_planes()
+                            .filter(|_| takes_planes)
+                            .unwrap_or(&*kernel);
                         kernel.run(image, floats(x), floats(scales), y, workers);
                     },
                 );

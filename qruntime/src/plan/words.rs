@@ -33,7 +33,12 @@ fn grouping(shape: &[usize], scope: Scope) -> (Vec<usize>, [usize; 3]) {
 
 impl Builder<'_> {
     pub(super) fn word_scales(&mut self, layer: &Layer, scope: Scope, limit: u16) -> Result<View> {
-        let (order, [groups, _, inner]) = grouping(&self.shape(layer.inputs[0])?, scope);
+        let (mut order, [groups, _, inner]) = grouping(&self.shape(layer.inputs[0])?, scope);
+        // The order within a sample does not matter, and a first layer may read it as it is.
+        let planes = row_major(order.len());
+        if scope == Scope::Sample && self.view(layer.inputs[0])?.layout.is_dense_in(&planes) {
+            order = planes;
+        }
         let (backend, input) = (self.backend(), self.dense(layer.inputs[0], &order)?);
         let scales = self.allocate(DType::F32, &[groups * inner], &[0]);
         self.step("int16 scales", [&input], &scales, move |[x], y, workers| {

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::floats::with_function;
 use super::{Destination, Panel, PixelScales, load_panel};
 use crate::tiled::elementwise::{dequantize_vector, to_steps};
 use crate::tiled::simd::{copy_short, each, inlined};
@@ -34,8 +35,9 @@ impl<S: Simd> Block<'_, S> {
             )
         };
         match *epilogue {
-            Epilogue::Floats(clamp) => self.clamp_floats(clamp),
-            Epilogue::Activated(function) => self.activate(function),
+            Epilogue::Floats(_) | Epilogue::Activated(_) => {
+                _ = with_function(simd, epilogue, *self)
+            }
             // After ReLU the grid is usually all bytes from zero, and most sums need no start. Given as
             // constants, both compile away.
             Epilogue::Bytes {

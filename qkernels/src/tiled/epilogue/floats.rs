@@ -1,34 +1,183 @@
-//! The epilogue's inner loop for real outputs.
+//! The epilogue's inner loops for real outputs.
 
 use super::block::Block;
-use super::clamp_vector;
-use crate::tiled::Simd;
+use super::{Destination, Finisher, Panel, PixelScales, clamp_vector};
 use crate::tiled::quad::{Group, Quad};
-use crate::tiled::simd::{each, inlined, load, store};
-use crate::{Activation, Clamp};
+use crate::tiled::simd::{each, inlined, load};
+use crate::tiled::{Pair, Simd};
+use crate::{Activation, Clamp, Epilogue};
 
-/// Calls [`Block::write_floats`] for the panel's width, with the instruction set enabled.
-macro_rules! write_floats {
-    ($block:ident, |$values:ident, $add:ident| $body:expr) => {{
-        let simd = $block.simd;
-        macro_rules! with {
-            ($vectors:literal) => {
-                simd.vectorize(
-                    #[inline(always)]
-                    move || {
-                        $block.write_floats::<$vectors>(inlined!(
-                            move |$values: Quad<S>, $add: Option<Quad<S>>| $body
-                        ))
-                    },
-                )
-            };
+/// Output of up to this many floats is fetched a whole block ahead. Beyond it, the next panel is nearer.
+const SMALL_BLOCK: usize = 16 << 10;
+
+/// A loop over real outputs, compiled once for each function so that its constants stay in registers.
+pub(in crate::tiled) trait FloatLoop<S: Simd>: Copy {
+    /// It must be `#[inline(always)]`.
+    fn run<F: Function>(self, function: F);
+}
+
+/// What follows the rescaling.
+pub(in crate::tiled) trait Function: Copy {
+    /// Whether an addend comes before it.
+    const ADDS_FIRST: bool;
+
+    fn apply<S: Simd, const N: usize>(self, values: Group<S, N>) -> Group<S, N>;
+}
+
+impl Function for Clamp {
+    const ADDS_FIRST: bool = true;
+
+    #[inline(always)]
+    fn apply<S: Simd, const N: usize>(self, mut values: Group<S, N>) -> Group<S, N> {
+        for part in 0..N {
+            values.1[part] = clamp_vector(values.0, self, values.1[part]);
         }
-        if $block.panel.width > S::LANES {
-            with!(2)
+        values
+    }
+}
+
+impl Function for Activation {
+    const ADDS_FIRST: bool = false;
+
+    #[inline(always)]
+    fn apply<S: Simd, const N: usize>(self, values: Group<S, N>) -> Group<S, N> {
+        self.of(values)
+    }
+}
+
+/// Runs `body` with the epilogue's function and the instruction set, unless the outputs are bytes.
+pub(super) fn with_function<S: Simd>(
+    simd: S,
+    epilogue: &Epilogue,
+    body: impl FloatLoop<S>,
+) -> bool {
+    macro_rules! run {
+        ($function:expr) => {
+            simd.vectorize(
+                #[inline(always)]
+                move || body.run($function),
+            )
+        };
+    }
+    match *epilogue {
+        Epilogue::Floats(clamp) => run!(clamp),
+        Epilogue::Activated(Activation::Hardswish) => run!(Activation::Hardswish),
+        Epilogue::Activated(Activation::Silu) => run!(Activation::Silu),
+        Epilogue::Activated(Activation::Gelu) => run!(Activation::Gelu),
+        Epilogue::Bytes { .. } | Epilogue::Add { .. } => return false,
+    }
+    true
+}
+
+/// A panel's real outputs, for a kernel that finishes its sums in registers.
+#[derive(Clone, Copy)]
+pub(in crate::tiled) struct FloatPanel<S: Simd> {
+    multipliers: [S::Floats; 2],
+    offsets: [S::Floats; 2],
+    /// The panel's first channel of the first pixel.
+    output: *mut f32,
+    channels: usize,
+    width: usize,
+}
+
+impl<S: Simd> Finisher<S> {
+    /// Runs `body` if the outputs are real and take no addend.
+    pub(in crate::tiled) fn stream(
+        &self,
+        output: &Destination<'_>,
+        body: impl FloatLoop<S>,
+    ) -> bool {
+        output.real_addend.is_empty() && with_function(self.simd, &self.epilogue, body)
+    }
+
+    /// For the first `pixels` real outputs, from sums that start at zero and inputs with these `scales`.
+    #[inline(always)]
+    pub(in crate::tiled) fn float_panel(
+        &self,
+        panel: usize,
+        scales: [S::Floats; 2],
+        pixels: usize,
+        output: &Destination<'_>,
+    ) -> FloatPanel<S> {
+        let panel = &self.panels[panel];
+        FloatPanel {
+            multipliers: each!(2, |half| self
+                .simd
+                .mul_floats(panel.multipliers[half], scales[half])),
+            offsets: panel.offsets,
+            output: output.floats.pointer(
+                panel.first_channel,
+                (pixels - 1) * self.channels + panel.width,
+            ),
+            channels: self.channels,
+            width: panel.width,
+        }
+    }
+}
+
+impl<S: Simd> FloatPanel<S> {
+    /// Writes `PIXELS` pixels from `first` on, each of `V` vectors; at most 8 vectors in all.
+    ///
+    /// # Safety
+    /// The pixels must be among those that the panel was made for, and the caller must have them alone.
+    #[inline(always)]
+    pub(in crate::tiled) unsafe fn write<const V: usize, const PIXELS: usize>(
+        &self,
+        simd: S,
+        function: impl Function,
+        first: usize,
+        sums: [Pair<S>; PIXELS],
+    ) {
+        let values = each!([0, 1, 2, 3, 4, 5, 6, 7], |part| {
+            let sum = simd.to_floats(sums[(part / V).min(PIXELS - 1)][part % V]);
+            simd.add_floats(
+                simd.mul_floats(sum, self.multipliers[part % V]),
+                self.offsets[part % V],
+            )
+        });
+        let Group(_, values) = function.apply(Group(simd, values));
+        let write = inlined!(|width: usize| {
+            each!([0, 1, 2, 3, 4, 5, 6, 7], |part| if part < PIXELS * V {
+                let (start, len) = (
+                    part % V * S::LANES,
+                    width.saturating_sub(part % V * S::LANES),
+                );
+                let place = self
+                    .output
+                    .wrapping_add((first + part / V) * self.channels + start);
+                // SAFETY: the caller's promise.
+                simd.store_floats(values[part], unsafe {
+                    std::slice::from_raw_parts_mut(place, len.min(S::LANES))
+                });
+            })
+        });
+        if V == 1 || self.width < V * S::LANES {
+            write(self.width)
         } else {
-            with!(1)
+            write(V * S::LANES)
+        };
+    }
+}
+
+impl<S: Simd> FloatLoop<S> for Block<'_, S> {
+    #[inline(always)]
+    fn run<F: Function>(self, function: F) {
+        let finish = inlined!(move |values: Quad<S>, addend: Option<Quad<S>>| {
+            let (before, after) = if F::ADDS_FIRST {
+                (addend, None)
+            } else {
+                (None, addend)
+            };
+            plus(function.apply(plus(values, before)), after)
+        });
+        let (panel, scales) = self.panel.with_shared(self.simd, self.scales);
+        match (panel.width > S::LANES, scales) {
+            (true, None) => self.write_floats::<2>(panel, None, finish),
+            (false, None) => self.write_floats::<1>(panel, None, finish),
+            (true, Some(scales)) => self.write_floats::<2>(panel, Some(scales), finish),
+            (false, Some(scales)) => self.write_floats::<1>(panel, Some(scales), finish),
         }
-    }};
+    }
 }
 
 #[inline(always)]
@@ -39,87 +188,101 @@ fn plus<S: Simd>(values: Quad<S>, addend: Option<Quad<S>>) -> Quad<S> {
     }
 }
 
-impl<S: Simd> Block<'_, S> {
-    #[inline(never)]
-    pub(super) fn clamp_floats(self, clamp: Clamp) {
-        write_floats!(self, |values, addend| {
-            let Group(simd, values) = plus(values, addend);
-            Group(
-                simd,
-                each!(4, |part| clamp_vector(simd, clamp, values[part])),
-            )
-        });
-    }
-
-    /// Each function has a loop of its own, so that its constants stay in registers.
-    #[inline(never)]
-    pub(super) fn activate(self, function: Activation) {
-        match function {
-            Activation::Hardswish => {
-                write_floats!(self, |x, addend| plus(Activation::Hardswish.of(x), addend))
-            }
-            Activation::Silu => {
-                write_floats!(self, |x, addend| plus(Activation::Silu.of(x), addend))
-            }
-            Activation::Gelu => {
-                write_floats!(self, |x, addend| plus(Activation::Gelu.of(x), addend))
-            }
+impl<S: Simd> Panel<S> {
+    /// Takes in a scale that all pixels share, and leaves those of single pixels.
+    #[inline(always)]
+    fn with_shared<'a>(
+        mut self,
+        simd: S,
+        scales: Option<PixelScales<'a>>,
+    ) -> (Self, Option<PixelScales<'a>>) {
+        let Some(shared) = scales.filter(|scales| scales.advance == 0) else {
+            return (self, scales);
+        };
+        for half in 0..2 {
+            (self.start[half], self.multipliers[half]) = self.scaled(simd, Some(shared), 0, half);
         }
+        (self, None)
     }
+}
 
-    /// For a panel that takes `VECTORS` vectors. `finish` gets four vectors of rescaled sums, and of any addend.
+impl<S: Simd> Block<'_, S> {
+    /// For a panel of `VECTORS` vectors, and `scales` for each pixel. `finish` gets four vectors of
+    /// rescaled sums, and of any addend.
     #[inline(always)]
     fn write_floats<const VECTORS: usize>(
         self,
+        panel: Panel<S>,
+        scales: Option<PixelScales<'_>>,
         finish: impl Fn(Quad<S>, Option<Quad<S>>) -> Quad<S>,
     ) {
-        let (simd, panel, last) = (self.simd, *self.panel, self.sums.len() - 1);
-        let (channels, scales, sums) = (self.channels, self.scales, self.sums);
+        let (simd, channels, sums, group) = (self.simd, self.channels, self.sums, 4 / VECTORS);
+        let (count, last_width) = (sums.len(), panel.width - (VECTORS - 1) * S::LANES);
         let output = self
             .output
             .floats
-            .pointer(self.offset, last * channels + panel.width);
+            .pointer(self.offset, (count - 1) * channels + panel.width);
         let addend = self
             .output
             .real_addend
             .get(self.offset..)
             .unwrap_or_default();
-        let last_width = panel.width - (VECTORS - 1) * S::LANES;
-        let mut first = 0;
-        while first <= last {
-            // Past the last pixel, that one is written again.
-            let pixels = each!(4, |part| (first + part / VECTORS).min(last));
+        let ahead = Some(count * channels)
+            .filter(|&len| len <= SMALL_BLOCK)
+            .unwrap_or(VECTORS * S::LANES);
+        let scales = match scales {
+            Some(scales) => Some(scales.first(count)),
+            None => None,
+        };
+        // Fewer pixels than a group are taken one at a time, and the last group may overlap the one before.
+        let (apart, advance) = if count < group { (0, 1) } else { (1, group) };
+        let (mut first, last) = (0, count - advance);
+        loop {
+            let pixels = each!(4, |part| first + part / VECTORS * apart);
             let places = each!(4, |part| pixels[part] * channels
                 + part % VECTORS * S::LANES);
-            let values = each!(4, |part| panel.rescale(
-                simd,
-                &sums[pixels[part]],
-                scales,
-                pixels[part]
-            )[part % VECTORS]);
+            let values = each!(4, |part| {
+                // SAFETY: no group reaches past the last pixel.
+                unsafe { std::hint::assert_unchecked(pixels[part] < count) };
+                panel.rescale(simd, &sums[pixels[part]], scales, pixels[part])[part % VECTORS]
+            });
             let others = match addend.is_empty() {
                 true => None,
                 false => Some(Group(simd, each!(4, |part| load(&addend[places[part]..])))),
             };
             let Group(_, values) = finish(Group(simd, values), others);
-            let write = inlined!(|last_width: usize| each!(4, |part| {
+            each!(4, |part| {
                 let width = if part % VECTORS + 1 == VECTORS {
                     last_width
                 } else {
                     S::LANES
                 };
+                simd.prefetch(output.wrapping_add(places[part] + ahead).cast());
                 // SAFETY: these are the panel's channels of one of the block's pixels.
-                let target =
-                    unsafe { std::slice::from_raw_parts_mut(output.add(places[part]), width) };
-                simd.prefetch(target.as_ptr().wrapping_add(VECTORS * S::LANES).cast());
-                store(values[part], target);
-            }));
-            if last_width == S::LANES {
-                write(S::LANES)
-            } else {
-                write(last_width)
-            };
-            first += 4 / VECTORS;
+                simd.store_floats(values[part], unsafe {
+                    std::slice::from_raw_parts_mut(output.add(places[part]), width)
+                });
+            });
+            if first == last {
+                break;
+            }
+            first = last.min(first + advance);
+        }
+    }
+}
+
+impl PixelScales<'_> {
+    /// Those of `count` single pixels. With their lengths known, no read of them needs a check.
+    #[inline(always)]
+    fn first(self, count: usize) -> Self {
+        Self {
+            scales: &self.scales[..count],
+            zero_points: match self.zero_points {
+                Some(zero_points) => Some(&zero_points[..count]),
+                None => None,
+            },
+            advance: 1,
+            ..self
         }
     }
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use self::block::Block;
+pub(super) use self::floats::{FloatLoop, Function};
 pub(super) use self::target::Producer;
 pub use self::target::Target;
 use super::simd::{each, load, prefetch_after};
@@ -105,29 +106,31 @@ impl<S: Simd> Panel<S> {
         pixel: usize,
     ) -> [S::Floats; 2] {
         each!(2, |half| {
-            let (mut sum, mut multiplier) = (
-                simd.add(sums[half], self.start[half]),
-                self.multipliers[half],
-            );
-            if let Some(PixelScales {
-                scales,
-                zero_points,
-                packed_zero_point,
-                advance,
-            }) = scales
-            {
-                multiplier = simd.mul_floats(multiplier, simd.splat_float(scales[pixel * advance]));
-                if let Some(zero_points) = zero_points {
-                    let shift =
-                        i32::from(packed_zero_point) - i32::from(zero_points[pixel * advance]);
-                    sum = simd.add(sum, simd.mul(self.totals[half], simd.splat(shift)));
-                }
-            }
-            simd.add_floats(
-                simd.mul_floats(simd.to_floats(sum), multiplier),
-                self.offsets[half],
-            )
+            let (start, multiplier) = self.scaled(simd, scales, pixel, half);
+            let sum = simd.to_floats(simd.add(sums[half], start));
+            simd.add_floats(simd.mul_floats(sum, multiplier), self.offsets[half])
         })
+    }
+
+    /// The start and the multiplier of one vector of a pixel.
+    #[inline(always)]
+    fn scaled(
+        &self,
+        simd: S,
+        scales: Option<PixelScales<'_>>,
+        pixel: usize,
+        half: usize,
+    ) -> (S::Ints, S::Floats) {
+        let (mut start, mut multiplier) = (self.start[half], self.multipliers[half]);
+        if let Some(scales) = scales {
+            let at = pixel * scales.advance;
+            multiplier = simd.mul_floats(multiplier, simd.splat_float(scales.scales[at]));
+            if let Some(zero_points) = scales.zero_points {
+                let shift = i32::from(scales.packed_zero_point) - i32::from(zero_points[at]);
+                start = simd.add(start, simd.mul(self.totals[half], simd.splat(shift)));
+            }
+        }
+        (start, multiplier)
     }
 }
 
