@@ -142,6 +142,8 @@ pub struct Hints {
     pub typical_input: Image,
     /// Whether to avoid algorithms whose packed weights are several times larger.
     pub compact: bool,
+    /// Whether each row of inputs is expected to span all bytes, as it does at a scale of its own.
+    pub fills_range: bool,
 }
 
 impl Hints {
@@ -150,6 +152,7 @@ impl Hints {
         Self {
             typical_input,
             compact: false,
+            fills_range: false,
         }
     }
 
@@ -157,6 +160,15 @@ impl Hints {
     #[must_use]
     pub fn with_compact(self, compact: bool) -> Self {
         Self { compact, ..self }
+    }
+
+    /// The same hints with this value of [`fills_range`](Self::fills_range).
+    #[must_use]
+    pub fn with_fills_range(self, fills_range: bool) -> Self {
+        Self {
+            fills_range,
+            ..self
+        }
     }
 }
 

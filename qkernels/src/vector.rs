@@ -35,10 +35,12 @@ pub trait VectorKernels {
     ///
     /// The scale is `max((high - low) * f32(1 / 254), 2^-126)`. With `f = 1 / scale`, the zero point `z` is
     /// `round_ties_even(-low * f)`, and a byte is `x * f + z`, rounded likewise from the exact sum. A row
-    /// whose range is not finite gets the scale NaN, and unspecified bytes and zero point.
+    /// whose range is not finite gets the scale NaN, and unspecified bytes and zero point. With `gains`, each row is
+    /// first multiplied by them.
     fn quantize_min_max(
         &self,
         input: &[f32],
+        gains: Option<&[f32]>,
         output: &mut [u8],
         scales: &mut [f32],
         zero_points: &mut [u8],
@@ -82,6 +84,7 @@ pub struct Channelwise<'a> {
 /// The length of each row of [`VectorKernels::quantize_min_max`], after checking the slices.
 pub(crate) fn row_length(
     input: &[f32],
+    gains: Option<&[f32]>,
     output: &[u8],
     scales: &[f32],
     zero_points: &[u8],
@@ -91,7 +94,12 @@ pub(crate) fn row_length(
         [input.len(), scales.len()],
         "the lengths"
     );
-    scaled_length(input, 1, scales)
+    let len = scaled_length(input, 1, scales);
+    assert!(
+        scales.is_empty() || gains.is_none_or(|gains| gains.len() == len),
+        "the number of gains"
+    );
+    len
 }
 
 /// The number of values that share each of `scales`, after checking the slices.

@@ -25,6 +25,7 @@ mod conformance {
         let shared = [
             "depthwise float",
             "depthwise int16",
+            "int16 planes",
             "depthwise words",
             "float",
             "int16",

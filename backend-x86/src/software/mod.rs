@@ -23,6 +23,7 @@ const KERNELS: [&str; 11] = [
     "depthwise bytes",
     "depthwise float",
     "depthwise int16",
+    "int16 planes",
     "depthwise words",
     "float",
     "int16",

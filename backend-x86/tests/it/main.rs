@@ -15,6 +15,7 @@ conformance_tests!(
     named("avx2"),
     [
         "depthwise int16",
+        "int16 planes",
         "depthwise words",
         "float",
         "int16",
@@ -34,6 +35,7 @@ const VNNI_KERNELS: [&str; 11] = [
     "depthwise bytes",
     "depthwise float",
     "depthwise int16",
+    "int16 planes",
     "depthwise words",
     "float",
     "int16",

@@ -175,13 +175,18 @@ impl Case for MinMax {
             halves.rotate_left(random.below(len));
             halves.into_iter().map(|half| half as f32 / 2.0).collect()
         });
+        let gains = trial
+            .random
+            .one_in(2)
+            .then(|| values(len, rarity, &mut trial.random));
+        let gains = gains.map(|gains| trial.place(gains));
         let input = trial.place(input);
         // Only the scale of a row that is not finite is specified.
         let quantize =
             |backend: &dyn Backend, bytes: &mut [u8], scales: &mut [f32], zeros: &mut [u8]| {
                 backend
                     .vectors()
-                    .quantize_min_max(&input, bytes, scales, zeros);
+                    .quantize_min_max(&input, gains.as_deref(), bytes, scales, zeros);
                 for row in (0..rows).filter(|&row| scales[row].is_nan()) {
                     bytes[row * len..][..len].fill(0);
                     zeros[row] = 0;

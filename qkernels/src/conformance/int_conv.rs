@@ -162,6 +162,7 @@ impl Case for Convolution {
             offsets: &plain.offsets,
             epilogue: plain.epilogue.clone(),
             hints: Hints {
+                fills_range: random.one_in(4),
                 typical_input: Image {
                     batch: 1,
                     height: self.typical_size,

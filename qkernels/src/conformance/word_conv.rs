@@ -203,11 +203,29 @@ impl Case for WordConvolution {
         let Some(kernels) = trial.pack(|backend| backend.word_conv(&conv))? else {
             return Ok(());
         };
+        let kernels = kernels.each_ref().map(|kernel| &**kernel);
+        let (reference, on_planes) = (kernels[0], kernels[1].on_planes());
         trial.kernel = Some(kernels[1].name());
         let [input, scales] = [input, scales].map(|operand| trial.place(operand));
         self.ending
             .compare(trial, kernels, len, |kernel, output, workers| {
                 kernel.run(image, &input, &scales, output, workers)
+            })?;
+        let Some(on_planes) = on_planes else {
+            return Ok(());
+        };
+        trial.kernel = Some(on_planes.name());
+        let pixels = image.height * image.width;
+        let planes = (0..input.len()).map(|index| {
+            let (plane, pixel) = (index / pixels, index % pixels);
+            input[(plane / image.channels * pixels + pixel) * image.channels
+                + plane % image.channels]
+        });
+        let planes = trial.place(planes.collect());
+        let pairs = [(reference, &input), (on_planes, &planes)];
+        self.ending
+            .compare(trial, pairs, len, |(kernel, input), output, workers| {
+                kernel.run(image, input, &scales, output, workers)
             })
     }
 }

@@ -70,14 +70,17 @@ impl VectorKernels for Reference {
     fn quantize_min_max(
         &self,
         input: &[f32],
+        gains: Option<&[f32]>,
         output: &mut [u8],
         scales: &mut [f32],
         zero_points: &mut [u8],
     ) {
-        let len = row_length(input, output, scales, zero_points);
+        let len = row_length(input, gains, output, scales, zero_points);
         for (row, scale) in scales.iter_mut().enumerate() {
-            let values = &input[row * len..][..len];
-            let [low, high] = self.range(values);
+            let values =
+                (0..len).map(|at| input[row * len + at] * gains.map_or(1.0, |gains| gains[at]));
+            let widen = |[low, high]: [f32; 2], x| self.range(&[low, high, x]);
+            let [low, high] = values.clone().fold([0.0; 2], widen);
             let grid = MinMaxGrid::new(low, high);
             (*scale, zero_points[row]) = (grid.scale, grid.origin.to_bits() as u8);
             for (byte, value) in output[row * len..].iter_mut().zip(values) {

@@ -55,7 +55,7 @@ fn across<S: Simd>(
 #[inline(always)]
 fn row_extremes<S: Simd>(
     simd: S,
-    rows: &[f32],
+    (rows, gains): (&[f32], Option<&[f32]>),
     len: usize,
     lanes: &mut [[S::Ints; MOST_LANES]; 2],
 ) -> [S::Floats; 2] {
@@ -70,9 +70,8 @@ fn row_extremes<S: Simd>(
             #[inline(always)]
             |start| {
                 // SAFETY: each vector lies within the row.
-                let values = unsafe { row.get_unchecked(start..start + S::LANES) };
-                prefetch_ahead(simd, values, 1024, S::LANES);
-                let bits = load(values);
+                let bits = cast(unsafe { gained(simd, row, gains, start) });
+                prefetch_ahead(simd, row, start + 1024, S::LANES);
                 (low, high) = (simd.max_unsigned(low, bits), simd.max_signed(high, bits));
             },
         );
@@ -85,11 +84,55 @@ fn row_extremes<S: Simd>(
 }
 
 /// [`VectorKernels::quantize_min_max`](crate::VectorKernels::quantize_min_max) for rows of `len >= LANES`.
-#[inline(always)]
 pub(super) fn quantize_min_max<S: Simd>(
     simd: S,
     len: usize,
-    input: &[f32],
+    (input, gains): (&[f32], Option<&[f32]>),
+    output: &mut [u8],
+    scales: &mut [f32],
+    zero_points: &mut [u8],
+) {
+    match gains {
+        None => simd.vectorize(
+            #[inline(always)]
+            || quantize_rows(simd, len, (input, None), output, scales, zero_points),
+        ),
+        Some(gains) => simd.vectorize(
+            #[inline(always)]
+            || {
+                quantize_rows(
+                    simd,
+                    len,
+                    (input, Some(&gains[..len])),
+                    output,
+                    scales,
+                    zero_points,
+                )
+            },
+        ),
+    }
+}
+
+/// The vector at `start` of a row, times its gains.
+///
+/// # Safety
+/// It must lie within the row, and within any gains.
+#[inline(always)]
+unsafe fn gained<S: Simd>(simd: S, row: &[f32], gains: Option<&[f32]>, start: usize) -> S::Floats {
+    // SAFETY: the caller's promise.
+    let vector =
+        inlined!(|all: &[f32]| load(unsafe { all.get_unchecked(start..start + S::LANES) }));
+    match gains {
+        Some(gains) => simd.mul_floats(vector(row), vector(gains)),
+        None => vector(row),
+    }
+}
+
+#[inline(always)]
+fn quantize_rows<S: Simd>(
+    simd: S,
+    len: usize,
+    (input, gains): (&[f32], Option<&[f32]>),
     output: &mut [u8],
     scales: &mut [f32],
     zero_points: &mut [u8],
@@ -102,7 +145,7 @@ pub(super) fn quantize_min_max<S: Simd>(
         .chunks_mut(S::LANES)
         .zip(zero_points.chunks_mut(S::LANES));
     for ((input, output), (scales, zero_points)) in values.zip(grids) {
-        let [low, high] = row_extremes(simd, input, len, &mut lanes);
+        let [low, high] = row_extremes(simd, (input, gains), len, &mut lanes);
         let grid = MinMaxGrid::new(Group(simd, [low]), Group(simd, [high]));
         store(grid.scale.1, scales);
         store(simd.low_bytes(cast(grid.origin.1)), zero_points);
@@ -123,11 +166,11 @@ pub(super) fn quantize_min_max<S: Simd>(
                     // SAFETY: each vector lies within the row.
                     let (values, bytes) = unsafe {
                         (
-                            row.get_unchecked(part.clone()),
+                            gained(simd, row, gains, start),
                             bytes.get_unchecked_mut(part),
                         )
                     };
-                    let codes = simd.add_floats(simd.mul_floats(load(values), factor), origin);
+                    let codes = simd.add_floats(simd.mul_floats(values, factor), origin);
                     bytes.copy_from_slice(&bytes_of(&simd.low_bytes(cast(codes)))[..S::LANES]);
                 },
             );
@@ -152,7 +195,7 @@ pub(super) fn row_scales<S: Simd>(
                 let mut lanes = [[simd.splat(0); MOST_LANES]; 2];
                 let rows = input[rows.start * len..rows.end * len].chunks(S::LANES * len);
                 for (rows, peaks) in rows.zip(scales.chunks_mut(S::LANES)) {
-                    let [low, high] = row_extremes(simd, rows, len, &mut lanes);
+                    let [low, high] = row_extremes(simd, (rows, None), len, &mut lanes);
                     store(
                         simd.max_signed(magnitude(simd, cast(low)), cast(high)),
                         peaks,

@@ -23,8 +23,8 @@ pub struct Matrix<'a> {
     pub outputs: usize,
     /// Whether every weight fits a signed byte.
     pub fits_bytes: bool,
-    /// The input channels of the whole layer.
-    pub input_channels: usize,
+    /// Whether the inputs are expected to span all bytes.
+    pub fills_range: bool,
     /// The input byte that means zero.
     pub input_zero_point: u8,
     /// The rows that a run is expected to have.
@@ -44,7 +44,8 @@ impl<'a> Matrix<'a> {
             fits_bytes: (group * outputs..)
                 .take(outputs)
                 .all(|channel| conv.fits_bytes(channel)),
-            input_channels: shape.inputs,
+            // So few channels are a raw signal.
+            fills_range: conv.hints.fills_range || shape.inputs <= 4,
             input_zero_point: conv.input_zero_point,
             typical_rows: shape.output(conv.hints.typical_input).pixels(),
         };

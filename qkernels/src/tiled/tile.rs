@@ -92,10 +92,18 @@ fn fold_tiles<S: Simd, const VECTORS: usize>(
             }
             rows.advance(1);
         }
-        for (sums, tile) in sums[first..][..HEIGHT].iter_mut().zip(tile) {
-            sums[..VECTORS].copy_from_slice(&tile[..VECTORS]);
-        }
+        store_tile::<S, VECTORS>(&tile, &mut sums[first..][..HEIGHT]);
     });
+}
+
+/// Copies the first `VECTORS` vectors of each pair.
+#[inline(always)]
+pub(super) fn store_tile<S: Simd, const VECTORS: usize>(tile: &[Pair<S>], sums: &mut [Pair<S>]) {
+    for row in 0..tile.len() {
+        for half in 0..VECTORS {
+            sums[row][half] = tile[row][half];
+        }
+    }
 }
 
 /// For each pixel `x` of `sums`, folds `dot` over `inputs[offsets[tap] + x * stride]` and `weights[tap]`.

@@ -88,16 +88,18 @@ impl<S: Simd> VectorKernels for Tiled<S> {
     fn quantize_min_max(
         &self,
         input: &[f32],
+        gains: Option<&[f32]>,
         output: &mut [u8],
         scales: &mut [f32],
         zero_points: &mut [u8],
     ) {
-        match row_length(input, output, scales, zero_points) {
-            len if len < S::LANES => Reference.quantize_min_max(input, output, scales, zero_points),
-            len => self.0.vectorize(
-                #[inline(always)]
-                || extremes::quantize_min_max(self.0, len, input, output, scales, zero_points),
-            ),
+        match row_length(input, gains, output, scales, zero_points) {
+            len if len < S::LANES => {
+                Reference.quantize_min_max(input, gains, output, scales, zero_points)
+            }
+            len => {
+                extremes::quantize_min_max(self.0, len, (input, gains), output, scales, zero_points)
+            }
         }
     }
 

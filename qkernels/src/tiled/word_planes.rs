@@ -6,6 +6,7 @@
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::epilogue::{Destination, Finisher};
+use super::tile::store_tile;
 use super::word_dense::round_to_words;
 use super::word_depthwise::{Unit, pack_twins, widened};
 use super::{Pair, Simd, tasks};
@@ -79,9 +80,7 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Planes<S, V, PIXELS> {
                             .dot_twins(*sums, self.simd.splat_twins(both), widened(weights));
                 }
             }
-            for (sums, tile) in sums.iter_mut().zip(tile) {
-                sums[..V].copy_from_slice(&tile[..V]);
-            }
+            store_tile::<S, V>(&tile, sums);
             first = first.wrapping_add(PIXELS * stride);
         }
     }

@@ -10,6 +10,7 @@ qkernels::conformance_tests!(
     Some(qkernels::portable()),
     [
         "depthwise int16",
+        "int16 planes",
         "depthwise words",
         "float",
         "int16",

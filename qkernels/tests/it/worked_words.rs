@@ -157,7 +157,13 @@ fn a_row_spans_254_steps_and_holds_zero() {
     for backend in backends() {
         let (mut bytes, mut scales, mut zeros) = ([9; 12], [9.0; 4], [9; 4]);
         let vectors = backend.vectors();
-        vectors.quantize_min_max(rows.as_flattened(), &mut bytes, &mut scales, &mut zeros);
+        vectors.quantize_min_max(
+            rows.as_flattened(),
+            None,
+            &mut bytes,
+            &mut scales,
+            &mut zeros,
+        );
         assert_eq!(
             (scales, zeros),
             ([2.0, 0.5, 1.0, f32::MIN_POSITIVE], [10, 0, 254, 0])
@@ -168,7 +174,13 @@ fn a_row_spans_254_steps_and_holds_zero() {
             [f32::NEG_INFINITY, 1.0],
             [f32::MIN, f32::MAX],
         ] {
-            vectors.quantize_min_max(&row, &mut bytes[..2], &mut scales[..1], &mut zeros[..1]);
+            vectors.quantize_min_max(
+                &row,
+                None,
+                &mut bytes[..2],
+                &mut scales[..1],
+                &mut zeros[..1],
+            );
             assert!(scales[0].is_nan(), "{row:?}");
         }
     }

@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use super::builder::{Builder, View};
 use crate::Result;
-use crate::program::{Kind, Layer, Region, takes_pixels};
+use crate::program::{Kind, Layer, Region};
 
 impl Builder<'_> {
     /// Adds the steps of a layer whose result is not empty.
@@ -41,9 +41,7 @@ impl Builder<'_> {
 
             Kind::Softmax { axis, .. } => self.chain(layer, from_ref(layer), Some(*axis)),
             Kind::LayerNorm { .. } => self.chain(layer, from_ref(layer), None),
-            Kind::Chain(links) => {
-                self.chain(layer, links, links.iter().any(takes_pixels).then_some(1))
-            }
+            Kind::Chain(links) => self.chain(layer, links, None),
             Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
             Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
             Kind::Average(Region::Windows(pooling), exact) => {

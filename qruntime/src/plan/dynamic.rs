@@ -13,7 +13,7 @@ use super::{floats, floats_mut};
 use crate::Result;
 use crate::layout::{Layout, channels_last, row_major};
 use crate::pool::{Crew, lock, share};
-use crate::program::{Groups, Layer};
+use crate::program::{Groups, Layer, SlotId};
 
 /// The floats in a task: enough to outweigh handing it to another thread.
 const TASK: usize = 32 << 10;
@@ -93,6 +93,7 @@ impl<'a> Quantized<'a> {
         if rule == RangeRule::MinMax {
             return (backend.vectors()).quantize_min_max(
                 values,
+                None,
                 self.bytes,
                 self.scales,
                 self.zero_points,
@@ -198,6 +199,9 @@ impl Builder<'_> {
     pub(super) fn quantize_dynamic(&mut self, layer: &Layer, groups: Groups) -> Result<View> {
         let shape = self.shape(layer.output)?;
         let input = self.dense(layer.inputs[0], &order(groups, shape.len()))?;
+        if let Some(&gains) = layer.inputs.get(1) {
+            return self.quantize_gained(&input, gains, groups);
+        }
         let (whole, bytes, count) = self.room_for_grids(&shape, groups);
         let (backend, rule) = (self.backend(), groups.dynamic.rule);
         self.step(
@@ -214,6 +218,47 @@ impl Builder<'_> {
                 let parts = tasks.map(|values| (result.split_off(values.len() / len, len), values));
                 share(workers, parts, |(part, values), _, scratch| {
                     part.fill(&*backend, rule, values, &mut Crew::alone(scratch));
+                });
+            },
+        );
+        Ok(bytes)
+    }
+
+    /// Each pixel times its sample's `gains`, between its own extremes.
+    fn quantize_gained(&mut self, input: &View, gains: SlotId, groups: Groups) -> Result<View> {
+        let gains = self.dense(gains, &row_major(self.shape(gains)?.len()))?;
+        let (whole, bytes, count) = self.room_for_grids(input.shape(), groups);
+        let (backend, channels) = (self.backend(), input.shape()[1]);
+        self.step(
+            "quantize-dynamic",
+            [input, &gains],
+            &whole,
+            move |[x, gains], y, workers| {
+                let (values, mut result) = (floats(x), Quantized::new(y, count));
+                let gains = floats(gains).chunks(channels.max(1));
+                let samples = values
+                    .chunks((values.len() / gains.len().max(1)).max(1))
+                    .zip(gains);
+                let tasks = samples.flat_map(|(values, gains)| {
+                    values
+                        .chunks(TASK.next_multiple_of(16 * channels))
+                        .map(move |values| (values, gains))
+                });
+                let parts = tasks.map(|(values, gains)| {
+                    (
+                        result.split_off(values.len() / channels, channels),
+                        values,
+                        gains,
+                    )
+                });
+                share(workers, parts, |(part, values, gains), _, _| {
+                    backend.vectors().quantize_min_max(
+                        values,
+                        Some(gains),
+                        part.bytes,
+                        part.scales,
+                        part.zero_points,
+                    );
                 });
             },
         );

@@ -41,8 +41,13 @@ impl Builder<'_> {
             }
             Kernel::Words(kernel) => {
                 let (scales, result) = (self.view(layer.inputs[1])?, self.result(layer, &order)?);
+                let name = kernel
+                    .on_planes()
+                    .filter(|_| takes_planes)
+                    .unwrap_or(&*kernel)
+                    .name();
                 self.integer_step(
-                    kernel.name(),
+                    name,
                     [&input, &scales],
                     addend,
                     &result,

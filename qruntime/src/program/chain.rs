@@ -18,9 +18,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
     let takes_rows = |layer: &Layer| match layer.kind {
         Kind::Softmax { axis, .. } => axis + 1 == rank(layer),
         Kind::LayerNorm { .. } => true,
-        Kind::QuantizeDynamic(groups) => {
-            takes_pixels(layer) || (groups.dynamic.scope == Scope::Row && !groups.image)
-        }
+        Kind::QuantizeDynamic(groups) => groups.dynamic.scope == Scope::Row && !groups.image,
         _ => false,
     };
     let is_link = |layer: &Layer| match layer.kind {
@@ -33,13 +31,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
             continue;
         };
         // Rows that could be empty would still need their grids.
-        let shape = program.shape(graph, last.output);
-        let width = if takes_pixels(last) {
-            shape.get(1)
-        } else {
-            shape.last()
-        }
-        .and_then(Dim::size);
+        let width = program.shape(graph, last.output).last().and_then(Dim::size);
         let needs_width = matches!(last.kind, Kind::QuantizeDynamic(_));
         let can_end = takes_rows(last) || matches!(last.kind, Kind::Quantize(_));
         if !can_end || (needs_width && width.is_none_or(|width| width == 0)) {
@@ -49,9 +41,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
         while positions.len() < MAX_LINKS
             && let Some((position, layer)) = streamable(head).iter().find_map(|&slot| {
                 let layer = layers[producers[slot]?].as_ref()?;
-                let fits = is_link(layer)
-                    && !(takes_pixels(last) && takes_rows(layer))
-                    && program.same_shape(graph, [slot, last.output]);
+                let fits = is_link(layer) && program.same_shape(graph, [slot, last.output]);
                 fits.then_some((producers[slot]?, layer))
             })
         {
@@ -68,11 +58,6 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
         }
     }
     program.layers = layers.into_iter().flatten().collect();
-}
-
-/// Whether the layer's rows lie along the channels of an image.
-pub(crate) fn takes_pixels(layer: &Layer) -> bool {
-    matches!(layer.kind, Kind::QuantizeDynamic(groups) if groups.dynamic.scope == Scope::Pixel)
 }
 
 /// The operands that may come straight from the link before.

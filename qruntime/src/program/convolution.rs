@@ -197,7 +197,12 @@ impl Convolution {
                     multipliers: &integer.multipliers,
                     offsets: &integer.offsets,
                     epilogue: integer.epilogue.clone(),
-                    hints: Hints::new(typical_input).with_compact(target.compact),
+                    hints: Hints::new(typical_input)
+                        .with_compact(target.compact)
+                        .with_fills_range(
+                            self.dynamic
+                                .is_some_and(|dynamic| dynamic.rule == RangeRule::MinMax),
+                        ),
                 };
                 Kernel::Integer(backend.int_conv(&conv)?.into())
             }

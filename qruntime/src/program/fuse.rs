@@ -1,10 +1,10 @@
 //! Merging a layer with those that feed it, wherever every rounding stays as it was.
 
-use qgraph::Graph;
+use qgraph::{Dynamic, Graph, RangeRule, Scope};
 use qkernels::float::{Binary, Unary};
 use qkernels::{Clamp, Epilogue, Grid, Quantizer, Table};
 
-use super::{Affine, Convolution, Kind, Layer, Program, SlotId, Weights};
+use super::{Affine, Convolution, Groups, Kind, Layer, Program, SlotId, Weights};
 
 pub(super) fn fuse(program: &mut Program, graph: &Graph) {
     let uses = program.uses();
@@ -22,6 +22,7 @@ pub(super) fn fuse(program: &mut Program, graph: &Graph) {
             fusion.add_on_bytes(&mut layer);
             fusion.add_into_convolution(&mut layer);
             fusion.bytes_by_channel(&mut layer);
+            fusion.gains_into_quantize(&mut layer);
             fusion.floats_into_convolution(&mut layer);
             fusion.activation_into_convolution(&mut layer);
         }
@@ -159,6 +160,27 @@ impl Fusion<'_> {
                 };
                 return self.bypass(real, bytes);
             }
+        }
+    }
+
+    /// The gate of a squeeze-and-excite block, ahead of a scale for each pixel.
+    fn gains_into_quantize(&mut self, layer: &mut Layer) {
+        const BY_PIXEL: Dynamic = Dynamic {
+            scope: Scope::Pixel,
+            rule: RangeRule::MinMax,
+        };
+        if let Kind::QuantizeDynamic(Groups {
+            dynamic: BY_PIXEL, ..
+        }) = layer.kind
+            && let Some(product) = self.private_producer(layer.inputs[0])
+            && let (Kind::Binary(Binary::Mul), &[a, b]) = (&product.kind, &product.inputs[..])
+            && let Some(inputs) = [[a, b], [b, a]].into_iter().find(|&[image, gains]| {
+                self.program.same_shape(self.graph, [image, layer.output])
+                    && self.channel_axis(image, gains) == Some(1)
+            })
+        {
+            layer.operator = format!("{}+{}", product.operator, layer.operator);
+            layer.inputs = inputs.into();
         }
     }
 

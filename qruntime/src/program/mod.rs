@@ -23,7 +23,7 @@ use qgraph::{
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
-pub(crate) use chain::{MAX_LINKS, takes_pixels};
+pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
@@ -63,7 +63,8 @@ pub(crate) enum Kind {
     QuantizeAny(Quantization),
     /// By channel, or from 32-bit codes.
     DequantizeAny(Quantization),
-    /// To bytes with grids of their own, which only a convolution or the next kind can read.
+    /// To bytes with grids of their own, which only a convolution or the next kind can read. A second
+    /// input holds gains for the channels, of each sample or of all.
     QuantizeDynamic(Groups),
     DequantizeDynamic(Groups),
     /// The scales of a 16-bit rule, which only a convolution or the next kind can read.

@@ -30,8 +30,8 @@ pub(super) fn candidate<'a>(simd: Avx2, weights: &'a Matrix<'a>) -> Candidate<'a
         .into_iter()
         .find(|padded| 24 * (padded - weights.depth) < weights.depth);
     let row_bytes = padded.unwrap_or(weights.depth.next_multiple_of(8));
-    // So few channels are a raw signal, which fills its range.
-    let macs_per_cycle = if weights.input_channels <= 4 {
+    // A few rows wait for their weights, which the other products would make twice as large.
+    let macs_per_cycle = if weights.fills_range && weights.typical_rows >= 8 {
         19.0
     } else {
         36.0

@@ -237,10 +237,11 @@ impl<S: Simd> Block<'_, S> {
         // Fewer pixels than a group are taken one at a time, and the last group may overlap the one before.
         let (apart, advance) = if count < group { (0, 1) } else { (1, group) };
         let (mut first, last) = (0, count - advance);
+        let within = each!(4, |part| part / VECTORS * apart * channels
+            + part % VECTORS * S::LANES);
         loop {
             let pixels = each!(4, |part| first + part / VECTORS * apart);
-            let places = each!(4, |part| pixels[part] * channels
-                + part % VECTORS * S::LANES);
+            let places = each!(4, |part| first * channels + within[part]);
             let values = each!(4, |part| {
                 // SAFETY: no group reaches past the last pixel.
                 unsafe { std::hint::assert_unchecked(pixels[part] < count) };

@@ -151,10 +151,7 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
         }
         for unit in units {
             let scales = load(&self.scales[unit * V * S::LANES..]);
-            simd.vectorize(
-                #[inline(always)]
-                || self.round(unit, scales, [bands, runs], twins),
-            );
+            self.round(unit, scales, [bands, runs], twins);
             let rounded = Rounded {
                 block: self,
                 unit,
@@ -172,10 +169,51 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
     }
 
     /// Leaves alone the twins that hold only padding.
-    #[inline(always)]
     fn round(
         &self,
         unit: usize,
+        scales: [S::Floats; 2],
+        runs: [&[Run]; 2],
+        twins: &mut [Unit<S, V>],
+    ) {
+        let (simd, image) = (self.kernel.simd, self.image);
+        let Some(last) = (image.height * image.width).checked_sub(1) else {
+            return;
+        };
+        // Lanes past a pixel's last channel hold its neighbour's, and are dropped.
+        let values = &self.input[unit * V * S::LANES..];
+        let whole = values.len().saturating_sub(V * S::LANES - 1);
+        let start = |half: usize| half.min(V - 1) * S::LANES;
+        let unchecked = inlined!(move |offset: usize| each!(2, |half| {
+            // SAFETY: this is called only with the offsets of the image's pixels, where those are below `whole`.
+            load(unsafe {
+                values.get_unchecked(offset + start(half)..offset + start(half) + S::LANES)
+            })
+        }));
+        if last * image.channels < whole {
+            simd.vectorize(
+                #[inline(always)]
+                || self.round_from(unchecked, scales, runs, twins),
+            );
+        } else {
+            let checked = inlined!(move |offset: usize| match offset < whole {
+                true => unchecked(offset),
+                false => each!(2, |half| load(
+                    values.get(offset + start(half)..).unwrap_or_default()
+                )),
+            });
+            simd.vectorize(
+                #[inline(always)]
+                || self.round_from(checked, scales, runs, twins),
+            );
+        }
+    }
+
+    /// `pixel` gives the unit's floats at the offset of one of the image's pixels.
+    #[inline(always)]
+    fn round_from(
+        &self,
+        pixel: impl Fn(usize) -> [S::Floats; 2],
         scales: [S::Floats; 2],
         [bands, runs]: [&[Run]; 2],
         twins: &mut [Unit<S, V>],
@@ -183,60 +221,65 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
         let (simd, image, [rows, columns]) = (self.kernel.simd, self.image, &self.axes);
         let factors = each!(2, |half| simd
             .div_floats(simd.splat_float(1.0), scales[half]));
-        let words = inlined!(|values: [S::Floats; 2]| -> Pair<S> {
+        let words = inlined!(|offset: usize| -> Pair<S> {
+            let values = pixel(offset);
             each!(2, |half| cast(simd.add_floats(
                 simd.mul_floats(values[half], factors[half]),
                 simd.splat_float(ROUNDER)
             )))
         });
         let (pitch, gap) = (columns.pitch, self.kernel.shape.window.dilation[1]);
-        let (channels, line_len) = (image.channels, columns.len());
-        let whole = image.width.saturating_sub(1) * channels + V * S::LANES;
-        for inside in bands {
-            for place in inside.whole[0]..inside.whole[1] {
-                let y = inside.origin.wrapping_add(place * rows.pitch);
-                let line = &mut twins[(inside.first + place) * line_len..][..line_len];
-                // Lanes past a pixel's last channel hold its neighbour's, and are dropped.
-                let values = self
-                    .input
-                    .get(image.offset(0, y, 0) + unit * V * S::LANES..)
-                    .unwrap_or_default();
-                let checked = inlined!(|x: usize| match x < image.width {
-                    true => words(load(&values[x * channels..])),
-                    false => Zeroable::zeroed(),
-                });
-                let unchecked = inlined!(|offset: usize| words(each!(2, |half| {
-                    let start = offset + half.min(V - 1) * S::LANES;
-                    // SAFETY: this is called only for pixels of the image, and if `values` has a whole unit for each.
-                    load(unsafe { values.get_unchecked(start..start + S::LANES) })
-                })));
-                for run in runs {
-                    let (line, [start, mut end]) = (&mut line[run.first..], run.whole);
-                    if values.len() < whole {
-                        end = start;
-                    }
-                    let x = inlined!(|place: usize| run.origin.wrapping_add(place * pitch));
-                    let mut offset = x(start).wrapping_mul(channels);
-                    if pitch == gap && start < end {
-                        let mut first = unchecked(offset);
-                        for twins in &mut line[start..end] {
-                            offset += pitch * channels;
-                            let second = unchecked(offset);
-                            (*twins, first) = (narrowed(simd.twins(first, second)), second);
+        let (line_len, down) = (columns.len(), rows.pitch * image.width * image.channels);
+        let [across, apart] = [pitch, gap].map(|columns| columns * image.channels);
+        for band in bands.iter().filter(|band| band.whole[0] < band.whole[1]) {
+            let top = image.offset(0, band.origin.wrapping_add(band.whole[0] * rows.pitch), 0);
+            let lines = &mut twins
+                [(band.first + band.whole[0]) * line_len..(band.first + band.whole[1]) * line_len];
+            for run in runs {
+                let (x, [start, end]) = (
+                    |place: usize| run.origin.wrapping_add(place * pitch),
+                    run.whole,
+                );
+                if start < end {
+                    let mut left = top + x(start) * image.channels;
+                    for line in lines.chunks_exact_mut(line_len) {
+                        let (line, mut offset) =
+                            (&mut line[run.first + start..run.first + end], left);
+                        if pitch == gap {
+                            let mut first = words(offset);
+                            for twins in line {
+                                offset += across;
+                                let second = words(offset);
+                                (*twins, first) = (narrowed(simd.twins(first, second)), second);
+                            }
+                        } else {
+                            for twins in line {
+                                *twins = narrowed(simd.twins(words(offset), words(offset + apart)));
+                                offset += across;
+                            }
                         }
+                        left += down;
+                    }
+                }
+                // At the borders one twin is padding.
+                for place in (run.partial[0]..start).chain(end..run.partial[1]) {
+                    let is_first = x(place) < image.width;
+                    let inside = if is_first {
+                        x(place)
                     } else {
-                        for twins in &mut line[start..end] {
-                            *twins = narrowed(
-                                simd.twins(unchecked(offset), unchecked(offset + gap * channels)),
-                            );
-                            offset += pitch * channels;
-                        }
-                    }
-                    for places in [run.partial[0]..start, end..run.partial[1]] {
-                        for place in places {
-                            line[place] = narrowed(
-                                simd.twins(checked(x(place)), checked(x(place).wrapping_add(gap))),
-                            );
+                        x(place).wrapping_add(gap)
+                    };
+                    if inside < image.width {
+                        let (mut offset, zero) =
+                            (top + inside * image.channels, Zeroable::zeroed());
+                        for line in lines.chunks_exact_mut(line_len) {
+                            let twins = if is_first {
+                                simd.twins(words(offset), zero)
+                            } else {
+                                simd.twins(zero, words(offset))
+                            };
+                            line[run.first + place] = narrowed(twins);
+                            offset += down;
                         }
                     }
                 }
