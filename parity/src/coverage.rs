@@ -38,7 +38,7 @@ const WITHOUT_FLOAT_FORM: &[&str] = &["identity"];
 const ALGORITHMS: [(&str, &str); 5] = [
     (
         "portable",
-        "float, depthwise float, words, depthwise words, winograd, int16, depthwise int16",
+        "float, depthwise float, words, depthwise words, winograd, int16, depthwise int16, int16 planes",
     ),
     (
         "avx2",

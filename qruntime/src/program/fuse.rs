@@ -2,7 +2,7 @@
 
 use qgraph::{Dynamic, Graph, RangeRule, Scope};
 use qkernels::float::{Binary, Unary};
-use qkernels::{Clamp, Epilogue, Grid, Quantizer, Table};
+use qkernels::{Activation, Clamp, Epilogue, Grid, Quantizer, Table};
 
 use super::{Affine, Convolution, Groups, Kind, Layer, Program, SlotId, Weights};
 
@@ -300,6 +300,18 @@ impl Fusion<'_> {
 
     fn activation_into_convolution(&mut self, layer: &mut Layer) {
         let input = layer.inputs[0];
+        // After a linear layer, GELU is better left to the chain that scales the next one's rows.
+        if let (Kind::Unary(Unary::Gelu), false) = (&layer.kind, self.has_addend(input))
+            && let Some(Convolution {
+                linear: false,
+                weights: Weights::Integer(weights),
+                ..
+            }) = self.private_convolution(input)
+            && weights.epilogue == Epilogue::Floats(Clamp::NONE)
+        {
+            weights.epilogue = Epilogue::Activated(Activation::Gelu);
+            return self.absorb(input, layer);
+        }
         let (clamp, epilogue) = match self.private_convolution(input).map(|own| &mut own.weights) {
             Some(Weights::Float { clamp, .. }) => (Some(clamp), None),
             Some(Weights::Integer(weights)) => match &mut weights.epilogue {

@@ -230,10 +230,7 @@ impl<S: Simd> Block<'_, S> {
         let ahead = Some(count * channels)
             .filter(|&len| len <= SMALL_BLOCK)
             .unwrap_or(VECTORS * S::LANES);
-        let scales = match scales {
-            Some(scales) => Some(scales.first(count)),
-            None => None,
-        };
+        let scales = scales.map(|scales| scales.first(count));
         // Fewer pixels than a group are taken one at a time, and the last group may overlap the one before.
         let (apart, advance) = if count < group { (0, 1) } else { (1, group) };
         let (mut first, last) = (0, count - advance);

@@ -83,7 +83,7 @@ pub fn quantize_pixels(backend: &dyn Backend, image: Image) -> Prepared<'_> {
     let input = floats(image.elements());
     let (mut scales, mut zero_points) = (vec![0.0; image.pixels()], vec![0; image.pixels()]);
     writing(None, input.len(), move |output, _| {
-        (backend.vectors()).quantize_min_max(&input, output, &mut scales, &mut zero_points);
+        (backend.vectors()).quantize_min_max(&input, None, output, &mut scales, &mut zero_points);
     })
 }
 
