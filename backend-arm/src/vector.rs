@@ -38,6 +38,7 @@ impl<E: Extensions> Simd for Neon<E> {
     const TILE_ROWS: usize = 8;
     // That of `dot_words`: four instructions for eight products.
     const WORD_MACS_PER_CYCLE: f64 = 3.4;
+    const TWINS_SPAN_A_PAIR: bool = true;
 
     type Ints = int32x4_t;
     type Floats = float32x4_t;

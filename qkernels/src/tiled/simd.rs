@@ -18,6 +18,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const TILE_ROWS: usize;
     /// The 16-bit multiply-adds that a typical core sustains in a cycle, for the cost model.
     const WORD_MACS_PER_CYCLE: f64;
+    /// Whether one vector of a pair of [`Simd::twins`] is of no use without the other.
+    const TWINS_SPAN_A_PAIR: bool = false;
 
     /// A vector of 32-bit integers, which some operations see as words or as bytes.
     type Ints: Pod + Send + Sync;

@@ -25,7 +25,7 @@ pub(super) fn pack<S: Simd>(simd: S, conv: &WordConv<'_>) -> Option<Box<dyn Word
     if !(conv.sharing == Sharing::Sample && is_first && overlaps && window.dilation == [1; 2]) {
         return None;
     }
-    Some(match shape.outputs > S::LANES {
+    Some(match shape.outputs > S::LANES || S::TWINS_SPAN_A_PAIR {
         true if const { S::TILE_ROWS > 6 } => Box::new(Planes::<S, 2, 8>::new(simd, conv)),
         true => Box::new(Planes::<S, 2, 4>::new(simd, conv)),
         false => Box::new(Planes::<S, 1, 8>::new(simd, conv)),
