@@ -37,6 +37,8 @@ pub(super) struct Work {
     inputs: f64,
     /// The pixels or rows of the input, if each can have a scale.
     rows: f64,
+    /// Whether those are pixels, which share one scale in 16 bits.
+    has_pixels: bool,
     pub weights: f64,
     form: Form,
     /// Whether another node reads the same weights, so that their 8-bit copy stays in any case.
@@ -78,6 +80,7 @@ impl Work {
                 multiply_adds: multiply_adds[at] as f64,
                 inputs: count(node.inputs[0]),
                 rows,
+                has_pixels: scope == Some(Scope::Pixel),
                 weights: weight.map_or(0.0, count),
                 form,
                 shares_weights: weight.is_some_and(|id| readers[id.index()].len() > 1),
@@ -103,7 +106,11 @@ impl Work {
             (Form::Product, _) | (_, Precision::Int16 { .. }) => DENSE_16_BITS,
             _ => DENSE_8_BITS,
         };
-        let scaled = self.inputs * (WRITE_FLOAT + SCALE_ELEMENT) + self.rows * SCALE_ROW;
+        let rows = match precision {
+            Precision::Int16 { .. } if self.has_pixels => 0.0,
+            _ => self.rows,
+        };
+        let scaled = self.inputs * (WRITE_FLOAT + SCALE_ELEMENT) + rows * SCALE_ROW;
         let traffic = match (self.form, precision) {
             (Form::Table | Form::Product, _) => 0.0,
             (_, Precision::Fixed) => self.inputs * WRITE_CODE,
