@@ -14,8 +14,8 @@ class TwoHeads(nn.Module):
         super().__init__()
         self.before, self.weak, self.sound = nn.Linear(16, 16), nn.Linear(16, 4), nn.Linear(16, 4)
         with torch.no_grad():
-            self.before.weight[0] *= 200
-            self.weak.weight[:, 0] /= 200
+            self.before.weight[0] *= 2000
+            self.weak.weight[:, 0] /= 2000
 
     def forward(self, x):
         return {"weak": self.weak(nn.functional.gelu(self.before(x))), "sound": self.sound(x)}
