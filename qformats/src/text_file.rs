@@ -16,15 +16,9 @@ pub fn read(path: &Path, most_bytes: u64) -> Result<String, String> {
             "it has over {most_bytes} bytes, too many for a text file of this kind"
         ));
     }
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok(),
-        _ => None,
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    };
-    let text = text.filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| "it is not text in UTF-8 or UTF-16; save it as UTF-8".into())
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match is_malformed || text.contains('\0') {
+        true => Err("it is not text in UTF-8 or UTF-16; save it as UTF-8".into()),
+        false => Ok(text.into_owned()),
+    }
 }

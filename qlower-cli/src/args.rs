@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::commands::ShapeArg;
 use crate::limits::{Limit, LimitArgs};
 use engine::Engine;
-use pixels::Pixels;
+use pixels::{Pixels, Preprocess};
 
 /// Turns a PyTorch or ONNX model into a small, fast int8 model that gives the same bits on every CPU
 #[derive(Parser)]
@@ -24,7 +24,7 @@ use pixels::Pixels;
     version,
     after_help = "\
 Examples:
-  qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
+  qlower quantize resnet18.pt2 --calib images/ --preprocess imagenet -o r18.qmodel
   qlower lower resnet18_pt2e.pt2 -o r18.qmodel
   qlower compare resnet18.pt2 r18.qmodel --data photos/ --html report.html
   qlower run r18.qmodel --input x.npy -o y.npy
@@ -42,6 +42,23 @@ pub struct Cli {
         help_heading = "Limits"
     )]
     limit: Vec<Limit>,
+}
+
+impl Command {
+    /// The file that it writes.
+    pub fn output_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Quantize(Quantize { output, .. })
+            | Self::Lower(Lower { output, .. })
+            | Self::Run(Run { output, .. })
+            | Self::Export(Export { output, .. }) => Some(output),
+            Self::Compare(compare) => compare.html.as_mut(),
+            Self::Bench(_)
+            | Self::Inspect(_)
+            | Self::Backends { .. }
+            | Self::Completions { .. } => None,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -78,10 +95,10 @@ pub enum Command {
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  qlower quantize resnet18.pt2 --calib images/ -o r18.qmodel
+  qlower quantize resnet18.pt2 --calib images/ --preprocess imagenet -o r18.qmodel
   qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
   qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel
-  qlower quantize resnet50.pt2 --calib images/ --effort high --min-sqnr 35 -o r50.qmodel
+  qlower quantize resnet50.pt2 --calib photos.npy --effort high --min-sqnr 35 -o r50.qmodel
   qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel")]
 #[command(mut_group("Pixels", |group| group.requires("calib")))]
 pub struct Quantize {
@@ -179,6 +196,8 @@ pub struct Lower {
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub images: Preprocess,
 }
 
 #[derive(Args)]

@@ -10,14 +10,32 @@ mod noise;
 mod run;
 mod sink;
 
+use std::fs::File;
+
 use anyhow::Result;
 use clap::CommandFactory;
 
 pub use self::noise::ShapeArg;
 use crate::args::{Cli, Command, Inspect};
-use crate::summary;
+use crate::{console, output, summary};
 
-pub fn execute(command: Command) -> Result<String> {
+pub fn execute(mut command: Command) -> Result<String> {
+    let Some(path) = command
+        .output_mut()
+        .filter(|path| *path == output::STANDARD)
+    else {
+        return dispatch(command);
+    };
+    // Nothing reaches standard output until all of it can.
+    let folder = tempfile::tempdir()?;
+    let staged = folder.path().join(output::STANDARD);
+    path.clone_from(&staged);
+    dispatch(command)?;
+    console::send(File::open(staged)?)?;
+    Ok(String::new())
+}
+
+fn dispatch(command: Command) -> Result<String> {
     match command {
         Command::Quantize(args) => convert::quantize(&args),
         Command::Lower(args) => convert::lower(&args),

@@ -11,11 +11,15 @@ use qlower::Progress;
 
 use crate::text::plain;
 
-/// A reader that has left, as `head` does, is no failure.
 pub fn print(result: &str) -> Result<()> {
+    send(result.as_bytes())
+}
+
+/// A reader that has left, as `head` does, is no failure.
+pub fn send(mut result: impl io::Read) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    let written = stdout.write_all(result.as_bytes());
-    match written.and_then(|()| stdout.flush()) {
+    let written = io::copy(&mut result, &mut stdout);
+    match written.and_then(|_| stdout.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             bail!("cannot write to standard output: {cause}")
         }

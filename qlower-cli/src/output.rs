@@ -6,6 +6,9 @@ use anyhow::{Result, bail, ensure};
 use qlower::data::Dataset;
 use qlower::qformats::AtomicFile;
 
+/// The name for standard output.
+pub const STANDARD: &str = "-";
+
 /// Refuses an output that cannot be written, or that would replace one of `files` or some of the data.
 pub fn check(output: &Path, files: &[PathBuf], data: Option<&Dataset>) -> Result<()> {
     // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.

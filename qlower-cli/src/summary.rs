@@ -77,6 +77,12 @@ fn ports(summary: &Summary) -> Vec<Vec<String>> {
     };
     let inputs = summary.inputs.iter().map(|p| port("input", p));
     inputs
+        .chain(
+            summary
+                .preprocessing
+                .iter()
+                .map(|named| row!["images", named]),
+        )
         .chain(summary.outputs.iter().map(|p| port("output", p)))
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use qlower::data::{Dataset, Options, Samples, Source, Spool};
+use qlower::data::{Dataset, Options, Preprocessing, Samples, Source, Spool};
 
 use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
@@ -14,6 +14,7 @@ use crate::session::Settings;
 /// How pixels become a model's input, with sizes written as on the command line.
 #[derive(FromPyObject)]
 pub struct Pixels {
+    preprocess: Option<PathBuf>,
     mean: Option<Vec<f32>>,
     std: Option<Vec<f32>>,
     raw_pixels: bool,
@@ -24,12 +25,13 @@ pub struct Pixels {
 }
 
 impl Pixels {
-    fn options(self) -> Result<Options, qlower::data::Error> {
+    pub fn options(self) -> Result<Options, qlower::data::Error> {
         let mut options = Options::default();
         (options.mean, options.std, options.raw_pixels) = (self.mean, self.std, self.raw_pixels);
         options.resize = self.resize.map(|size| size.parse()).transpose()?;
         options.crop = self.crop.map(|size| size.parse()).transpose()?;
         options.interpolation = self.interpolation.map(|name| name.parse()).transpose()?;
+        options.preprocess = self.preprocess.map(Preprocessing::named).transpose()?;
         options.labels = self.labels;
         Ok(options)
     }

@@ -7,6 +7,7 @@ const SWITCHES: [(&str, &str); 6] = [
     ("--effort high", "effort=\"high\""),
     ("--no-search", "search=False"),
     ("--per-tensor", "per_tensor=True"),
+    ("--preprocess imagenet", "preprocess=\"imagenet\""),
     ("--raw-pixels", "raw_pixels=True"),
 ];
 
@@ -23,6 +24,7 @@ const VALUED: [&str; 14] = [
     "--min-sqnr",
     "--observer",
     "--percentile",
+    "--preprocess",
     "--resize",
     "--std",
 ];

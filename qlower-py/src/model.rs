@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use qlower::QuantizeOptions;
 
-use crate::data::Data;
+use crate::data::{Data, Pixels};
 use crate::errors::{call, refusal};
 use crate::keywords;
 use crate::session::Settings;
@@ -83,6 +83,15 @@ impl Model {
 
     fn lower(&self, py: Python<'_>) -> PyResult<Self> {
         call(py, || self.0.lower()).map(Self)
+    }
+
+    /// The same model, storing what `pixels` name over what `source` stores.
+    fn with_preprocessing(&self, py: Python<'_>, pixels: Pixels, source: &Self) -> PyResult<Self> {
+        call(py, || {
+            self.0
+                .with_preprocessing(&pixels.options()?.preprocessing(source.0.graph()))
+        })
+        .map(Self)
     }
 
     fn check_quantizable(&self, py: Python<'_>) -> PyResult<()> {

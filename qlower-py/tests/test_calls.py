@@ -157,3 +157,44 @@ def test_a_summary_has_the_facts_and_keeps_names_as_text():
     assert "<b>" in repr(summary)
     assert "&lt;b&gt;" in q._repr_html_()
     assert "<b>" not in q._repr_html_()
+
+
+def test_a_key_that_the_example_lacked_is_refused():
+    class Masked(nn.Module):
+        def forward(self, batch):
+            return batch["x"] * batch["mask"] if "mask" in batch else batch["x"] + 1
+
+    x = torch.randn(2, 4)
+    model = qlower.load(Masked(), example=({"x": x},))
+    assert torch.equal(model({"x": x}), x + 1)
+    with pytest.raises(TypeError, match="has the key 'mask'"):
+        model({"x": x, "mask": x})
+
+
+def test_any_byte_but_zero_is_true():
+    class Masked(nn.Module):
+        def forward(self, x, mask):
+            return x * mask.float()
+
+    x = torch.randn(2, 4)
+    mask = ((x > 0).numpy().astype(np.uint8) * 255).view(bool)
+    assert np.array_equal(qlower.load(Masked(), example=(x, x > 0))(x.numpy(), mask), x * (x > 0))
+
+
+def test_a_model_never_replaces_its_source(one_input, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    one_input.export("m.onnx")
+    before, quantized = (tmp_path / "m.onnx").read_bytes(), qlower.quantize("m.onnx", dynamic=True)
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(qlower.Error, match="came from"):
+        quantized.export(tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx").read_bytes() == before
+
+
+def test_the_preprocessing_is_stored_and_applied(one_input):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 3, 8, 8), dtype=np.uint8)
+    named = qlower.quantize(one_input, pixels, preprocess="inception")
+    by_hand = qlower.quantize(one_input, (pixels.astype(np.float32) / 255 - 0.5) / 0.5)
+    x = images(2)
+    assert torch.equal(named(x), by_hand(x))
+    assert "--mean 0.5 --std 0.5" in str(named.summary())

@@ -221,7 +221,10 @@ def test_torchscript_works_as_an_object_and_as_a_file(kind, tmp_path):
     model, image, extra = TwoInputs(), images(12), torch.randn(12, 4)
     scripted = script(model) if kind == "script" else trace(model.eval(), (image, extra))
     scripted.save(str(tmp_path / "model.pt"))
-    q = qlower.quantize(scripted if kind == "script" else tmp_path / "model.pt", [(image, extra)])
+    with pytest.raises(qlower.Error, match="trusted=True"):
+        qlower.load(tmp_path / "model.pt", example=(image, extra))
+    source = scripted if kind == "script" else tmp_path / "model.pt"
+    q = qlower.quantize(source, [(image, extra)], trusted=kind == "trace")
     assert scripted.training == (kind == "script")
     assert_close(q(image=image[:5], extra=extra[:5]), model.eval()(image[:5], extra[:5]))
 

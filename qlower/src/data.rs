@@ -27,7 +27,9 @@ mod folder;
 mod images;
 mod inputs;
 mod labels;
+mod levels;
 mod options;
+mod preprocessing;
 mod raw_pixels;
 mod spool;
 mod tensors;
@@ -38,7 +40,8 @@ use crate::text::count;
 pub use batch::{Batch, batches};
 pub use dataset::Dataset;
 pub use error::Error;
-pub use options::{Interpolation, Options, Size};
+pub use options::Options;
+pub use preprocessing::{Interpolation, Preprocessing, Size};
 pub use spool::Spool;
 pub(crate) use tensors::concatenate;
 
@@ -54,6 +57,11 @@ pub trait Source: Sync {
 
     /// Starts a pass. Every pass gives the same samples.
     fn samples(&self) -> Samples<'_>;
+
+    /// How the samples were made from images. A model that is calibrated on them stores it.
+    fn preprocessing(&self) -> Option<&Preprocessing> {
+        None
+    }
 }
 
 /// One pass over a [`Source`].

@@ -47,6 +47,9 @@ pub enum Error {
          another way, give `quantize` the float model"
     )]
     AlreadyLowered,
+    /// Saving or exporting would replace the model's source.
+    #[error("{} is the file that this model came from; give the output another name", path.display())]
+    OwnSource { path: std::path::PathBuf },
 
     #[error(
         "this model takes exactly {batch} samples at a time, and its output {output:?} has no row \

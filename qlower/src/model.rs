@@ -1,5 +1,6 @@
 //! A model at any point on its way from float to integers.
 
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
 
+use crate::data::Preprocessing;
 use crate::{Error, Port, Result, Session, SessionOptions, Summary, session};
 
 /// How far a model has come.
@@ -69,7 +71,10 @@ impl Model {
         Ok(Self {
             data_warning: None,
             source_bytes: file.map(|file| file.len()),
-            source_files: [vec![path.to_owned()], loaded.data_files].concat(),
+            // The working folder may change before the model is saved.
+            source_files: (iter::once(path.to_owned()).chain(loaded.data_files))
+                .map(|file| std::path::absolute(&file).unwrap_or(file))
+                .collect(),
             ..Self::from_graph(loaded.graph)?
         })
     }
@@ -148,6 +153,18 @@ impl Model {
         self.graph.samples_per_run().filter(|&batch| batch > 0)
     }
 
+    /// How images become this model's input, if it knows. A [`Dataset`](crate::data::Dataset) follows it.
+    pub fn preprocessing(&self) -> Option<Preprocessing> {
+        Preprocessing::of(&self.graph)
+    }
+
+    /// The same model with this preprocessing, which it keeps when it is quantized and saved.
+    pub fn with_preprocessing(&self, preprocessing: &Preprocessing) -> Result<Self> {
+        let mut graph = Graph::clone(&self.graph);
+        preprocessing.write(&mut graph)?;
+        Ok(self.succeeded_by(graph))
+    }
+
     /// Turns a model that another tool quantized into integer operators, keeping its scales.
     pub fn lower(&self) -> Result<Self> {
         if self.state() == State::Float {
@@ -157,9 +174,29 @@ impl Model {
         Ok(self.succeeded_by(qgraph::lower(&self.graph)?))
     }
 
-    /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole.
+    /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole. The
+    /// file that the model was loaded from is never replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<u64> {
+        self.check_output(path.as_ref())?;
         Ok(qformats::qmodel::save(&self.graph, path)?)
+    }
+
+    /// Refuses a path that leads to a file that the model came from.
+    fn check_output(&self, path: &Path) -> Result<()> {
+        let is_it = |source| same_file::is_same_file(source, path).unwrap_or(false);
+        // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
+        match path.is_file()
+            && self
+                .source_files
+                .iter()
+                .filter(|source| source.is_file())
+                .any(is_it)
+        {
+            true => Err(Error::OwnSource {
+                path: path.to_owned(),
+            }),
+            false => Ok(()),
+        }
     }
 
     /// The content of the file that [`Model::save`] writes.
@@ -173,6 +210,7 @@ impl Model {
     /// round where qlower does not, so their bits differ. On failure an existing file stays whole.
     #[cfg(feature = "onnx")]
     pub fn export(&self, path: impl AsRef<Path>) -> Result<qformats::onnx::Exported> {
+        self.check_output(path.as_ref())?;
         let _environment = FloatEnvironment::standard();
         let graph = match self.state() {
             State::Annotated => self.lower()?.graph,

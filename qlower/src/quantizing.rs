@@ -35,7 +35,14 @@ impl Model {
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
         let answers = Answers::of(self.graph());
-        self.quantize_by(options, progress, &mut |pass, progress| {
+        let model = match data
+            .preprocessing()
+            .filter(|named| **named != Default::default())
+        {
+            Some(named) => &self.with_preprocessing(named)?,
+            None => self,
+        };
+        model.quantize_by(options, progress, &mut |pass, progress| {
             let batches = &mut batches(data, pass.graph());
             pass.measure_knowing(&answers, batches, data.len(), &options.session, progress)
         })

@@ -24,6 +24,8 @@ pub struct Summary {
     pub inputs: Vec<Port>,
     /// What it gives.
     pub outputs: Vec<Port>,
+    /// How images become the input, if the model stores that.
+    pub preprocessing: Option<crate::data::Preprocessing>,
     /// The size of the file that it, or the model that it was made from, was loaded from.
     pub source_bytes: Option<u64>,
     /// Its size as a `.qmodel`, if it can be saved as one.
@@ -175,6 +177,7 @@ impl Summary {
             state: model.state(),
             inputs: model.inputs(),
             outputs: model.outputs(),
+            preprocessing: model.preprocessing(),
             source_bytes,
             file_bytes: qformats::qmodel::write(graph, std::io::sink()).ok(),
             weight_bytes: graph

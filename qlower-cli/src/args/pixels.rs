@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use qlower::Model;
-use qlower::data::{self, Dataset, Interpolation, Size};
+use qlower::data::{self, Dataset, Interpolation, Preprocessing, Size};
 
 use crate::console;
 use crate::limits::LimitArgs;
@@ -17,10 +17,22 @@ pub struct Pixels {
     /// Class numbers: a .npy, or text with one to a line, in order or each after a file's name
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
-    /// Subtracted from pixels in 0..1: one value or R,G,B [default: ImageNet's; 0 for grey]
+    #[command(flatten)]
+    pub images: Preprocess,
+}
+
+/// A quantized model stores these, and they are then its defaults.
+#[derive(Args)]
+#[command(next_help_heading = "Images", about = None, long_about = None)]
+pub struct Preprocess {
+    /// imagenet, clip, inception (-1..1), unit (0..1), raw (0..255), or the model's Hugging Face or timm
+    /// configuration [default: what the model stores]
+    #[arg(long, value_name = "PRESET|FILE")]
+    preprocess: Option<PathBuf>,
+    /// Subtracted from pixels in 0..1: one value or R,G,B
     #[arg(long, allow_hyphen_values = true)]
     mean: Option<Numbers>,
-    /// What pixels are then divided by: one value or R,G,B [default: ImageNet's; 1 for grey]
+    /// What pixels are then divided by: one value or R,G,B
     #[arg(long, allow_hyphen_values = true)]
     std: Option<Numbers>,
     /// The model takes pixels from 0 to 255, so neither scale nor normalize them
@@ -37,18 +49,35 @@ pub struct Pixels {
     interpolation: Option<Interpolation>,
 }
 
-impl Pixels {
-    /// Opens data for a model, and tells the user what was assumed.
-    pub fn open(&self, path: &Path, model: &Model, limits: &LimitArgs) -> Result<Dataset> {
+impl Preprocess {
+    fn options(&self) -> Result<data::Options> {
         let mut options = data::Options::default();
+        options.preprocess = self
+            .preprocess
+            .as_ref()
+            .map(Preprocessing::named)
+            .transpose()?;
         options.mean = self.mean.clone().map(|numbers| numbers.0);
         options.std = self.std.clone().map(|numbers| numbers.0);
-        options.limits = limits.on_files()?;
         options.raw_pixels = self.raw_pixels;
         options.resize = self.resize;
         options.crop = self.crop;
-        options.labels = self.labels.clone();
         options.interpolation = self.interpolation;
+        Ok(options)
+    }
+
+    /// The model, storing what these flags name.
+    pub fn apply(&self, model: &Model) -> Result<Model> {
+        Ok(model.with_preprocessing(&self.options()?.preprocessing(model.graph()))?)
+    }
+}
+
+impl Pixels {
+    /// Opens data for a model, and tells the user what was assumed.
+    pub fn open(&self, path: &Path, model: &Model, limits: &LimitArgs) -> Result<Dataset> {
+        let mut options = self.images.options()?;
+        options.limits = limits.on_files()?;
+        options.labels = self.labels.clone();
         let dataset = Dataset::open(path, model.graph(), &options)?;
         dataset.notes().iter().for_each(|note| console::note(note));
         dataset.warnings().iter().for_each(|w| console::warning(w));

@@ -22,6 +22,10 @@ pub fn compare(args: &Compare) -> Result<String> {
         other => other.into(),
     };
     float.check_comparable(&quantized).map_err(naming_files)?;
+    let float = match quantized.preprocessing() {
+        Some(stored) => float.with_preprocessing(&stored)?,
+        None => float,
+    };
     let data = args.pixels.open(&args.data, &float, &args.limits)?;
     if let Some(page) = &args.html {
         output::check(page, float.source_files(), Some(&data))?;

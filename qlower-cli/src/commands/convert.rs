@@ -22,7 +22,7 @@ pub fn quantize(args: &Quantize) -> Result<String> {
     if let Some(config) = &args.config {
         output::check(&args.output, std::slice::from_ref(config), None)?;
     }
-    let model = args.limits.load(&args.model)?;
+    let model = args.pixels.images.apply(&args.limits.load(&args.model)?)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
         check_output(&args.output, &model, None)?;
@@ -36,7 +36,7 @@ pub fn quantize(args: &Quantize) -> Result<String> {
 }
 
 pub fn lower(args: &Lower) -> Result<String> {
-    let model = args.limits.load(&args.model)?;
+    let model = args.images.apply(&args.limits.load(&args.model)?)?;
     check_output(&args.output, &model, None)?;
     save(&model.lower()?, &args.output)
 }

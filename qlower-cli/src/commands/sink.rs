@@ -9,7 +9,7 @@ use qlower::Tensor;
 use qlower::qformats::AtomicFile;
 use qlower::qformats::array::{NpyWriter, NpzWriter, write_npy};
 
-use crate::output::has_extension;
+use crate::output::{STANDARD, has_extension};
 use crate::text::count;
 
 pub struct Sink<'a> {
@@ -27,7 +27,7 @@ enum Output {
 
 impl<'a> Sink<'a> {
     pub fn new(path: &'a Path, names: &'a [&'a str]) -> Result<Self> {
-        if !has_extension(path, "npz") {
+        if !is_archive(path, names) {
             ensure!(
                 names.len() == 1,
                 "the model has {} ({}), and a .npy file holds one array; use -o {}",
@@ -69,7 +69,7 @@ impl<'a> Sink<'a> {
 
     fn write(self, file: &mut AtomicFile) -> Result<()> {
         let mut outputs = self.outputs.into_iter();
-        if !has_extension(self.path, "npz") {
+        if !is_archive(self.path, self.names) {
             return outputs.try_for_each(|output| output.write(&mut *file));
         }
         let mut archive = NpzWriter::new(file);
@@ -110,6 +110,10 @@ impl Output {
         }
         Ok(())
     }
+}
+
+fn is_archive(path: &Path, names: &[&str]) -> bool {
+    has_extension(path, "npz") || (names.len() > 1 && path.ends_with(STANDARD))
 }
 
 /// Whether the path is, or will be, an ordinary file and not a link, a pipe or a device.

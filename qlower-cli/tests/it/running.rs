@@ -117,3 +117,19 @@ fn an_array_on_standard_output_is_not_mixed_with_the_report() {
         .unwrap();
     assert_eq!(output.stdout, desk.bytes("x.npy"));
 }
+
+#[test]
+fn a_dash_is_standard_output() {
+    let desk = Desk::empty();
+    desk.save("x.npy", &rows(3));
+    let both = vec![("same", Op::Identity), ("middle", mean(1))];
+    for (outputs, name) in [(both[..1].to_vec(), "y.npy"), (both, "y.npz")] {
+        desk.save_model(&["n", "2"], outputs);
+        desk.run(&format!("run m.qmodel --input x.npy -o {name}"));
+        let piped = desk
+            .command("run m.qmodel --input x.npy -o -")
+            .output()
+            .unwrap();
+        assert!(piped.stdout == desk.bytes(name) && !desk.path("-").exists());
+    }
+}

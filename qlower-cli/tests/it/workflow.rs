@@ -89,11 +89,15 @@ fn a_folder_of_images_gives_the_same_file_as_their_array() {
             .save(desk.path(&format!("images/{index:02}.png")))
             .unwrap();
     }
-    desk.run("quantize m.pt2 --calib x.npy -o array.qmodel");
-    let said = desk.run("quantize m.pt2 --calib images -o images.qmodel");
+    desk.refuses(
+        "quantize m.pt2 --calib images -o images.qmodel",
+        &["--preprocess"],
+    );
+    desk.run("quantize m.pt2 --calib x.npy --preprocess unit -o array.qmodel");
+    let said = desk.run("quantize m.pt2 --calib images --mean 0 --std 1 -o images.qmodel");
     for words in [
         "16 images read as grey",
-        "--mean 0 --std 1 (assumed",
+        "--mean 0 --std 1",
         "skipped 1 file",
     ] {
         assert!(said.err.contains(words), "{}", said.err);
@@ -103,6 +107,23 @@ fn a_folder_of_images_gives_the_same_file_as_their_array() {
     desk.run("run images.qmodel --input images/00.png -o plain.npy");
     desk.run("run images.qmodel --input images/00.png --mean -0.5 --std 2 -o shifted.npy");
     assert_ne!(desk.array("plain.npy"), desk.array("shifted.npy"));
+
+    // The file remembers its preprocessing, for whoever receives it.
+    desk.run("quantize m.pt2 --dynamic --mean -0.5 --std 2 -o stored.qmodel");
+    desk.run("run stored.qmodel --input images/00.png -o stored.npy");
+    desk.run("run stored.qmodel --input images/00.png --mean -0.5 --std 2 -o named.npy");
+    assert_eq!(desk.array("stored.npy"), desk.array("named.npy"));
+    assert!(
+        desk.run("inspect stored.qmodel")
+            .out
+            .contains("--mean -0.5 --std 2")
+    );
+    let compared = desk.run("compare m.pt2 stored.qmodel --data images --time 0 --layer-samples 0");
+    assert!(
+        compared.err.contains("--mean -0.5 --std 2"),
+        "{}",
+        compared.err
+    );
     desk.refuses(
         "run m.pt2 -o plain.npy --input images/../x.npy --resize 32",
         &["only to images"],

@@ -26,6 +26,7 @@ def quantize(
     dynamic: bool | None = None,
     example: Any = None,
     dynamic_shapes: Any = None,
+    trusted: bool = False,
     effort: Literal["normal", "high"] | None = None,
     keep_float: str | Sequence[str] | None = None,
     search: bool | None = None,
@@ -42,6 +43,7 @@ def quantize(
     config: StrPath | None = None,
     max_samples: int | None = None,
     labels: StrPath | None = None,
+    preprocess: StrPath | None = None,
     mean: Levels = None,
     std: Levels = None,
     raw_pixels: bool = False,
@@ -86,6 +88,8 @@ def quantize(
         config: A TOML file of the options from `effort` on, and `dynamic`. Keywords override it.
         max_samples: Stops reading the data after so many samples. The default is all.
         labels: For data that is a path, a file of class numbers.
+        preprocess: How images become the input: "imagenet", "clip", "inception", "unit", "raw", or the path of a
+            Hugging Face or timm configuration. The next six override it. The result stores them all.
         mean: Subtracted from images and uint8 data, once they are scaled to 0..1. One value, or one for each channel.
         std: What they are then divided by.
         raw_pixels: The model takes pixels from 0 to 255.
@@ -94,7 +98,8 @@ def quantize(
         interpolation: For image files, "bilinear" or "bicubic".
         progress: Whether long work is shown on standard error, or a function to call with (stage, done, total).
 
-    `threads`, `backend`, `compact` and `limits` are those of `load`. They apply to calibration and to the result.
+    `trusted`, `threads`, `backend`, `compact` and `limits` are those of `load`. The last four apply to calibration and
+    to the result.
 
     Raises:
         Error: The model, the data or an option was refused. The message names the cause and the way out.
@@ -120,12 +125,13 @@ def quantize(
         raise _native.Error("give typical inputs as `data`, or use dynamic=True, which needs none")
     if data is None:
         options.check_without_data()
-    pixels = Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels)
+    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = None if data is None else calibration(data, pixels, max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)
-        native = to_native(model, Hints(settings, example, samples, dynamic_shapes))
+        native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted))
         native.check_quantizable()
+        native = native.with_preprocessing(pixels, native)
         if samples is None:
             native = native.quantize_dynamic(options)
         else:
@@ -170,6 +176,7 @@ def lower(
     *,
     example: Any = None,
     dynamic_shapes: Any = None,
+    trusted: bool = False,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
@@ -182,7 +189,8 @@ def lower(
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
     return Model(
-        to_native(model, Hints(settings, example, None, dynamic_shapes, keeps_functions=True)).lower(), settings
+        to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True)).lower(),
+        settings,
     )
 
 
@@ -191,6 +199,7 @@ def load(
     *,
     example: Any = None,
     dynamic_shapes: Any = None,
+    trusted: bool = False,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
@@ -202,6 +211,7 @@ def load(
         model: A path, or anything else that `quantize` takes. A `Model` gives the same model with new settings.
         example: For a module or TorchScript, the arguments of one call: a tensor, a tuple, or a dict of keywords.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them.
+        trusted: Lets torch read a TorchScript file, which runs the code in it.
         threads: The threads that one call uses. The default is every core that the process may use.
         backend: One of `backends()`. The default is the fastest.
         compact: Prefers kernels whose packed weights take less memory.
@@ -210,7 +220,9 @@ def load(
     No setting changes a bit of any result.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
-    return Model(to_native(model, Hints(settings, example, None, dynamic_shapes, keeps_functions=True)), settings)
+    return Model(
+        to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True)), settings
+    )
 
 
 def compare(
@@ -225,8 +237,10 @@ def compare(
     time: float = 0.5,
     example: Any = None,
     dynamic_shapes: Any = None,
+    trusted: bool = False,
     max_samples: int | None = None,
     labels: StrPath | None = None,
+    preprocess: StrPath | None = None,
     mean: Levels = None,
     std: Levels = None,
     raw_pixels: bool = False,
@@ -258,13 +272,14 @@ def compare(
     if layer_samples < 0:
         raise _native.Error(f"layer_samples is {layer_samples}; give 0 or more")
     judging = _names(outputs) or [], _on_native(metric, settings), _finite("max_drop", max_drop)
-    samples = Data(data, Pixels.from_keywords(mean, std, raw_pixels, resize, crop, interpolation, labels), max_samples)
+    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
+    samples = Data(data, pixels, max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)
-        hints = Hints(settings, example, samples, dynamic_shapes)
+        hints = Hints(settings, example, samples, dynamic_shapes, trusted)
         models = to_native(model, hints), to_native(quantized, hints)
         models[0].check_comparable(models[1])
-        opened = samples.open(models[0], settings, report)
+        opened = samples.open(models[0].with_preprocessing(pixels, models[1]), settings, report)
         return Comparison(*_native.compare(models, opened, settings.native(), layer_samples, time, judging, report))
 
 

@@ -59,6 +59,9 @@ def like(model: object, array: Array) -> Any:
 def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """`value` as an aligned, row-major array of `dtype`. It is copied only if it is not one already."""
     array = to_numpy(value)
+    if array.dtype == np.bool_:
+        # NumPy takes any byte but 0 for true, and Pillow gives 255.
+        array = np.asarray(array.view(np.uint8) != 0)
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.dtype.kind not in "biuf":

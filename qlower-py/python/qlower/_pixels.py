@@ -16,6 +16,7 @@ Size: TypeAlias = int | tuple[int, int] | None
 class Pixels:
     """How images become a model's input, and where their labels are. Sizes are written as on the command line."""
 
+    preprocess: StrPath | None
     mean: list[float] | None
     std: list[float] | None
     raw_pixels: bool
@@ -27,6 +28,7 @@ class Pixels:
     @classmethod
     def from_keywords(
         cls,
+        preprocess: StrPath | None,
         mean: Levels,
         std: Levels,
         raw_pixels: bool,
@@ -35,14 +37,15 @@ class Pixels:
         interpolation: str | None,
         labels: StrPath | None,
     ) -> "Pixels":
-        return cls(_levels(mean), _levels(std), raw_pixels, _size(resize), _size(crop), interpolation, labels)
+        levels, sizes = (_levels(mean), _levels(std)), (_size(resize), _size(crop))
+        return cls(preprocess, *levels, raw_pixels, *sizes, interpolation, labels)
 
     def without_labels(self) -> "Pixels":
         return replace(self, labels=None)
 
     @property
     def explains_bytes(self) -> bool:
-        return self.raw_pixels or self.mean is not None or self.std is not None
+        return self.raw_pixels or any(given is not None for given in (self.preprocess, self.mean, self.std))
 
 
 def _levels(levels: Levels) -> list[float] | None:

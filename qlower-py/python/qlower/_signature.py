@@ -139,6 +139,11 @@ class Signature:
             if not isinstance(value, (int, float, str, type(None))) or value != content:
                 raise _native.Error(f"{place} was fixed at {content!r} by the example that the model was made with")
         elif kind in _KEYED and not isinstance(value, (tuple, list)):
+            if isinstance(value, Mapping):
+                # The module may have acted on a key that it was not captured with.
+                for key in value.keys() - {key for key, _ in content}:
+                    if value[key] is not None:
+                        raise TypeError(f"{place} has the key {key!r}, unlike the example that the model was made with")
             for key, child in content:
                 item = value.get(key, _ABSENT) if isinstance(value, Mapping) else getattr(value, str(key), _ABSENT)
                 self._gather(child, item, f"{place}[{key!r}]", values)

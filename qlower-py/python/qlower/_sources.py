@@ -19,6 +19,8 @@ class Hints:
     example: Any = None
     data: Calibration | None = None
     dynamic_shapes: Any = None
+    #: Whether a file may run code of its own.
+    trusted: bool = False
     #: Whether the `torch.fx.wrap` calls in a graph become users' operators. The quantizer would leave those in float.
     keeps_functions: bool = False
 
@@ -30,6 +32,11 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
     is_path = isinstance(model, (str, os.PathLike))
     if is_path and not _is_torchscript(model):
         return _native.Model.load(model, hints.settings.native())
+    if is_path and not hints.trusted:
+        raise _native.Error(
+            f"{os.fspath(model)} is TorchScript, and reading it runs the code in it; "
+            "if you know where it came from, add trusted=True"
+        )
     if is_path or is_torch(model, "nn", "Module") or is_torch(model, "export", "ExportedProgram"):
         try:
             from ._torch import capture

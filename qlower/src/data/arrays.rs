@@ -9,7 +9,7 @@ use qgraph::{DType, Tensor};
 
 use super::fit::Fit;
 use super::inputs::{self, Slot};
-use super::{Error, Options, Sample, Samples, count, tensors};
+use super::{Error, Preprocessing, Sample, Samples, count, tensors};
 
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
 const CHUNK: usize = 1 << 18;
@@ -50,10 +50,10 @@ impl Arrays {
         path: &Path,
         class: Option<i64>,
         slots: &[Slot],
-        options: &Options,
+        (named, limits): (&Preprocessing, &Limits),
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let mut file = ArrayFile::open(path, &options.limits)?;
+        let mut file = ArrayFile::open(path, limits)?;
         let arrays = file.arrays().to_vec();
         let is_input = |name: &str| slots.iter().any(|slot| slot.name == name);
         let labels = find_labels(&arrays, slots);
@@ -73,11 +73,11 @@ impl Arrays {
                 Some(name) => format!("{}, array {name:?}", path.display()),
                 None => path.display().to_string(),
             };
-            let fit = Fit::new(&place, (info.dtype, &info.shape), slot, options, notes)?;
+            let fit = Fit::new(&place, (info.dtype, &info.shape), slot, named, notes)?;
             columns.push(Column { array, fit });
         }
         let mut this = Self::new(
-            Origin::File(path.to_owned(), options.limits.clone()),
+            Origin::File(path.to_owned(), limits.clone()),
             columns,
             slots,
         )?;
@@ -97,7 +97,7 @@ impl Arrays {
     pub(super) fn in_memory(
         tensors: Vec<Tensor>,
         slots: &[Slot],
-        options: &Options,
+        named: &Preprocessing,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         if tensors.len() != slots.len() {
@@ -111,7 +111,7 @@ impl Arrays {
         let mut columns = Vec::new();
         for (array, (slot, tensor)) in slots.iter().zip(&tensors).enumerate() {
             let (place, stored) = (format!("tensor {array}"), (tensor.dtype(), tensor.shape()));
-            let fit = Fit::new(&place, stored, slot, options, notes)?;
+            let fit = Fit::new(&place, stored, slot, named, notes)?;
             columns.push(Column { array, fit });
         }
         Self::new(Origin::Memory(tensors), columns, slots)

@@ -6,14 +6,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use qformats::Limits;
-use qgraph::{Graph, Tensor};
+use qgraph::{DType, Dim, Graph, Tensor};
 
 use super::arrays::{self, Arrays};
 use super::folder::{self, Entry, Files};
 #[cfg(feature = "images")]
 use super::images::Images;
 use super::inputs::Slot;
-use super::{Error, Options, Sample, Samples, Source, count, labels, raw_pixels};
+use super::{Error, Options, Preprocessing, Sample, Samples, Source, count, labels, raw_pixels};
 
 /// Data that is fitted to one model's inputs. Files are read as their samples are needed.
 #[derive(Debug)]
@@ -23,6 +23,7 @@ pub struct Dataset {
     /// One for each sample, in place of the content's own.
     labels: Vec<i64>,
     label_file: Option<PathBuf>,
+    preprocessing: Preprocessing,
     notes: Vec<String>,
     warnings: Vec<String>,
 }
@@ -51,11 +52,9 @@ impl Dataset {
             }]
         };
         let kind = fs::metadata(path).map_err(Error::io(path))?;
-        let mut renumbering = None;
+        let named = options.preprocessing(graph);
         let files = if kind.is_dir() {
-            let scan = folder::scan(path, options.labels.as_deref(), &mut notes)?;
-            renumbering = scan.renumbering;
-            scan.files
+            folder::scan(path, options.labels.as_deref(), classes(graph), &mut notes)?
         } else if !kind.is_file() {
             let problem =
                 "is a pipe or a device, but data is read more than once; save it as a file";
@@ -68,10 +67,12 @@ impl Dataset {
         let (Files::Arrays(entries) | Files::Images(entries)) = &files;
         let paths = entries.iter().map(|entry| entry.path.clone()).collect();
         let content = match files {
-            Files::Arrays(files) => open_arrays(path, &files, &slots, options, &mut notes)?,
+            Files::Arrays(files) => {
+                open_arrays(path, &files, &slots, (options, &named), &mut notes)?
+            }
             #[cfg(feature = "images")]
             Files::Images(files) => {
-                Content::Images(Images::new(path, files, &slots, options, &mut notes)?)
+                Content::Images(Images::new(path, files, &slots, &named, &mut notes)?)
             }
             #[cfg(not(feature = "images"))]
             Files::Images(files) => {
@@ -79,11 +80,7 @@ impl Dataset {
                 return Err(Error::unusable(files[0].path.display(), problem));
             }
         };
-        let mut dataset = Self::new(content, paths, notes, &slots, options)?;
-        dataset
-            .warnings
-            .extend(renumbering.filter(|_| options.labels.is_none()));
-        Ok(dataset)
+        Self::new(content, paths, notes, &slots, (options, named))
     }
 
     /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
@@ -100,9 +97,10 @@ impl Dataset {
         let _environment = qkernels::FloatEnvironment::standard();
         let slots = Slot::all(graph);
         let mut notes = Vec::new();
-        let arrays = Arrays::in_memory(tensors, &slots, options, &mut notes)?;
+        let named = options.preprocessing(graph);
+        let arrays = Arrays::in_memory(tensors, &slots, &named, &mut notes)?;
         let content = content_of_arrays("the data", vec![arrays], options)?;
-        Self::new(content, Vec::new(), notes, &slots, options)
+        Self::new(content, Vec::new(), notes, &slots, (options, named))
     }
 
     /// The same samples with these class numbers, one for each, in place of any that they had.
@@ -131,8 +129,15 @@ impl Dataset {
             let problem = format!("{given} for {samples}; give one label for each");
             return Err(Error::unusable(place, problem));
         }
+
         self.notes.retain(|note| {
-            !note.ends_with(folder::CLASSES_NOTE) && note != arrays::UNUSED_LABELS_NOTE
+            ![
+                folder::CLASSES_NOTE,
+                folder::NO_CLASSES_NOTE,
+                arrays::UNUSED_LABELS_NOTE,
+            ]
+            .iter()
+            .any(|end| note.ends_with(end))
         });
         Ok(Self { labels, ..self })
     }
@@ -162,7 +167,7 @@ impl Dataset {
         files: Vec<PathBuf>,
         mut notes: Vec<String>,
         slots: &[Slot],
-        options: &Options,
+        (options, preprocessing): (&Options, Preprocessing),
     ) -> Result<Self, Error> {
         let mut said = HashSet::new();
         notes.retain(|note| said.insert(note.clone()));
@@ -171,11 +176,12 @@ impl Dataset {
             files,
             labels: Vec::new(),
             label_file: options.labels.clone(),
+            preprocessing,
             notes,
             warnings: Vec::new(),
         };
         dataset.warnings = match &dataset.content {
-            Content::Arrays(_) if options.raw_pixels => Vec::new(),
+            Content::Arrays(_) if dataset.preprocessing.raw_pixels => Vec::new(),
             Content::Arrays(_) => raw_pixels::warnings(&dataset, slots)?,
             #[cfg(feature = "images")]
             Content::Images(images) => images.blank_warning().into_iter().collect(),
@@ -187,14 +193,36 @@ impl Dataset {
     }
 }
 
+/// The length of the first output that is a row of scores for each sample.
+fn classes(graph: &Graph) -> Option<usize> {
+    graph.outputs().iter().find_map(|output| {
+        let value = graph.value(output.value);
+        let row: Vec<usize> = value
+            .shape
+            .get(1..)?
+            .iter()
+            .map(Dim::size)
+            .collect::<Option<_>>()?;
+        (value.dtype == DType::F32 && crate::scores::is_row(&row)).then(|| row.iter().product())
+    })
+}
+
 fn open_arrays(
     path: &Path,
     files: &[Entry],
     slots: &[Slot],
-    options: &Options,
+    (options, named): (&Options, &Preprocessing),
     notes: &mut Vec<String>,
 ) -> Result<Content, Error> {
-    let open = |file: &Entry| Arrays::open(&file.path, file.label, slots, options, notes);
+    let open = |file: &Entry| {
+        Arrays::open(
+            &file.path,
+            file.label,
+            slots,
+            (named, &options.limits),
+            notes,
+        )
+    };
     let parts = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     content_of_arrays(path.display(), parts, options)
 }
@@ -224,6 +252,10 @@ impl Source for Dataset {
             #[cfg(feature = "images")]
             Content::Images(images) => images.len(),
         }
+    }
+
+    fn preprocessing(&self) -> Option<&Preprocessing> {
+        Some(&self.preprocessing)
     }
 
     fn samples(&self) -> Samples<'_> {

@@ -3,8 +3,8 @@
 use qgraph::{DType, Data, Dim, Tensor};
 
 use super::inputs::{Channels, Slot};
-use super::options::Levels;
-use super::{Error, Options, tensors};
+use super::levels::Levels;
+use super::{Error, Preprocessing, tensors};
 
 /// How to turn the rows of one array into samples for one input.
 #[derive(Clone, Debug)]
@@ -58,7 +58,7 @@ impl Fit {
         place: &str,
         (dtype, stored): (DType, &[usize]),
         slot: &Slot,
-        options: &Options,
+        named: &Preprocessing,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         if stored.contains(&0) {
@@ -83,11 +83,10 @@ impl Fit {
 
         let mut pixels = None;
         if (dtype, slot.dtype) == (DType::U8, DType::F32) {
-            if !options.normalizes() && !options.raw_pixels {
-                return Err(Error::unusable(place, unexplained_bytes(slot)));
-            }
             let channels = slot.channels().unwrap_or(Channels::Absent);
-            let levels = Levels::new(options, channels.count())?;
+            let levels = Levels::new(named, channels.count())?.ok_or_else(|| {
+let problem = format!("holds uint8 values like raw pixels, from 0 to 255, but the model's input {slot} is float; {}", Levels::ways_to_name(channels.count()));
+Error::unusable(place, problem) })?;
             notes.push(format!("{subject} is uint8: {levels}"));
             pixels = Some((levels, channels));
         } else if (dtype == DType::F32) != (slot.dtype == DType::F32) {
@@ -149,16 +148,4 @@ fn reading<'a>(stored: &'a [usize], slot: &Slot) -> Option<(&'a [usize], Reading
             fits(&reading.0, slot.sample_shape()).then_some((leading, reading))
         })
     })
-}
-
-fn unexplained_bytes(slot: &Slot) -> String {
-    let imagenet = match slot.channels().map(Channels::count) {
-        Some(3) => "`--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225` as for ImageNet, ",
-        _ => "",
-    };
-    format!(
-        "holds uint8 values like raw pixels, from 0 to 255, but the model's input {slot} is float; \
-         say how the model's inputs are normalized: {imagenet}`--mean 0 --std 1` for 0..1, \
-         or `--raw-pixels` for 0..255"
-    )
 }

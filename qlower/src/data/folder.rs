@@ -17,17 +17,15 @@ const OTHER_IMAGES: [&str; 9] = [
 pub(super) const CLASSES_NOTE: &str =
     "subfolders are taken as classes, numbered from 0 in the order of their names";
 
+/// What is said after the reason why they are not.
+pub(super) const NO_CLASSES_NOTE: &str =
+    ", so nothing is scored; give --labels a file with a line `SUBFOLDER CLASS` for each";
+
 /// A data file, and the class of the subfolder that holds it.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub path: PathBuf,
     pub label: Option<i64>,
-}
-
-pub(super) struct Scan {
-    pub files: Files,
-    /// A warning, if the subfolders are named by numbers other than those that they get.
-    pub renumbering: Option<String>,
 }
 
 pub(super) enum Files {
@@ -51,8 +49,9 @@ type Found = (Vec<String>, PathBuf);
 pub(super) fn scan(
     root: &Path,
     label_file: Option<&Path>,
+    classes: Option<usize>,
     notes: &mut Vec<String>,
-) -> Result<Scan, Error> {
+) -> Result<Files, Error> {
     let (mut files, mut skipped) = walk(root)?;
     if let Some(real) = label_file.and_then(|file| fs::canonicalize(file).ok()) {
         files.retain(|(_, path)| {
@@ -94,8 +93,8 @@ pub(super) fn scan(
         ));
     }
     match (arrays.first(), images.first()) {
-        (Some(_), None) => Ok(label(arrays, Files::Arrays, notes)),
-        (None, Some(_)) => Ok(label(images, Files::Images, notes)),
+        (Some(_), None) => Ok(Files::Arrays(label(arrays, classes, notes))),
+        (None, Some(_)) => Ok(Files::Images(label(images, classes, notes))),
         (Some(array), Some(image)) => {
             let problem = format!(
                 "holds both arrays ({}) and images ({}); keep one kind in a folder",
@@ -146,29 +145,73 @@ fn walk(root: &Path) -> Result<(Vec<Found>, Vec<Found>), Error> {
     Ok((files, skipped))
 }
 
-/// Where every file lies in a subfolder, numbers the subfolders as torchvision's `ImageFolder` does.
-fn label(files: Vec<Found>, kind: fn(Vec<Entry>) -> Files, notes: &mut Vec<String>) -> Scan {
+/// Where every file lies in a subfolder, numbers the subfolders as torchvision's `ImageFolder` does,
+/// unless those numbers may not be the model's, which has `classes`.
+fn label(files: Vec<Found>, classes: Option<usize>, notes: &mut Vec<String>) -> Vec<Entry> {
     let folders: BTreeSet<&String> = files.iter().map(|(names, _)| &names[0]).collect();
-    let classes: BTreeMap<&String, i64> = folders.into_iter().zip(0..).collect();
-    let labelled = classes.len() > 1 && files.iter().all(|(names, _)| names.len() > 1);
+    let numbers: BTreeMap<&String, i64> = folders.into_iter().zip(0..).collect();
+    let mut labelled = numbers.len() > 1 && files.iter().all(|(names, _)| names.len() > 1);
     if labelled {
-        notes.push(format!("{} {CLASSES_NOTE}", classes.len()));
+        let doubt = doubt(&numbers, classes);
+        labelled = doubt.is_none();
+        notes.push(match doubt {
+            None => format!("{} {CLASSES_NOTE}", numbers.len()),
+            Some(doubt) => format!("{doubt}{NO_CLASSES_NOTE}"),
+        });
     }
     let entry = |(names, path): &Found| Entry {
         path: path.clone(),
-        label: labelled.then(|| classes[&names[0]]),
+        label: labelled.then(|| numbers[&names[0]]),
     };
-    let number = |name: &str| name.parse::<i64>().ok();
-    let is_numbered = labelled && classes.keys().all(|name| number(name).is_some());
-    let moved = classes
-        .iter()
-        .find(|&(name, &class)| is_numbered && number(name) != Some(class));
-    let renumbering = moved.map(|(name, class)| format!(
- "the subfolder {name:?} is taken as class {class}, as torchvision's ImageFolder would; if the \
-                 names are the model's class numbers, give --labels a file with a line such as \
-                 `{name} {name}` for each"));
-    Scan {
-        files: kind(files.iter().map(entry).collect()),
-        renumbering,
+    files.iter().map(entry).collect()
+}
+
+/// Why the subfolders' `numbers` may be wrong.
+fn doubt(numbers: &BTreeMap<&String, i64>, classes: Option<usize>) -> Option<String> {
+    if let Some(classes) = classes.filter(|&classes| classes != numbers.len()) {
+        return Some(format!(
+            "there are {} subfolders for the model's {classes} scores",
+            numbers.len()
+        ));
     }
+    let own: Vec<i64> = numbers
+        .keys()
+        .map(|name| name.parse().ok())
+        .collect::<Option<_>>()?;
+    let (_, (name, place)) = own
+        .iter()
+        .zip(numbers)
+        .find(|(own, (_, place))| own != place)?;
+    Some(format!(
+        "the subfolder {name:?} could be class {name}, or class {place} as for torchvision's ImageFolder"
+    ))
+}
+
+/// Two of `files` whose numbers are out of order, as `10.png` is before `2.png`.
+pub(super) fn misordered<'a>(files: &[&'a Path]) -> Option<[&'a Path; 2]> {
+    let is_after = |[a, b]: &[&Path; 2]| {
+        let [a, b] = [a, b].map(|path| path.as_os_str().as_encoded_bytes());
+        let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+        let start = shared
+            - a[..shared]
+                .iter()
+                .rev()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
+        let [a, b] = [a, b].map(|path| {
+            let digits = path[start..]
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
+            str::from_utf8(&path[start..][..digits])
+                .ok()?
+                .parse::<u128>()
+                .ok()
+        });
+        a.zip(b).is_some_and(|(a, b)| a > b)
+    };
+    files
+        .windows(2)
+        .map(|pair| [pair[0], pair[1]])
+        .find(is_after)
 }

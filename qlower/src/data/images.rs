@@ -11,8 +11,8 @@ use self::decode::{MAX_PIXELS, Picture};
 use self::resize::Extent;
 use super::folder::Entry;
 use super::inputs::{self, Channels, Slot};
-use super::options::Levels;
-use super::{Error, Interpolation, Options, Sample, Samples, Size, count};
+use super::levels::Levels;
+use super::{Error, Interpolation, Preprocessing, Sample, Samples, Size, count};
 
 #[derive(Debug)]
 pub(super) struct Images {
@@ -40,7 +40,7 @@ impl Images {
         path: &Path,
         files: Vec<Entry>,
         slots: &[Slot],
-        options: &Options,
+        named: &Preprocessing,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let Some((slot, channels)) = picture_input(slots) else {
@@ -51,16 +51,22 @@ impl Images {
             );
             return Err(Error::unusable(path.display(), problem));
         };
-        if slot.dtype == DType::U8 && options.normalizes() {
+        if slot.dtype == DType::U8 && (named.mean.is_some() || named.std.is_some()) {
             let problem = format!("do not apply, since the input {slot} takes pixels as they are");
             return Err(Error::unusable("--mean and --std", problem));
         }
         let levels = match slot.dtype {
             DType::U8 => Levels::Raw,
-            _ => Levels::new(options, channels.count())?,
+            _ => Levels::new(named, channels.count())?.ok_or_else(|| {
+                let problem = format!(
+                    "holds images, and the model does not store its preprocessing; {}",
+                    Levels::ways_to_name(channels.count())
+                );
+                Error::unusable(path.display(), problem)
+            })?,
         };
-        let framing = Framing::new(slot, channels, options)?;
-        let filter = options.interpolation.unwrap_or_default();
+        let framing = Framing::new(slot, channels, named)?;
+        let filter = named.interpolation.unwrap_or_default();
         notes.push(format!(
             "{} read as {}; {}",
             count(files.len(), "image"),
@@ -148,10 +154,10 @@ fn picture_input(slots: &[Slot]) -> Option<(&Slot, Channels)> {
 }
 
 impl Framing {
-    fn new(slot: &Slot, channels: Channels, options: &Options) -> Result<Self, Error> {
+    fn new(slot: &Slot, channels: Channels, named: &Preprocessing) -> Result<Self, Error> {
         let axes = &slot.sample_shape()[usize::from(matches!(channels, Channels::First(_)))..];
         let (height, width) = (axes[0].size(), axes[1].size());
-        let crop = match options.crop {
+        let crop = match named.crop {
             Some(Size::Side(side)) => Some((side, side)),
             Some(Size::Exact(height, width)) => Some((height, width)),
             None => height.zip(width),
@@ -164,7 +170,7 @@ impl Framing {
             }
         }
         Ok(Self {
-            resize: options.resize,
+            resize: named.resize,
             crop,
             margin: channels.count() == 3,
         })

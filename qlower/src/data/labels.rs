@@ -12,7 +12,7 @@ use qformats::Limits;
 use qformats::array::ArrayFile;
 
 use self::lines::{Line, parse};
-use super::{Error, tensors};
+use super::{Error, folder, tensors};
 use crate::text::count;
 
 const ARRAY_MAGIC: [&[u8]; 2] = [b"\x93NUMPY", b"PK\x03\x04"];
@@ -27,7 +27,7 @@ pub(super) fn read(
 ) -> Result<Vec<i64>, Error> {
     let refusal = |problem| Error::unusable(path.display(), problem);
     if holds_arrays(path).map_err(Error::io(path))? {
-        return from_array(path, limits);
+        return in_order(from_array(path, limits)?, files).map_err(refusal);
     }
     let text =
         qformats::text_file::read(path, LARGEST_TEXT.min(limits.file_bytes)).map_err(refusal)?;
@@ -36,18 +36,55 @@ pub(super) fn read(
             "is a Git LFS pointer, not the labels; fetch them with `git lfs pull`".into(),
         ));
     }
-    let lines = parse(&text).map_err(refusal)?;
+    // The column that names the files is the one that has a line for each.
+    let readings = parse(&text).map_err(refusal)?;
+    let outcomes = Vec::from_iter(
+        readings
+            .iter()
+            .map(|reading| (reading, assigned(&reading.lines, files))),
+    );
+    let mut fitting = outcomes
+        .iter()
+        .filter_map(|(reading, labels)| Some((reading, labels.as_ref().ok()?)));
+    let Some((first, labels)) = fitting.next() else {
+        return outcomes[0].1.clone().map_err(refusal);
+    };
+    match fitting.find(|(other, others)| *others != labels && other.is_likely == first.is_likely) {
+        Some((other, _)) => Err(refusal(format!(
+            "the columns {:?} and {:?} could each name the files, and give them different classes; title one `file`",
+            first.title, other.title,
+        ))),
+        None => Ok(labels.clone()),
+    }
+}
+
+fn assigned(lines: &[Line], files: &[(&Path, usize)]) -> Result<Vec<i64>, String> {
     // A table that was saved with its row numbers has them in the place of names.
     let numbered = |first: usize| {
         let mut numbers = lines.iter().zip(first..);
         numbers.all(|(line, number)| line.name == number.to_string())
     };
-    if lines.iter().all(|line| line.name.is_empty())
+    match lines.iter().all(|line| line.name.is_empty())
         || (files.len() == 1 && [0, 1].map(numbered) != [false; 2])
     {
-        return Ok(lines.iter().map(|line| line.class).collect());
+        true => in_order(lines.iter().map(|line| line.class).collect(), files),
+        false => by_name(lines, files),
     }
-    by_name(&lines, files).map_err(refusal)
+}
+
+/// Labels that name no files, unless the files have two orders that their writer could have meant.
+fn in_order(labels: Vec<i64>, files: &[(&Path, usize)]) -> Result<Vec<i64>, String> {
+    let Some([first, second]) =
+        folder::misordered(&Vec::from_iter(files.iter().map(|file| file.0)))
+    else {
+        return Ok(labels);
+    };
+    Err(format!(
+        "lists labels in the order of the files, but that is ambiguous: {} comes before {} by name, and after it by \
+         number; put each file's name before its label, or pad the numbers with zeros",
+        first.display(),
+        second.display(),
+    ))
 }
 
 /// A pipe can be read only once, so it is taken for text.
@@ -90,7 +127,7 @@ fn by_name<'a>(lines: &[Line], files: &[(&'a Path, usize)]) -> Result<Vec<i64>, 
                 "line {number} names no file, as the others do; add its name"
             ));
         }
-        let parts = parts_from_the_end(line.name);
+        let parts = parts_from_the_end(&line.name);
         let file_name = parts.first().copied().unwrap_or_default();
         by_file_name
             .entry(file_name)

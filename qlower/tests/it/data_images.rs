@@ -5,11 +5,17 @@ use std::path::{Path, PathBuf};
 
 use image::{DynamicImage, Rgb, RgbImage};
 use jpeg_encoder::{ColorType, Encoder};
-use qlower::data::{Dataset, Options, Size};
+use qlower::data::{Dataset, Options, Preprocessing, Size};
 use qlower::{DType, Tensor};
 use tempfile::{TempDir, tempdir};
 
 use crate::data_arrays::{all, floats, refused, takes, takes_floats};
+
+fn preset(name: impl AsRef<Path>) -> Options {
+    let mut options = Options::default();
+    options.preprocess = Some(Preprocessing::named(name).unwrap());
+    options
+}
 
 fn raw() -> Options {
     let mut options = Options::default();
@@ -59,7 +65,7 @@ fn assert_close(actual: &Tensor, expected: &[f32], tolerance: f32) {
 fn an_image_of_the_right_size_is_only_normalized() {
     let folder = tempdir().unwrap();
     let path = save(&folder, "a.png", grid(1, 2));
-    let dataset = Dataset::open(path, &takes_floats("n,3,1,2"), &Options::default()).unwrap();
+    let dataset = Dataset::open(path, &takes_floats("n,3,1,2"), &preset("imagenet")).unwrap();
     let (green, blue) = (-0.456 / 0.224, (1.0 - 0.406) / 0.225);
     let expected = [
         -0.485 / 0.229,
@@ -70,7 +76,7 @@ fn an_image_of_the_right_size_is_only_normalized() {
         blue,
     ];
     assert_eq!(floats(&all(&dataset)[0].inputs[0]), expected);
-    let said = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 (assumed";
+    let said = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225";
     assert!(dataset.notes()[1].contains(said));
 }
 
@@ -101,11 +107,7 @@ fn the_input_decides_channels_layout_and_type() {
         "a.png",
         RgbImage::from_pixel(6, 5, Rgb([255, 0, 0])),
     );
-    assert_close(
-        &read(&path, "n,1,5,6", &Options::default()),
-        &[0.299; 30],
-        1e-4,
-    );
+    assert_close(&read(&path, "n,1,5,6", &preset("unit")), &[0.299; 30], 1e-4);
     assert_eq!(
         floats(&read(&path, "n,5,6,3", &raw())),
         [255., 0., 0.].repeat(30)
@@ -235,7 +237,7 @@ fn images_that_come_out_blank_are_pointed_out() {
     let folder = tempfile::tempdir().unwrap();
     let warnings = |image: DynamicImage| {
         let path = save(&folder, "a.png", image);
-        let dataset = Dataset::open(path, &takes_floats("n,1,4,4"), &Options::default());
+        let dataset = Dataset::open(path, &takes_floats("n,1,4,4"), &raw());
         dataset.unwrap().warnings().concat()
     };
     let wide = |step| image::ImageBuffer::from_fn(4, 4, |x, _| image::Luma([x as u16 * step]));
@@ -243,4 +245,89 @@ fn images_that_come_out_blank_are_pointed_out() {
     assert!(warnings(drawing.into()).contains("nearly blank"));
     assert!(warnings(wide(1365).into()).contains("nearly blank"));
     assert_eq!(warnings(wide(20000).into()), "");
+}
+
+#[test]
+fn no_normalization_is_assumed() {
+    let folder = tempdir().unwrap();
+    let path = save(&folder, "a.png", grid(4, 4));
+    for shape in ["n,3,4,4", "n,1,4,4"] {
+        let mut options = Options::default();
+        let open = |options: &Options| Dataset::open(&path, &takes_floats(shape), options);
+        refused(open(&options), &["--preprocess", "--raw-pixels"]);
+        options.mean = Some(vec![0.5]);
+        refused(open(&options), &["--std"]);
+    }
+}
+
+#[test]
+fn configuration_files_name_the_preprocessing() {
+    let folder = tempdir().unwrap();
+    let named = |json: &str| {
+        fs::write(folder.path().join("config.json"), json).unwrap();
+        Preprocessing::named(folder.path())
+            .map(|named| named.to_string())
+            .map_err(|error| error.to_string())
+    };
+    let half = r#""image_mean": [0.5], "image_std": [0.25]"#;
+    let levels = "--mean 0.5 --std 0.25";
+    for (fields, sizes) in [
+        (
+            r#""size": 224, "resample": 2"#,
+            "--resize 224x224 --interpolation bilinear",
+        ),
+        (
+            r#""size": {"height": 20, "width": 30}, "resample": 3"#,
+            "--resize 20x30 --interpolation bicubic",
+        ),
+        (
+            r#""size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}, "resample": 3"#,
+            "--resize 256 --crop 224x224 --interpolation bicubic",
+        ),
+        (
+            r#""size": 224, "crop_pct": 0.875, "resample": 3"#,
+            "--resize 256 --crop 224 --interpolation bicubic",
+        ),
+        (
+            r#""size": 384, "crop_pct": 0.875, "resample": 3"#,
+            "--resize 384x384 --interpolation bicubic",
+        ),
+        (
+            r#""do_resize": false, "size": 9, "crop_size": 8"#,
+            "--crop 8",
+        ),
+    ] {
+        assert_eq!(
+            named(&format!("{{{half}, {fields}}}")),
+            Ok(format!("{levels} {sizes}"))
+        );
+    }
+    let unscaled = r#"{"do_rescale": false, "image_mean": [127.5], "image_std": [63.75]}"#;
+    assert_eq!(named(unscaled).unwrap(), levels);
+    let timm = r#"{"pretrained_cfg": {"input_size": [3, 224, 224], "mean": [0.5], "std": [0.25],
+        "interpolation": "bicubic", "crop_pct": 0.95, "crop_mode": "center"}}"#;
+    assert_eq!(
+        named(timm).unwrap(),
+        format!("{levels} --resize 235 --crop 224x224 --interpolation bicubic")
+    );
+
+    for (fields, word) in [
+        (r#""do_flip_channel_order": true"#, "do_flip_channel_order"),
+        (
+            r#""size": {"shortest_edge": 800, "longest_edge": 1333}"#,
+            "shortest_edge alone",
+        ),
+        (r#""size": 224, "resample": 0"#, "filter 0"),
+    ] {
+        let refusal = named(&format!("{{{half}, {fields}}}")).unwrap_err();
+        assert!(
+            refusal.contains(word) && refusal.contains("--mean"),
+            "{refusal}"
+        );
+    }
+    assert!(
+        named(r#"{"hidden_size": 8}"#)
+            .unwrap_err()
+            .contains("describes no images")
+    );
 }

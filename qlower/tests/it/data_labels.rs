@@ -139,21 +139,98 @@ fn a_file_of_labels_among_the_samples_is_none_of_them() {
     assert_eq!((samples.len(), samples[0].label), (1, Some(4)));
 }
 
+/// Files of one sample each, for a model with so many classes.
+fn open_files(
+    names: &[&str],
+    classes: usize,
+    labels: Option<&str>,
+) -> Result<Dataset, data::Error> {
+    let folder = tempfile::tempdir().unwrap();
+    for name in names {
+        let path = folder.path().join("data").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        save_npy(
+            path,
+            &Tensor::new([classes], vec![0.0f32; classes]).unwrap(),
+        )
+        .unwrap();
+    }
+    let mut options = Options::default();
+    options.labels = labels.map(|text| {
+        fs::write(folder.path().join("y.txt"), text).unwrap();
+        folder.path().join("y.txt")
+    });
+    let mut graph = takes_floats(&format!("n,{classes}"));
+    graph.add_output("y", graph.inputs()[0]).unwrap();
+    let dataset = Dataset::open(folder.path().join("data"), &graph, &options)?;
+    let is_scored = dataset
+        .notes()
+        .iter()
+        .all(|note| !note.contains("nothing is scored"));
+    assert!(
+        all(&dataset)
+            .iter()
+            .all(|sample| sample.label.is_some() == is_scored)
+    );
+    Ok(dataset)
+}
+
 #[test]
-fn subfolders_whose_numbers_change_are_pointed_out() {
-    let warnings = |names: &[&str]| {
-        let folder = tempfile::tempdir().unwrap();
-        for name in names {
-            fs::create_dir(folder.path().join(name)).unwrap();
-            save_npy(
-                folder.path().join(name).join("a.npy"),
-                &Tensor::new([2], vec![0.0f32; 2]).unwrap(),
-            )
-            .unwrap();
-        }
-        let dataset = Dataset::open(folder.path(), &takes_floats("n,2"), &Options::default());
-        dataset.unwrap().warnings().concat()
-    };
-    assert_eq!(warnings(&["0", "1", "2"]) + &warnings(&["1", "cats"]), "");
-    assert!(warnings(&["0", "1", "2", "10"]).contains("\"10\" is taken as class 2"));
+fn subfolders_are_no_classes_where_their_numbers_are_in_doubt() {
+    let note = |names: &[&str], classes| open_files(names, classes, None).unwrap().notes().concat();
+    let pets = ["ant/a.npy", "cat/a.npy", "dog/a.npy"];
+    assert!(note(&pets, 3).contains("are taken as classes"));
+    assert!(note(&pets, 4).contains("3 subfolders for the model's 4 scores"));
+    assert!(note(&["0/a.npy", "1/a.npy"], 2).contains("are taken as classes"));
+    assert!(
+        note(&["0/a.npy", "1/a.npy", "2/a.npy", "10/a.npy"], 4).contains("class 10, or class 2")
+    );
+    let given = open_files(&pets, 4, Some("ant 0\ncat 2\ndog 3")).unwrap();
+    assert!(given.notes().is_empty());
+}
+
+#[test]
+fn labels_in_order_need_files_with_one_order() {
+    let open = |names: [&str; 3], labels| open_files(&names, 2, Some(labels));
+    for names in [
+        ["1.npy", "2.npy", "10.npy"],
+        ["b_1.npy", "b_12.npy", "b_9.npy"],
+        ["1/a.npy", "2/a.npy", "11/a.npy"],
+    ] {
+        refused(open(names, "0\n1\n0"), &["ambiguous", "zeros"]);
+    }
+    open(["01.npy", "02.npy", "10.npy"], "0\n1\n0").unwrap();
+    open(["1.npy", "2.npy", "10.npy"], "1 0\n2 1\n10 0").unwrap();
+}
+
+#[test]
+fn a_table_is_read_by_what_its_columns_hold() {
+    for file in [
+        "file,class,label\ncats/a,cat,7\nb c,cat,0\ndogs/a,dog,12\n",
+        "note,label,id\n\"two\r\nlines\",7,cats/a\r\nwords,0,b c\r\n\"a \"\"dog\"\"\",12,dogs/a\r\n",
+        "file;target;label\ncats/a;7;7\nb c;0;0\ndogs/a;12;12\n",
+    ] {
+        assert_eq!(
+            labels(file.as_bytes(), "pets").unwrap(),
+            [7, 0, 12],
+            "{file}"
+        );
+    }
+    for (file, words) in [
+        (
+            "file,target,label\ncats/a,1,7\nb c,1,0\ndogs/a,1,12\n",
+            &["\"target\" and \"label\""][..],
+        ),
+        (
+            "file,category,fold\ncats/a,7,0\nb c,0,1\ndogs/a,12,2\n",
+            &["\"category\" and \"fold\""],
+        ),
+        (
+            "file,label\ncats/a,7\n\n\nb c,cat\n",
+            &["line 5", "\"cat\""],
+        ),
+    ] {
+        let outcome = labels(file.as_bytes(), "pets").map(|labels| panic!("read as {labels:?}"));
+        refused(outcome, words);
+    }
 }

@@ -13,8 +13,8 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::data::Error;
 
-/// More than any camera makes, and little enough to hold in memory.
-pub(super) const MAX_PIXELS: usize = 1 << 27;
+/// More than the 200 million of the largest phone cameras, and little enough to hold in memory.
+pub(super) const MAX_PIXELS: usize = 1 << 28;
 
 /// Interleaved 16-bit pixels. An 8-bit level `v` is held as `257 v`, so both depths agree exactly.
 pub(super) struct Picture {
@@ -83,14 +83,19 @@ fn luma(rgb: &[u16]) -> u16 {
 fn check_size(width: usize, height: usize) -> Result<(), String> {
     match width.checked_mul(height) {
         Some(1..=MAX_PIXELS) => Ok(()),
-        _ => Err(format!("it claims {height}x{width} pixels")),
+        _ => Err(format!(
+            "it claims {height}x{width} pixels, and the limit is {MAX_PIXELS} in all"
+        )),
     }
 }
 
 fn other(file: BufReader<File>) -> Decoded {
-    let mut decoder = ImageReader::new(file)
-        .with_guessed_format()?
-        .into_decoder()?;
+    let mut reader = ImageReader::new(file).with_guessed_format()?;
+    let mut limits = image::Limits::default();
+    // Four channels of 16 bits.
+    limits.max_alloc = Some(8 * MAX_PIXELS as u64);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
     check_size(width as usize, height as usize)?;
     let orientation = decoder.orientation()?;

@@ -1,6 +1,6 @@
-//! The lines of a text file of labels.
+//! The lines of a text file of labels: a table, or a list with a class at the end of each line.
 
-const SEPARATORS: [char; 4] = ['\t', ';', ',', ' '];
+const DELIMITERS: [u8; 3] = *b"\t;,";
 const CLASS_TITLES: [&str; 7] = [
     "label",
     "labels",
@@ -13,101 +13,197 @@ const CLASS_TITLES: [&str; 7] = [
 const NAME_WORDS: [&str; 4] = ["file", "path", "image", "name"];
 const FORMS: &str = "a line holds a class number, alone or after the name of a file or folder";
 
-pub(super) struct Line<'a> {
+pub(super) struct Line {
     pub number: usize,
     /// Empty where the class stands alone.
-    pub name: &'a str,
+    pub name: String,
     pub class: i64,
 }
 
-/// Where a table with a header has the name and the class.
-struct Columns {
-    separator: char,
-    name: usize,
-    class: usize,
+/// The lines with one column taken for the names.
+pub(super) struct Reading {
+    pub title: String,
+    /// Whether the title speaks of files.
+    pub is_likely: bool,
+    pub lines: Vec<Line>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Line<'_>>, String> {
-    let rows = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
-    let is_filled = |row: &str| !cell(row).is_empty() && !cell(row).starts_with('#');
-    let rows: Vec<(usize, &str)> = rows.filter(|(_, row)| is_filled(row)).collect();
+struct Row {
+    number: usize,
+    cells: Vec<String>,
+}
 
-    let is_label = |row: &str| class_number(name_and_class(row).1).is_some();
-    let above_labels = rows.iter().take_while(|(_, row)| !is_label(row));
-    let header = above_labels
-        .enumerate()
-        .find_map(|(at, (_, row))| Some((at, Columns::of(row)?)));
-    let has_title = |row: &str| !is_label(row) && cell(row).starts_with(char::is_alphabetic);
-    let first = match &header {
-        Some((at, _)) => at + 1,
-        None => usize::from(rows.first().is_some_and(|(_, row)| has_title(row))),
+/// At least one reading, the likely ones first.
+pub(super) fn parse(text: &str) -> Result<Vec<Reading>, String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let tables = DELIMITERS.map(|delimiter| rows(&text, delimiter));
+    match tables.iter().find_map(|rows| Some((rows, header(rows)?))) {
+        Some((rows, at)) => table(&rows[at], &rows[at + 1..]),
+        None => Ok(vec![Reading {
+            title: String::new(),
+            is_likely: true,
+            lines: list(&text)?,
+        }]),
+    }
+}
+
+/// Without blank rows and comments.
+fn rows(text: &str, delimiter: u8) -> Vec<Row> {
+    let mut format = csv::ReaderBuilder::new();
+    format
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All);
+    // With valid text and any number of cells, no record fails.
+    let records = format.from_reader(text.as_bytes()).into_records().flatten();
+    let row = |record: csv::StringRecord| {
+        let (line, start) = record
+            .position()
+            .map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+        Row {
+            // A record's position is before the blank lines that precede it.
+            number: line
+                + text[start..]
+                    .bytes()
+                    .take_while(|&byte| byte == b'\n')
+                    .count(),
+            cells: record.iter().map(String::from).collect(),
+        }
     };
-    if rows.len() == first {
+    let is_filled =
+        |row: &Row| row.cells.iter().any(|cell| !cell.is_empty()) && !row.cells[0].starts_with('#');
+    records.map(row).filter(is_filled).collect()
+}
+
+/// Among the rows above the first with a number: one with the title of a class, or else the last, if it has several.
+fn header(rows: &[Row]) -> Option<usize> {
+    let has_number = |row: &&Row| row.cells.iter().any(|cell| class_number(cell).is_some());
+    let above = &rows[..rows.iter().take_while(|row| !has_number(row)).count()];
+    let is_titled =
+        |row: &Row| row.cells.len() > 1 && row.cells.iter().any(|cell| is_class_title(cell));
+    let has_columns = |&at: &usize| {
+        at + 1 < rows.len()
+            && above[at]
+                .cells
+                .iter()
+                .filter(|cell| !cell.is_empty())
+                .count()
+                > 2
+    };
+    above
+        .iter()
+        .position(is_titled)
+        .or(above.len().checked_sub(1).filter(has_columns))
+}
+
+fn is_class_title(title: &str) -> bool {
+    CLASS_TITLES
+        .iter()
+        .any(|known| title.eq_ignore_ascii_case(known))
+}
+
+fn table(header: &Row, rows: &[Row]) -> Result<Vec<Reading>, String> {
+    if rows.is_empty() {
         return Err(format!("holds no labels; {FORMS}"));
     }
-    let lines = rows[first..].iter().map(|&(number, row)| {
-        let (name, class) = match &header {
-            Some((_, columns)) => columns.name_and_class(row),
-            None => name_and_class(row),
-        };
-        match class_number(class) {
-            Some(class) => Ok(Line {
-                number,
-                name,
+    let titles = &header.cells;
+    let cell = |row: &'_ Row, column: usize| row.cells.get(column).cloned().unwrap_or_default();
+    let numbers = |column: usize| -> Result<Vec<i64>, String> {
+        rows.iter()
+            .map(|row| class_of(row.number, &cell(row, column)))
+            .collect()
+    };
+    let titled =
+        Vec::from_iter((0..titles.len()).filter(|&column| is_class_title(&titles[column])));
+    let considered = if titled.is_empty() {
+        Vec::from_iter(0..titles.len())
+    } else {
+        titled
+    };
+    let candidates = Vec::from_iter(
+        considered
+            .iter()
+            .filter_map(|&column| Some((column, numbers(column).ok()?))),
+    );
+    let Some((class, classes)) = candidates.first() else {
+        return Err(numbers(considered[considered.len() - 1])
+            .err()
+            .unwrap_or_default());
+    };
+    if !is_class_title(&titles[*class]) || candidates.iter().any(|(_, other)| other != classes) {
+        let names = Vec::from_iter(
+            candidates
+                .iter()
+                .map(|&(column, _)| format!("{:?}", titles[column])),
+        );
+        return Err(format!(
+            "does not say which column has the classes; of {}, title that one `label`, and any other something else",
+            names.join(" and "),
+        ));
+    }
+    let reading = |column: usize| Reading {
+        title: titles[column].clone(),
+        is_likely: NAME_WORDS
+            .iter()
+            .any(|word| titles[column].to_lowercase().contains(word)),
+        lines: (rows.iter().zip(classes))
+            .map(|(row, &class)| Line {
+                number: row.number,
+                name: cell(row, column),
                 class,
-            }),
-            None => Err(format!(
-                "line {number} has {class:?} for its class; {FORMS}"
-            )),
-        }
-    });
-    lines.collect()
+            })
+            .collect(),
+    };
+    let mut readings = Vec::from_iter(
+        (0..titles.len())
+            .filter(|column| column != class)
+            .map(reading),
+    );
+    readings.sort_by_key(|reading| !reading.is_likely);
+    Ok(readings)
 }
 
-impl Columns {
-    /// A name may hold spaces, so a table between spaces is read as if it had no header.
-    fn of(header: &str) -> Option<Self> {
-        let separator = *SEPARATORS[..3].iter().find(|&&c| header.contains(c))?;
-        let titles: Vec<String> = cells(header, separator).map(str::to_lowercase).collect();
-        let class = titles
-            .iter()
-            .position(|title| CLASS_TITLES.contains(&title.as_str()))?;
-        let others = (0..titles.len()).filter(|&column| column != class);
-        let named = |word: &&str| others.clone().find(|&column| titles[column].contains(word));
-        let name = NAME_WORDS
-            .iter()
-            .find_map(named)
-            .or(others.clone().next())?;
-        Some(Self {
-            separator,
-            name,
-            class,
+/// A name may hold spaces and commas here, so only the end of a line is split off.
+fn list(text: &str) -> Result<Vec<Line>, String> {
+    let is_filled = |row: &str| !bare(row).is_empty() && !bare(row).starts_with('#');
+    let mut rows = (1..)
+        .zip(text.lines())
+        .filter(|(_, row)| is_filled(row))
+        .peekable();
+    rows.next_if(|(_, row)| {
+        class_number(name_and_class(row).1).is_none() && bare(row).starts_with(char::is_alphabetic)
+    });
+    if rows.peek().is_none() {
+        return Err(format!("holds no labels; {FORMS}"));
+    }
+    let line = |(number, row)| {
+        let (name, class) = name_and_class(row);
+        Ok(Line {
+            number,
+            name: name.into(),
+            class: class_of(number, class)?,
         })
-    }
+    };
+    rows.map(line).collect()
+}
 
-    fn name_and_class<'a>(&self, row: &'a str) -> (&'a str, &'a str) {
-        let column = |index| cells(row, self.separator).nth(index).unwrap_or_default();
-        (column(self.name), column(self.class))
-    }
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || DELIMITERS.iter().any(|&delimiter| c == delimiter.into())
 }
 
 fn name_and_class(row: &str) -> (&str, &str) {
-    let row = cell(row);
-    let (name, class) = row.rsplit_once(SEPARATORS).unwrap_or(("", row));
-    (cell(name), cell(class))
+    let row = bare(row);
+    let (name, class) = row.rsplit_once(is_separator).unwrap_or(("", row));
+    (bare(name), bare(class))
 }
 
-fn cells(row: &str, separator: char) -> impl Iterator<Item = &str> {
-    let mut is_quoted = false;
-    let ends_cell = move |c: char| {
-        is_quoted ^= c == '"';
-        c == separator && !is_quoted
-    };
-    row.split(ends_cell).map(cell)
+fn bare(text: &str) -> &str {
+    text.trim_matches(|c| c == '"' || is_separator(c))
 }
 
-fn cell(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || c == '"' || SEPARATORS.contains(&c))
+fn class_of(line: usize, text: &str) -> Result<i64, String> {
+    class_number(text).ok_or_else(|| format!("line {line} has {text:?} for its class; {FORMS}"))
 }
 
 /// `numpy.savetxt` writes whole numbers as floats.
