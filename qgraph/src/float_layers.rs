@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::op::Kind;
 use crate::passes::operands::operands;
-use crate::{DType, Graph, Node, Op};
+use crate::{DType, Graph, Node, Op, ValueId};
 
 /// A node that does float arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -268,6 +268,12 @@ impl Graph {
             }
             marked[result] = light(node) && (marked[result] || leads[result]);
         }
+        // A residual sum has a float operand where a layer that is scaled at run time reads it too.
+        for node in self.nodes().iter().filter(|node| light(node)) {
+            let shares = |&id: &ValueId| leads[id.index()] && self.constant(id).is_none();
+            marked[node.output().index()] |= node.inputs.iter().any(shares);
+        }
+
         marked
     }
 
