@@ -1,10 +1,10 @@
 //! The epilogue's inner loops for real outputs.
 
 use super::block::Block;
-use super::{Destination, Finisher, Panel, PixelScales, clamp_vector};
+use super::{Panel, PixelScales, clamp_vector};
+use crate::tiled::Simd;
 use crate::tiled::quad::{Group, Quad};
 use crate::tiled::simd::{each, inlined, load};
-use crate::tiled::{Pair, Simd};
 use crate::{Activation, Clamp, Epilogue};
 
 /// Output of up to this many floats is fetched a whole block ahead. Beyond it, the next panel is nearer.
@@ -67,96 +67,6 @@ pub(super) fn with_function<S: Simd>(
         Epilogue::Bytes { .. } | Epilogue::Add { .. } => return false,
     }
     true
-}
-
-/// A panel's real outputs, for a kernel that finishes its sums in registers.
-#[derive(Clone, Copy)]
-pub(in crate::tiled) struct FloatPanel<S: Simd> {
-    multipliers: [S::Floats; 2],
-    offsets: [S::Floats; 2],
-    /// The panel's first channel of the first pixel.
-    output: *mut f32,
-    channels: usize,
-    width: usize,
-}
-
-impl<S: Simd> Finisher<S> {
-    /// Runs `body` if the outputs are real and take no addend.
-    pub(in crate::tiled) fn stream(
-        &self,
-        output: &Destination<'_>,
-        body: impl FloatLoop<S>,
-    ) -> bool {
-        output.real_addend.is_empty() && with_function(self.simd, &self.epilogue, body)
-    }
-
-    /// For the first `pixels` real outputs, from sums that start at zero and inputs with these `scales`.
-    #[inline(always)]
-    pub(in crate::tiled) fn float_panel(
-        &self,
-        panel: usize,
-        scales: [S::Floats; 2],
-        pixels: usize,
-        output: &Destination<'_>,
-    ) -> FloatPanel<S> {
-        let panel = &self.panels[panel];
-        FloatPanel {
-            multipliers: each!(2, |half| self
-                .simd
-                .mul_floats(panel.multipliers[half], scales[half])),
-            offsets: panel.offsets,
-            output: output.floats.pointer(
-                panel.first_channel,
-                (pixels - 1) * self.channels + panel.width,
-            ),
-            channels: self.channels,
-            width: panel.width,
-        }
-    }
-}
-
-impl<S: Simd> FloatPanel<S> {
-    /// Writes `PIXELS` pixels from `first` on, each of `V` vectors; at most 8 vectors in all.
-    ///
-    /// # Safety
-    /// The pixels must be among those that the panel was made for, and the caller must have them alone.
-    #[inline(always)]
-    pub(in crate::tiled) unsafe fn write<const V: usize, const PIXELS: usize>(
-        &self,
-        simd: S,
-        function: impl Function,
-        first: usize,
-        sums: [Pair<S>; PIXELS],
-    ) {
-        let values = each!([0, 1, 2, 3, 4, 5, 6, 7], |part| {
-            let sum = simd.to_floats(sums[(part / V).min(PIXELS - 1)][part % V]);
-            simd.add_floats(
-                simd.mul_floats(sum, self.multipliers[part % V]),
-                self.offsets[part % V],
-            )
-        });
-        let Group(_, values) = function.apply(Group(simd, values));
-        let write = inlined!(|width: usize| {
-            each!([0, 1, 2, 3, 4, 5, 6, 7], |part| if part < PIXELS * V {
-                let (start, len) = (
-                    part % V * S::LANES,
-                    width.saturating_sub(part % V * S::LANES),
-                );
-                let place = self
-                    .output
-                    .wrapping_add((first + part / V) * self.channels + start);
-                // SAFETY: the caller's promise.
-                simd.store_floats(values[part], unsafe {
-                    std::slice::from_raw_parts_mut(place, len.min(S::LANES))
-                });
-            })
-        });
-        if V == 1 || self.width < V * S::LANES {
-            write(self.width)
-        } else {
-            write(V * S::LANES)
-        };
-    }
 }
 
 impl<S: Simd> FloatLoop<S> for Block<'_, S> {

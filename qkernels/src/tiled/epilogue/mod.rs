@@ -3,6 +3,7 @@
 mod block;
 mod floats;
 mod target;
+mod tile;
 
 use std::ops::Range;
 

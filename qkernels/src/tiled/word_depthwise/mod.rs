@@ -15,7 +15,9 @@ use self::layout::{Axis, Run};
 use super::epilogue::{Destination, Finisher, FloatLoop, Function};
 use super::simd::{inlined, load, prefetch_after};
 use super::{Pair, Simd, tasks};
-use crate::{ConvShape, Image, Output, Scratch, Sharing, WordConv, WordConvKernel, Workers};
+use crate::{
+    ConvShape, Grid, Image, Output, Scratch, Sharing, Table, WordConv, WordConvKernel, Workers,
+};
 
 /// The bytes of twins that a block should keep in the first cache.
 const BLOCK_BYTES: usize = 24 << 10;
@@ -160,11 +162,17 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
                 twins,
                 taps,
             };
-            if columns.outputs < PIXELS || !self.kernel.finisher.stream(self.output, rounded) {
-                simd.vectorize(
+            let finisher = &self.kernel.finisher;
+            match (columns.outputs >= PIXELS, finisher.byte_grid()) {
+                (true, Some(grid)) => simd.vectorize(
+                    #[inline(always)]
+                    move || rounded.finish_to_bytes(grid),
+                ),
+                (true, None) if finisher.stream(self.output, rounded) => {}
+                _ => simd.vectorize(
                     #[inline(always)]
                     || rounded.finish_from_memory(),
-                );
+                ),
             }
         }
     }
@@ -208,7 +216,18 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Rounded<'_, S, V, PIXELS> {
         }
     }
 
-    /// For bytes, an addend, or rows that are shorter than a tile.
+    #[inline(always)]
+    fn finish_to_bytes(self, grid: (Grid, Option<&Table>)) {
+        let (block, kernel) = (self.block, self.block.kernel);
+        let (simd, pixels) = (kernel.simd, block.result.pixels());
+        let panel = (kernel.finisher).byte_panel(self.unit, self.scales, pixels, block.output);
+        // SAFETY: the block is as wide as a tile, so these pixels and this unit are its own.
+        self.for_each_tile(inlined!(|pixel, sums| unsafe {
+            panel.write::<V, PIXELS>(simd, grid, pixel, sums)
+        }));
+    }
+
+    /// For an addend, or rows that are shorter than a tile.
     #[inline(always)]
     fn finish_from_memory(self) {
         let (block, count) = (self.block, self.block.axes[1].outputs.min(PIXELS));
