@@ -1,7 +1,7 @@
 //! The library's messages name flags of the command, which are keywords here.
 
 /// Flags that take no value, and what they are in Python.
-const SWITCHES: [(&str, &str); 6] = [
+const SWITCHES: [(&str, &str); 7] = [
     ("--calib DATA", "qlower.quantize(model, data)"),
     ("--dynamic", "dynamic=True"),
     ("--effort high", "effort=\"high\""),
@@ -11,7 +11,7 @@ const SWITCHES: [(&str, &str); 6] = [
     ("--raw-pixels", "raw_pixels=True"),
 ];
 
-const VALUED: [&str; 14] = [
+const VALUED: [&str; 15] = [
     "--config",
     "--crop",
     "--effort",

@@ -18,7 +18,7 @@ use qkernels::conformance_tests;
 
 use crate::backend;
 
-const KERNELS: [&str; 11] = [
+const KERNELS: [&str; 12] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",

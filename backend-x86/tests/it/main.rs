@@ -30,7 +30,7 @@ conformance_tests!(
     ]
 );
 
-const VNNI_KERNELS: [&str; 11] = [
+const VNNI_KERNELS: [&str; 12] = [
     "bytes",
     "depthwise bytes",
     "depthwise float",

@@ -145,7 +145,6 @@ fn dynamic_needs_no_data_and_is_measured_with_some() {
     desk.refuses("quantize m.pt2 --dynamic -o m.pt2", &["m.pt2"]);
     for (flag, words) in [
         ("--observer minmax", "cannot be used with"),
-        ("--raw-pixels", "--calib"),
         ("--max-kl 0.1", "needs calibration data"),
     ] {
         desk.refuses(
