@@ -106,13 +106,13 @@ edited = edited.edit(constants={weight.name: weight.stored()}).with_kernels({"qf
 edited.validate()
 assert all(check.is_exact for check in edited.check_kernels(x))
 assert np.array_equal(edited(x), model(x)) and edited.graph.to_dot()
-edited.save(sys.argv[1])
+edited.save(sys.argv[2])
 assert "torch" not in sys.modules
 """
 
 
 def test_a_new_process_edits_a_saved_model_without_torch(fused_resnet, tmp_path):
     fused_resnet.save(tmp_path / "model.qmodel")
-    python("-c", WITHOUT_TORCH, tmp_path / "model.qmodel")
-    names = {node.op for node in qlower.load(tmp_path / "model.qmodel").graph.walk() if node.is_user_operator}
+    python("-c", WITHOUT_TORCH, tmp_path / "model.qmodel", tmp_path / "edited.qmodel")
+    names = {node.op for node in qlower.load(tmp_path / "edited.qmodel").graph.walk() if node.is_user_operator}
     assert names == {*nine.COUNTS, "tail"} - {"qconv"}

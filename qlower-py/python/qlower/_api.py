@@ -177,6 +177,13 @@ def lower(
     example: Any = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
+    preprocess: StrPath | None = None,
+    mean: Levels = None,
+    std: Levels = None,
+    raw_pixels: bool = False,
+    resize: Size = None,
+    crop: Size = None,
+    interpolation: Literal["bilinear", "bicubic"] | None = None,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
@@ -185,13 +192,12 @@ def lower(
     """Turns a model that PT2E or ONNX tools quantized into integer operators, and keeps its scales.
 
     `model` is what `convert_pt2e` returned, as it is, or an ExportedProgram or the path of a .pt2 or .onnx file.
-    The other arguments are those of `load`.
+    The preprocessing is stored as by `quantize`. The other arguments are those of `load`.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
-    return Model(
-        to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True)).lower(),
-        settings,
-    )
+    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, None)
+    native = to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True))
+    return Model(native.with_preprocessing(pixels, native).lower(), settings)
 
 
 def load(
