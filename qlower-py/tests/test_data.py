@@ -152,7 +152,7 @@ def test_pixels_are_normalized_when_asked_and_warned_of_when_not(one_input, tmp_
     with pytest.warns(qlower.DataWarning, match=r"mean=\(0.5,0.5,0.5\)"):
         q = qlower.quantize(one_input, pixels, mean=0.5, std=0.25)
     normalized = (pixels / 255 - 0.5) / 0.25
-    assert content(q, tmp_path) == content(qlower.quantize(one_input, normalized, mean=0.5, std=0.25), tmp_path)
+    assert torch.equal(q(normalized), qlower.quantize(one_input, normalized)(normalized))
     with pytest.warns(qlower.DataWarning, match="raw_pixels=True") as caught:
         qlower.quantize(one_input, pixels.float())
     assert caught[0].filename == __file__
