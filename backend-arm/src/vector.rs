@@ -53,6 +53,12 @@ impl<E: Extensions> Simd for Neon<E> {
         apart(body)
     }
 
+    // `smlal` adds one product to each lane, so the twins stay apart.
+    #[inline(always)]
+    fn twins(self, first: Lanes, second: Lanes) -> Lanes {
+        [self.low_words(first), self.low_words(second)]
+    }
+
     instructions! {
         fn splat(self, value: i32) -> int32x4_t { vdupq_n_s32(value) }
         fn add(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { vaddq_s32(a, b) }
@@ -66,9 +72,11 @@ impl<E: Extensions> Simd for Neon<E> {
         fn max_unsigned(self, a: int32x4_t, b: int32x4_t) -> int32x4_t { cast(vmaxq_u32(cast(a), cast(b))) }
         fn low_bytes(self, a: int32x4_t) -> int32x4_t { cast(vqtbl1q_u8(cast(a), cast(vdupq_n_u32(0x0c08_0400)))) }
         fn low_words(self, pair: Lanes) -> int32x4_t { cast(vuzp1q_s16(cast(pair[0]), cast(pair[1]))) }
-        // `smlal` adds one product to each lane, so the twins stay apart.
-        fn twins(self, first: Lanes, second: Lanes) -> Lanes { [self.low_words(first), self.low_words(second)] }
-        fn splat_twins(self, both: i32) -> Lanes { [cast(vdupq_n_s16(both as i16)), cast(vdupq_n_s16((both >> 16) as i16))] }
+        fn splat_twins(self, both: i32) -> Lanes {
+            // Taken from one register, these become the lanes of the multiplies.
+            let both = vreinterpret_s16_s32(vdup_n_s32(both));
+            [cast(vdupq_lane_s16::<0>(both)), cast(vdupq_lane_s16::<1>(both))]
+        }
         fn dot_twins(self, sums: Lanes, a: Lanes, b: Lanes) -> Lanes {
             add_products(add_products(sums, cast(a[0]), cast(b[0])), cast(a[1]), cast(b[1]))
         }
