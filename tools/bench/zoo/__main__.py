@@ -87,6 +87,9 @@ class Check:
     def quantized(self, form: str, mode: str) -> str:
         model = self.folder / f"{mode}.qmodel"
         flags = ["--dynamic"] if mode == "dynamic" else ["--calib", str(self.folder / "calib.npz")]
+        if mode == "calib" and ZOO[self.name].checkpoint is None:
+            # Random weights have no accuracy to keep.
+            flags.append("--no-search")
         self.qlower("quantize", self.folder / f"float.{form}", *flags, "-o", model)
         share = json.loads(self.qlower("inspect", model, "--json"))["integer_mac_share"]
         self.require(f"the integer share with --{mode}", share, 0.9 if self.name in TASKS else 0.99)
