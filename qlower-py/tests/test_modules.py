@@ -249,3 +249,35 @@ def test_what_cannot_be_captured_is_refused_with_the_reason():
         qlower.load(ROOT / "testdata/refused/state_dict.pt")
     with pytest.raises(qlower.Error, match="use `quantize`"):
         qlower.lower(nn.Linear(4, 2), example=x)
+
+
+class Remembering(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.layer, self.kind, self.previous, self.calls = nn.Linear(4, 3), kind, torch.zeros(4), 0
+
+    def forward(self, x):
+        y = self.layer(x + {"previous": self.previous, "calls": self.calls, "nothing": 0}[self.kind])
+        self.previous, self.calls = x.mean(0), self.calls + 1
+        return y
+
+
+@pytest.mark.parametrize("kind", ["previous", "calls"])
+def test_state_in_a_plain_attribute_is_refused(kind):
+    with pytest.raises(qlower.Error, match="keeps state between calls"):
+        qlower.load(Remembering(kind), example=torch.zeros(2, 4))
+
+
+def test_an_attribute_that_no_result_depends_on_is_no_state():
+    model, x = Remembering("nothing"), torch.randn(5, 4)
+    assert_close(qlower.load(model, example=x)(x), model(x))
+
+
+def test_an_input_that_only_a_later_batch_has_is_refused():
+    class Masked(nn.Linear):
+        def forward(self, x, mask=None):
+            return super().forward(x if mask is None else x * mask)
+
+    batches = [{"x": torch.randn(8, 4)}, {"x": torch.randn(8, 4), "mask": torch.ones(8, 4)}]
+    with pytest.raises(qlower.Error, match="batch 1 of the data has 'mask', unlike the first"):
+        qlower.quantize(Masked(4, 3), batches)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _batches, _native, _readings
-from ._arrays import describe, is_sequence
+from ._arrays import describe, is_array, is_sequence
 from ._model import Settings, StrPath
 from ._pixels import Pixels
 from ._progress import Report
@@ -96,8 +96,15 @@ class Data(Calibration):
             return samples
         total = min(filter(None, (_batches.expected_samples(self._data), self._limit)), default=None)
         ahead, self._ahead = self._ahead, []
+        first_keys: set[str] = set()
         for number, batch in enumerate(itertools.chain(ahead, self._rest)):
             call, label = _apply(reading, batch, number)
+            # An input that the first batch lacks would be left out in silence.
+            first_keys = _keys(reading, batch) if number == 0 else first_keys
+            if late := sorted(_keys(reading, batch) - first_keys):
+                raise _native.Error(
+                    f"batch {number} of the data has {late[0]!r}, unlike the first; give it in all or none"
+                )
             for _ in self._push(samples, model, signature, call, label, number):
                 report("reading the data", len(samples), total)
                 if len(samples) == self._limit:
@@ -147,6 +154,12 @@ def _apply(reading: Reading, batch: Any, number: int) -> tuple[Call, Any]:
         return reading.apply(batch)
     except (LookupError, TypeError, AttributeError) as cause:
         raise _native.Error(f"batch {number} of the data is {describe(batch)}, unlike the first") from cause
+
+
+def _keys(reading: Reading, batch: Any) -> set[str]:
+    """Those of the arrays, if the inputs are taken from a mapping."""
+    mapping = {} if reading.keys is None else batch[0] if reading.paired else batch
+    return {str(key) for key, value in mapping.items() if is_array(value)}
 
 
 def _no_samples() -> _native.Error:

@@ -16,7 +16,7 @@ from .._batches import resized
 from .._model import Settings
 from .._readings import Call, Callee
 from .._sources import Hints
-from . import examples, marks, modules, script
+from . import examples, marks, modules, script, state
 from .examples import Axes
 
 
@@ -68,7 +68,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
 
     attempts = list(_attempts(module, hints, modules.callee(module, run_small_or_whole)))
     failure: Exception | None = None
-    native = None
+    captured = None
     for call, axes, must_free_batch in attempts:
         try:
             run(call)
@@ -78,13 +78,15 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
             program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
             # The archive counts as the size before quantizing, so it should hold no example.
             program._example_inputs = None
-            native = from_program(program, hints.settings)
+            captured = from_program(program, hints.settings), call
         except Exception as cause:
             failure = cause
             continue
-        if not must_free_batch or native.fixed_batch() is None:
+        if not must_free_batch or captured[0].fixed_batch() is None:
             break
-    if native is not None:
+    if captured is not None:
+        native, call = captured
+        state.refuse_state(module, call)
         return native
     if isinstance(failure, _native.Error):
         raise failure
