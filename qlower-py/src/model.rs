@@ -55,6 +55,10 @@ impl Model {
         self.0.graph().metadata().get(key).cloned()
     }
 
+    fn with_metadata(&self, key: String, text: String) -> Self {
+        Self(self.0.with_metadata(key, text))
+    }
+
     fn fixed_batch(&self) -> Option<usize> {
         self.0.fixed_batch()
     }

@@ -162,7 +162,7 @@ def test_nested_arguments_and_results_keep_their_shape_after_saving(tmp_path):
     qlower.quantize(model, [{"pair": pair, "Shift": shift, "times": 3}]).save(tmp_path / "nested.qmodel")
     q = qlower.load(tmp_path / "nested.qmodel")
 
-    found, expected = pickle.loads(pickle.dumps(q(pair, Shift=shift))), model(pair, Shift=shift, times=3)
+    found, expected = pickle.loads(pickle.dumps(q(pair, Shift=shift, times=3))), model(pair, Shift=shift, times=3)
 
     assert list(found) == ["scores", 7, "pair"]
     assert_close(found["scores"].logits, expected["scores"].logits)
@@ -281,3 +281,17 @@ def test_an_input_that_only_a_later_batch_has_is_refused():
     batches = [{"x": torch.randn(8, 4)}, {"x": torch.randn(8, 4), "mask": torch.ones(8, 4)}]
     with pytest.raises(qlower.Error, match="batch 1 of the data has 'mask', unlike the first"):
         qlower.quantize(Masked(4, 3), batches)
+
+
+def test_a_flag_may_be_omitted_only_if_it_was_fixed_at_its_default(tmp_path):
+    class Flagged(nn.Linear):
+        def forward(self, x, negate=False):
+            return -super().forward(x) if negate else super().forward(x)
+
+    model, x = Flagged(4, 3), torch.randn(8, 4)
+    assert_close(qlower.load(model, example={"x": x, "negate": False})(x), model(x))
+    qlower.quantize(model, [x], example={"x": x, "negate": True}).save(tmp_path / "negated.qmodel")
+    negated = qlower.load(tmp_path / "negated.qmodel")
+    assert_close(negated(x, negate=True), -model(x))
+    with pytest.raises(TypeError, match="did not leave negate at its default"):
+        negated(x)

@@ -66,6 +66,7 @@ class Model(Editing):
         """
         signature = self._signature
         values = signature.gather(args, kwargs)
+        signature.check_flags(args, kwargs)
         outputs: list[Any] = self._run(signature.to_arrays(values))
         if any(is_torch(value, "Tensor") for value in values):
             outputs = list(map(sys.modules["torch"].from_numpy, outputs))

@@ -16,6 +16,7 @@ from ._arrays import Array, convert, describe, to_numpy
 Nest: TypeAlias = dict[str, Any]
 
 _METADATA_KEY = "qlower.call"
+_REQUIRED_KEY = "qlower.call.required"
 DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
 _KEYED = ("dict", "namedtuple", "record")
 _ABSENT = object()
@@ -67,6 +68,11 @@ class Parameter:
     keyword_only: bool
 
 
+def requiring(model: _native.Model, names: Sequence[str]) -> _native.Model:
+    """`model`, to which these arguments must be given although they are no tensors."""
+    return model.with_metadata(_REQUIRED_KEY, " ".join(names)) if names else model
+
+
 class Signature:
     """How one model is called."""
 
@@ -79,6 +85,7 @@ class Signature:
         call = self._recorded(model.metadata(_METADATA_KEY)) or self._flat()
         self._result: Nest = call["result"]
         self._nests: dict[str, Nest] = {parameter["name"]: parameter["value"] for parameter in call["parameters"]}
+        self._required = (model.metadata(_REQUIRED_KEY) or "").split()
         self.parameters = tuple(
             # With one parameter, its position cannot be mistaken.
             Parameter(p["name"], bool(_names(p["value"])), p["keyword_only"] and len(self._nests) > 1)
@@ -109,6 +116,12 @@ class Signature:
         if len(self._positional) < len(names):
             names.insert(len(self._positional), "*")
         return f"({', '.join(names)})"
+
+    def check_flags(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """A call that omits a flag means its default. Data need not repeat the example's flags."""
+        for name in self._required:
+            if name not in kwargs and name not in self._positional[: len(args)]:
+                raise TypeError(f"the model's example did not leave {name} at its default, so a call must give it too")
 
     def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The value that the arguments give to each input."""

@@ -15,6 +15,7 @@ from .._arrays import batch_length
 from .._batches import resized
 from .._model import Settings
 from .._readings import Call, Callee
+from .._signature import requiring
 from .._sources import Hints
 from . import examples, marks, modules, script, state
 from .examples import Axes
@@ -87,7 +88,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     if captured is not None:
         native, call = captured
         state.refuse_state(module, call)
-        return native
+        return requiring(native, modules.changed_defaults(module, call))
     if isinstance(failure, _native.Error):
         raise failure
     raise _native.Error(

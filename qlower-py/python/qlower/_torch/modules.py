@@ -155,6 +155,20 @@ def bind(module: torch.nn.Module, call: Call) -> Call:
     return Call(bound.args, bound.kwargs)
 
 
+def changed_defaults(module: torch.nn.Module, call: Call) -> list[str]:
+    """The plain arguments to which `call` gives another value than `forward` would."""
+    signature = _signature(module)
+    return [
+        name
+        for name, value in signature.bind(*call.args, **call.kwargs).arguments.items()
+        # `bind` sets that one itself.
+        if name != "use_cache"
+        and isinstance(value, (int, float, str, type(None)))
+        and (default := signature.parameters[name].default) is not inspect.Parameter.empty
+        and (type(default), default) != (type(value), value)
+    ]
+
+
 def register_dataclasses(result: Any) -> None:
     """Lets `torch.export` look inside the dataclasses that a module returned."""
     kind = type(result)
