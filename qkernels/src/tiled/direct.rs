@@ -2,7 +2,7 @@
 
 use super::epilogue::Finisher;
 use super::gather::Patches;
-use super::tasks::{self, Partition};
+use super::tasks::Partition;
 use super::{Band, Candidate, Multiplier, Simd, Target};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Workers};
 
@@ -73,36 +73,30 @@ impl<S: Simd> IntConvKernel for Direct<S> {
             panels,
             workers.threads().div_ceil(shape.groups),
         );
-        tasks::run(
-            workers,
-            partition.tasks() * shape.groups,
-            &|task, scratch| {
-                let (group, (pixels, range)) =
-                    (task % shape.groups, partition.task(task / shape.groups));
-                let multiplier = &self.groups[group];
-                let stride = multiplier.row_bytes();
-                let patches = Patches {
-                    shape,
-                    image,
-                    result,
-                    input,
-                    padding: self.input_zero_point,
-                    group,
-                    stride,
-                };
-                let rows = partition.most_rows();
-                let [buffer, workspace] =
-                    scratch.take([patches.buffer_bytes(rows), multiplier.workspace(rows)]);
-                let band = Band {
-                    bytes: patches.rows(self.simd, pixels.clone(), buffer),
-                    stride,
-                    rows: pixels.len(),
-                };
-                let own = group * panels + range.start..group * panels + range.end;
-                // SAFETY: no other task has both one of these panels and one of these pixels.
-                let mut target = unsafe { Target::new(&self.finisher, &output, pixels, own) };
-                multiplier.multiply_into(band, range, workspace, &mut target);
-            },
-        );
+        partition.run(workers, shape.groups, |group, pixels, range, scratch| {
+            let multiplier = &self.groups[group];
+            let stride = multiplier.row_bytes();
+            let patches = Patches {
+                shape,
+                image,
+                result,
+                input,
+                padding: self.input_zero_point,
+                group,
+                stride,
+            };
+            let rows = partition.most_rows();
+            let [buffer, workspace] =
+                scratch.take([patches.buffer_bytes(rows), multiplier.workspace(rows)]);
+            let band = Band {
+                bytes: patches.rows(self.simd, pixels.clone(), buffer),
+                stride,
+                rows: pixels.len(),
+            };
+            let own = group * panels + range.start..group * panels + range.end;
+            // SAFETY: no other task has both one of these panels and one of these pixels.
+            let mut target = unsafe { Target::new(&self.finisher, &output, pixels, own) };
+            multiplier.multiply_into(band, range, workspace, &mut target);
+        });
     }
 }

@@ -72,61 +72,55 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
             panels,
             workers.threads().div_ceil(shape.groups),
         );
-        tasks::run(
-            workers,
-            partition.tasks() * shape.groups,
-            &|task, scratch| {
-                let (group, (pixels, range)) =
-                    (task % shape.groups, partition.task(task / shape.groups));
-                let patches = Patches {
-                    shape,
-                    image,
-                    result,
-                    input,
-                    padding: 0.0,
-                    group,
-                    stride: depth,
-                };
-                let rows = partition.most_rows();
-                let [buffer, sums] =
-                    scratch.take([patches.buffer_bytes(rows), rows * size_of::<Pair<S>>()]);
-                let sums: &mut [Pair<S>] = bytemuck::cast_slice_mut(sums);
-                let band = Band {
-                    bytes: bytemuck::cast_slice(patches.rows(simd, pixels.clone(), buffer)),
-                    stride: 4 * depth,
-                    rows: pixels.len(),
-                };
-                for panel in range {
-                    multiply(
-                        simd,
-                        band,
-                        &self.weights[(group * panels + panel) * depth..][..depth],
-                        sums,
-                    );
-                    let (channel, len) = (
-                        group * outputs + panel * width,
-                        width.min(outputs - panel * width),
-                    );
-                    simd.vectorize(
-                        #[inline(always)]
-                        || {
-                            let bias: [S::Floats; 2] = load(&self.bias[channel..]);
-                            for (pixel, sums) in pixels.clone().zip(&*sums) {
-                                let values = each!(2, |half| clamp_vector(
-                                    simd,
-                                    self.clamp,
-                                    simd.add_floats(bytemuck::cast(sums[half]), bias[half])
-                                ));
-                                // SAFETY: no other task has both this panel and this pixel.
-                                store(values, unsafe {
-                                    output.slice(pixel * shape.outputs + channel, len)
-                                });
-                            }
-                        },
-                    );
-                }
-            },
-        );
+        partition.run(workers, shape.groups, |group, pixels, range, scratch| {
+            let patches = Patches {
+                shape,
+                image,
+                result,
+                input,
+                padding: 0.0,
+                group,
+                stride: depth,
+            };
+            let rows = partition.most_rows();
+            let [buffer, sums] =
+                scratch.take([patches.buffer_bytes(rows), rows * size_of::<Pair<S>>()]);
+            let sums: &mut [Pair<S>] = bytemuck::cast_slice_mut(sums);
+            let band = Band {
+                bytes: bytemuck::cast_slice(patches.rows(simd, pixels.clone(), buffer)),
+                stride: 4 * depth,
+                rows: pixels.len(),
+            };
+            for panel in range {
+                multiply(
+                    simd,
+                    band,
+                    &self.weights[(group * panels + panel) * depth..][..depth],
+                    sums,
+                );
+                let (channel, len) = (
+                    group * outputs + panel * width,
+                    width.min(outputs - panel * width),
+                );
+                simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        let bias: [S::Floats; 2] = load(&self.bias[channel..]);
+                        for (pixel, sums) in pixels.clone().zip(&*sums) {
+                            let values = each!(2, |half| clamp_vector(
+                                simd,
+                                self.clamp,
+                                simd.add_floats(bytemuck::cast(sums[half]), bias[half])
+                            ));
+                            // SAFETY: no other task has both this panel and this pixel.
+                            store(values, unsafe {
+                                output.slice(pixel * shape.outputs + channel, len)
+                            });
+                        }
+                    },
+                );
+            }
+        });
     }
 }
 

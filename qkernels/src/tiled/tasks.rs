@@ -110,6 +110,19 @@ impl Partition {
         }
     }
 
+    /// Runs each task for each of `groups` such products, with the group, the rows and the panels.
+    pub(super) fn run(
+        &self,
+        workers: &mut dyn Workers,
+        groups: usize,
+        task: impl Fn(usize, Range<usize>, Range<usize>, &mut Scratch) + Sync,
+    ) {
+        run(workers, self.tasks() * groups, &|index, scratch| {
+            let (rows, panels) = self.task(index / groups);
+            task(index % groups, rows, panels, scratch);
+        });
+    }
+
     /// The most rows in a band.
     pub(super) fn most_rows(&self) -> usize {
         (self.rows / self.tile).div_ceil(self.bands) * self.tile + self.rows % self.tile

@@ -7,7 +7,7 @@ use super::epilogue::Finisher;
 use super::gather::Patches;
 use super::multiplier::pack_channel;
 use super::simd::{each, inlined, load, store};
-use super::tasks::{self, Partition};
+use super::tasks::Partition;
 use super::{Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words, word_planes};
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
@@ -136,79 +136,68 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
             panels,
             workers.threads().div_ceil(shape.groups),
         );
-        tasks::run(
-            workers,
-            partition.tasks() * shape.groups,
-            &|task, scratch| {
-                let (group, (pixels, range)) =
-                    (task % shape.groups, partition.task(task / shape.groups));
-                let patches = Patches {
-                    shape,
-                    image,
-                    result,
-                    input,
-                    padding: 0.0,
-                    group,
-                    stride: depth,
-                };
-                let most = partition.most_rows();
-                let [buffer, words, sums] = scratch.take([
-                    patches.buffer_bytes(GATHERED_ROWS),
-                    most * stride,
-                    most * size_of::<Pair<S>>(),
-                ]);
-                let (words, sums) = (
-                    &mut words[..pixels.len() * stride],
-                    &mut cast_slice_mut(sums)[..pixels.len()],
+        partition.run(workers, shape.groups, |group, pixels, range, scratch| {
+            let patches = Patches {
+                shape,
+                image,
+                result,
+                input,
+                padding: 0.0,
+                group,
+                stride: depth,
+            };
+            let most = partition.most_rows();
+            let [buffer, words, sums] = scratch.take([
+                patches.buffer_bytes(GATHERED_ROWS),
+                most * stride,
+                most * size_of::<Pair<S>>(),
+            ]);
+            let (words, sums) = (
+                &mut words[..pixels.len() * stride],
+                &mut cast_slice_mut(sums)[..pixels.len()],
+            );
+            if len > depth {
+                words.fill(0);
+            }
+            let stretches = cast_slice_mut(words).chunks_mut(GATHERED_ROWS * len);
+            for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
+                let end = pixels.end.min(first + GATHERED_ROWS);
+                let values = patches.rows(simd, first..end, buffer);
+                simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        if len == depth && first / sharers == (end - 1) / sharers {
+                            return round_to_words(simd, values, scales[first / sharers], words);
+                        }
+                        for (row, words) in words.chunks_exact_mut(len).enumerate() {
+                            let scale = scales[(first + row) / sharers];
+                            round_to_words(
+                                simd,
+                                &values[row * depth..],
+                                scale,
+                                &mut words[..depth],
+                            );
+                        }
+                    },
                 );
-                if len > depth {
-                    words.fill(0);
+            }
+            self.product.complete_rows(words, stride, steps);
+            let band = Band {
+                bytes: words,
+                stride,
+                rows: pixels.len(),
+            };
+            for panel in range {
+                let is_narrow = shape.group_outputs() <= (2 * panel + 1) * S::LANES;
+                let panel = group * panels + panel;
+                let weights = &self.weights[panel * steps..][..steps];
+                match is_narrow {
+                    true => self.product.multiply_narrow_words(band, weights, sums),
+                    false => self.product.multiply_words(band, weights, sums),
                 }
-                let stretches = cast_slice_mut(words).chunks_mut(GATHERED_ROWS * len);
-                for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
-                    let end = pixels.end.min(first + GATHERED_ROWS);
-                    let values = patches.rows(simd, first..end, buffer);
-                    simd.vectorize(
-                        #[inline(always)]
-                        || {
-                            if len == depth && first / sharers == (end - 1) / sharers {
-                                return round_to_words(
-                                    simd,
-                                    values,
-                                    scales[first / sharers],
-                                    words,
-                                );
-                            }
-                            for (row, words) in words.chunks_exact_mut(len).enumerate() {
-                                let scale = scales[(first + row) / sharers];
-                                round_to_words(
-                                    simd,
-                                    &values[row * depth..],
-                                    scale,
-                                    &mut words[..depth],
-                                );
-                            }
-                        },
-                    );
-                }
-                self.product.complete_rows(words, stride, steps);
-                let band = Band {
-                    bytes: words,
-                    stride,
-                    rows: pixels.len(),
-                };
-                for panel in range {
-                    let is_narrow = shape.group_outputs() <= (2 * panel + 1) * S::LANES;
-                    let panel = group * panels + panel;
-                    let weights = &self.weights[panel * steps..][..steps];
-                    match is_narrow {
-                        true => self.product.multiply_narrow_words(band, weights, sums),
-                        false => self.product.multiply_words(band, weights, sums),
-                    }
-                    // SAFETY: no other task has both this panel and one of these pixels.
-                    unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };
-                }
-            },
-        );
+                // SAFETY: no other task has both this panel and one of these pixels.
+                unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };
+            }
+        });
     }
 }
