@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use qlower::data::Dataset;
 use qlower::qformats::AtomicFile;
 
@@ -11,21 +11,17 @@ pub const STANDARD: &str = "-";
 
 /// Refuses an output that cannot be written, or that would replace one of `files` or some of the data.
 pub fn check(output: &Path, files: &[PathBuf], data: Option<&Dataset>) -> Result<()> {
-    // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
-    if output.is_file() {
-        let labels = data.and_then(Dataset::label_file);
-        let mut inputs = data
-            .into_iter()
-            .flat_map(Dataset::files)
-            .chain(labels)
-            .chain(files.iter().map(PathBuf::as_path));
-        if inputs.any(|input| same_file::is_same_file(input, output).unwrap_or(false)) {
-            bail!(
-                "{} is both an input and the output; give the output another name",
-                output.display(),
-            );
-        }
-    }
+    let labels = data.and_then(Dataset::label_file);
+    let inputs = data
+        .into_iter()
+        .flat_map(Dataset::files)
+        .chain(labels)
+        .chain(files.iter().map(PathBuf::as_path));
+    ensure!(
+        !qlower::replaces(output, inputs),
+        "{} is both an input and the output; give the output another name",
+        output.display(),
+    );
     AtomicFile::create(output)?;
     Ok(())
 }

@@ -58,6 +58,8 @@ pub mod text;
 #[cfg(feature = "quantize")]
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use model::replaces;
 pub use model::{Model, State};
 pub use qgraph::{DType, Edit, Pattern, Tensor};
 pub use qobserve::RangeMethod;

@@ -69,7 +69,6 @@ impl Model {
         let loaded = Loaded::from_path(path, limits)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
-            data_warning: None,
             source_bytes: file.map(|file| file.len()),
             // The working folder may change before the model is saved.
             source_files: (iter::once(path.to_owned()).chain(loaded.data_files))
@@ -89,7 +88,6 @@ impl Model {
         let _environment = FloatEnvironment::standard();
         let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
         Ok(Self {
-            data_warning: None,
             source_bytes: Some(bytes.len() as u64),
             ..Self::from_graph(graph)?
         })
@@ -191,15 +189,7 @@ impl Model {
 
     /// Refuses a path that leads to a file that the model came from.
     fn check_output(&self, path: &Path) -> Result<()> {
-        let is_it = |source| same_file::is_same_file(source, path).unwrap_or(false);
-        // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
-        match path.is_file()
-            && self
-                .source_files
-                .iter()
-                .filter(|source| source.is_file())
-                .any(is_it)
-        {
+        match replaces(path, self.source_files.iter().map(PathBuf::as_path)) {
             true => Err(Error::OwnSource {
                 path: path.to_owned(),
             }),
@@ -253,4 +243,13 @@ impl Model {
             ..self.clone()
         }
     }
+}
+
+/// Whether writing `output` would replace one of `inputs`, under any name.
+#[doc(hidden)]
+pub fn replaces<'a>(output: &Path, mut inputs: impl Iterator<Item = &'a Path>) -> bool {
+    // Opening a pipe to learn its identity could block, and a pipe is never replaced anyway.
+    output.is_file()
+        && inputs
+            .any(|input| input.is_file() && same_file::is_same_file(input, output).unwrap_or(false))
 }
