@@ -13,6 +13,7 @@ mod editing;
 mod golden;
 mod memory;
 mod mixed;
+mod mlp;
 mod model;
 mod odd_channels;
 mod odd_data;
