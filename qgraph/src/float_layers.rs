@@ -75,10 +75,13 @@ impl fmt::Display for FloatReason {
             Self::WeightNotQuantized => "its weight is not quantized",
             Self::WeightNotConstant => "its weight is computed at run time",
             Self::BiasNotConstant => "its bias is computed at run time",
-            Self::InputGrid => "its input has neither one 8-bit scale nor run-time scales that suit the layer",
+            Self::InputGrid => {
+                "its input has neither one 8-bit scale nor run-time scales that suit the layer"
+            }
             Self::WeightGrid => {
-"its weight is not 8-bit (or within 16383 of 0, beside a 16-bit input) with one scale, or one for each output"
-},
+                "its weight is not 8-bit (or within 16383 of 0, beside a 16-bit input) with one \
+                 scale, or one for each output"
+            }
             Self::Overflow { depth } => {
                 return write!(f, "a sum of {depth} products could overflow 32 bits");
             }

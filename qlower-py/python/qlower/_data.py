@@ -100,8 +100,9 @@ class Data(Calibration):
         for number, batch in enumerate(itertools.chain(ahead, self._rest)):
             call, label = _apply(reading, batch, number)
             # An input that the first batch lacks would be left out in silence.
-            first_keys = _keys(reading, batch) if number == 0 else first_keys
-            if late := sorted(_keys(reading, batch) - first_keys):
+            if number == 0:
+                first_keys = _keys(reading, batch)
+            elif late := sorted(_keys(reading, batch) - first_keys):
                 raise _native.Error(
                     f"batch {number} of the data has {late[0]!r}, unlike the first; give it in all or none"
                 )
