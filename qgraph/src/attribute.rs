@@ -223,6 +223,7 @@ impl Op {
             Self::Unary(Unary::Elu(alpha)) => named!(alpha),
             Self::Softmax { axis, .. }
             | Self::SafeSoftmax { axis }
+            | Self::ExactSoftmax { axis }
             | Self::ArgMax { axis }
             | Self::CumSum { axis }
             | Self::Gather { axis }

@@ -313,6 +313,7 @@ impl Tracer<'_> {
             }
             Op::Softmax { axis: summed, .. }
             | Op::SafeSoftmax { axis: summed }
+            | Op::ExactSoftmax { axis: summed }
             | Op::CumSum { axis: summed } => first.filter(|axis| axis != summed),
             Op::ArgMax { axis: gone } => first
                 .filter(|axis| axis != gone)

@@ -112,7 +112,7 @@ impl Dynamic {
         let is = |dim: &Dim, size: usize| dim.size() == Some(size);
         let is_int16 = matches!(self.rule, RangeRule::Int16 { .. });
         match (op, self.scope) {
-            (Op::MatMul, _) => *self == Self::WORD_ROWS,
+            (Op::MatMul, _) => self.partner(op).is_some(),
             _ if self.rule == RangeRule::Words => false,
             (Op::Conv(_) | Op::Linear, Scope::Tensor) => !is_int16,
             (Op::Conv(_), Scope::Sample) | (Op::Linear, Scope::Row) => true,
@@ -138,6 +138,25 @@ impl Dynamic {
         scope: Scope::Column,
         rule: RangeRule::Words,
     };
+
+    /// Both operands of an integer matrix product that is a weighted sum of its right rows, as attention's
+    /// second one is. A row that has no weight changes no bit of the result.
+    pub const WEIGHTED_ROWS: Self = Self {
+        scope: Scope::Row,
+        rule: RangeRule::Int16 {
+            limit: qkernels::WEIGHTED_WORD,
+        },
+    };
+
+    /// The grid that an integer `op` gives its second input, where this is that of its first.
+    #[doc(hidden)]
+    pub fn partner(self, op: &Op) -> Option<Self> {
+        match (op, self) {
+            (Op::MatMul, Self::WORD_ROWS) => Some(Self::WORD_COLUMNS),
+            (Op::MatMul, Self::WEIGHTED_ROWS) => Some(self),
+            _ => None,
+        }
+    }
 
     pub(crate) fn check(&self, shape: &[Dim]) -> Result<()> {
         let axes = match self.scope {

@@ -258,14 +258,17 @@ impl Graph {
         };
         for node in self.nodes() {
             let follows = light(node) && node.inputs.iter().any(|id| marked[id.index()]);
-            let softmax = matches!(node.op, Op::Softmax { .. } | Op::SafeSoftmax { .. });
+            let softmax = matches!(
+                node.op,
+                Op::Softmax { .. } | Op::SafeSoftmax { .. } | Op::ExactSoftmax { .. }
+            );
             marked[node.output().index()] = follows || softmax || wants_floats(node);
         }
         // What only leads to a softmax, as a classifier's last steps do, might as well be integer.
         let mut leads = vec![false; marked.len()];
         for node in self.nodes().iter().rev() {
             let result = node.output().index();
-            let attends = matches!(node.op, Op::SafeSoftmax { .. });
+            let attends = matches!(node.op, Op::SafeSoftmax { .. } | Op::ExactSoftmax { .. });
             if wants_floats(node) || attends || (light(node) && leads[result]) {
                 node.inputs.iter().for_each(|id| leads[id.index()] = true);
             }

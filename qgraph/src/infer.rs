@@ -96,9 +96,10 @@ pub(crate) fn result_shape(op: &Op, inputs: &[&[Dim]]) -> Result<Vec<Dim>> {
             Err(invalid!("the slope is {slope}"))
         }
         Op::Unary(_) | Op::Cast { .. } | Op::Identity => only().map(Vec::from),
-        Op::Softmax { axis, .. } | Op::SafeSoftmax { axis } | Op::CumSum { axis } => {
-            length(only()?, *axis).and(only().map(Vec::from))
-        }
+        Op::Softmax { axis, .. }
+        | Op::SafeSoftmax { axis }
+        | Op::ExactSoftmax { axis }
+        | Op::CumSum { axis } => length(only()?, *axis).and(only().map(Vec::from)),
         Op::MaxPool(pool) | Op::AvgPool { pool, .. } => window::pool(pool, only()?),
         Op::AdaptiveAvgPool { size } => window::adaptive(size, only()?),
         Op::Mean { axes, keep_dims }

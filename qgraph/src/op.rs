@@ -58,6 +58,12 @@ pub enum Op {
         /// The axis that sums to one.
         axis: usize,
     },
+    /// [`Op::SafeSoftmax`] with a sum in fixed point, so that masked elements change no bit of the
+    /// others, however many there are and wherever they stand.
+    ExactSoftmax {
+        /// The axis that sums to one.
+        axis: usize,
+    },
     /// The largest element of each window; padding never wins.
     MaxPool(Pool),
     /// The mean of each window.
@@ -205,7 +211,8 @@ pub struct Integer {
     ///
     /// A convolution or linear layer takes any grid that [suits](Dynamic::suits) it, and only an
     /// f32 bias. A matrix product takes
-    /// [`Dynamic::WORD_ROWS`], which implies [`Dynamic::WORD_COLUMNS`] for its second input.
+    /// [`Dynamic::WORD_ROWS`], which implies [`Dynamic::WORD_COLUMNS`] for its second input, or
+    /// [`Dynamic::WEIGHTED_ROWS`] for both.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dynamic: Option<Dynamic>,
     /// SiLU or hardswish of a convolution's or linear layer's real result, which then has no
@@ -300,6 +307,7 @@ impl Op {
             Self::Unary(Unary::Softplus) => "softplus",
             Self::Unary(Unary::Elu(_)) => "elu",
             Self::SafeSoftmax { .. } => "safe_softmax",
+            Self::ExactSoftmax { .. } => "exact_softmax",
             Self::Softmax { log: false, .. } => "softmax",
             Self::Softmax { log: true, .. } => "log_softmax",
             Self::MaxPool(_) => "max_pool",
@@ -382,6 +390,7 @@ impl Op {
             | Self::BatchNorm { .. }
             | Self::Softmax { .. }
             | Self::SafeSoftmax { .. }
+            | Self::ExactSoftmax { .. }
             | Self::LayerNorm { .. }
             | Self::Compare(_)
             | Self::Where
@@ -442,6 +451,7 @@ impl Op {
             | Self::Compare(_)
             | Self::Where
             | Self::SafeSoftmax { .. }
+            | Self::ExactSoftmax { .. }
             | Self::Reduce { .. }
             | Self::ArgMax { .. }
             | Self::CumSum { .. }

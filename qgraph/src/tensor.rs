@@ -63,7 +63,8 @@ macro_rules! element_types {
             }
 
             /// The elements at `indices`, which must be in range.
-            pub(crate) fn gather(&self, indices: impl Iterator<Item = usize>) -> Self {
+            #[doc(hidden)]
+            pub fn gather(&self, indices: impl Iterator<Item = usize>) -> Self {
                 match self {
                     $(Self::$variant(values) => Self::$variant(indices.map(|i| values[i]).collect()),)*
                 }

@@ -130,6 +130,7 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::DynamicQuantize(dynamic) => write!(f, " {dynamic}"),
         Op::Softmax { axis, .. }
         | Op::SafeSoftmax { axis }
+        | Op::ExactSoftmax { axis }
         | Op::ArgMax { axis }
         | Op::CumSum { axis }
         | Op::Gather { axis }

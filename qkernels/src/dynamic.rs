@@ -119,12 +119,28 @@ pub struct MatMul {
     /// Whether the result is `[outer, rows, inner, columns]`, with heads side by side, rather than
     /// `[outer, inner, rows, columns]`.
     pub interleaved: bool,
-    /// Whether to multiply integers. Each left row and each right column is then scaled to 16-bit words,
-    /// as finely as the exact sum fits 32 bits, and a result is `f32(sum) * (left scale * right scale)`.
-    /// A row or column that is not finite gives NaN. Otherwise each result starts at +0 and adds its
-    /// rounded products in order.
-    pub integer: bool,
+    /// What is multiplied.
+    pub operands: Operands,
 }
+
+/// The form that the operands of a [`MatMul`] take. As words, one that is not finite gives NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operands {
+    /// Each result starts at +0 and adds its rounded products in order.
+    Floats,
+    /// Each left row and each right column is scaled to 16-bit words, as finely as the exact sum fits
+    /// 32 bits. A result is `f32(sum) * (left scale * right scale)`.
+    Words,
+    /// For a weighted sum of the right rows, in which a row that has no weight has no effect.
+    ///
+    /// Each right row is scaled to words within [`WEIGHTED_WORD`], and its largest magnitude multiplies the left
+    /// column that meets it. Each left row is then scaled likewise. A result is `f32(sum) * (left scale *
+    /// (1 / WEIGHTED_WORD))`, where the sum is exact at any depth.
+    WeightedRows,
+}
+
+/// The largest word of [`Operands::WeightedRows`], at which 256 products fit 32 bits.
+pub const WEIGHTED_WORD: u16 = 2896;
 
 impl MatMul {
     /// The values in the result.
@@ -145,7 +161,15 @@ impl MatMul {
     }
 
     pub(crate) fn largest_word(&self) -> f32 {
-        largest_word(self.depth)
+        largest_word(self.block())
+    }
+
+    /// The most products that are summed in 32 bits.
+    pub(crate) fn block(&self) -> usize {
+        match self.operands {
+            Operands::WeightedRows => i32::MAX as usize / usize::from(WEIGHTED_WORD).pow(2),
+            Operands::Floats | Operands::Words => self.depth,
+        }
     }
 }
 

@@ -38,7 +38,7 @@ pub use activation::Activation;
 pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
 pub use conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output};
-pub use dynamic::{MatMul, RowScales, Strides};
+pub use dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD};
 pub use environment::FloatEnvironment;
 pub use error::Error;
 use geometry::Span;

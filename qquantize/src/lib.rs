@@ -39,6 +39,7 @@ mod equalize;
 mod error;
 mod metric;
 mod options;
+mod padding;
 mod parallel;
 mod placement;
 mod progress;

@@ -61,6 +61,12 @@ fn rules() -> Result<Case> {
     let left = net.node(Op::DynamicQuantize(Dynamic::WORD_ROWS), &[rows])?;
     let right = net.node(Op::DynamicQuantize(Dynamic::WORD_COLUMNS), &[columns])?;
     net.node(Op::MatMul, &[left, right])?;
+    // Deeper than a sum of 32 bits.
+    let (scores, values) = (net.input(&[3, 300])?, net.input(&[300, 19])?);
+    let weights = net.node(Op::ExactSoftmax { axis: 2 }, &[scores])?;
+    let left = net.node(Op::DynamicQuantize(Dynamic::WEIGHTED_ROWS), &[weights])?;
+    let right = net.node(Op::DynamicQuantize(Dynamic::WEIGHTED_ROWS), &[values])?;
+    net.node(Op::MatMul, &[left, right])?;
     net.finish(&[Form::Float, Form::Lowered], RangeMethod::MinMax)
 }
 

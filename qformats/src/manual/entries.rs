@@ -20,7 +20,7 @@ pub(super) fn operators() -> Vec<Op> {
         Op::LayerNorm { epsilon },
     ];
     all.extend([false, true].map(|log| Op::Softmax { axis, log }));
-    all.push(Op::SafeSoftmax { axis });
+    all.extend([Op::SafeSoftmax { axis }, Op::ExactSoftmax { axis }]);
     all.extend([Add, Sub, Mul, Div, Remainder, Min, Max, Pow, Prelu, And, Or].map(Op::Binary));
     all.extend([Equal, NotEqual, Less, LessOrEqual].map(Op::Compare));
     all.push(Op::Where);
@@ -132,9 +132,9 @@ pub(super) fn describe(op: &Op) -> (&'static str, &'static str) {
             "none, by design",
             "the last axis; several axes, group norm and instance norm are reshaped to it",
         ),
-        Op::Softmax { .. } | Op::SafeSoftmax { .. } => (
+        Op::Softmax { .. } | Op::SafeSoftmax { .. } | Op::ExactSoftmax { .. } => (
             "none, by design",
-            "`safe_softmax` gives zeros for a row that is all minus infinity, and NaN for a row that holds NaN",
+            "`safe_softmax` gives zeros for a row that is all minus infinity, and NaN for a row that holds NaN. The quantizer writes `exact_softmax`, the same with a sum that padding cannot change",
         ),
         Op::Binary(Binary::Pow | Binary::Prelu) => (ON_CODES, "f32"),
         Op::Binary(Binary::And | Binary::Or) => (FLOAT, "bools; no bitwise form for integers"),

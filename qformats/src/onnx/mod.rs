@@ -22,5 +22,8 @@ const USER_OPERATOR: &str = "qlower.operator:";
 /// runtimes the node is a copy.
 const RUN_TIME_GRID: &str = "qlower.dynamic_quantize:";
 
+/// The note on a softmax whose sum is exact here.
+const EXACT_SOFTMAX: &str = "qlower.exact_softmax";
+
 /// The newest version of ONNX's operator set whose meaning is known here.
 const NEWEST_OPSET: i64 = 29;

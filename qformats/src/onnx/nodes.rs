@@ -9,7 +9,7 @@ use prost::bytes::Bytes;
 use qgraph::{Custom, Dynamic};
 
 use super::proto::{self, decode};
-use super::{RUN_TIME_GRID, USER_OPERATOR};
+use super::{EXACT_SOFTMAX, RUN_TIME_GRID, USER_OPERATOR};
 use crate::{Error, Limits, Result, json};
 
 pub(super) struct Node {
@@ -47,6 +47,10 @@ impl Node {
             .filter(|_| is_copy);
         note.map(|note| json::parse(note.as_bytes(), limits))
             .transpose()
+    }
+
+    pub fn is_exact_softmax(&self) -> bool {
+        self.stored.doc_string == EXACT_SOFTMAX
     }
 
     /// The path of the PyTorch module that it came from, as either exporter records that.

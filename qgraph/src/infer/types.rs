@@ -18,6 +18,7 @@ pub(super) fn result_dtype(op: &Op, inputs: &[DType]) -> Result<DType> {
         | Op::Unary(_)
         | Op::Softmax { .. }
         | Op::SafeSoftmax { .. }
+        | Op::ExactSoftmax { .. }
         | Op::MaxPool(_)
         | Op::AvgPool { .. }
         | Op::AdaptiveAvgPool { .. }

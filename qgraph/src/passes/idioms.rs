@@ -291,9 +291,12 @@ pub(super) fn safe_softmax(rewrite: &mut Rewrite, site: &Site) -> Patch {
             return None;
         };
         let softmax = graph.producer(weights)?;
-        let (&Op::Softmax { axis, log: false }, &[x]) = (&softmax.op, &softmax.inputs[..]) else {
-            return None;
+        let (axis, safe) = match softmax.op {
+            Op::Softmax { axis, log: false } => (axis, Op::SafeSoftmax { axis }),
+            Op::ExactSoftmax { axis } => (axis, Op::ExactSoftmax { axis }),
+            _ => return None,
         };
+        let x = softmax.inputs[0];
         let all_masked = |found: Match| {
             found.operand("x") == Some(x) && found.attributes["axes"] == [axis].into()
         };
@@ -304,12 +307,10 @@ pub(super) fn safe_softmax(rewrite: &mut Rewrite, site: &Site) -> Patch {
                 .filter_map(|pattern| pattern.at(graph, guard))
                 .any(all_masked);
         let zero = graph.uniform(zeros)? == Tensor::scalar(0f32);
-        (guarded && zero && graph.value(x).shape == site.result.shape).then_some((x, axis))
+        (guarded && zero && graph.value(x).shape == site.result.shape).then_some((x, safe))
     };
     match found() {
-        Some((x, axis)) => rewrite
-            .replace(site, Op::SafeSoftmax { axis }, &[x])
-            .map(Some),
+        Some((x, safe)) => rewrite.replace(site, safe, &[x]).map(Some),
         None => Ok(None),
     }
 }

@@ -23,10 +23,9 @@ pub(crate) fn operands(
     match op.kind() {
         Kind::Weighted => weighted(graph, op, inputs),
         Kind::FloatOnly if *op == Op::MatMul => match [0, 1].map(|i| graph.dynamic(inputs[i])) {
-            [
-                Some((a, rows @ &Dynamic::WORD_ROWS)),
-                Some((b, &Dynamic::WORD_COLUMNS)),
-            ] => Ok(vec![Operand::Dynamic(a, *rows), Operand::Plain(b)]),
+            [Some((a, &left)), Some((b, &right))] if left.partner(op) == Some(right) => {
+                Ok(vec![Operand::Dynamic(a, left), Operand::Plain(b)])
+            }
             _ => Err(FloatReason::OperandsNotScaled),
         },
         Kind::Arithmetic | Kind::Movement => {

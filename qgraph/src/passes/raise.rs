@@ -1,7 +1,7 @@
 //! The statement of an integer operator in float operators.
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::{Dynamic, Op};
+use crate::Op;
 
 pub(super) fn expand(rewrite: &mut Rewrite, site: &Site) -> Patch {
     let Op::Integer(integer) = site.op else {
@@ -14,7 +14,7 @@ pub(super) fn expand(rewrite: &mut Rewrite, site: &Site) -> Patch {
         }
     }
     if let Some(dynamic) = integer.dynamic {
-        let second = (integer.op == Op::MatMul).then_some(Dynamic::WORD_COLUMNS);
+        let second = dynamic.partner(&integer.op);
         for (input, dynamic) in inputs.iter_mut().zip([dynamic].into_iter().chain(second)) {
             let name = format!("{}.rounded", rewrite.name(*input));
             *input = rewrite.node(&name, "", Op::DynamicQuantize(dynamic), &[*input])?;

@@ -8,7 +8,7 @@ use super::shapes::Shapes;
 use super::{DeclineReason, Declined, Match, Matches, Pattern, Step, Test};
 use crate::custom::Link;
 use crate::op::Kind;
-use crate::{Attributes, Dynamic, Graph, Integer, Node, Op, ValueId};
+use crate::{Attributes, Graph, Integer, Node, Op, ValueId};
 
 impl Pattern {
     /// Every place in `graph` that has this form. Of two that overlap, the earlier is found.
@@ -286,7 +286,7 @@ impl<'a> Attempt<'a> {
 fn conversion(integer: &Integer, position: usize) -> Option<Op> {
     let dynamic = integer.dynamic.and_then(|first| match position {
         0 => Some(first),
-        _ => (integer.op == Op::MatMul).then_some(Dynamic::WORD_COLUMNS),
+        _ => first.partner(&integer.op),
     });
     let grid = integer.inputs[position].clone().map(Op::Dequantize);
     grid.or(dynamic.map(Op::DynamicQuantize))

@@ -1,12 +1,13 @@
 //! Cases for the operators that take their scales at run time.
 
 use proptest::prelude::*;
+use proptest::sample::select;
 
 use super::operands::{rarities, zero_points};
 use super::random::Random;
 use super::shapes::channels;
 use super::trial::{Case, Trial, Verdict};
-use crate::{Backend, Image, LARGEST_WORD, MatMul, RowScales, Serial, Strides};
+use crate::{Backend, Image, LARGEST_WORD, MatMul, Operands, RowScales, Serial, Strides};
 
 /// What a [`RowScales`] borrows.
 pub(super) struct DrawnScales {
@@ -277,28 +278,39 @@ fn strides(
 pub(super) fn products() -> impl Strategy<Value = Product> {
     let layout = || (any::<bool>(), 0..3usize, any::<bool>());
     let rows = prop_oneof![19 => 0..20usize, 1 => 250..270usize];
-    let sizes = ([1..3usize, 1..3usize], rows, 0..80usize, 0..70usize);
-    (sizes, layout(), layout(), any::<[bool; 2]>(), rarities()).prop_map(
-        |((batch, rows, depth, columns), left, right, [interleaved, integer], rarity)| {
-            let (left, right) = (
-                strides([rows, depth], batch[1], left),
-                strides([depth, columns], batch[1], right),
-            );
-            Product {
-                matmul: MatMul {
-                    batch,
-                    rows,
-                    depth,
-                    columns,
-                    left,
-                    right,
-                    interleaved,
-                    integer,
-                },
-                rarity,
-            }
-        },
+    let depths = prop_oneof![9 => 0..80usize, 1 => 250..530usize];
+    let sizes = ([1..3usize, 1..3usize], rows, depths, 0..70usize);
+    let forms = select(&[Operands::Floats, Operands::Words, Operands::WeightedRows][..]);
+    (
+        sizes,
+        layout(),
+        layout(),
+        (any::<bool>(), forms),
+        rarities(),
     )
+        .prop_map(
+            |((batch, rows, depth, columns), left, right, (interleaved, operands), rarity)| {
+                // The reference is slow on a product that is both deep and tall.
+                let rows = if depth > 80 { rows % 20 } else { rows };
+                let (left, right) = (
+                    strides([rows, depth], batch[1], left),
+                    strides([depth, columns], batch[1], right),
+                );
+                Product {
+                    matmul: MatMul {
+                        batch,
+                        rows,
+                        depth,
+                        columns,
+                        left,
+                        right,
+                        interleaved,
+                        operands,
+                    },
+                    rarity,
+                }
+            },
+        )
 }
 
 impl Case for Product {

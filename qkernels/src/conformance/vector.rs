@@ -136,7 +136,7 @@ impl Case for Pairs {
 pub(super) struct Scores(Softmax, (usize, usize), Values);
 
 pub(super) fn softmax() -> impl Strategy<Value = Scores> {
-    let forms = select(&[Softmax::Plain, Softmax::Safe, Softmax::Log][..]);
+    let forms = select(&[Softmax::Plain, Softmax::Safe, Softmax::Exact, Softmax::Log][..]);
     (forms, matrices(), Values::any()).prop_map(|(form, sizes, values)| Scores(form, sizes, values))
 }
 

@@ -34,6 +34,9 @@ pub enum Softmax {
     Plain,
     /// A row of minus infinity gives zeros.
     Safe,
+    /// The safe form, whose sum rounds each term to a multiple of 2^-23 and is then exact. So neither the
+    /// order of a row nor masked elements in it change any bit.
+    Exact,
     /// The logarithm of the plain form, which stays finite where that underflows.
     Log,
 }

@@ -31,13 +31,21 @@ impl VectorKernels for Reference {
         rows::check(len, input, output);
         for (row, results) in input.chunks(len.max(1)).zip(output.chunks_mut(len.max(1))) {
             let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            let total = sum(row, |x| decay(x - largest));
+            let total = match softmax {
+                Softmax::Exact => {
+                    let terms = row.iter().map(|x| (decay(x - largest) + 1.0) - 1.0);
+                    terms.map(f64::from).sum::<f64>() as f32
+                }
+                _ => sum(row, |x| decay(x - largest)),
+            };
             let log = rows::log_total(row, largest, total);
             let masked = row.iter().all(|&x| x == f32::NEG_INFINITY);
             for (y, &x) in results.iter_mut().zip(row) {
                 *y = match softmax {
-                    Softmax::Safe if masked => 0.0,
-                    Softmax::Plain | Softmax::Safe => decay(x - largest) * (1.0 / total),
+                    Softmax::Safe | Softmax::Exact if masked => 0.0,
+                    Softmax::Plain | Softmax::Safe | Softmax::Exact => {
+                        decay(x - largest) * (1.0 / total)
+                    }
                     Softmax::Log => (x - largest) - log,
                 };
             }

@@ -1,6 +1,6 @@
 //! Softmax and layer norm.
 
-use bytemuck::cast_slice;
+use bytemuck::{cast, cast_slice};
 
 use super::Simd;
 use super::quad::Quad;
@@ -68,6 +68,37 @@ macro_rules! both {
 fn sum<S: Simd>(simd: S, row: &[f32]) -> f32 {
     let add = both!(|a, b| simd.add_floats(a, b), |a: f32, b: f32| a + b);
     fold(simd, row, 0.0, both!(|x| x, |x| x), add)
+}
+
+/// Of terms from 0 to 1, each rounded to a multiple of 2^-23: what it adds to the bits of 1.
+#[inline(always)]
+fn exact_sum<S: Simd>(simd: S, row: &[f32]) -> f32 {
+    const ONE: u32 = 1f32.to_bits();
+    let (mut total, mut is_number) = (0u64, true);
+    // The whole of such a run fits 32 bits.
+    for run in row.chunks(496) {
+        let (mut sums, mut highest) = (simd.splat(0), simd.splat(0));
+        let mut vectors = run.chunks_exact(S::LANES);
+        for terms in vectors.by_ref() {
+            let bits = cast(simd.add_floats(load(terms), simd.splat_float(1.0)));
+            (sums, highest) = (simd.add(sums, bits), simd.max_unsigned(highest, bits));
+            // Left alone, the compiler vectorizes this loop instead, with gathers.
+            sums = cast(simd.settle(cast(sums)));
+        }
+        let mut sum = (cast_slice(&[sums]).iter()).fold(0, |a: u32, &b| a.wrapping_add(b));
+        let mut highest = (cast_slice(&[highest]).iter()).fold(0, |a: u32, &b| a.max(b));
+        for term in vectors.remainder() {
+            let bits = (term + 1.0).to_bits();
+            (sum, highest) = (sum.wrapping_add(bits), highest.max(bits));
+        }
+        total += u64::from(sum.wrapping_sub(ONE.wrapping_mul(run.len() as u32)));
+        is_number &= highest <= 2f32.to_bits();
+    }
+    if is_number {
+        total as f32 * f32::EPSILON
+    } else {
+        f32::NAN
+    }
 }
 
 #[inline(always)]
@@ -138,7 +169,7 @@ pub(super) fn softmax<S: Simd>(
             for (input, output) in input.chunks(block).zip(output.chunks_mut(block)) {
                 for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
                     let mut shift = -largest(simd, row);
-                    if softmax == Softmax::Safe && shift == f32::INFINITY {
+                    if matches!(softmax, Softmax::Safe | Softmax::Exact) && shift == f32::INFINITY {
                         shift = 0.0;
                     }
                     let add = both!(|x| simd.add_floats(x, simd.splat_float(shift)), |x| x
@@ -156,7 +187,10 @@ pub(super) fn softmax<S: Simd>(
                     *value = decay(*value);
                 }
                 for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                    let total = sum(simd, results);
+                    let total = match softmax {
+                        Softmax::Exact => exact_sum(simd, results),
+                        _ => sum(simd, results),
+                    };
                     if softmax == Softmax::Log {
                         let largest = largest(simd, row);
                         let log = log_total(row, largest, total);

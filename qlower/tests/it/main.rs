@@ -20,6 +20,7 @@ mod odd_data;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod options;
+mod padding;
 mod pitfalls;
 mod placement;
 #[cfg(feature = "onnx")]

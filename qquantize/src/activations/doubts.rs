@@ -103,7 +103,7 @@ impl Doubts {
 fn is_unbounded(node: &Node) -> bool {
     !matches!(
         node.op,
-        Op::Softmax { log: false, .. } | Op::SafeSoftmax { .. }
+        Op::Softmax { log: false, .. } | Op::SafeSoftmax { .. } | Op::ExactSoftmax { .. }
     )
 }
 

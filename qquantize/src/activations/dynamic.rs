@@ -63,15 +63,15 @@ pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Precision> {
 
 /// The smallest sets of a layer's inputs that can share a scale: each holds all that meet in one sum.
 pub(crate) fn finest_scope(graph: &Graph, layer: &Node) -> Scope {
-    let (rule, weight) = (
-        RangeRule::Int16 { limit: 1 },
-        &graph.value(layer.inputs[1]).shape,
-    );
-    let suits = |&scope: &Scope| Dynamic { scope, rule }.suits(&layer.op, weight);
     [Scope::Channel, Scope::Pixel, Scope::Row]
         .into_iter()
-        .find(suits)
+        .find(|&scope| suits(graph, layer, scope))
         .unwrap_or(Scope::Sample)
+}
+
+pub(crate) fn suits(graph: &Graph, layer: &Node, scope: Scope) -> bool {
+    let rule = RangeRule::Int16 { limit: 1 };
+    Dynamic { scope, rule }.suits(&layer.op, &graph.value(layer.inputs[1]).shape)
 }
 
 /// A fixed zero point, in the widest scope that keeps a sample's result apart from the rest of its batch.
@@ -115,7 +115,8 @@ fn of_result(graph: &Graph, node: &Node, operands: &[Signs]) -> Signs {
             | Unary::Softplus,
         )
         | Op::Softmax { log: false, .. }
-        | Op::SafeSoftmax { .. } => Signs::NonNegative,
+        | Op::SafeSoftmax { .. }
+        | Op::ExactSoftmax { .. } => Signs::NonNegative,
         Op::Unary(Unary::Silu | Unary::Hardswish | Unary::Gelu | Unary::GeluTanh) => {
             Signs::MostlyPositive
         }

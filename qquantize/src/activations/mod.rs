@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use crate::collect::screen::Findings;
 use crate::equalize::features;
+use crate::padding::windows;
 use crate::placement::Placement;
 use crate::recipe::{Grids, Precision, Recipe};
 use crate::{QuantizeOptions, Result, Statistics};
@@ -76,16 +77,27 @@ fn without_ranges(recipe: &Recipe) -> BTreeMap<usize, Precision> {
 
 /// Layers that stay in float are left so.
 fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Precision>) {
+    let unscalable = windows::unscalable(&recipe.graph);
     for (layer, precision) in layers {
-        if !recipe.precisions.is_float(layer) {
-            recipe.precisions.set(layer, precision);
-            if recipe.precisions.is_float(layer) {
-                let name = recipe.graph.label(&recipe.graph.nodes()[layer]);
-                recipe.notices.push(format!(
-                    "{name:?} stays in float: its biases show that its input has a mean which would \
-                     leave too few bits for the rest. Calibration on varied data takes that mean away"
-                ));
+        let why = match precision {
+            _ if recipe.precisions.is_float(layer) => continue,
+            _ if unscalable.contains(&layer) => {
+                "a scale taken at run time would let padding change its other positions. Calibration \
+                 data gives it a fixed scale"
             }
-        }
+            Precision::Float(_) => {
+                "its biases show that its input has a mean which would leave too few bits for the \
+                 rest. Calibration on varied data takes that mean away"
+            }
+            _ => {
+                recipe.precisions.set(layer, precision);
+                continue;
+            }
+        };
+        recipe.precisions.set(layer, Precision::KEPT);
+        let name = recipe.graph.label(&recipe.graph.nodes()[layer]);
+        recipe
+            .notices
+            .push(format!("{name:?} stays in float: {why}"));
     }
 }

@@ -57,6 +57,11 @@ impl Gauge {
             else {
                 continue;
             };
+            let original = recipe.graph.nodes()[layer].inputs[0];
+            // The channels of unfolded windows are not those of the recipe's layer.
+            if graph.value(input).shape != recipe.graph.value(original).shape {
+                continue;
+            }
             inputs.push((
                 layer,
                 match integer.inputs[0].clone() {

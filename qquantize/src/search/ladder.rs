@@ -1,9 +1,12 @@
 //! The precisions that each layer can be raised to.
 
+use std::collections::BTreeSet;
+
 use qgraph::{Dynamic, Graph, Node, RangeRule, Scope};
 
 use super::cost::{Cost, Work};
 use crate::activations::dynamic::finest_scope;
+
 use crate::recipe::{Precision, Precisions};
 use crate::roles::{Role, is_quantizable, role};
 
@@ -23,15 +26,24 @@ pub(super) struct Rung {
     pub loss: f64,
 }
 
-/// For all that is not in float yet, in a graph whose sizes are bound.
-pub(super) fn ladders(graph: &Graph, precisions: &Precisions) -> Vec<Ladder> {
+/// For all that is not in float yet, in a graph whose sizes are bound. The `unscalable` go straight to float.
+pub(super) fn ladders(
+    graph: &Graph,
+    precisions: &Precisions,
+    unscalable: &BTreeSet<usize>,
+) -> Vec<Ladder> {
     let is_open =
         |&at: &usize| !precisions.is_float(at) && is_quantizable(graph, &graph.nodes()[at]);
     let nodes = Vec::from_iter((0..graph.nodes().len()).filter(is_open));
+
     let ladder = |(&node, work): (&usize, Work)| {
         let mut steps = vec![precisions.of(node)];
         while let Some(next) = above(graph, &graph.nodes()[node], steps[steps.len() - 1]) {
-            steps.push(next);
+            steps.push(if unscalable.contains(&node) {
+                Precision::KEPT
+            } else {
+                next
+            });
         }
         let precise = steps
             .iter()

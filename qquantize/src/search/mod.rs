@@ -15,6 +15,7 @@ use qgraph::Graph;
 
 use crate::collect::exemplars::{Exemplar, Exemplars};
 use crate::collect::{Collector, Stage};
+use crate::padding::windows;
 use crate::progress::Report;
 use crate::recipe::Recipe;
 use crate::{Error, QuantizeOptions, Result, Statistics, named_outputs};
@@ -112,7 +113,8 @@ fn estimated(
     let sample = exemplars.first().ok_or(Error::NoSamples)?;
     let shapes = Vec::from_iter(sample.inputs.iter().map(|input| input.shape()));
     let bound = recipe.graph.bind(&recipe.graph.bindings(&shapes)?)?;
-    let mut ladders = ladder::ladders(&bound, &plain.precisions);
+    let unscalable = windows::unscalable(&recipe.graph);
+    let mut ladders = ladder::ladders(&bound, &plain.precisions, &unscalable);
     let prober = Prober {
         recipe,
         grids: recipe.held_out_grids.as_ref().unwrap_or(&recipe.grids),

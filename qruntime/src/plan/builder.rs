@@ -105,7 +105,7 @@ fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
             | Kind::MaxPool(_)
             | Kind::ByteMaxPool { .. }
             | Kind::Average(Region::Windows(_), _) => true,
-            Kind::Reshape | Kind::Permute(_) | Kind::MatMul { .. } | Kind::Average(..) => false,
+            Kind::Reshape | Kind::Permute(_) | Kind::MatMul(_) | Kind::Average(..) => false,
             _ => images.contains(&layer.output),
         };
         if reads_images {

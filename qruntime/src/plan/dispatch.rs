@@ -11,7 +11,7 @@ impl Builder<'_> {
     pub(super) fn steps_of(&mut self, layer: &Layer) -> Result<View> {
         match &layer.kind {
             Kind::Convolution(convolution) => self.convolution(layer, convolution),
-            Kind::MatMul { integer } => self.matmul(layer, *integer),
+            Kind::MatMul(operands) => self.matmul(layer, *operands),
 
             Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
             Kind::Dequantize(affine) => self.dequantize(layer, *affine),

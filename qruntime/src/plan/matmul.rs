@@ -1,6 +1,6 @@
 //! Products of two inputs. The kernel reads any strides, so attention needs no transposing copy.
 
-use qkernels::{MatMul, Strides};
+use qkernels::{MatMul, Operands, Strides};
 
 use super::builder::{Builder, View};
 use super::{floats, floats_mut};
@@ -9,7 +9,8 @@ use crate::layout::{Layout, row_major};
 use crate::program::Layer;
 
 impl Builder<'_> {
-    pub(super) fn matmul(&mut self, layer: &Layer, integer: bool) -> Result<View> {
+    pub(super) fn matmul(&mut self, layer: &Layer, operands: Operands) -> Result<View> {
+        let integer = operands != Operands::Floats;
         let (a, b) = (self.view(layer.inputs[0])?, self.view(layer.inputs[1])?);
         let shape = self.shape(layer.output)?;
         let (rank, depth) = (shape.len(), a.shape()[a.layout.rank() - 1]);
@@ -35,7 +36,7 @@ impl Builder<'_> {
             left,
             right,
             interleaved,
-            integer,
+            operands,
         };
         let mut order = row_major(rank);
         if interleaved {

@@ -3,8 +3,9 @@
 // The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
 #![deny(clippy::wildcard_enum_match_arm)]
 
-use qgraph::{DType, Graph, Node, Op, Quantization};
+use qgraph::{DType, Dynamic, Graph, Node, Op, Quantization};
 use qkernels::Clamp;
+use qkernels::Operands;
 use qkernels::float::{Binary, Softmax, Unary};
 
 use super::codes::is_plain;
@@ -21,9 +22,14 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
     let average = |region| Kind::Average(region, None);
     Ok(match op.clone() {
         Op::Conv(_) | Op::Linear => Kind::Convolution(Box::new(Convolution::float(graph, node)?)),
-        Op::MatMul => Kind::MatMul {
-            integer: matches!(&node.op, Op::Integer(integer) if integer.dynamic.is_some()),
-        },
+        Op::MatMul => Kind::MatMul(match &node.op {
+            Op::Integer(integer) => match integer.dynamic {
+                Some(Dynamic::WEIGHTED_ROWS) => Operands::WeightedRows,
+                Some(_) => Operands::Words,
+                None => Operands::Floats,
+            },
+            _ => Operands::Floats,
+        }),
         Op::LayerNorm { epsilon } => Kind::LayerNorm { epsilon },
         Op::BatchNorm { epsilon } => Kind::BatchNorm { epsilon },
         Op::Binary(op) => binary(op)?
@@ -40,6 +46,10 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
         Op::SafeSoftmax { axis } => Kind::Softmax {
             axis,
             form: Softmax::Safe,
+        },
+        Op::ExactSoftmax { axis } => Kind::Softmax {
+            axis,
+            form: Softmax::Exact,
         },
         Op::MaxPool(pool) => Kind::MaxPool(geometry::sliding(&pool, false)?),
         Op::AvgPool {

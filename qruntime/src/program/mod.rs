@@ -53,9 +53,7 @@ pub(crate) struct Layer {
 /// What a layer does. Between layers an `i8` is held as the byte that stands for it in kernels.
 pub(crate) enum Kind {
     Convolution(Box<Convolution>),
-    MatMul {
-        integer: bool,
-    },
+    MatMul(qkernels::Operands),
 
     Quantize(Quantizer),
     Dequantize(Affine),

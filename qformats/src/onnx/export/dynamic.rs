@@ -4,7 +4,6 @@
 //! linear layer get their scales spelled out, where `MatMulInteger` can take them. Any other input is left
 //! unrounded, which is at least as accurate, and quicker elsewhere than `ConvInteger`.
 
-use prost::Message;
 use qgraph::{DType, Dynamic, Node, Op, Quantization, RangeRule, Scope};
 
 use super::grids::{scales, stored};
@@ -12,7 +11,7 @@ use super::images::conv_attributes;
 use super::weight::Weight;
 use super::writer::Writer;
 use crate::Result;
-use crate::onnx::{RUN_TIME_GRID, proto};
+use crate::onnx::RUN_TIME_GRID;
 
 /// The names of u8 codes, their scale and their zero point.
 type Codes = [String; 3];
@@ -63,19 +62,9 @@ impl Writer<'_> {
         }
         let grid = serde_json::to_string(&dynamic).map_err(std::io::Error::other)?;
         Ok(self.once(format!("unrounded {grid} {x:?}"), |writer| {
-            let name = writer.fresh("Sum");
             // ONNX Runtime would look through an `Identity`, and between two fixed grids it would then
             // take the layer for an int8 one, whatever the type of its weights.
-            let copy = proto::Node {
-                name: name.clone(),
-                op_type: "Sum".into(),
-                input: vec![x.into()],
-                output: vec![name.clone()],
-                doc_string: format!("{RUN_TIME_GRID}{grid}"),
-                ..Default::default()
-            };
-            writer.nodes.push(copy.encode_to_vec().into());
-            name
+            writer.noted("Sum", x, Vec::new(), &format!("{RUN_TIME_GRID}{grid}"))
         }))
     }
 

@@ -42,8 +42,9 @@ impl Writer<'_> {
             (Op::MatMul, _) if integer.dynamic.is_some() => {
                 self.changes.words += 1;
                 let [a, b] = [0, 1].map(|at| self.operand(node.inputs[at]));
-                let a = self.rounded_at_run_time(&a, Dynamic::WORD_ROWS)?;
-                let b = self.rounded_at_run_time(&b, Dynamic::WORD_COLUMNS)?;
+                let left = integer.dynamic.unwrap_or(Dynamic::WORD_ROWS);
+                let a = self.rounded_at_run_time(&a, left)?;
+                let b = self.rounded_at_run_time(&b, left.partner(&Op::MatMul).unwrap_or(left))?;
                 self.plain("MatMul", &[&a, &b])
             }
             (op, grids) => {

@@ -75,8 +75,13 @@ impl Writer<'_> {
                 let op = if *log { "LogSoftmax" } else { "Softmax" };
                 self.node(op, &all, vec![int("axis", *axis)])
             }
-            Op::SafeSoftmax { axis } => {
-                let weights = self.node("Softmax", &all, vec![int("axis", *axis)]);
+            Op::SafeSoftmax { axis } | Op::ExactSoftmax { axis } => {
+                let note = if matches!(op, Op::ExactSoftmax { .. }) {
+                    crate::onnx::EXACT_SOFTMAX
+                } else {
+                    ""
+                };
+                let weights = self.noted("Softmax", x, vec![int("axis", *axis)], note);
                 let (undefined, zero) = (self.plain("IsNaN", &[&weights]), self.scalar(0f32));
                 self.plain("Where", &[&undefined, &zero, &weights])
             }

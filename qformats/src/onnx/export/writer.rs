@@ -167,6 +167,22 @@ impl<'g> Writer<'g> {
         name
     }
 
+    /// As [`Writer::node`], with a note that only qlower's importer heeds.
+    pub fn noted(&mut self, op: &str, x: &str, attribute: Vec<Attribute>, note: &str) -> String {
+        let name = self.fresh(op);
+        let node = proto::Node {
+            name: name.clone(),
+            op_type: op.into(),
+            input: vec![x.into()],
+            output: vec![name.clone()],
+            attribute,
+            doc_string: note.into(),
+            ..Default::default()
+        };
+        self.nodes.push(node.encode_to_vec().into());
+        name
+    }
+
     /// As [`Writer::node`], without attributes.
     pub fn plain(&mut self, op: &str, inputs: &[&str]) -> String {
         self.node(op, inputs, Vec::new())

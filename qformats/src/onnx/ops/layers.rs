@@ -150,6 +150,9 @@ pub(super) fn matmul(call: &mut Call<'_, '_>, a: ValueId, b: ValueId) -> Result<
 pub(super) fn softmax(call: &mut Call<'_, '_>, log: bool) -> Made {
     let (x, flattens) = (call.input(0)?, call.opset < 13);
     let (axis, shape) = (call.axis(x, if flattens { 1 } else { -1 })?, call.shape(x));
+    if call.node.is_exact_softmax() && !log {
+        return apply(call, Op::ExactSoftmax { axis });
+    }
     if !flattens {
         return apply(call, Op::Softmax { axis, log });
     }

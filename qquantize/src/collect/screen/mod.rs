@@ -178,9 +178,11 @@ fn front(graph: &Graph) -> Result<Option<Graph>> {
     let is_layer = |node: &Node| role(graph, node) == Role::Layer;
     // A normalization forgets the magnitude.
     let passes = |node: &Node| match node.op {
-        Op::LayerNorm { .. } | Op::Softmax { .. } | Op::SafeSoftmax { .. } | Op::Compare(_) => {
-            false
-        }
+        Op::LayerNorm { .. }
+        | Op::Softmax { .. }
+        | Op::SafeSoftmax { .. }
+        | Op::ExactSoftmax { .. }
+        | Op::Compare(_) => false,
         _ => !is_layer(node),
     };
     // Integers are tokens or masks, unless a layer reads them as features.

@@ -1,20 +1,19 @@
-//! Products of two matrices that are both inputs, as in attention. Each task packs its own operands.
+//! The operands of a matrix product, in the forms that the multipliers read.
 
 use std::ops::Range;
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
-use super::simd::{each, inlined, load, prefetch_ahead, store};
-use super::tasks::{self, Partition, Shared};
-use super::{Band, InstructionSet, Pair, ROUNDER, WordProduct, float_conv};
 use crate::dynamic::word_scale;
-use crate::{MatMul, Workers};
+use crate::tiled::simd::{each, inlined, load, prefetch_ahead};
+use crate::tiled::{InstructionSet, Pair, ROUNDER};
+use crate::{MatMul, Operands, Strides};
 
 /// The floats at the start of a row that are asked for early; the hardware follows a longer one.
 const PREFETCHED: usize = 256;
 
 /// The rows whose scales are all taken before any is rounded, so that their divisions overlap.
-const GROUP: usize = 8;
+pub(super) const GROUP: usize = 8;
 
 /// The bits of a float's magnitude, which order as it does, with NaN last.
 #[inline(always)]
@@ -28,170 +27,111 @@ fn to_word(steps: f32) -> u16 {
     (steps + ROUNDER).to_bits() as u16
 }
 
-pub(super) fn multiply<S: InstructionSet>(
-    simd: S,
-    matmul: &MatMul,
-    [left, right]: [&[f32]; 2],
-    output: &mut [f32],
-    workers: &mut dyn Workers,
-) {
-    assert_eq!(output.len(), matmul.outputs(), "the output's length");
-    let (output, depth, width) = (Shared::new(output), matmul.depth, 2 * S::LANES);
-    let (items, steps, product) = (
-        matmul.batch[0] * matmul.batch[1],
-        S::WordProduct::steps(depth),
-        simd.word_product(),
-    );
-    let stride = if matmul.integer {
-        4 * steps.next_multiple_of(S::LANES)
-    } else {
-        4 * depth
-    };
-    let band_rows = ((256 << 10) / stride).clamp(48, 256);
-    let partition = Partition::new(
-        matmul.rows,
-        band_rows,
-        S::TILE_ROWS,
-        matmul.columns.div_ceil(width),
-        workers.threads().div_ceil(items),
-    );
-    tasks::run(workers, items * partition.tasks(), &|task, scratch| {
-        let (index, (rows, panels)) = (
-            task / partition.tasks(),
-            partition.task(task % partition.tasks()),
-        );
-        let (item, most, pair) = (
-            [index / matmul.batch[1], index % matmul.batch[1]],
-            partition.most_rows(),
-            size_of::<Pair<S>>(),
-        );
-        let [packed, row_scales, line, floats, words, sums] = scratch.take([
-            most * stride,
-            4 * most,
-            4 * depth * GROUP.min(most),
-            (depth + 1) * pair,
-            steps * pair,
-            most * pair,
-        ]);
-        let (packed, row_scales): (_, &mut [f32]) = (
-            &mut packed[..rows.len() * stride],
-            cast_slice_mut(row_scales),
-        );
-        let [floats, words, sums] = [floats, words, sums].map(cast_slice_mut::<u8, Pair<S>>);
-        let (left, right) = (
-            &left[matmul.left.start(item)..],
-            &right[matmul.right.start(item)..],
-        );
-
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                pack_rows(
-                    simd,
-                    matmul,
-                    left,
-                    rows.clone(),
-                    cast_slice_mut(line),
-                    packed,
-                    row_scales,
-                )
-            },
-        );
-        if matmul.integer {
-            product.complete_rows(packed, stride, steps);
-        }
-        let band = Band {
-            bytes: packed,
-            stride,
-            rows: rows.len(),
-        };
-        for panel in panels {
-            let columns = panel * width..matmul.columns.min((panel + 1) * width);
-            let column_scales = simd.vectorize(
-                #[inline(always)]
-                || {
-                    pack_columns(simd, matmul, right, columns.clone(), floats);
-                    matmul.integer.then(
-                        #[inline(always)]
-                        || panel_to_words(simd, matmul, floats, words),
-                    )
-                },
-            );
-            if matmul.integer {
-                product.complete_panel(words);
-                product.multiply_words(band, words, sums);
-            } else {
-                float_conv::multiply(simd, band, &floats[..depth], sums);
-            }
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    let (column_scales, width) = (column_scales, columns.len());
-                    let first = matmul.output_row(item, rows.start) + columns.start;
-                    let pitch = matmul.output_row(item, 1) - matmul.output_row(item, 0);
-                    for (row, (&sums, &row_scale)) in
-                        sums[..rows.len()].iter().zip(&*row_scales).enumerate()
-                    {
-                        let values: [S::Floats; 2] = match column_scales {
-                            Some(scales) => each!(2, |half| simd.mul_floats(
-                                simd.to_floats(sums[half]),
-                                simd.mul_floats(simd.splat_float(row_scale), scales[half])
-                            )),
-                            None => cast(sums),
-                        };
-                        // SAFETY: no other task has both this row of this matrix and this panel.
-                        let target = unsafe { output.slice(first + row * pitch, width) };
-                        // Hardware does not foresee the next panel, whose rows may each end in another cache line.
-                        prefetch_ahead(simd, target, 2 * S::LANES + 15, 2 * S::LANES);
-                        store(values, target);
-                    }
-                },
-            );
-        }
-    });
+/// Rows of the left matrix: the first block of every row, `stride` bytes apart, and then the next.
+pub(super) struct PackedRows<'a> {
+    pub bytes: &'a mut [u8],
+    pub stride: usize,
+    /// One for each row.
+    pub scales: &'a mut [f32],
 }
 
-/// Copies `rows` of the left matrix to `packed`: as floats, or as words with their `scales`.
+/// Copies the first rows of `left`: as floats, or as words with their scales. `peaks`, if there are any,
+/// multiply each row before that.
 #[inline(always)]
-fn pack_rows<S: InstructionSet>(
+pub(super) fn pack_rows<S: InstructionSet>(
     simd: S,
     matmul: &MatMul,
     left: &[f32],
-    rows: Range<usize>,
+    peaks: &[f32],
     spare: &mut [f32],
-    packed: &mut [u8],
-    scales: &mut [f32],
+    packed: &mut PackedRows<'_>,
 ) {
-    let (stride, largest_word) = (packed.len() / rows.len(), matmul.largest_word());
-    let (depth, strides) = (matmul.depth, matmul.left);
-    let groups = packed
-        .chunks_mut(GROUP * stride)
-        .zip(scales.chunks_mut(GROUP));
-    for (first, (packed, scales)) in rows.step_by(GROUP).zip(groups) {
+    let (depth, strides, largest_word) = (matmul.depth, matmul.left, matmul.largest_word());
+    let (stride, rows) = (packed.stride, packed.scales.len());
+    for (first, scales) in (0..).step_by(GROUP).zip(packed.scales.chunks_mut(GROUP)) {
         let (mut lines, mut pitch) = (&left[first * strides.row..], strides.row);
-        let count = packed.len() / stride;
-        if strides.column != 1 {
-            for (row, line) in spare.chunks_exact_mut(depth).take(count).enumerate() {
-                for (index, value) in line.iter_mut().enumerate() {
-                    *value = lines[row * pitch + index * strides.column];
-                }
+        if strides.column != 1 || !peaks.is_empty() {
+            let spare_lines = spare.chunks_exact_mut(depth).take(scales.len());
+            for (row, line) in spare_lines.enumerate() {
+                copy_line(simd, &lines[row * pitch..], strides, peaks, line);
             }
             (lines, pitch) = (&*spare, depth);
         }
         let line = inlined!(|row: usize| &lines[row * pitch..][..depth]);
-        for (row, packed) in packed.chunks_exact_mut(stride).enumerate() {
-            prefetch_ahead(simd, line(row), GROUP * pitch, depth.min(PREFETCHED));
-            if matmul.integer {
-                scales[row] = word_scale(largest_magnitude(simd, line(row)), largest_word);
+        for (row, scale) in scales.iter_mut().enumerate() {
+            if peaks.is_empty() {
+                prefetch_ahead(simd, line(row), GROUP * pitch, depth.min(PREFETCHED));
+            }
+            if matmul.operands == Operands::Floats {
+                packed.bytes[(first + row) * stride..][..stride]
+                    .copy_from_slice(cast_slice(line(row)));
             } else {
-                packed.copy_from_slice(cast_slice(line(row)));
+                *scale = word_scale(largest_magnitude(simd, line(row)), largest_word);
             }
         }
-        if matmul.integer {
-            for (row, packed) in packed.chunks_exact_mut(stride).enumerate() {
-                row_to_words::<S>(line(row), 1.0 / scales[row], cast_slice_mut(packed));
+        if matmul.operands != Operands::Floats {
+            for (row, scale) in scales.iter().enumerate() {
+                for (block, values) in line(row).chunks(matmul.block()).enumerate() {
+                    let words = &mut packed.bytes[(block * rows + first + row) * stride..];
+                    row_to_words::<S>(values, 1.0 / scale, cast_slice_mut(&mut words[..stride]));
+                }
             }
         }
+    }
+}
+
+/// Fills `line` from the row that `values` start with, times `gains` if there are any.
+#[inline(always)]
+fn copy_line<S: InstructionSet>(
+    simd: S,
+    values: &[f32],
+    strides: Strides,
+    gains: &[f32],
+    line: &mut [f32],
+) {
+    let last = line.len().checked_sub(S::LANES);
+    let Some(last) = last.filter(|_| strides.column == 1 && !gains.is_empty()) else {
+        for (index, value) in line.iter_mut().enumerate() {
+            *value = values[index * strides.column] * gains.get(index).unwrap_or(&1.0);
+        }
+        return;
+    };
+    prefetch_ahead(
+        simd,
+        values,
+        GROUP * strides.row,
+        line.len().min(PREFETCHED),
+    );
+    for at in (0..line.len()).step_by(S::LANES).map(|at| at.min(last)) {
+        let (x, gain) = (&values[at..][..S::LANES], &gains[at..][..S::LANES]);
+        let product = [simd.mul_floats(load(x), load(gain))];
+        line[at..][..S::LANES].copy_from_slice(cast_slice(&product));
+    }
+}
+
+/// The largest magnitude of each row of the right matrix, and the factor that takes that row to words.
+#[inline(always)]
+pub(super) fn measure_rows<S: InstructionSet>(
+    simd: S,
+    matmul: &MatMul,
+    right: &[f32],
+    peaks: &mut [f32],
+    factors: &mut [f32],
+) {
+    let (strides, largest_word) = (matmul.right, matmul.largest_word());
+    for (row, peak) in peaks.iter_mut().enumerate() {
+        let values = &right[row * strides.row..];
+        *peak = if strides.column == 1 {
+            let ahead = matmul.columns.min(PREFETCHED);
+            prefetch_ahead(simd, values, 2 * GROUP * strides.row, ahead);
+            largest_magnitude(simd, &values[..matmul.columns])
+        } else {
+            let all = (0..matmul.columns).map(|at| magnitude(values[at * strides.column]));
+            f32::from_bits(all.fold(0, i32::max) as u32)
+        };
+    }
+    for (factor, &peak) in factors.iter_mut().zip(&*peaks) {
+        *factor = 1.0 / word_scale(peak, largest_word);
     }
 }
 
@@ -252,7 +192,7 @@ fn row_to_words<S: InstructionSet>(values: &[f32], factor: f32, words: &mut [u16
 
 /// Copies `columns` of the right matrix to `panel`, a row in each step, and zeros in the last step.
 #[inline(always)]
-fn pack_columns<S: InstructionSet>(
+pub(super) fn pack_columns<S: InstructionSet>(
     simd: S,
     matmul: &MatMul,
     right: &[f32],
@@ -326,14 +266,13 @@ fn transpose_columns<S: InstructionSet>(
     }
 }
 
-/// Rounds a panel of floats to one of words, and returns its columns' scales.
+/// The scale of each column of a panel, and its reciprocal.
 #[inline(always)]
-fn panel_to_words<S: InstructionSet>(
+pub(super) fn measure_columns<S: InstructionSet>(
     simd: S,
     matmul: &MatMul,
     floats: &[Pair<S>],
-    words: &mut [Pair<S>],
-) -> [S::Floats; 2] {
+) -> [[S::Floats; 2]; 2] {
     let mut largest = [simd.splat(0); 2];
     for step in floats {
         largest = each!(2, |half| widest(simd, largest[half], step[half]));
@@ -347,17 +286,27 @@ fn panel_to_words<S: InstructionSet>(
         *scale = word_scale(*scale, largest_word);
         *factor = 1.0 / *scale;
     }
+    [scales, factors]
+}
+
+/// Rounds an even number of a panel's rows to words, each times its `factors`, and zeroes the other steps.
+#[inline(always)]
+pub(super) fn panel_to_words<S: InstructionSet>(
+    floats: &[Pair<S>],
+    factors: impl Fn(usize) -> [S::Floats; 2],
+    words: &mut [Pair<S>],
+) {
     let (used, padding) = words.split_at_mut(floats.len() / 2);
-    for (step, [even, odd]) in used.iter_mut().zip(floats.as_chunks().0) {
-        let (even, odd, factors): (&[f32], &[f32], &[f32]) =
-            (cast_slice(even), cast_slice(odd), cast_slice(&factors));
+    for (at, (step, [even, odd])) in used.iter_mut().zip(floats.as_chunks().0).enumerate() {
+        let (upper, lower) = (factors(2 * at), factors(2 * at + 1));
+        let (even, odd): (&[f32], &[f32]) = (cast_slice(even), cast_slice(odd));
+        let (upper, lower): (&[f32], &[f32]) = (cast_slice(&upper), cast_slice(&lower));
         let mut lanes = *step;
         for (lane, words) in cast_slice_mut::<_, u32>(&mut lanes).iter_mut().enumerate() {
-            *words = u32::from(to_word(even[lane] * factors[lane]))
-                | u32::from(to_word(odd[lane] * factors[lane])) << 16;
+            *words = u32::from(to_word(even[lane] * upper[lane]))
+                | u32::from(to_word(odd[lane] * lower[lane])) << 16;
         }
         *step = lanes;
     }
     padding.fill(bytemuck::Zeroable::zeroed());
-    scales
 }

@@ -1,0 +1,262 @@
+//! A sequence gets the same bits however it is padded.
+
+use qlower::qgraph::{Binary, Conv, DType, Dim, Op, Reduction, Unary, ValueId};
+use qlower::{Model, QuantizeOptions, SessionOptions, Tensor};
+
+use crate::support::{Net, file, floats, snr, try_quantize, uniform};
+
+const WIDTH: usize = 72;
+
+/// A network on `x[batch, tokens, WIDTH]` and `mask[batch, tokens]`, which is 1 where a token is real.
+struct Sequence {
+    net: Net,
+    x: ValueId,
+    mask: ValueId,
+    tokens: Dim,
+}
+
+impl Sequence {
+    fn new(tokens: Dim) -> Self {
+        let mut net = Net::default();
+        let shape = vec![Dim::symbol("batch"), tokens.clone(), WIDTH.into()];
+        let x = net.0.add_input("x", DType::F32, shape.clone()).unwrap();
+        let mask = net.0.add_input("mask", DType::F32, &shape[..2]).unwrap();
+        let x = net.linear("embed", x, WIDTH);
+        Self {
+            net,
+            x,
+            mask,
+            tokens,
+        }
+    }
+
+    fn transposed(&mut self, x: ValueId) -> ValueId {
+        let axes = vec![0, 2, 1];
+        self.net.op("transpose", Op::Permute { axes }, &[x])
+    }
+
+    /// The mask with its tokens on `axis` of three.
+    fn mask(&mut self, axis: usize) -> ValueId {
+        let mut shape = vec![Dim::symbol("batch"), 1.into(), 1.into()];
+        shape[axis] = self.tokens.clone();
+        self.net.op("mask", Op::Reshape { shape }, &[self.mask])
+    }
+
+    fn zeroed(&mut self, x: ValueId) -> ValueId {
+        let mask = self.mask(1);
+        self.net.op("zeroed", Op::Binary(Binary::Mul), &[x, mask])
+    }
+
+    /// With the additive mask of the first transformers.
+    fn softmax(&mut self, scores: ValueId, axis: usize) -> ValueId {
+        let (mask, one) = (self.mask(axis), Tensor::scalar(1f32));
+        let hidden = self
+            .net
+            .layer("hidden", Op::Binary(Binary::Sub), mask, &[one]);
+        let penalty = self.net.layer(
+            "penalty",
+            Op::Binary(Binary::Mul),
+            hidden,
+            &[Tensor::scalar(1e4f32)],
+        );
+        let scores = self.net.add("masked", scores, penalty);
+        self.net
+            .op("softmax", Op::Softmax { axis, log: false }, &[scores])
+    }
+
+    /// `keys` is the axis that the scores have them on.
+    fn attention(&mut self, keys: usize) -> ValueId {
+        let [a, b] = ["query", "key"].map(|name| self.net.linear(name, self.x, 4));
+        let (value, b) = (self.net.linear("value", self.x, WIDTH), self.transposed(b));
+        let scores = self.net.op("scores", Op::MatMul, &[a, b]);
+        let weights = self.softmax(scores, keys);
+        if keys == 2 {
+            return self.net.op("context", Op::MatMul, &[weights, value]);
+        }
+        let value = self.transposed(value);
+        let context = self.net.op("context", Op::MatMul, &[value, weights]);
+        self.transposed(context)
+    }
+
+    fn linear_attention(&mut self) -> ValueId {
+        let [query, key] = ["query", "key"].map(|name| self.net.linear(name, self.x, 4));
+        let (value, key) = (self.net.linear("value", self.x, WIDTH), self.zeroed(key));
+        let key = self.transposed(key);
+        let summary = self.net.op("summary", Op::MatMul, &[key, value]);
+        self.net.op("context", Op::MatMul, &[query, summary])
+    }
+
+    fn attention_pooling(&mut self) -> ValueId {
+        let scores = self.net.linear("scores", self.x, 1);
+        let weights = self.softmax(scores, 1);
+        let terms = self
+            .net
+            .op("terms", Op::Binary(Binary::Mul), &[self.x, weights]);
+        let sum = Op::Reduce {
+            reduction: Reduction::Sum,
+            axes: vec![1],
+            keep_dims: true,
+        };
+        let pooled = self.net.op("pooled", sum, &[terms]);
+        self.net.add("context", self.x, pooled)
+    }
+
+    /// Each output sees only its own token and earlier ones.
+    fn causal_convolution(&mut self, x: ValueId, taps: usize, groups: usize) -> ValueId {
+        let (dilation, pad_before) = (vec![2], vec![2 * (taps - 1)]);
+        let conv = Conv {
+            groups,
+            dilation,
+            pad_before,
+            ..Conv::uniform(1, 1, 0)
+        };
+        let x = self.transposed(x);
+        let y = (self.net).random_layer("conv", Op::Conv(conv), x, &[WIDTH, WIDTH / groups, taps]);
+        self.transposed(y)
+    }
+
+    fn finish(mut self, x: ValueId) -> Model {
+        let x = self.net.op("tanh", Op::Unary(Unary::Tanh), &[x]);
+        let y = self.net.linear("head", x, 8);
+        self.net.finish(&[y])
+    }
+}
+
+/// Sentence `seed`, between padding that is far larger than it.
+fn padded(seed: u64, [before, length, after]: [usize; 3]) -> Vec<Tensor> {
+    let total = before + length + after;
+    let mut x = floats(&uniform(seed + total as u64, &[total, WIDTH], -9.0, 9.0)).to_vec();
+    x[before * WIDTH..][..length * WIDTH].copy_from_slice(floats(&uniform(
+        seed,
+        &[length, WIDTH],
+        -1.0,
+        1.0,
+    )));
+    let mask = (0..total).map(|at| f32::from((before..before + length).contains(&at)));
+    vec![
+        Tensor::new([1, total, WIDTH], x).unwrap(),
+        Tensor::new([1, total], mask.collect()).unwrap(),
+    ]
+}
+
+/// The results for the real tokens.
+fn answer(model: &Model, lengths: [usize; 3]) -> Tensor {
+    let session = model.session(&SessionOptions::default()).unwrap();
+    let y = session.run(&padded(7, lengths)).unwrap().remove(0);
+    Tensor::new(
+        [lengths[1], 8],
+        floats(&y)[lengths[0] * 8..][..lengths[1] * 8].to_vec(),
+    )
+    .unwrap()
+}
+
+fn quantized(model: &Model, options: &str, lengths: [usize; 3]) -> Model {
+    let samples = Vec::from_iter((0..8).map(|seed| padded(100 * seed, lengths)));
+    let stacked = |input: usize| {
+        crate::support::joined(&Vec::from_iter(samples.iter().map(|it| it[input].clone())))
+    };
+    let options = QuantizeOptions::from_toml(options).unwrap();
+    try_quantize(model, &[stacked(0), stacked(1)], &options).unwrap()
+}
+
+/// `before` says whether the float model also takes padding in front.
+#[track_caller]
+fn check(build: impl Fn(&mut Sequence) -> ValueId, before: usize) {
+    let model = |tokens: Dim| {
+        let mut sequence = Sequence::new(tokens);
+        let result = build(&mut sequence);
+        sequence.finish(result)
+    };
+    let (free, fixed) = (model(Dim::symbol("tokens")), model(40.into()));
+    for options in [
+        "search = false",
+        "dynamic = true\nsearch = false",
+        "min_sqnr = 45",
+    ] {
+        let ours = quantized(&free, options, [0, 21, 0]);
+        let alone = answer(&ours, [0, 21, 0]);
+        let snr = snr(&answer(&free, [0, 21, 0]), &alone);
+        assert!(snr > 20.0, "{snr} dB with {options}\n{}", ours.graph());
+        for lengths in [
+            [0, 21, 1],
+            [0, 21, 11],
+            [before, 21, 0],
+            [49 * before, 21, 300],
+        ] {
+            assert!(
+                answer(&ours, lengths) == alone,
+                "{lengths:?} with {options}\n{}",
+                ours.graph()
+            );
+        }
+        // A fixed length leaves only what the padding holds to vary, and where it stands.
+        let ours = quantized(&fixed, options, [0, 40, 0]);
+        let mut quiet = padded(7, [0, 21, 19]);
+        quiet[0] = crate::support::scaled(&quiet[0], |at| f32::from(at < 21 * WIDTH));
+        let quiet = ours
+            .session(&SessionOptions::default())
+            .unwrap()
+            .run(&quiet)
+            .unwrap();
+        let loud = answer(&ours, [before, 21, 19 - before]);
+        assert!(
+            floats(&quiet[0])[..21 * 8] == *floats(&loud),
+            "with {options}\n{}",
+            ours.graph()
+        );
+    }
+}
+
+#[test]
+fn attention_ignores_padding() {
+    check(|sequence| sequence.attention(2), 5);
+}
+
+#[test]
+fn transposed_attention_ignores_padding() {
+    check(|sequence| sequence.attention(1), 5);
+}
+
+#[test]
+fn attention_without_a_softmax_ignores_padding() {
+    check(Sequence::linear_attention, 5);
+}
+
+#[test]
+fn attention_pooling_ignores_padding() {
+    check(Sequence::attention_pooling, 5);
+}
+
+#[test]
+fn convolutions_ignore_padding() {
+    for (taps, groups) in [(1, 1), (1, 2), (3, 1), (3, WIDTH)] {
+        check(|it| it.causal_convolution(it.x, taps, groups), 0);
+    }
+}
+
+#[test]
+fn a_convolution_of_zeroed_padding_stays_in_integers() {
+    let build = |sequence: &mut Sequence| {
+        let x = sequence.zeroed(sequence.x);
+        sequence.causal_convolution(x, 3, WIDTH)
+    };
+    check(build, 5);
+    let mut sequence = Sequence::new(Dim::symbol("tokens"));
+    let result = build(&mut sequence);
+    let ours = quantized(
+        &sequence.finish(result),
+        "dynamic = true\nsearch = false",
+        [0, 9, 0],
+    );
+    assert_eq!(ours.summary().integer_mac_share, 1.0);
+}
+
+#[test]
+fn the_padding_of_calibration_data_changes_no_file() {
+    let mut sequence = Sequence::new(Dim::symbol("tokens"));
+    let result = sequence.attention(2);
+    let model = sequence.finish(result);
+    let plain = file(&quantized(&model, "", [0, 21, 0]));
+    assert!(file(&quantized(&model, "", [0, 21, 30])) == plain);
+    assert!(file(&quantized(&model, "", [4, 21, 3])) == plain);
+}
