@@ -78,6 +78,17 @@ impl Encoding {
     /// Reads a row-major tensor piece by piece, so that it is never held twice. Memory is taken up
     /// front only for the `present` bytes that are known to exist.
     pub fn read(self, reader: &mut impl Read, shape: &[usize], present: u64) -> Result<Tensor> {
+        self.read_showing(reader, shape, present, &mut |_| {})
+    }
+
+    /// The same, and `show` gets each piece as little-endian bytes.
+    pub fn read_showing(
+        self,
+        reader: &mut impl Read,
+        shape: &[usize],
+        present: u64,
+        show: &mut dyn FnMut(&[u8]),
+    ) -> Result<Tensor> {
         const PIECE: u64 = 1 << 16;
         let size = self.element.size();
         let mut left = byte_count(shape, size)?;
@@ -89,6 +100,7 @@ impl Encoding {
             if self.big_endian {
                 piece.chunks_exact_mut(size).for_each(<[u8]>::reverse);
             }
+            show(piece);
             self.decode(piece, &mut data)?;
             left -= piece.len() as u64;
         }

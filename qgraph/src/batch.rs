@@ -16,13 +16,14 @@ enum Samples {
 use Samples::{Along, Shared};
 
 /// Makes a fixed batch size the symbol `batch`, if the [samples are
-/// independent](Graph::samples_are_independent). Any other graph keeps its batch.
+/// independent](Graph::samples_are_independent). Any other graph keeps its batch. A range that was
+/// merely declared for a free batch is dropped likewise.
 ///
 /// An input that is indexed by all positions of another, as an attention mask is by those of its
 /// tokens, also comes to share that input's symbols.
 pub fn free_batch(graph: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let graph = &graph.with_shared_symbols();
+    let graph = &graph.with_shared_symbols().without_declared_batch();
     let Some(size) = graph.fixed_batch() else {
         return Ok(graph.clone());
     };

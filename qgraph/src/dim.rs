@@ -30,6 +30,7 @@ pub struct Dim {
 enum Factor {
     Symbol(String),
     Floor(Dim, i64),
+    Min(Dim, i64),
 }
 
 /// One step of [`Dim::compute`], on the results of earlier steps.
@@ -46,6 +47,8 @@ pub enum DimStep<'a, T> {
     Mul(T, T),
     /// Something that is not negative, divided by a positive number and rounded down.
     Div(T, i64),
+    /// The lesser of something and a number.
+    Min(T, i64),
 }
 
 impl From<usize> for Dim {
@@ -123,7 +126,7 @@ impl Dim {
         for factor in self.terms.keys().flatten() {
             match factor {
                 Factor::Symbol(name) => names.push(name.as_str()),
-                Factor::Floor(inner, _) => names.extend(inner.symbols()),
+                Factor::Floor(inner, _) | Factor::Min(inner, _) => names.extend(inner.symbols()),
             }
         }
         names.sort_unstable();
@@ -134,7 +137,7 @@ impl Dim {
     /// The least value over all symbols from 1 up, if nothing in it shrinks as they grow.
     #[doc(hidden)]
     pub fn least(&self) -> Option<i64> {
-        // What a floor division holds has no negative coefficient.
+        // What a floor division or a minimum holds has no negative coefficient.
         let grows = self.terms.values().all(|&coefficient| coefficient > 0);
         let at_one = || self.substitute(&|_| Some(Self::number(1))).ok();
         grows.then(at_one)??.as_number()
@@ -150,6 +153,7 @@ impl Dim {
                 let next = match factor {
                     Factor::Symbol(name) => DimStep::Symbol(name),
                     Factor::Floor(inner, by) => DimStep::Div(inner.compute(step), *by),
+                    Factor::Min(inner, most) => DimStep::Min(inner.compute(step), *most),
                 };
                 factors.push(step(next));
             }
@@ -229,6 +233,18 @@ impl Dim {
         whole.add(&Self::factor(Factor::Floor(rest, divisor)))
     }
 
+    /// `min(self, most)`, for a size that grows with its symbols and a positive number.
+    pub fn at_most(&self, most: i64) -> Result<Self> {
+        if let Some(number) = self.as_number() {
+            return Ok(Self::number(number.min(most)));
+        }
+        ensure!(
+            most > 0 && self.terms.values().all(|&coefficient| coefficient > 0),
+            "the size {self} cannot be limited to {most}"
+        );
+        Self::factor(Factor::Min(self.clone(), most)).bounded()
+    }
+
     /// `self / divisor`, if that leaves no remainder whatever the symbols are.
     pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
         let (lead, lead_coefficient) = divisor.leading()?;
@@ -259,6 +275,7 @@ impl Dim {
                 term = term.mul(&match factor {
                     Factor::Symbol(name) => value(name).unwrap_or_else(|| Self::symbol(name)),
                     Factor::Floor(inner, by) => inner.substitute(value)?.floor_div(*by)?,
+                    Factor::Min(inner, most) => inner.substitute(value)?.at_most(*most)?,
                 })?;
             }
             sum = sum.add(&term)?;
@@ -298,7 +315,7 @@ impl Dim {
     fn complexity(&self) -> usize {
         let of = |factor: &Factor| match factor {
             Factor::Symbol(name) => 1 + name.len() / 64,
-            Factor::Floor(inner, _) => 4 + inner.complexity(),
+            Factor::Floor(inner, _) | Factor::Min(inner, _) => 4 + inner.complexity(),
         };
         self.terms.keys().flatten().map(of).sum()
     }

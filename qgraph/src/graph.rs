@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
 use crate::infer::{check_shape, infer};
-use crate::{DType, Dim, Dynamic, Op, Quantization, Tensor};
+use crate::{DType, Dim, Dynamic, Guard, Op, Quantization, Tensor};
 
 /// Names are copied from node to node, so a long one would take memory many times over.
 const LONGEST_NAME: usize = 1024;
@@ -86,6 +86,7 @@ pub struct Graph {
     nodes: Vec<Node>,
     inputs: Vec<ValueId>,
     outputs: Vec<Output>,
+    guards: Vec<Guard>,
     metadata: BTreeMap<String, String>,
     ids: BTreeMap<String, ValueId>,
     output_ids: BTreeMap<String, ValueId>,
@@ -97,7 +98,7 @@ impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
         (&self.values, &self.nodes, &self.inputs, &self.outputs)
             == (&other.values, &other.nodes, &other.inputs, &other.outputs)
-            && self.metadata == other.metadata
+            && (&self.guards, &self.metadata) == (&other.guards, &other.metadata)
     }
 }
 
@@ -206,6 +207,17 @@ impl Graph {
         Ok(())
     }
 
+    /// What the sizes of the inputs must meet. Passes keep them, they are saved, and a session refuses
+    /// inputs for which one fails.
+    pub fn guards(&self) -> &[Guard] {
+        &self.guards
+    }
+
+    /// [`Graph::guards`], to be changed.
+    pub fn guards_mut(&mut self) -> &mut Vec<Guard> {
+        &mut self.guards
+    }
+
     /// Text about the model, by key. It changes nothing that the graph computes; passes keep it,
     /// and it is saved. Keys that start with `qlower.` are qlower's own.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
@@ -217,10 +229,11 @@ impl Graph {
         &mut self.metadata
     }
 
-    /// A graph with this one's metadata and nothing else, for a pass to fill.
+    /// A graph with this one's guards and metadata and nothing else, for a pass to fill.
     #[doc(hidden)]
     pub fn blank(&self) -> Self {
         Self {
+            guards: self.guards.clone(),
             metadata: self.metadata.clone(),
             ..Self::default()
         }

@@ -49,6 +49,7 @@ mod error;
 mod evaluate;
 mod float_layers;
 mod graph;
+mod guard;
 mod infer;
 mod op;
 mod passes;
@@ -68,6 +69,7 @@ pub use edit::Edit;
 pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
+pub use guard::Guard;
 pub use op::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,

@@ -3,10 +3,20 @@
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
-use crate::{Dim, Graph, Node, Op, ValueId};
+use crate::{Dim, Graph, Guard, Node, Op, ValueId};
 
 /// A size for each symbol.
 pub type Bindings = BTreeMap<String, usize>;
+
+impl Dim {
+    /// The one symbol of `a * symbol + b`, and its value on an axis of this `size`, rounded down.
+    #[doc(hidden)]
+    pub fn solve(&self, size: usize) -> Option<(&str, usize)> {
+        let (scale, symbol, offset) = self.as_affine()?;
+        let solved = (size as i128 - i128::from(offset)) / i128::from(scale);
+        Some((symbol, solved.try_into().ok()?))
+    }
+}
 
 impl Graph {
     /// The sizes that the symbols take when the inputs have these shapes, in order.
@@ -21,10 +31,7 @@ impl Graph {
         let mut bindings = Bindings::new();
         for (input, shape) in inputs.iter().zip(shapes) {
             for (dim, &size) in input.shape.iter().zip(*shape) {
-                if let Some((scale, symbol, offset)) = dim.as_affine()
-                    && let Ok(solved) =
-                        ((size as i128 - i128::from(offset)) / i128::from(scale)).try_into()
-                {
+                if let Some((symbol, solved)) = dim.solve(size) {
                     bindings.entry(symbol.into()).or_insert(solved);
                 }
             }
@@ -59,7 +66,7 @@ impl Graph {
     }
 
     fn substitute(&self, value: &dyn Fn(&str) -> Option<Dim>) -> Result<Self> {
-        self.resize(
+        let mut graph = self.resize(
             |id| {
                 self.value(id)
                     .shape
@@ -73,7 +80,12 @@ impl Graph {
                     Ok(())
                 })
             },
-        )
+        )?;
+        let guards = self.guards().iter().map(|guard| guard.substitute(value));
+        *graph.guards_mut() = guards.collect::<Result<_>>()?;
+        let is_settled = |guard: &Guard| guard.holds(&Bindings::new()) == Some(true);
+        graph.guards_mut().retain(|guard| !is_settled(guard));
+        Ok(graph)
     }
 
     /// This graph with one symbol for the same axis of two inputs, where the positions of one index

@@ -232,6 +232,10 @@ pub struct Run {
     /// The file to write: .npy, or .npz for an array for each output
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
+    /// Cut the samples into runs of the model's fixed batch, and pad the last with repeats, even
+    /// though that changes the results of operators that mix samples
+    #[arg(long = "loop")]
+    pub loops: bool,
     #[command(flatten)]
     pub engine: Engine,
     #[command(flatten)]

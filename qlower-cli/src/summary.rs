@@ -77,6 +77,7 @@ fn ports(summary: &Summary) -> Vec<Vec<String>> {
     };
     let inputs = summary.inputs.iter().map(|p| port("input", p));
     inputs
+        .chain(summary.guards.iter().map(|guard| row!["only if", guard]))
         .chain(
             summary
                 .preprocessing

@@ -58,6 +58,13 @@ pub fn inputs<'a>(arrays: &'a [Array<'_>]) -> PyResult<Vec<Input<'a>>> {
     arrays.iter().map(Array::input).collect()
 }
 
+/// Refuses an input whose spread would be lost in float32.
+#[pyfunction]
+pub fn check_spread(values: PyReadonlyArrayDyn<'_, f64>, name: &str) -> PyResult<()> {
+    qlower::qformats::array::check_spread(elements(&values)?.iter().copied(), values.shape())
+        .map_err(|cause| crate::errors::refusal(format!("{name}: {cause}")))
+}
+
 /// The elements in row-major order. `as_slice` alone would also accept column-major.
 pub fn elements<'a, T: numpy::Element>(array: &'a PyReadonlyArrayDyn<'_, T>) -> PyResult<&'a [T]> {
     let elements = array.as_slice().ok().filter(|_| array.is_c_contiguous());

@@ -46,6 +46,9 @@ pub struct Data {
     /// What was assumed or converted, and signs that the data is wrong; each only once.
     #[pyo3(get)]
     remarks: Vec<String>,
+    batch_sizes: Vec<usize>,
+    /// The samples in those batches.
+    batched: usize,
 }
 
 enum Content {
@@ -83,6 +86,8 @@ impl Data {
                 limit,
                 options,
                 remarks,
+                batch_sizes: Vec::new(),
+                batched: 0,
             })
         })
     }
@@ -118,6 +123,13 @@ impl Data {
         })
     }
 
+    /// Makes the samples since the last call one batch.
+    fn end_batch(&mut self) {
+        let size = self.len() - self.batched;
+        self.batched += size;
+        self.batch_sizes.extend((size > 0).then_some(size));
+    }
+
     fn __len__(&self) -> usize {
         self.len()
     }
@@ -140,6 +152,10 @@ impl Data {
 impl Source for Data {
     fn len(&self) -> usize {
         self.whole().len().min(self.limit)
+    }
+
+    fn batch_sizes(&self) -> &[usize] {
+        &self.batch_sizes
     }
 
     fn samples(&self) -> Samples<'_> {

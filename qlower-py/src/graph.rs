@@ -178,6 +178,8 @@ pub fn evaluate_size<'py>(size: &str, symbols: &Bound<'py, PyAny>) -> PyResult<B
             DimStep::Add(a, b) => a?.add(b?),
             DimStep::Mul(a, b) => a?.mul(b?),
             DimStep::Div(a, b) => a?.floor_div(b),
+            // In arithmetic, as a comparison would make torch guard on a symbolic size.
+            DimStep::Min(a, b) => a.and_then(|a| a.add(b)?.sub(a.sub(b)?.abs()?)?.floor_div(2)),
         },
     )
 }

@@ -38,6 +38,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        arrays::check_spread,
         command,
         compare::compare,
         data::Data,

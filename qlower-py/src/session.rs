@@ -60,8 +60,9 @@ pub struct Session(pub qlower::Session);
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python<'_>, model: &Model, settings: &Settings) -> PyResult<Self> {
-        call(py, || model.0.session(&settings.session)).map(Self)
+    fn new(py: Python<'_>, model: &Model, settings: &Settings, loops: bool) -> PyResult<Self> {
+        let session = call(py, || model.0.session(&settings.session))?;
+        Ok(Self(if loops { session.looping() } else { session }))
     }
 
     fn run<'py>(

@@ -110,16 +110,17 @@ def test_a_module_that_needs_its_batch_size_takes_any_number_of_samples():
     assert_close(q(x[:7]), model.head(x[:7].flatten(1)))
 
 
-def test_a_batch_that_stays_fixed_is_the_loaders_and_padding_is_warned_of():
+def test_a_batch_that_stays_fixed_is_the_loaders_and_loops_only_on_request():
     class Centred(nn.Module):
         def forward(self, x):
             return x - sum(x[row] for row in range(len(x))) / len(x)
 
     x = torch.randn(6, 4)
     q = qlower.quantize(Centred(), DataLoader(x, batch_size=3))
-    assert_close(q(x)[3:], Centred()(x[3:]))
-    with pytest.warns(UserWarning, match="fixed at 3, so 4 samples are padded"):
-        q(x[:4])
+    assert_close(q(x[3:]), Centred()(x[3:]))
+    with pytest.raises(qlower.Error, match=r"exactly 3 .* loop=True"):
+        q(x)
+    assert_close(qlower.load(q, loop=True)(x)[3:], Centred()(x[3:]))
 
 
 def test_a_frozen_transformer_is_captured_under_inference_mode():

@@ -80,7 +80,8 @@ def test_the_manuals_example_calibrates_a_module_on_a_dataset_and_runs_it_there(
 
     q, batch = names["q"], names["batch"]
     assert content(q, tmp_path) == content(qlower.quantize(model, columns), tmp_path)
-    assert set(batch) == {"label", "output"}
+    assert set(batch) == {"image", "extra", "label", "output"}
+    assert np.array_equal(batch["output"], q(batch["image"], batch["extra"]))
     assert np.array_equal(batch["output"][batch["label"].argsort()], q(**columns))
 
 

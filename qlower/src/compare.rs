@@ -46,7 +46,8 @@ use qgraph::Tensor;
 use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
-use crate::{Metric, Model, Progress, Result, SessionOptions, Summary};
+use crate::mixing::run_sizes;
+use crate::{Error, Metric, Model, Progress, Result, SessionOptions, Summary};
 use anchors::Anchors;
 use outputs::Agreement;
 use pair::Pair;
@@ -143,8 +144,13 @@ fn compare(
     let judged = qquantize::named_outputs(pair.float.graph(), &options.outputs)?;
     let mut agreement = Agreement::new(pair.float.outputs(), judged);
     let mut kept = Spread::new(options.layer_samples.max(1), data.len());
-    for batch in data::batches(data, pair.batching(), 1) {
+    let sizes = run_sizes(data, &pair.same_inputs(), &options.session);
+    let fixed = pair.batching().samples_per_run().unwrap_or(0);
+    for batch in data::batches_of(data, pair.batching(), sizes) {
         let batch = batch?;
+        if batch.names.len() < fixed {
+            continue;
+        }
         let expected = float.run(&batch.inputs)?;
         let actual = quantized.run(&pair.quantized_inputs(&batch.inputs))?;
         agreement.add(&batch, &expected, &pair.in_float_order(&actual))?;
@@ -155,6 +161,9 @@ fn compare(
         report("comparing", agreement.samples(), data.len())?;
     }
     let Some(first) = kept.batches.first() else {
+        if !data.is_empty() {
+            return Err(Error::NoFullBatch { batch: fixed });
+        }
         return Err(data::Error::unusable("the data", "has no samples to compare on").into());
     };
     let timing = timing::measure(pair, [&float, &quantized], first, options.timing, report)?;
@@ -162,7 +171,7 @@ fn compare(
 
     let (original, summary) = (pair.float.summary(), pair.quantized.summary());
     let (mut layers, mut layer_samples) = (Vec::new(), 0);
-    let mut notices = pair.notices(data.len());
+    let mut notices = pair.notices(data.len() - agreement.samples());
     notices.extend(agreement.notices());
     if options.layer_samples > 0 {
         layers = layers::measure(
@@ -240,9 +249,7 @@ impl Spread {
         let is_due =
             self.samples.saturating_mul(self.total) <= self.seen.saturating_mul(self.wanted);
         self.seen += batch.names.len();
-        // Padding would count some samples twice.
-        let is_usable = batch.padding == 0 || self.batches.is_empty();
-        if is_due && is_usable && self.samples < self.wanted {
+        if is_due && self.samples < self.wanted {
             self.samples += batch.names.len();
             self.batches.push(batch.inputs);
         }

@@ -37,13 +37,16 @@ mod tensors;
 use qgraph::Tensor;
 
 use crate::text::count;
-pub use batch::{Batch, batches};
+#[cfg(feature = "quantize")]
+pub(crate) use batch::batches_of;
+pub(crate) use batch::cycled;
+pub use batch::{Batch, batches, guards_admit};
 pub use dataset::Dataset;
 pub use error::Error;
 pub use options::Options;
 pub use preprocessing::{Interpolation, Preprocessing, Size};
 pub use spool::Spool;
-pub(crate) use tensors::concatenate;
+pub(crate) use tensors::{concatenate, rows};
 
 /// Samples that can be read in any number of passes, one at a time.
 pub trait Source: Sync {
@@ -57,6 +60,12 @@ pub trait Source: Sync {
 
     /// Starts a pass. Every pass gives the same samples.
     fn samples(&self) -> Samples<'_>;
+
+    /// The number of samples in each batch, if they came in batches. A model that mixes samples is
+    /// calibrated and compared on those, and otherwise on all samples at once.
+    fn batch_sizes(&self) -> &[usize] {
+        &[]
+    }
 
     /// How the samples were made from images. A model that is calibrated on them stores it.
     fn preprocessing(&self) -> Option<&Preprocessing> {

@@ -52,6 +52,18 @@ pub enum Error {
     OwnSource { path: std::path::PathBuf },
 
     #[error(
+        "this model takes exactly {batch} along its first axis, but got {samples}. An operator or a \
+         constant works across that axis, so cutting or padding it may change the results. Give \
+         {batch}, export the model with that axis dynamic, or ask for runs of {batch} with `--loop` \
+         (in Python `qlower.load(model, loop=True)`, in Rust `Session::looping`)"
+    )]
+    FixedBatch { batch: usize, samples: usize },
+    #[error(
+        "padding a batch of {samples} to the model's fixed {batch} would take too much \
+         memory; export the model with a smaller or a dynamic batch"
+    )]
+    TooMuchPadding { batch: usize, samples: usize },
+    #[error(
         "this model takes exactly {batch} samples at a time, and its output {output:?} has no row \
          for each, so {samples} cannot be run in parts; give {batch}, or export the model with a \
          dynamic batch"

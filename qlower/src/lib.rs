@@ -45,6 +45,8 @@ pub mod compare;
 pub mod data;
 mod editing;
 mod error;
+#[cfg(feature = "quantize")]
+mod mixing;
 mod model;
 #[cfg(feature = "quantize")]
 mod quantizing;

@@ -146,7 +146,8 @@ impl Model {
             .collect()
     }
 
-    /// The batch size, if it could not be freed. A [`Session`] then loops and pads.
+    /// The batch size, if it could not be freed. A [`Session`] then takes just so many samples, or
+    /// any number if that is 1.
     pub fn fixed_batch(&self) -> Option<usize> {
         self.graph.samples_per_run().filter(|&batch| batch > 0)
     }

@@ -9,6 +9,7 @@ use qruntime::FloatEnvironment;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{self, Source};
+use crate::mixing::run_sizes;
 use crate::record::Record;
 use crate::{Error, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, State};
 
@@ -21,7 +22,8 @@ impl Model {
     /// six times, and more often for that. [`Summary::accuracy`](crate::Summary::accuracy) says how it went.
     ///
     /// Samples are streamed. The result does not depend on the backend or the number of threads,
-    /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch).
+    /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch)
+    /// or it mixes samples. Such a model is fed whole batches: see [`Source::batch_sizes`].
     pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
         self.quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
     }
@@ -42,8 +44,10 @@ impl Model {
             Some(named) => &self.with_preprocessing(named)?,
             None => self,
         };
+        model.check_quantizable()?;
+        let sizes = run_sizes(data, &[self.graph()], &options.session);
         model.quantize_by(options, progress, &mut |pass, progress| {
-            let batches = &mut batches(data, pass.graph());
+            let batches = &mut batches(data, pass.graph(), sizes.clone());
             pass.measure_knowing(&answers, batches, data.len(), &options.session, progress)
         })
     }
@@ -135,7 +139,8 @@ impl Pass {
         options: &SessionOptions,
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Statistics> {
-        let batches = &mut batches(data, self.graph());
+        let sizes = run_sizes(data, &[self.graph()], options);
+        let batches = &mut batches(data, self.graph(), sizes);
         Ok(Statistics(self.0.measure(
             batches,
             data.len(),
@@ -192,13 +197,14 @@ impl fmt::Debug for Statistics {
 fn batches(
     data: &dyn Source,
     graph: &Graph,
+    sizes: Vec<usize>,
 ) -> impl Iterator<Item = qquantize::Result<qquantize::Batch>> {
     // The source starts only when the pass reads it, and so in the pass's float mode.
-    let batches = iter::once_with(move || data::batches(data, graph, 1)).flatten();
+    let batches = iter::once_with(move || data::batches_of(data, graph, sizes)).flatten();
     batches.map(|batch| {
         let ours = batch.map_err(carried)?;
         let mut batch = qquantize::Batch::new(ours.inputs);
-        (batch.names, batch.labels, batch.padding) = (ours.names, ours.labels, ours.padding);
+        (batch.names, batch.labels) = (ours.names, ours.labels);
         Ok(batch)
     })
 }

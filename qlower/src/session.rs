@@ -3,8 +3,10 @@
 use qgraph::{Graph, Tensor};
 use qruntime::Input;
 
-use crate::data::{self, Dataset, Source};
+use crate::data::{self, Batch, Dataset, Source};
 use crate::{Error, Model, Result, SessionOptions};
+
+const ROW_OVERHEAD: usize = 256;
 
 /// A model that is ready to run. Several threads may share one.
 #[derive(Debug)]
@@ -14,6 +16,8 @@ pub struct Session {
     /// The model's inputs alone, which is all that cutting samples into batches needs.
     interface: Graph,
     outputs: Vec<String>,
+    loops: bool,
+    max_bytes: usize,
 }
 
 impl Session {
@@ -32,13 +36,25 @@ impl Session {
             fixed_batch: model.fixed_batch(),
             interface,
             outputs: model.outputs().into_iter().map(|port| port.name).collect(),
+            loops: false,
+            max_bytes: options.max_arena_bytes,
         })
+    }
+
+    /// The same session, which cuts any number of samples into runs of the [fixed
+    /// batch](Model::fixed_batch) and fills a short last one with repeats of its own samples. That
+    /// changes the results wherever an operator mixes samples.
+    pub fn looping(self) -> Self {
+        Self {
+            loops: true,
+            ..self
+        }
     }
 
     /// Gives the outputs for `inputs`, both in the model's order and with samples on axis 0.
     ///
-    /// A model whose batch is fixed runs once for each batch. A short last one is filled up with
-    /// repeats of its own samples, whose results are dropped; see [`Session::notice`].
+    /// A model whose batch is fixed at 1 runs once for each sample. At any other fixed batch, another
+    /// number of samples is refused unless the session is [looping](Session::looping).
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         match self.batch_to_loop_over(inputs.iter().map(Tensor::shape)) {
             Some(batch) => self.run_in_batches(inputs.to_vec(), batch, &|| false),
@@ -65,9 +81,20 @@ impl Session {
         }
     }
 
+    /// Gives the error that a run has for this many samples, before any of them is read.
+    pub fn check_samples(&self, samples: usize) -> Result<()> {
+        match self.fixed_batch {
+            Some(batch @ 2..) if batch != samples && !self.loops => {
+                Err(Error::FixedBatch { batch, samples })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// What a user should know about a run on this many samples, if it loops or pads.
     pub fn notice(&self, samples: usize) -> Option<String> {
         let batch = self.fixed_batch.filter(|&b| b != samples && samples > 0)?;
+        self.check_samples(samples).ok()?;
         let runs = samples.div_ceil(batch);
         let mut notice = format!("the model's batch is fixed at {batch}, so it runs ");
         notice += &match runs {
@@ -103,6 +130,7 @@ impl Session {
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Vec<Tensor>> {
         let samples = Dataset::from_tensors(inputs, &self.interface)?;
+        self.check_samples(samples.len())?;
         let no_rows = |output: &String| Error::OutputWithoutBatch {
             output: output.clone(),
             batch: size,
@@ -114,13 +142,14 @@ impl Session {
                 return Err(Error::Cancelled);
             }
             let batch = batch?;
-            let results = self.run_once(&batch.inputs)?;
+            let real = batch.names.len();
+            let results = match real < size {
+                true => self.run_once(&self.padded(&batch, size)?)?,
+                false => self.run_once(&batch.inputs)?,
+            };
             for ((parts, result), name) in parts.iter_mut().zip(results).zip(&self.outputs) {
-                parts.push(
-                    batch
-                        .without_padding(&result)
-                        .ok_or_else(|| no_rows(name))?,
-                );
+                let rows = data::rows(&result, 0, real).filter(|_| result.shape()[0] == size);
+                parts.push(rows.ok_or_else(|| no_rows(name))?);
             }
         }
         let outputs = parts.into_iter().zip(&self.outputs);
@@ -128,11 +157,28 @@ impl Session {
             .map(|(parts, name)| data::concatenate(&parts).ok_or_else(|| no_rows(name)))
             .collect()
     }
+
+    fn padded(&self, batch: &Batch, size: usize) -> Result<Vec<Tensor>> {
+        let bytes: usize = batch.inputs.iter().map(|input| input.bytes().len()).sum();
+        // Each row is a tensor of its own on the way.
+        let needed = (2 * bytes / batch.names.len() + ROW_OVERHEAD).saturating_mul(size);
+        if needed > self.max_bytes || Vec::<u8>::new().try_reserve_exact(needed).is_err() {
+            let samples = batch.names.len();
+            return Err(Error::TooMuchPadding {
+                batch: size,
+                samples,
+            });
+        }
+        Ok(data::cycled(batch, &self.interface, 0, size))
+    }
 }
 
 pub(crate) fn fixed_batch_notice(batch: usize) -> String {
+    let others = match batch {
+        1 => "samples run one at a time",
+        _ => "it takes no other number of samples",
+    };
     format!(
-        "the batch is fixed at {batch}, because an operator or a constant depends on it; other \
-         numbers of samples run in a loop, padded if need be"
+        "the batch is fixed at {batch}, because an operator or a constant depends on it; {others}"
     )
 }

@@ -22,6 +22,8 @@ pub struct Summary {
     pub state: State,
     /// What it takes.
     pub inputs: Vec<Port>,
+    /// The conditions that the free sizes of the inputs must meet, such as `x_dim1 <= 16`.
+    pub guards: Vec<String>,
     /// What it gives.
     pub outputs: Vec<Port>,
     /// How images become the input, if the model stores that.
@@ -177,6 +179,7 @@ impl Summary {
             state: model.state(),
             inputs: model.inputs(),
             outputs: model.outputs(),
+            guards: graph.guards().iter().map(ToString::to_string).collect(),
             preprocessing: model.preprocessing(),
             source_bytes,
             file_bytes: qformats::qmodel::write(graph, std::io::sink()).ok(),

@@ -46,8 +46,8 @@ pub enum Error {
     )]
     NonFiniteWeight { layer: String },
     #[error(
-        "this model takes exactly {batch} samples at a time and padding would distort its ranges, \
-         but the calibration data fills no batch; give at least {batch} samples of one shape"
+        "this model takes exactly {batch} samples at a time, \
+         but the data fills no batch; give at least {batch} samples of one shape"
     )]
     NoFullBatch { batch: usize },
     /// A file of options cannot be read, or options do not go together.

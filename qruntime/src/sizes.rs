@@ -9,7 +9,7 @@ const TYPICAL_SIZE: usize = 224;
 
 /// Checks a run's inputs, and gives every value's shape for them.
 pub(crate) struct Sizes {
-    /// The graph's inputs alone.
+    /// The graph's inputs and guards alone.
     signature: Graph,
     /// For each of the graph's values.
     sources: Vec<Source>,
@@ -40,6 +40,7 @@ impl Sizes {
             let input = graph.value(id);
             signature.add_input(&input.name, input.dtype, input.shape.clone())?;
         }
+        graph.guards().clone_into(signature.guards_mut());
         let source = |id: ValueId| {
             let stated = || Source::Stated(graph.value(id).shape.clone());
             let Some(node) = graph.producer(id) else {
@@ -68,7 +69,7 @@ impl Sizes {
         })
     }
 
-    /// Checks the number of inputs, their types, and that their elements fill their shapes.
+    /// Checks the number of inputs, their types, that their elements fill their shapes, and the guards.
     pub fn check(&self, inputs: &[Input<'_>]) -> Result<()> {
         let wanted = self.signature.values();
         if inputs.len() != wanted.len() {
@@ -98,6 +99,10 @@ impl Sizes {
             };
             let name = wanted.name.clone();
             return Err(qgraph::Error::Input { name, reason }.into());
+        }
+        if !self.signature.guards().is_empty() {
+            let shapes: Vec<_> = inputs.iter().map(|input| input.shape).collect();
+            (self.signature).check_guards(&self.signature.bindings(&shapes)?)?;
         }
         Ok(())
     }

@@ -16,6 +16,7 @@
 
 mod header;
 mod samples;
+mod spread;
 mod write;
 
 use std::fmt;
@@ -30,6 +31,8 @@ use crate::region::Region;
 use crate::{Error, ErrorKind, Limits, Result, detect};
 pub(crate) use header::MAGIC;
 use samples::SampleReader;
+#[doc(hidden)]
+pub use spread::check_spread;
 pub use write::{NpyWriter, NpzWriter, save_npy, save_npz, write_npy, write_npz};
 
 /// What an array's header says.
@@ -39,7 +42,7 @@ pub struct ArrayInfo {
     /// Its name in a `.npz`; `None` in a `.npy`.
     pub name: Option<String>,
     /// The type that it is read as: f32 for all floats, i32 for 16-bit integers, and i64 for
-    /// uint32 and uint64.
+    /// uint32 and uint64. Reading float64 is refused where f32 loses the spread of the values.
     pub dtype: DType,
     /// NumPy's name for the type in the file, such as `float64`.
     pub stored_as: String,

@@ -6,8 +6,9 @@ use std::ops::Range;
 use qgraph::Tensor;
 
 use super::header::Header;
+use super::spread::Spread;
 use crate::archive::{Member, MemberReader};
-use crate::element::{byte_count, gather};
+use crate::element::{Element, byte_count, gather};
 use crate::region::{Region, reserved};
 use crate::{Error, Limits, Result};
 
@@ -63,7 +64,7 @@ impl SampleReader {
         }
         let mut stream = self.stream.take().unwrap_or_else(|| self.member.reader());
         stream.move_to(self.header.start + first as u64 * sample_bytes)?;
-        let tensor = encoding.read(&mut stream, &shape, self.member.packed_len())?;
+        let tensor = self.decode(&mut stream, &shape, self.member.packed_len())?;
         self.stream = Some(stream);
         Ok(tensor)
     }
@@ -92,7 +93,18 @@ impl SampleReader {
             shape,
             &strides,
         )?;
-        self.header.encoding.tensor(&bytes, shape)
+        self.decode(&mut &bytes[..], shape, bytes.len() as u64)
+    }
+
+    fn decode(&self, reader: &mut impl Read, shape: &[usize], present: u64) -> Result<Tensor> {
+        let (encoding, mut spread) = (self.header.encoding, Spread::new(shape));
+        let tensor = encoding.read_showing(reader, shape, present, &mut |piece| {
+            if encoding.element == Element::F64 {
+                let values = piece.as_chunks().0.iter();
+                values.for_each(|&bytes| spread.add(f64::from_le_bytes(bytes)));
+            }
+        })?;
+        spread.check().map(|()| tensor)
     }
 
     /// Reads the run that `samples` have at each position within a sample.

@@ -6,6 +6,7 @@ use qgraph::{Graph, Tensor, ValueId};
 
 use super::aten::{self, Form, Made};
 use super::call::{Binding, Call, Scope};
+use super::guards::{self, Slices};
 use super::memory::{Memory, Place};
 use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
@@ -29,10 +30,13 @@ pub(super) fn import<'a>(
     };
     let mut scope = Scope::new(&module.graph);
     importer.add_inputs(module, &mut scope)?;
+    importer.memory.slices = Slices::new(&module.graph, &importer.symbols, limits);
     importer.run(&mut scope)?;
     importer.problems.into_result()?;
     add_outputs(module, &scope, &mut importer.memory)?;
     nesting::record(module, &mut importer.memory.graph);
+    let sizes = (&importer.symbols, &importer.memory.slices);
+    guards::record(program, sizes, &mut importer.memory.graph, limits)?;
     Ok(importer.memory.graph)
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use qgraph::{Composer, Dim, Graph, Op, Tensor, Value, ValueId};
 
+use super::guards::Slices;
 use super::weights::Weights;
 use crate::error::printable;
 use crate::{Error, Limits, Result};
@@ -45,6 +46,7 @@ pub(super) struct Place<'a> {
 pub(super) struct Memory<'a> {
     pub graph: Graph,
     pub limits: &'a Limits,
+    pub slices: Slices,
     weights: Weights<'a>,
     constants: BTreeMap<&'a str, ValueId>,
     slots: Vec<Slot<'a>>,
@@ -56,6 +58,7 @@ impl<'a> Memory<'a> {
         Self {
             graph: Graph::new(),
             limits,
+            slices: Slices::default(),
             weights,
             constants: BTreeMap::new(),
             slots: Vec::new(),

@@ -6,6 +6,7 @@
 mod aten;
 mod call;
 mod custom;
+mod guards;
 mod import;
 mod liveness;
 mod memory;

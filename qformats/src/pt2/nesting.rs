@@ -105,7 +105,7 @@ fn describe(module: &GraphModule, graph: &Graph) -> Option<Call> {
 }
 
 /// The leaves of the arguments, in order.
-fn arguments(module: &GraphModule) -> impl Iterator<Item = &Argument> {
+pub(super) fn arguments(module: &GraphModule) -> impl Iterator<Item = &Argument> {
     module
         .signature
         .input_specs

@@ -12,6 +12,20 @@ use crate::{Error, Result};
 pub(super) struct Program {
     pub graph_module: GraphModule,
     pub schema_version: Version,
+    /// By symbol, or by expression.
+    #[serde(default)]
+    pub range_constraints: BTreeMap<String, Range>,
+    /// Python's expressions on the arguments. Torch 2.8 and earlier write none.
+    pub guards_code: Option<Vec<String>>,
+}
+
+/// An open end is null, or infinity.
+#[derive(Deserialize)]
+pub(super) struct Range {
+    #[serde(default)]
+    pub min_val: serde_json::Value,
+    #[serde(default)]
+    pub max_val: serde_json::Value,
 }
 
 #[derive(Deserialize)]

@@ -26,6 +26,24 @@ pub(super) fn argument_names(module: &GraphModule) -> BTreeMap<String, &str> {
     }
 }
 
+/// For each leaf of the arguments, the name of its parameter and the keys that lead to it.
+pub(super) fn argument_paths(module: &GraphModule) -> Vec<String> {
+    let paths = || {
+        let forward = forward(module)?;
+        let (arguments, mut paths) = (Tree::parse(&forward.in_spec)?, Vec::new());
+        let [positional, keywords] = &arguments.children_spec[..] else {
+            return None;
+        };
+        let names = forward.forward_arg_names.as_ref()?;
+        for (tree, name) in positional.children_spec.iter().zip(names) {
+            tree.name_leaves(name, &mut paths);
+        }
+        keywords.name_leaves("", &mut paths);
+        (paths.len() == arguments.leaves()).then_some(paths)
+    };
+    paths().unwrap_or_default()
+}
+
 /// `output` for a single result, `output_0` and so on for a tuple, and the keys for a dictionary.
 pub(super) fn output_names(module: &GraphModule, count: usize) -> Vec<String> {
     let mut names = Vec::new();

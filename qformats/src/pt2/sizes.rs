@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use qgraph::Dim;
+use qgraph::{Bindings, Dim};
 
 use super::schema::{Size, TensorMeta};
 use crate::error::printable;
@@ -13,6 +13,7 @@ use crate::{Error, Limits, Result};
 #[derive(Default)]
 pub(super) struct Symbols {
     names: BTreeMap<String, Dim>,
+    examples: Bindings,
     has_batch: bool,
 }
 
@@ -39,7 +40,23 @@ impl Symbols {
                 self.names.insert(symbol.into(), name);
             }
         }
-        self.shape(meta, limits)
+        let shape = self.shape(meta, limits)?;
+        for (dim, size) in shape.iter().zip(&meta.sizes) {
+            let example = size.example().and_then(|size| dim.solve(size));
+            self.examples
+                .extend(example.map(|(symbol, size)| (symbol.into(), size)));
+        }
+        Ok(shape)
+    }
+
+    /// What one of PyTorch's symbols is called here.
+    pub fn get(&self, symbol: &str) -> Option<&Dim> {
+        self.names.get(symbol)
+    }
+
+    /// The size that each symbol had in the export.
+    pub fn examples(&self) -> &Bindings {
+        &self.examples
     }
 
     /// Inputs whose names differ only outside ASCII must not come to share a symbol.

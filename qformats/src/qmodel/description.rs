@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use qgraph::{Body, DType, Dim, Graph, Op, Quantization, ValueId};
+use qgraph::{Body, DType, Dim, Graph, Guard, Op, Quantization, ValueId};
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{Kind, Loaded, Outgoing, OutgoingTensors};
@@ -15,6 +15,8 @@ pub(super) struct Description {
     values: Vec<StoredValue>,
     /// Names, with the positions of their values.
     outputs: Vec<(String, usize)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    guards: Vec<Guard>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,6 +92,7 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
     let description = Description {
         values,
         outputs,
+        guards: graph.guards().to_vec(),
         metadata: graph.metadata().clone(),
         bodies,
     };
@@ -185,6 +188,7 @@ pub(super) fn build(
         nodes,
         values.count() - nodes,
         description.outputs.len(),
+        description.guards.len(),
         description.bodies.len(),
     ] {
         limits.check_nodes(count)?;
@@ -196,6 +200,7 @@ pub(super) fn build(
         depth: 0,
     };
     let (mut graph, mut ids) = (Graph::new(), Vec::new());
+    *graph.guards_mut() = description.guards;
     *graph.metadata_mut() = description.metadata;
     builder
         .add_all(&mut graph, description.values, &mut ids)

@@ -76,6 +76,40 @@ fn derived_sizes_stay_symbolic() {
 }
 
 #[test]
+fn guards_and_ranges_are_kept_unless_they_only_rule_out_one() {
+    let guards = |code: &[&str], most: serde_json::Value| {
+        let edited = edit_json(&archive("network"), "models/model.json", |json| {
+            json["guards_code"] = json!(code);
+            let ranges = json["range_constraints"].as_object_mut().unwrap();
+            (ranges.values_mut()).for_each(|range| *range = json!({"min_val": 2, "max_val": most}));
+        });
+        Vec::from_iter(
+            model(&edited)
+                .unwrap()
+                .guards()
+                .iter()
+                .map(ToString::to_string),
+        )
+    };
+    let noise = [
+        "L['image'].size()[0] == L['extra'].size()[0]",
+        "L['image'].size()[1] == 3",
+        "(1 + L['image'].size()[0] // 2) != 1 and L['image'].size()[0] >= 1",
+        "L['image'].stride()[0] > L['image'].size()[0]",
+    ];
+    assert_eq!(guards(&noise, json!(null)), [""; 0]);
+    assert_eq!(guards(&[], json!(64)), ["batch <= 64"]);
+    assert_eq!(
+        guards(&["L['extra'].size()[0] < 9"], json!(8)),
+        ["batch < 9"]
+    );
+    let odd = ["(L['image'].size()[0] % 2) != 0"];
+    assert_eq!(guards(&odd, json!(null)), ["(batch % 2) != 0"]);
+    let unknown = ["mystery(L['image'].size()[0])"];
+    assert_eq!(guards(&unknown, json!(null)), ["batch == 2"]);
+}
+
+#[test]
 fn dead_float_weights_are_not_read() {
     let bytes = archive("pt2e-per-tensor");
     let graph = model(&bytes).unwrap();

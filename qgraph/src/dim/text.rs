@@ -32,6 +32,7 @@ impl fmt::Display for Dim {
                     format!("({inner}//{by})")
                 }
                 Factor::Floor(inner, by) => format!("(({inner})//{by})"),
+                Factor::Min(inner, most) => format!("min({inner},{most})"),
             }));
             f.write_str(&parts.join("*"))?;
         }
@@ -103,6 +104,13 @@ impl Parser<'_> {
         ensure!(depth < MAX_NESTING, "it is nested too deeply");
         if self.eat("-") {
             return Dim::number(0).sub(&self.atom(depth + 1)?);
+        }
+        if self.eat("min(") {
+            let inner = self.sum(depth + 1)?;
+            ensure!(self.eat(","), "a minimum needs two operands");
+            let most = self.sum(depth + 1)?.as_number();
+            ensure!(self.eat(")"), "a parenthesis is not closed");
+            return inner.at_most(most.ok_or_else(|| invalid!("a limit must be a number"))?);
         }
         if self.eat("(") {
             let inner = self.sum(depth + 1)?;

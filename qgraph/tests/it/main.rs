@@ -7,6 +7,7 @@ mod custom;
 mod dims;
 mod dynamic;
 mod float_layers;
+mod guards;
 mod idioms;
 mod interpret;
 mod lower;

@@ -89,9 +89,10 @@ pub fn bench(args: &Bench) -> Result<String> {
 }
 
 fn batches(args: &Bench, model: &Model) -> Result<Vec<Vec<Tensor>>> {
-    let size = args.batch.unwrap_or(1);
-    if let Some(fixed) = model.fixed_batch().filter(|&fixed| fixed != size) {
-        let samples = count(fixed, "sample");
+    let asked = args.batch.unwrap_or(1);
+    let size = model.fixed_batch().unwrap_or(asked);
+    if size != asked {
+        let samples = count(size, "sample");
         console::note(&format!(
             "the model's batch is fixed, so each run is of {samples}"
         ));
@@ -103,15 +104,14 @@ fn batches(args: &Bench, model: &Model) -> Result<Vec<Vec<Tensor>>> {
     let mut kept = Vec::new();
     for batch in data::batches(&data, model.graph(), size).take(BATCHES_KEPT) {
         let batch = batch?;
-        let rows = batch.names.len() + batch.padding;
         // A short batch would pass for a fast run.
-        if rows == model.fixed_batch().unwrap_or(size) {
+        if batch.names.len() == size {
             kept.push(batch.inputs);
         }
     }
     match kept.is_empty() {
         true => Err(anyhow!(
-            "{} has too few samples of one shape for --batch {size}",
+            "{} has too few samples of one shape for a batch of {size}",
             path.display(),
         )),
         false => Ok(kept),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 use qlower::Tensor;
-use qlower::data::{self, Batch, Source};
+use qlower::data::{self, Source};
 use qlower::qgraph::Graph;
 
 use super::accuracy::Accuracy;
@@ -22,7 +22,11 @@ pub fn run(args: &Run) -> Result<String> {
     output::check(&args.output, model.source_files(), Some(&data))?;
     let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
     let mut sink = Sink::new(&args.output, &names)?;
-    let session = model.session(&args.engine.options())?;
+    let mut session = model.session(&args.engine.options())?;
+    if args.loops {
+        session = session.looping();
+    }
+    session.check_samples(data.len())?;
     if let Some(notice) = session.notice(data.len()) {
         console::note(&notice);
     }
@@ -34,9 +38,10 @@ pub fn run(args: &Run) -> Result<String> {
         let batch = batch?;
         let in_batch = |error| anyhow!("{}: {error}", batch.names[0]);
         let mut results = session.run(&batch.inputs).map_err(|e| in_batch(e.into()))?;
-        if batch.padding > 0 || batch.names.len() < data.len() {
-            for (result, name) in results.iter_mut().zip(&names) {
-                *result = rows_of(result, name, &batch).map_err(in_batch)?;
+        if batch.names.len() < data.len() {
+            // A result for a whole batch joins those of the others along a new axis.
+            for result in results.iter_mut().filter(|result| !batch.has_rows(result)) {
+                *result = result.reshape([&[1], result.shape()].concat())?;
             }
         }
         accuracy.add(&results, &batch.labels);
@@ -70,21 +75,12 @@ fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {
     let first = data.samples().next().transpose()?;
     let inputs = first.iter().flat_map(|sample| &sample.inputs);
     let bytes: usize = inputs.map(|input| input.bytes().len()).sum();
-    Ok((BATCH_BYTES / bytes.max(1)).clamp(1, BATCH_SAMPLES))
-}
-
-/// The part of one batch's result that joins those of the other batches.
-fn rows_of(result: &Tensor, name: &str, batch: &Batch) -> Result<Tensor> {
-    if let Some(rows) = batch.without_padding(result) {
-        return Ok(rows);
-    }
-    ensure!(
-        batch.padding == 0,
-        "the output {name:?} has no row for each sample, so padding the batch would change it; \
-         give a multiple of {} samples, or export the model with a dynamic batch",
-        batch.names.len() + batch.padding,
-    );
-    Ok(result.reshape([&[1], result.shape()].concat())?)
+    let size = (BATCH_BYTES / bytes.max(1)).clamp(1, BATCH_SAMPLES);
+    let is_admitted = |count| count == 0 || data::guards_admit(data, graph, count);
+    Ok(match is_admitted(size) && is_admitted(data.len() % size) {
+        true => size,
+        false => data.len(),
+    })
 }
 
 /// Adds a batch's rows to the shapes of the whole outputs.

@@ -55,7 +55,7 @@ fn a_model_that_mixes_a_dynamic_batch_sees_all_samples_at_once() {
 }
 
 #[test]
-fn a_fixed_batch_loops_and_pads_and_says_so() {
+fn a_fixed_batch_loops_and_pads_only_on_request() {
     let desk = Desk::empty();
     desk.save_model(
         &["2", "2"],
@@ -68,7 +68,11 @@ fn a_fixed_batch_loops_and_pads_and_says_so() {
         )],
     );
     desk.save("x.npy", &rows(5));
-    let said = desk.run("run m.qmodel --input x.npy -o y.npy");
+    desk.refuses(
+        "run m.qmodel --input x.npy -o y.npy",
+        &["exactly 2", "--loop"],
+    );
+    let said = desk.run("run m.qmodel --input x.npy -o y.npy --loop");
     assert!(
         said.err.contains("3 times") && said.err.contains("padded"),
         "{}",
@@ -84,11 +88,11 @@ fn an_output_without_a_row_for_each_sample_is_never_cut_or_padded() {
     desk.save_model(&["2", "3"], vec![("y", mean(0))]);
     desk.save("x.npy", &Tensor::new([3, 3], vec![1.0f32; 9]).unwrap());
     desk.refuses(
-        "run m.qmodel --input x.npy -o y.npy",
-        &["\"y\"", "a multiple of 2"],
+        "run m.qmodel --input x.npy -o y.npy --loop",
+        &["\"y\"", "no row"],
     );
     desk.save("x.npy", &Tensor::new([4, 3], vec![1.0f32; 12]).unwrap());
-    desk.run("run m.qmodel --input x.npy -o y.npy");
+    desk.run("run m.qmodel --input x.npy -o y.npy --loop");
     assert_eq!(desk.array("y.npy").shape(), [2, 3]);
 }
 

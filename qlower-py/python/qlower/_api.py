@@ -206,6 +206,7 @@ def load(
     example: Any = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
+    loop: bool = False,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
@@ -218,14 +219,16 @@ def load(
         example: For a module or TorchScript, the arguments of one call: a tensor, a tuple, or a dict of keywords.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them.
         trusted: Lets torch read a TorchScript file, which runs the code in it.
+        loop: Cuts the samples of a call into runs of the model's fixed batch, and pads the last with repeats. That
+            changes the results of operators that mix samples.
         threads: The threads that one call uses. The default is every core that the process may use.
         backend: One of `backends()`. The default is the fastest.
         compact: Prefers kernels whose packed weights take less memory.
         limits: Bounds on what a file or a run may demand, by name, such as {"max_arena_bytes": 1 << 30}.
 
-    No setting changes a bit of any result.
+    No other setting changes a bit of any result.
     """
-    settings = Settings(threads, backend, compact, limits, kernels_of(model))
+    settings = Settings(threads, backend, compact, limits, kernels_of(model), loop)
     return Model(
         to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True)), settings
     )

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._native import Error
+from ._native import Error, check_spread
 
 Array: TypeAlias = NDArray[Any]
 
@@ -73,6 +73,17 @@ def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
         converted = np.array(array, dtype=dtype, order="C")
     if dtype.kind != "f" and not np.array_equal(converted, array):
         raise Error(f"{name} must be {dtype}, which cannot hold {array[converted != array].flat[0]}")
+    return converted
+
+
+def convert_input(value: Any, dtype: np.dtype[Any], name: str) -> Array:
+    """As `convert`, and refuses wide numbers whose differences float32 would lose."""
+    if dtype.kind != "f" or not is_array(value):
+        return convert(value, dtype, name)
+    array = to_numpy(value)
+    converted = convert(array, dtype, name)
+    if array.dtype != dtype:
+        check_spread(np.require(array, np.float64, ["C", "A"]), name)
     return converted
 
 

@@ -109,7 +109,11 @@ class Data(Calibration):
             for _ in self._push(samples, model, signature, call, label, number):
                 report("reading the data", len(samples), total)
                 if len(samples) == self._limit:
-                    return samples
+                    break
+            if not _batches.is_indexed_dataset(self._data):
+                samples.end_batch()
+            if len(samples) == self._limit:
+                break
         return samples
 
     def _push(

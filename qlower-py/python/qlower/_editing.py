@@ -167,7 +167,7 @@ class Editing:
 
         The graph needs no check, as no edit can break it.
         """
-        _native.Session(self._native, self._native_settings)
+        _native.Session(self._native, self._native_settings, False)
 
     def to_torch(self) -> "torch.fx.GraphModule":
         """The model as a module that gives the same bits, and in which each node is a registered torch operator.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from . import _native
-from ._arrays import Array, batch_length, is_torch
+from ._arrays import Array, is_torch
 from ._editing import Editing
 from ._kernels import Adapter, Kernels
 from ._signature import Port, Signature
@@ -22,13 +22,14 @@ _OTHER_FORMATS = {".qmodel", ".onnx", ".pt", ".pt2", ".pth", ".npy", ".npz"}
 
 @dataclass(frozen=True)
 class Settings:
-    """How a model is run. None of it changes a result, unless a kernel differs from its body."""
+    """How a model is run. None of it changes a result, but for `loop`, or a kernel that differs from its body."""
 
     threads: int | None = None
     backend: str | None = None
     compact: bool = False
     limits: Mapping[str, int] | None = None
     kernels: Kernels | None = None
+    loop: bool = False
 
     def native(self) -> _native.Settings:
         if self.threads is not None and self.threads < 1:
@@ -56,7 +57,6 @@ class Model(Editing):
         self._settings = settings
         self._native_settings = settings.native()
         self._signature = Signature(native)
-        self._fixed_batch = native.fixed_batch()
         self._packed: _native.Session | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,11 +74,6 @@ class Model(Editing):
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         session = self._session()
-        if self._fixed_batch and (samples := batch_length(arrays)) % self._fixed_batch:
-            warn(
-                f"the model's batch is fixed at {self._fixed_batch}, so {samples} samples are padded with repeats; "
-                "these affect any operator that mixes samples"
-            )
         try:
             return session.run(arrays)
         except _native.Error as refusal:
@@ -92,7 +87,7 @@ class Model(Editing):
     def _session(self) -> _native.Session:
         # No lock, which a fork could leave held: at worst two threads both pack the weights.
         if self._packed is None:
-            self._packed = _native.Session(self._native, self._native_settings)
+            self._packed = _native.Session(self._native, self._native_settings, self._settings.loop)
         return self._packed
 
     @property

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import Array, convert, describe, to_numpy
+from ._arrays import Array, convert_input, describe, to_numpy
 
 #: A one-item dict from a kind of node to its content, as qformats/src/pt2/nesting.rs writes it.
 Nest: TypeAlias = dict[str, Any]
@@ -35,7 +35,7 @@ class Port:
         return cls(port["name"], np.dtype(DTYPES[port["dtype"]]), tuple(port["shape"]))
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
-        """The first axis may always have any length, as a model whose batch is fixed loops."""
+        """The first axis may always have any length, as the library words that refusal."""
         sizes = zip(shape[1:], self.shape[1:], strict=False)
         return len(shape) == len(self.shape) and all(isinstance(want, str) or size == want for size, want in sizes)
 
@@ -172,7 +172,7 @@ class Signature:
         if pixels:
             given = [to_numpy(value).dtype for value in values]
             dtypes = [ours if ours == np.uint8 else wanted for ours, wanted in zip(given, dtypes, strict=True)]
-        return list(map(convert, values, dtypes, self._labels))
+        return list(map(convert_input, values, dtypes, self._labels))
 
     def advice(self, arrays: Sequence[Array]) -> str:
         """The end of a message about the first of `arrays` that has a wrong shape, if one has."""

@@ -42,6 +42,8 @@ class Summary:
 
     state: Literal["float", "annotated", "integer"]
     inputs: list[Port]
+    guards: list[str]
+    """The conditions that the free sizes of the inputs must meet."""
     outputs: list[Port]
     source_bytes: int | None
     """The size of what the model was made from."""
@@ -65,6 +67,7 @@ class Summary:
         self.state, self.notices, self.sqnr_db = facts["state"], facts["notices"], facts.get("sqnr_db")
         self.accuracy = json.loads(self._json, object_hook=Record)["accuracy"]
         self.inputs = [Port._from_json(port) for port in facts["inputs"]]
+        self.guards = facts["guards"]
         self.outputs = [Port._from_json(port) for port in facts["outputs"]]
         self.source_bytes, self.file_bytes = facts["source_bytes"], facts["file_bytes"]
         self.macs, self.integer_mac_share = facts["macs"], facts["integer_mac_share"]

@@ -142,7 +142,7 @@ class Predictor:
     """Runs a model on the batches of a Ray dataset. `predict` passes it to `Dataset.map_batches`, as you can too.
 
     It takes the columns that are named like the model's inputs, or for a model with one input, the only column of
-    numbers that is no label. It gives a column for each output, beside the columns that it did not take.
+    numbers that is no label. It adds a column for each output, so each result stays with its inputs.
     """
 
     def __init__(self, model: Model | StrPath, threads: int = 1) -> None:
@@ -157,7 +157,7 @@ class Predictor:
             self._reading = _readings.choose(batch, callee_of(signature))
         call, _ = self._reading.apply(batch)
         outputs = self._model._run(signature.to_arrays(signature.gather(*call)))
-        columns = {name: column for name, column in batch.items() if name not in (self._reading.keys or ())}
+        columns = dict(batch)
         for port, output in zip(signature.outputs, outputs, strict=True):
             if port.name in columns:
                 raise _native.Error(f"the column {port.name!r} has the name of an output; rename it or drop it")
@@ -176,7 +176,9 @@ def predict(
     batch_size: int = _ROWS_IN_A_BATCH,
     **map_options: Any,
 ) -> "ray.data.Dataset":
-    """Gives a lazy dataset of the model's outputs; `Predictor` says which columns it has.
+    """Gives a lazy dataset of the rows with the model's outputs as further columns.
+
+    As after any `map_batches`, Ray may reorder the rows unless `execution_options.preserve_order` is set.
 
     Args:
         model: A `Model`, which is sent to the workers, or a path that they can open.

@@ -98,14 +98,12 @@ impl Agreement {
                     shape(actual.shape()),
                 )));
             }
-            match [expected, actual].map(|result| batch.without_padding(result)) {
-                [Some(expected), Some(actual)] => {
-                    output.add_samples(&expected, &actual, &batch.labels)
-                }
-                _ => output.add_elements(&floats(expected), &floats(actual)),
+            match batch.has_rows(expected) {
+                true => output.add_samples(expected, actual, &batch.labels),
+                false => output.add_elements(&floats(expected), &floats(actual)),
             }
         }
-        (self.as_quantized).add(&expected, &actual, &batch.labels, batch.padding > 0);
+        (self.as_quantized).add(&expected, &actual, &batch.labels);
         Ok(())
     }
 

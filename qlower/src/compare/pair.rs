@@ -50,6 +50,16 @@ impl<'a> Pair<'a> {
         }
     }
 
+    /// The graphs that take their inputs in the order of the data.
+    pub fn same_inputs(&self) -> Vec<&Graph> {
+        let quantized = self
+            .orders
+            .inputs
+            .is_sorted()
+            .then(|| self.quantized.graph());
+        [self.float.graph()].into_iter().chain(quantized).collect()
+    }
+
     pub fn quantized_inputs(&self, inputs: &[Tensor]) -> Vec<Tensor> {
         pick(inputs, &self.orders.inputs)
     }
@@ -58,7 +68,7 @@ impl<'a> Pair<'a> {
         pick(outputs, &self.orders.outputs)
     }
 
-    pub fn notices(&self, samples: usize) -> Vec<String> {
+    pub fn notices(&self, left_out: usize) -> Vec<String> {
         let mut notices = Vec::new();
         if self.was_lowered_here {
             notices.push(
@@ -67,13 +77,12 @@ impl<'a> Pair<'a> {
                     .into(),
             );
         }
-        match self.quantized.fixed_batch().or(self.float.fixed_batch()) {
-            Some(batch) => notices.push(session::fixed_batch_notice(batch)),
-            None if samples > 1 && !self.float.graph().samples_are_independent() => notices.push(
-                "the model may mix the samples of a batch; each was run alone, as a batch of one"
-                    .into(),
-            ),
-            None => {}
+        let fixed = self.quantized.fixed_batch().or(self.float.fixed_batch());
+        notices.extend(fixed.map(session::fixed_batch_notice));
+        if left_out > 0 {
+            notices.push(format!(
+                "{left_out} of the samples were not used, as they do not fill the model's fixed batch"
+            ));
         }
         notices
     }

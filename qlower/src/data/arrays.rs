@@ -263,7 +263,12 @@ impl Pass<'_> {
             let size: usize = shape.iter().product();
             let (held, chunk) = match self.chunks[position].take() {
                 Some(chunk) if chunk.0.contains(&index) => chunk,
-                _ => self.read(column, index, size)?,
+                _ => {
+                    let (held, chunk) = self.read(column, index, size)?;
+                    let spread = column.fit.check_spread(&chunk);
+                    spread.map_err(|cause| Error::unusable(arrays.origin.name(), cause))?;
+                    (held, chunk)
+                }
             };
             let start = (index - held.start) * size;
             let stored = tensors::cut(&chunk, start..start + size, shape.clone())

@@ -13,41 +13,42 @@ use super::{Error, Sample, Source, tensors};
 pub struct Batch {
     /// A tensor for each of the model's inputs, in order.
     pub inputs: Vec<Tensor>,
-    /// The name of each real sample.
+    /// The name of each sample.
     pub names: Vec<String>,
-    /// The label of each real sample.
+    /// The label of each sample.
     pub labels: Vec<Option<i64>>,
-    /// How many repeats follow the real samples to fill a fixed batch.
-    pub padding: usize,
 }
 
 impl Batch {
-    /// The rows of a result that belong to real samples; `None` unless it has a row for each sample.
-    pub fn without_padding(&self, result: &Tensor) -> Option<Tensor> {
-        let (&rows, inner) = result.shape().split_first()?;
-        let real = self.names.len();
-        if rows != real + self.padding {
-            return None;
-        }
-        let elements = result.len().checked_div(rows)? * real;
-        tensors::cut(result, 0..elements, [&[real], inner].concat())
+    /// Whether a result has a row for each sample.
+    pub fn has_rows(&self, result: &Tensor) -> bool {
+        result.shape().first() == Some(&self.names.len())
     }
 }
 
 /// One pass over `source` in batches of `size` samples, or fewer where their shapes change.
 ///
-/// A model with a [fixed batch](crate::Model::fixed_batch) gets exactly that many instead: a short batch is
-/// filled with repeats of its own samples.
+/// For a model with a [fixed batch](crate::Model::fixed_batch), that takes the place of `size`.
+/// A short batch is left short, and only a [looping](crate::Session::looping) session takes it.
 pub fn batches<'a>(
     source: &'a dyn Source,
     graph: &Graph,
     size: usize,
 ) -> impl Iterator<Item = Result<Batch, Error>> + use<'a> {
-    let slots = Slot::all(graph);
-    let fixed = graph.samples_per_run();
-    let size = fixed.unwrap_or(size);
+    batches_of(source, graph, vec![size])
+}
+
+/// The same with a size for each batch, the last of which is repeated.
+pub(crate) fn batches_of<'a>(
+    source: &'a dyn Source,
+    graph: &Graph,
+    sizes: Vec<usize>,
+) -> impl Iterator<Item = Result<Batch, Error>> + use<'a> {
+    let (slots, fixed) = (Slot::all(graph), graph.samples_per_run());
+    let (mut sizes, mut size) = (sizes.into_iter(), 1);
     let mut samples = source.samples().peekable();
     iter::from_fn(move || {
+        size = fixed.or_else(|| sizes.next()).unwrap_or(size);
         let mut group = match samples.next()? {
             Ok(first) => vec![first],
             Err(error) => return Some(Err(error)),
@@ -59,9 +60,39 @@ pub fn batches<'a>(
                 _ => break,
             }
         }
-        let rows = fixed.unwrap_or(0).max(group.len());
-        Some(stack(&slots, group, rows))
+        Some(stack(&slots, group))
     })
+}
+
+/// The inputs of a run on `rows` samples: those of `batch` from `first` on, and round again.
+pub(crate) fn cycled(batch: &Batch, graph: &Graph, first: usize, rows: usize) -> Vec<Tensor> {
+    let cycle = |input: &Tensor| {
+        let row = |row| tensors::rows(input, row % batch.names.len(), 1);
+        tensors::concatenate(&(first..first + rows).map(row).collect::<Option<Vec<_>>>()?)
+    };
+    let inputs = Slot::all(graph).into_iter().zip(&batch.inputs);
+    inputs
+        .map(|(slot, input)| {
+            (slot.batched.then(|| cycle(input)).flatten()).unwrap_or(input.clone())
+        })
+        .collect()
+}
+
+/// Whether the guards let `count` samples like the first of `source` run at once.
+#[doc(hidden)]
+pub fn guards_admit(source: &dyn Source, graph: &Graph, count: usize) -> bool {
+    let sizes = || {
+        let first = source.samples().next()?.ok()?;
+        let shape = |(slot, input): (Slot, &Tensor)| match input.shape() {
+            [_, inner @ ..] if slot.batched => [&[count], inner].concat(),
+            shape => shape.to_vec(),
+        };
+        let shapes = Vec::from_iter(Slot::all(graph).into_iter().zip(&first.inputs).map(shape));
+        graph
+            .bindings(&Vec::from_iter(shapes.iter().map(Vec::as_slice)))
+            .ok()
+    };
+    graph.guards().is_empty() || sizes().is_none_or(|sizes| graph.check_guards(&sizes).is_ok())
 }
 
 fn alike(slots: &[Slot], a: &Sample, b: &Sample) -> bool {
@@ -73,7 +104,7 @@ fn alike(slots: &[Slot], a: &Sample, b: &Sample) -> bool {
         })
 }
 
-fn stack(slots: &[Slot], group: Vec<Sample>, rows: usize) -> Result<Batch, Error> {
+fn stack(slots: &[Slot], group: Vec<Sample>) -> Result<Batch, Error> {
     let first = &group[0];
     let misfit = || {
         let problem = format!(
@@ -91,17 +122,17 @@ fn stack(slots: &[Slot], group: Vec<Sample>, rows: usize) -> Result<Batch, Error
             inputs.push(tensor.clone());
             continue;
         }
-        let samples = group.iter().cycle().take(rows);
-        let parts: Vec<_> = samples.map(|sample| sample.inputs[index].clone()).collect();
+        let parts: Vec<_> = group
+            .iter()
+            .map(|sample| sample.inputs[index].clone())
+            .collect();
         let stacked = tensors::concatenate(&parts).filter(|_| tensor.shape().first() == Some(&1));
         inputs.push(stacked.ok_or_else(misfit)?);
     }
-    let padding = rows - group.len();
     let (names, labels) = group.into_iter().map(|s| (s.name, s.label)).unzip();
     Ok(Batch {
         inputs,
         names,
         labels,
-        padding,
     })
 }

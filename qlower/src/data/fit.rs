@@ -1,5 +1,6 @@
 //! Decides how an array's shape and type become those of one model input.
 
+use qformats::array::check_spread;
 use qgraph::{DType, Data, Dim, Tensor};
 
 use super::inputs::{Channels, Slot};
@@ -107,6 +108,19 @@ Error::unusable(place, problem) })?;
 
     pub(super) fn takes_pixels(&self) -> bool {
         self.pixels.is_some()
+    }
+
+    /// Refuses stored integers whose spread a float input would lose.
+    pub(super) fn check_spread(&self, stored: &Tensor) -> qformats::Result<()> {
+        match (stored.data(), self.dtype) {
+            (Data::I64(values), DType::F32) => {
+                check_spread(values.iter().map(|&value| value as f64), stored.shape())
+            }
+            (Data::I32(values), DType::F32) => {
+                check_spread(values.iter().map(|&value| value.into()), stored.shape())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Makes the model's input from the elements of one stored sample.

@@ -44,6 +44,14 @@ pub(super) fn cut(tensor: &Tensor, elements: Range<usize>, shape: Vec<usize>) ->
     with_elements!(tensor, values => Tensor::new(shape, values.get(elements)?.to_vec()).ok())
 }
 
+/// `count` steps of the first axis from `first` on; `None` if there are not so many.
+pub(crate) fn rows(tensor: &Tensor, first: usize, count: usize) -> Option<Tensor> {
+    let (&rows, inner) = tensor.shape().split_first()?;
+    let length = tensor.len().checked_div(rows)?;
+    let elements = first * length..(first + count) * length;
+    cut(tensor, elements, [&[count], inner].concat())
+}
+
 /// Transposes the elements, seen as a matrix of `rows` rows, into a tensor of `shape`.
 pub(super) fn transpose(tensor: &Tensor, rows: usize, shape: Vec<usize>) -> Option<Tensor> {
     let columns = tensor.len().checked_div(rows)?;

@@ -1,5 +1,6 @@
 //! Models that were exported at one batch size, used at another.
 
+use qlower::data::Dataset;
 use qlower::qgraph::{Binary, Dim, Op};
 use qlower::{DType, Error, Model, QuantizeOptions, SessionOptions, Tensor};
 
@@ -26,17 +27,6 @@ pub fn tied_to(batch: usize) -> Model {
     net.finish(&[y])
 }
 
-fn grids(model: &Model) -> Vec<qlower::qgraph::Quantization> {
-    let mut ops: Vec<Op> = model
-        .graph()
-        .nodes()
-        .iter()
-        .map(|node| node.op.clone())
-        .collect();
-    let grids = ops.iter_mut().flat_map(Op::quantizations_mut);
-    grids.map(|grid| grid.clone()).collect()
-}
-
 #[test]
 fn a_fixed_batch_is_freed_where_samples_are_independent() {
     let (model, x) = (resnet(Some(4)), images(1, 7));
@@ -53,63 +43,65 @@ fn a_fixed_batch_is_freed_where_samples_are_independent() {
 }
 
 #[test]
-fn a_batch_that_stays_fixed_is_looped_over_and_padded() {
+fn a_batch_that_stays_fixed_is_cut_and_padded_only_on_request() {
     let model = tied_to(4);
     assert_eq!(model.fixed_batch(), Some(4));
     assert!(model.summary().notices[0].contains("fixed at 4"));
+    let session = || model.session(&SessionOptions::default()).unwrap();
+    let (strict, looping) = (session(), session().looping());
     for samples in [1, 4, 8, 11] {
-        let x = uniform(1, &[samples, 4, 6], -1.0, 1.0);
-        assert_eq!(run(&model, &x), run(&tied_to(samples), &x));
+        let x = [uniform(1, &[samples, 4, 6], -1.0, 1.0)];
+        assert_eq!(looping.run(&x).unwrap(), [run(&tied_to(samples), &x[0])]);
+        let is_refused = matches!(strict.run(&x), Err(Error::FixedBatch { batch: 4, .. }));
+        assert_eq!(is_refused, samples != 4);
     }
-    let session = model.session(&SessionOptions::default()).unwrap();
-    assert_eq!(session.notice(4), None);
-    assert!(session.notice(8).unwrap().ends_with("runs 2 times"));
-    assert!(
-        session
-            .notice(11)
-            .unwrap()
-            .contains("3 times, and the last batch is padded")
-    );
+    assert_eq!(looping.notice(4), None);
+    assert!(looping.notice(8).unwrap().ends_with("runs 2 times"));
+    let padded = looping.notice(11).unwrap();
+    assert!(padded.contains("3 times, and the last batch is padded"));
+}
+
+/// Subtracts the mean of the batch.
+fn centring(batch: usize) -> Model {
+    let mut net = Net::default();
+    let x = net.fixed_input("x", &[batch, 3]);
+    let mean = net.mean(x, &[0], true);
+    let centred = net.op("centre", Op::Binary(Binary::Sub), &[x, mean]);
+    let y = net.linear("head", centred, 2);
+    net.finish(&[y])
 }
 
 #[test]
-fn padding_is_in_no_statistic() {
-    // One sample of five is five times wider. Counted again as padding, it would be over half
-    // of the values, and move the percentile.
-    let parts = [
-        uniform(1, &[4, 4, 6], -1.0, 1.0),
-        uniform(2, &[1, 4, 6], -5.0, 5.0),
-    ];
-    let x = [joined(&parts)];
-    let mut options = QuantizeOptions::default();
-    options.range = qlower::RangeMethod::Percentile(85.0);
-    let unpadded = grids(&try_quantize(&tied_to(5), &x, &options).unwrap());
-    for batch in [2, 4, 7] {
-        let padded = try_quantize(&tied_to(batch), &x, &options).unwrap();
-        assert_eq!(grids(&padded), unpadded, "batch {batch}");
-        assert_eq!(padded.summary().notices.len(), 1);
-    }
+fn a_batch_of_one_takes_any_number_of_samples() {
+    let (model, x) = (centring(1), uniform(1, &[3, 3], -1.0, 1.0));
+    assert_eq!(model.fixed_batch(), Some(1));
+    let alone = [0, 1, 2].map(|row| run(&model, &rows(&x, [row])));
+    assert_eq!(run(&model, &x), joined(&alone));
+}
+
+#[test]
+fn a_huge_batch_is_refused_without_being_made() {
+    let (model, x) = (centring(500_000_000), [uniform(1, &[2, 3], -1.0, 1.0)]);
+    let session = model.session(&SessionOptions::default()).unwrap();
+    assert!(matches!(session.run(&x), Err(Error::FixedBatch { .. })));
+    let padded = session.looping().run(&x);
+    assert!(matches!(padded, Err(Error::TooMuchPadding { .. })));
+    let quantized = try_quantize(&model, &x, &QuantizeOptions::default());
+    assert!(matches!(quantized, Err(Error::NoFullBatch { .. })));
 }
 
 #[test]
 fn a_model_that_mixes_samples_needs_one_full_batch() {
-    let mut net = Net::default();
-    let x = net.fixed_input("x", &[4, 3]);
-    let mean = net.mean(x, &[0], true);
-    let centred = net.op("centre", Op::Binary(Binary::Sub), &[x, mean]);
-    let y = net.linear("head", centred, 2);
-    let model = net.finish(&[y]);
+    let model = centring(4);
     let x = uniform(1, &[6, 3], -1.0, 1.0);
-    assert_eq!(
-        file(&quantize(&model, &x)),
-        file(&quantize(&model, &rows(&x, 0..4)))
-    );
+    let [all, whole] = [x.clone(), rows(&x, 0..4)].map(|x| quantize(&model, &x));
+    assert_eq!(all.graph().nodes(), whole.graph().nodes());
     let too_few = try_quantize(&model, &[rows(&x, 0..3)], &QuantizeOptions::default());
     assert!(matches!(too_few, Err(Error::NoFullBatch { batch: 4 })));
 }
 
 #[test]
-fn a_short_batch_of_integers_is_left_out_and_pointed_out() {
+fn a_short_batch_is_left_out_and_pointed_out() {
     let mut net = Net::default();
     let x = net
         .0
@@ -135,7 +127,8 @@ fn an_output_without_a_batch_axis_cannot_be_run_in_parts() {
     let session = net
         .finish(&[y])
         .session(&SessionOptions::default())
-        .unwrap();
+        .unwrap()
+        .looping();
     let on = |samples| session.run(&[uniform(1, &[samples, 3], 0.0, 1.0)]);
     assert_eq!(on(4).unwrap()[0].shape(), [3]);
     assert!(matches!(
@@ -157,28 +150,55 @@ fn borrowed_inputs_give_the_same_results_and_a_long_run_can_be_cancelled() {
     for ((model, x), threads) in cases.iter().flat_map(|case| [(case, 1), (case, 2)]) {
         let session = model
             .session(&SessionOptions::default().with_threads(threads))
-            .unwrap();
+            .unwrap()
+            .looping();
         let stopped = session.run_borrowed(&[x.into()], &|| true);
         // A worker may take every slice before the caller gets to ask.
         assert!(matches!(stopped, Err(Error::Cancelled)) || (threads > 1 && stopped.is_ok()));
         assert_eq!(
             session.run_borrowed(&[x.into()], &|| false).unwrap(),
-            [run(model, x)]
+            session.run(std::slice::from_ref(x)).unwrap()
         );
     }
 }
 
 #[test]
-fn mixing_the_samples_of_a_free_batch_is_pointed_out() {
-    let notices = |axis: usize| {
-        let mut net = Net::default();
-        let x = net.input("x", &[3]);
-        let mean = net.mean(x, &[axis], true);
-        let shifted = net.add("shift", x, mean);
-        let y = net.linear("head", shifted, 2);
-        let quantized = quantize(&net.finish(&[y]), &uniform(1, &[6, 3], -1.0, 1.0));
-        quantized.summary().notices.concat()
+fn a_model_that_mixes_a_free_batch_is_calibrated_and_compared_as_it_runs() {
+    let mut net = Net::default();
+    let x = net.input("x", &[8]);
+    let hidden = net.linear("hidden", x, 16);
+    let hidden = net.relu(hidden);
+    let sums = net.op("sums", Op::CumSum { axis: 0 }, &[hidden]);
+    let y = net.linear("head", sums, 4);
+    let (model, x) = (net.finish(&[y]), uniform(1, &[64, 8], -1.0, 1.0));
+    let quantized = quantize(&model, &x);
+    let as_run = snr(&run(&model, &x), &run(&quantized, &x));
+    assert!(as_run > 30.0, "{as_run}");
+
+    // Ranges from one sample are far too narrow for 64, and the comparison must see that.
+    let narrow = quantize(&model, &rows(&x, [0]));
+    let data = Dataset::from_tensors(vec![x.clone()], model.graph()).unwrap();
+    let compared = model.compare(&narrow, &data, &Default::default()).unwrap();
+    let as_run = snr(&run(&model, &x), &run(&narrow, &x));
+    assert!((compared.outputs[0].sqnr_db - as_run).abs() < 0.1);
+}
+
+#[test]
+fn guards_survive_quantizing_and_saving() {
+    let guarded = |guard: &str| {
+        let mut graph = resnet(None).graph().clone();
+        let batch = graph.sample_axis().unwrap().to_string();
+        let guard = guard.replace("N", &batch).parse().unwrap();
+        graph.guards_mut().push(guard);
+        let quantized = quantize(&Model::from_graph(graph).unwrap(), &images(1, 6));
+        Model::from_bytes(&file(&quantized)).unwrap()
     };
-    assert!(notices(0).contains("each was calibrated alone"));
-    assert_eq!(notices(1), "");
+    for (guard, admitted, refused) in [("N <= 4", 4, 5), ("N % 3 == 0", 3, 1)] {
+        let model = guarded(guard);
+        assert_eq!(model.summary().guards.len(), 1);
+        let session = model.session(&SessionOptions::default()).unwrap();
+        session.run(&[images(1, admitted)]).unwrap();
+        let message = session.run(&[images(1, refused)]).unwrap_err().to_string();
+        assert!(message.contains(&format!("is {refused}.")), "{message}");
+    }
 }

@@ -236,12 +236,19 @@ fn models_that_are_no_pair_are_refused_with_the_reason() {
 }
 
 #[test]
-fn padding_of_a_fixed_batch_is_in_no_figure() {
+fn samples_that_fill_no_fixed_batch_are_in_no_figure() {
     let (float, x) = (tied_to(4), uniform(1, &[10, 4, 6], -1.0, 1.0));
     let quantized = quantize(&float, &x);
     let comparison = compare(&float, &quantized, &x);
-    assert_eq!((comparison.samples, comparison.layer_samples), (10, 8));
-    assert!((comparison.sqnr_db - snr(&run(&float, &x), &run(&quantized, &x))).abs() < 1e-6);
+    assert_eq!((comparison.samples, comparison.layer_samples), (8, 8));
+    assert!(
+        comparison
+            .to_string()
+            .contains("2 of the samples were not used")
+    );
+    let [expected, actual] = [&float, &quantized]
+        .map(|model| joined(&[0..4, 4..8].map(|batch| run(model, &rows(&x, batch)))));
+    assert!((comparison.sqnr_db - snr(&expected, &actual)).abs() < 1e-6);
     assert!(least_own(&comparison) > 30.0, "{comparison}");
 }
 

@@ -263,7 +263,7 @@ fn a_link_back_to_the_folder_is_not_followed() {
 }
 
 #[test]
-fn a_fixed_batch_is_padded_and_a_shared_input_is_kept_whole() {
+fn a_fixed_batch_sets_the_size_and_a_shared_input_is_kept_whole() {
     let graph = takes(&[("x", DType::F32, "3,1"), ("gain", DType::F32, "")]);
     let gain = Tensor::scalar(2.0f32);
     let dataset = Dataset::from_tensors(vec![ramp(&[5, 1]), gain.clone()], &graph).unwrap();
@@ -275,14 +275,9 @@ fn a_fixed_batch_is_padded_and_a_shared_input_is_kept_whole() {
     };
     assert_eq!(
         (floats(&last.inputs[0]), &last.inputs[1]),
-        (&[3., 4., 3.][..], &gain)
+        (&[3., 4.][..], &gain)
     );
-    assert_eq!((last.names.len(), last.padding), (2, 1));
-    assert_eq!(
-        floats(&last.without_padding(&last.inputs[0]).unwrap()),
-        [3., 4.]
-    );
-    assert_eq!(last.without_padding(&gain), None);
+    assert!(last.has_rows(&last.inputs[0]) && !last.has_rows(&gain));
 }
 
 #[test]

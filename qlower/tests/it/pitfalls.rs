@@ -196,7 +196,7 @@ fn huge_ranges_get_finite_scales() {
 
 #[test]
 fn infinity_or_nan_in_the_data_is_refused_with_input_and_sample() {
-    // The constant keeps the batch fixed, so that the sample is in the middle of a padded batch.
+    // The constant keeps the batch fixed, so that the sample is in the middle of a batch.
     for fixed in [false, true] {
         let mut net = Net::default();
         let (a, b) = (net.fixed_input("a", &[4, 3]), net.fixed_input("b", &[4, 3]));
@@ -207,9 +207,9 @@ fn infinity_or_nan_in_the_data_is_refused_with_input_and_sample() {
         let model = net.finish(&[y]);
         assert_eq!(model.fixed_batch().is_some(), fixed);
         for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-            let mut values = [1.0; 21];
+            let mut values = [1.0; 24];
             values[5 * 3 + 2] = bad;
-            let inputs = [tensor(&[7, 3], &[1.0; 21]), tensor(&[7, 3], &values)];
+            let inputs = [tensor(&[8, 3], &[1.0; 24]), tensor(&[8, 3], &values)];
             let error = try_quantize(&model, &inputs, &QuantizeOptions::default()).unwrap_err();
             let expected = format!("holds {bad} in the input \"b\" of sample 5");
             assert!(error.to_string().contains(&expected), "{error}");

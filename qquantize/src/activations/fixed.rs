@@ -32,10 +32,7 @@ pub(crate) fn grids(
     seen: &Statistics,
     method: RangeMethod,
 ) -> Result<BTreeMap<ValueId, Quantization>> {
-    let only_padding = |h: &Histogram| h.count() == 0 && h.extremes().non_finite() > 0;
-    if seen.full_batches == 0
-        && (seen.unused_samples > 0 || seen.histograms.values().any(only_padding))
-    {
+    if seen.full_batches == 0 && seen.unused_samples > 0 {
         let batch = graph.samples_per_run().unwrap_or(1);
         return Err(Error::NoFullBatch { batch });
     }
@@ -98,13 +95,6 @@ pub(crate) fn notices(graph: &Graph, placement: &Placement, seen: &Statistics) -
             "{place} held infinity or NaN during calibration, which 8 bits cannot; its range \
              covers the finite values. Check the float model on this data"
         ));
-    }
-    if graph.samples_per_run().is_none() && !graph.samples_are_independent() {
-        notices.push(
-            "the model may mix the samples of a batch, but each was calibrated alone; if it does, \
-             export it at the batch size that it will run at, which calibration then uses"
-                .into(),
-        );
     }
     if seen.unused_samples > 0 {
         notices.push(format!(

@@ -22,8 +22,7 @@ const FEWEST_SAMPLES: u64 = 16;
 /// The layers whose results no other layer reads, if they can be corrected.
 pub(crate) fn last_layers(recipe: &Recipe, precisions: &Precisions, samples: u64) -> Vec<usize> {
     let graph = &recipe.graph;
-    // In integers, the padding of a fixed batch could not be told from the samples.
-    if samples < FEWEST_SAMPLES || graph.samples_per_run().is_some() {
+    if samples < FEWEST_SAMPLES {
         return Vec::new();
     }
     let feeds_layer = feeds_layer(graph);

@@ -19,11 +19,9 @@ pub(crate) struct Exemplars {
 pub(crate) struct Exemplar {
     pub inputs: Vec<Tensor>,
     pub samples: usize,
-    /// Whether further rows follow the samples.
-    pub padded: bool,
 }
 
-type StoredRun = (Vec<StoredTensor>, usize, bool);
+type StoredRun = (Vec<StoredTensor>, usize);
 
 type StoredTensor = (DType, Vec<usize>, Vec<u8>);
 
@@ -40,11 +38,7 @@ impl Exemplars {
             let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
             self.insert(
                 fingerprint,
-                (
-                    inputs.iter().map(stored).collect(),
-                    round.labels.len(),
-                    round.padded,
-                ),
+                (inputs.iter().map(stored).collect(), round.labels.len()),
             );
         }
     }
@@ -59,13 +53,9 @@ impl Exemplars {
         let tensor = |(dtype, shape, bytes): &StoredTensor| {
             Ok(Tensor::from_le_bytes(*dtype, shape.clone(), bytes)?)
         };
-        let run = |&(ref inputs, samples, padded): &StoredRun| {
+        let run = |&(ref inputs, samples): &StoredRun| {
             let inputs = inputs.iter().map(tensor).collect::<Result<_>>()?;
-            Ok(Exemplar {
-                inputs,
-                samples,
-                padded,
-            })
+            Ok(Exemplar { inputs, samples })
         };
         self.by_hash.values().rev().map(run).collect()
     }

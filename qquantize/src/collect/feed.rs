@@ -9,22 +9,20 @@ use xxhash_rust::xxh64::Xxh64;
 
 use crate::{Error, Result};
 
-/// The inputs of one run: a single sample, or as many as the model's batch is fixed at.
+/// The inputs of one run: a single sample, or a whole batch if the model's is fixed or it mixes samples.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Batch {
     /// A tensor for each of the model's inputs, in order.
     pub inputs: Vec<Tensor>,
-    /// The name of each real sample, for messages.
+    /// The name of each sample, for messages.
     pub names: Vec<String>,
-    /// The right class of each real sample, where it is known.
+    /// The right class of each sample, where it is known.
     pub labels: Vec<Option<i64>>,
-    /// How many rows follow the real samples to fill a fixed batch.
-    pub padding: usize,
 }
 
 impl Batch {
-    /// A full batch without labels. The first axis of the input of the highest rank counts its samples.
+    /// A batch without labels. The first axis of the input of the highest rank counts its samples.
     pub fn new(inputs: Vec<Tensor>) -> Self {
         let main = inputs.iter().rev().max_by_key(|input| input.shape().len());
         let rows = main
@@ -34,22 +32,18 @@ impl Batch {
             inputs,
             names: (0..rows).map(|row| format!("row {row}")).collect(),
             labels: vec![None; rows],
-            padding: 0,
         }
     }
 }
 
 pub(crate) type Batches<'a> = &'a mut dyn Iterator<Item = Result<Batch>>;
 
-/// A [`Batch`] that is ready to run.
+/// A [`Batch`] and its place in the data.
 pub(crate) struct Round {
-    /// As it came.
     pub batch: Batch,
-    /// `None` for a short batch whose padding could not be told from its samples.
-    pub inputs: Option<Vec<Tensor>>,
-    /// Whether NaN fills the batch.
-    pub padded: bool,
-    /// One for each real sample.
+    /// Whether it falls short of the model's fixed batch, and so cannot be run.
+    pub is_short: bool,
+    /// One for each sample.
     pub labels: Vec<Option<i64>>,
     /// The number of samples up to and including these.
     pub end: usize,
@@ -65,17 +59,16 @@ pub(crate) struct Place {
     value: f32,
 }
 
-pub(crate) fn rounds(batches: Batches) -> impl Iterator<Item = Result<Round>> {
-    let mut end = 0;
+pub(crate) fn rounds<'a>(
+    batches: Batches<'a>,
+    graph: &Graph,
+) -> impl Iterator<Item = Result<Round>> + use<'a> {
+    let (mut end, fixed) = (0, graph.samples_per_run().unwrap_or(0));
     batches.map(move |batch| {
         let batch = batch?;
         end += batch.names.len();
         Ok(Round {
-            padded: batch.padding > 0,
-            inputs: match batch.padding {
-                0 => Some(batch.inputs.clone()),
-                _ => padded_with_nan(&batch)?,
-            },
+            is_short: batch.names.len() < fixed,
             labels: batch.labels.clone(),
             end,
             batch,
@@ -179,28 +172,8 @@ pub(crate) fn fingerprint(inputs: &[Tensor]) -> u64 {
     hasher.digest()
 }
 
-/// The batch with NaN as its padding, if all its inputs can hold that.
-///
-/// Inside a model whose batch cannot be freed, nothing tells which elements belong to which
-/// sample. But NaN spreads to exactly those that the padding has a part in, and no statistic
-/// counts NaN.
-fn padded_with_nan(batch: &Batch) -> Result<Option<Vec<Tensor>>> {
-    let mut inputs = batch.inputs.clone();
-    for tensor in &mut inputs {
-        let Some(length) = row_length(batch, tensor) else {
-            continue;
-        };
-        let Some(mut values) = tensor.as_slice::<f32>().map(<[_]>::to_vec) else {
-            return Ok(None);
-        };
-        values[length * batch.names.len()..].fill(f32::NAN);
-        *tensor = Tensor::new(tensor.shape(), values)?;
-    }
-    Ok(Some(inputs))
-}
-
 /// The elements that each sample has in `input`, unless all samples share it.
 fn row_length(batch: &Batch, input: &Tensor) -> Option<usize> {
-    let rows = batch.names.len() + batch.padding;
+    let rows = batch.names.len();
     (input.shape().first() == Some(&rows)).then(|| input.len() / rows)
 }

@@ -172,7 +172,7 @@ impl Pass {
             Runner::new(self, answers, options)?,
             Statistics::clone(&self.blank),
         );
-        for round in feed::rounds(batches) {
+        for round in feed::rounds(batches, self.graph()) {
             let round = round?;
             runner.add(&round, &mut statistics)?;
             report(round.end)?;
@@ -256,19 +256,20 @@ impl<'a> Runner<'a> {
 
     fn add(&self, round: &Round, statistics: &mut Statistics) -> Result<()> {
         statistics.count(round);
+        if round.is_short {
+            return Ok(());
+        }
         if let Some(screener) = &self.screener
             && !screener.admits(round, &mut statistics.screened)?
         {
             return Ok(());
         }
-        let Some(inputs) = &round.inputs else {
-            return Ok(());
-        };
+        let inputs = &round.batch.inputs;
         let (settings, fingerprint) = (&self.pass.settings, feed::fingerprint(inputs));
         if !settings.part.contains(&fingerprint) {
             return Ok(());
         }
-        statistics.full_batches += u64::from(!round.padded);
+        statistics.full_batches += 1;
         statistics.exemplars.offer(fingerprint, inputs, round);
         let known = self
             .rivals
@@ -280,7 +281,7 @@ impl<'a> Runner<'a> {
             Some(outputs) => outputs,
             None => self.session.run_observed(&inputs, &mut |seen| {
                 if outcome.is_ok() {
-                    outcome = statistics.observe(&seen, round.padded, &self.squarer);
+                    outcome = statistics.observe(&seen, &self.squarer);
                 }
             })?,
         };
@@ -295,7 +296,7 @@ impl<'a> Runner<'a> {
         let agreements = [&mut statistics.agreement].into_iter().chain(held_out);
         for (rival, agreement) in self.rivals.iter().zip(agreements) {
             let (float, quantized) = (judged(&outputs), judged(&rival.run(&inputs)?));
-            agreement.add(&float, &quantized, &round.labels, round.padded);
+            agreement.add(&float, &quantized, &round.labels);
         }
         outcome
     }
@@ -324,7 +325,7 @@ impl<'a> Runner<'a> {
             let (sender, receiver) = mpsc::sync_channel(1);
             let receivers = std::iter::repeat_n(Arc::new(Mutex::new(receiver)), workers);
             let handles = Vec::from_iter(receivers.map(|rounds| scope.spawn(|| work(rounds))));
-            let rounds = feed::rounds(batches);
+            let rounds = feed::rounds(batches, self.pass.graph());
             let fed = rounds
                 .take_while(|_| !failed.load(Ordering::Relaxed))
                 .try_for_each(|round| {

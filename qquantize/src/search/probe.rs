@@ -109,7 +109,7 @@ impl Prober<'_> {
             self.run(ladders, group, &session, &mut |at, outputs| {
                 let exemplar = &self.exemplars[at];
                 let labels = vec![None; exemplar.samples];
-                agreement.add(&baseline[at], &outputs, &labels, exemplar.padded);
+                agreement.add(&baseline[at], &outputs, &labels);
             })?;
             Ok(target::loss(&agreement, self.kinds))
         };

@@ -49,18 +49,11 @@ pub(crate) struct Output {
 }
 
 impl Agreement {
-    /// Takes the outputs of one run, with a label or `None` for each of its real samples. If it is
-    /// `padded`, further rows follow them.
-    pub fn add(
-        &mut self,
-        float: &[Tensor],
-        quantized: &[Tensor],
-        labels: &[Option<i64>],
-        padded: bool,
-    ) {
+    /// Takes the outputs of one run, with a label or `None` for each of its samples.
+    pub fn add(&mut self, float: &[Tensor], quantized: &[Tensor], labels: &[Option<i64>]) {
         self.outputs.resize_with(float.len(), Default::default);
         for ((float, quantized), output) in float.iter().zip(quantized).zip(&mut self.outputs) {
-            output.add(float, quantized, labels.len(), padded);
+            output.add(float, quantized, labels.len());
         }
         let (Some(float), Some(quantized)) = (float.first(), quantized.first()) else {
             return;
@@ -180,15 +173,14 @@ impl Output {
         }
     }
 
-    fn add(&mut self, float: &Tensor, quantized: &Tensor, samples: usize, padded: bool) {
-        // Padding can spread over a whole batch.
+    fn add(&mut self, float: &Tensor, quantized: &Tensor, samples: usize) {
         let is_lost = float
             .as_slice::<f32>()
             .is_some_and(|all| all.iter().all(|x| x.is_nan()));
         self.samples += if is_lost { 0 } else { samples as u64 };
         // An output without a row for each sample is taken whole.
         let (count, shape) = match float.shape() {
-            [rows, rest @ ..] if *rows == samples || (padded && *rows > samples) => (samples, rest),
+            [rows, rest @ ..] if *rows == samples => (samples, rest),
             whole => (1, whole),
         };
         let length: usize = shape.iter().product();
@@ -218,7 +210,7 @@ impl Output {
         }
     }
 
-    /// Elements that are no ordinary numbers in float, such as those of padding, are left out.
+    /// Elements that are no ordinary numbers in float are left out.
     fn add_noise(&mut self, float: &[f32], quantized: &[f32]) {
         let counted = |x: f64, term: f64| if x.abs() < MASKED { term } else { 0.0 };
         let signal = sum(float, float, |x, _| counted(x, x * x));

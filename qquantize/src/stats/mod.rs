@@ -29,7 +29,7 @@ pub struct Statistics {
     samples: u64,
     /// Of those that were run.
     pub(crate) full_batches: u64,
-    /// Samples in short batches whose padding could not have been told from them.
+    /// Samples that fell short of the model's fixed batch.
     pub(crate) unused_samples: u64,
     // The keys below start with the index of a value.
     pub(crate) histograms: BTreeMap<usize, Histogram>,
@@ -116,18 +116,12 @@ impl Statistics {
     pub(crate) fn count(&mut self, round: &Round) {
         let samples = round.labels.len() as u64;
         self.samples += samples;
-        if round.inputs.is_none() {
+        if round.is_short {
             self.unused_samples += samples;
         }
     }
 
-    /// If `padded`, NaN in the value may stand for padding.
-    pub(crate) fn observe(
-        &mut self,
-        seen: &Observation,
-        padded: bool,
-        squarer: &Squarer,
-    ) -> Result<()> {
+    pub(crate) fn observe(&mut self, seen: &Observation, squarer: &Squarer) -> Result<()> {
         let (value, floats) = (seen.value.index(), seen.floats().unwrap_or_default());
         if floats.is_empty() {
             return Ok(());
@@ -135,7 +129,7 @@ impl Statistics {
         if let Some(histogram) = self.histograms.get_mut(&value) {
             let before = histogram.extremes().non_finite();
             histogram.observe(floats);
-            if !padded && histogram.extremes().non_finite() > before {
+            if histogram.extremes().non_finite() > before {
                 self.non_finite.insert(value);
             }
         }

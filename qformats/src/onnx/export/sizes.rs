@@ -50,6 +50,7 @@ impl Writer<'_> {
                 DimStep::Add(a, b) => ("Add", a?, b?),
                 DimStep::Mul(a, b) => ("Mul", a?, b?),
                 DimStep::Div(a, by) => ("Div", a?, self.number(by)),
+                DimStep::Min(a, most) => ("Min", a?, self.number(most)),
             };
             Ok(self.arithmetic(op, &a, &b))
         })

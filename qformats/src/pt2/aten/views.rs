@@ -236,12 +236,18 @@ fn from_front(index: Dim, total: &Dim) -> Result<Dim> {
 }
 
 /// A slice's bound, brought within `0..=total` as far as the sizes are known.
-fn bound(index: Dim, total: &Dim) -> Result<Dim> {
+fn bound(call: &mut Call<'_, '_>, index: Dim, axis: usize, total: &Dim) -> Result<Dim> {
     // An open end is written as the largest integer.
     const OPEN: i64 = 1 << 62;
-    Ok(match index.as_number() {
-        Some(OPEN..) => total.clone(),
-        Some(number) if number <= -OPEN => Dim::number(0),
+    let recorded = call.recorded().ok().filter(|_| total.as_number().is_none());
+    let example = recorded.and_then(|(input, _)| input.sizes.get(axis)?.example());
+    Ok(match (index.as_number(), example) {
+        (Some(OPEN..), _) => total.clone(),
+        (Some(number), _) if number <= -OPEN => Dim::number(0),
+        (Some(number @ 1..), Some(example)) => call.memory.slices.reach(total, example, number)?,
+        (Some(number @ ..=-1), Some(example)) => {
+            total.sub(&call.memory.slices.reach(total, example, -number)?)?
+        }
         _ => {
             let index = from_front(index, total)?;
             let is_negative = |size: &Dim| size.as_number().is_some_and(|number| number < 0);
@@ -258,8 +264,10 @@ fn bound(index: Dim, total: &Dim) -> Result<Dim> {
 
 pub(super) fn slice(call: &mut Call<'_, '_>) -> Result<Vec<Op>> {
     let (_, axis, total) = along(call)?;
-    let start = bound(call.size("start")?.unwrap_or(Dim::number(0)), &total)?;
-    let mut end = bound(call.size("end")?.unwrap_or(total.clone()), &total)?;
+    let start = call.size("start")?.unwrap_or(Dim::number(0));
+    let end = call.size("end")?.unwrap_or(total.clone());
+    let start = bound(call, start, axis, &total)?;
+    let mut end = bound(call, end, axis, &total)?;
     if end.sub(&start)?.as_number().is_some_and(|span| span < 0) {
         end = start.clone();
     }
