@@ -1,30 +1,40 @@
 """Measures how closely qlower and other runtimes agree on a model's first output.
 
-    python tools/onnx_agreement.py QLOWER MODEL.onnx INPUT     # qlower against ONNX Runtime
-    python tools/onnx_agreement.py QLOWER MODEL.qmodel INPUT   # the export against qlower
+    python tools/onnx_agreement.py QLOWER MODEL.onnx INPUT                        # qlower against ONNX Runtime
+    python tools/onnx_agreement.py QLOWER MODEL.qmodel INPUT [--signed-weights]   # the export against qlower
 
 INPUT is a .npy or a .npz. Each sample runs alone, so that ranges taken at run time see the same values everywhere.
+The tests of the export run models through the functions here.
 """
 
 import argparse
 import collections
 import json
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+
+# Neither runtime may report its use. OpenVINO's reports come from its converter, which is optional.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
 import onnxruntime
 
 LEVELS = onnxruntime.GraphOptimizationLevel
 Samples = list[list[Any]]
 
 
-def decibels(expected: Any, found: Any) -> str:
+def decibels(expected: Any, found: Any) -> float:
+    if expected.shape != found.shape:
+        raise ValueError(f"the result has the shape {found.shape}, not {expected.shape}")
     noise = np.sum((expected.astype(np.float64) - found) ** 2)
-    return f"{10 * np.log10(np.sum(expected.astype(np.float64) ** 2) / noise):.1f} dB" if noise else "equal"
+    return float(10 * np.log10(np.sum(expected.astype(np.float64) ** 2) / noise)) if noise else np.inf
 
 
 def qlower(binary: Path, *arguments: object) -> str:
@@ -43,33 +53,42 @@ def read_samples(data: Path, model: Path) -> Samples:
     return [[column[index : index + 1] for column in columns] for index in range(len(columns[0]))]
 
 
-def run_onnxruntime(model: Path, samples: Samples, level: Any, exact: bool, optimized: Path | None = None) -> Any:
+def run_onnxruntime(
+    model: Path, samples: Samples, level: Any = LEVELS.ORT_ENABLE_ALL, exact: bool = False
+) -> tuple[Samples, collections.Counter[str]]:
+    """Each sample's outputs, and the operators that ran."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = level
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
-    if optimized:
-        options.optimized_model_filepath = str(optimized)
-    session = onnxruntime.InferenceSession(model, options)
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = os.path.join(folder, "optimized.onnx")
+        session = onnxruntime.InferenceSession(model, options)
+        kernels = collections.Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
     names = [port.name for port in session.get_inputs()]
-    return np.concatenate([session.run(None, dict(zip(names, sample, strict=True)))[0] for sample in samples])
+    return [session.run(None, dict(zip(names, sample, strict=True))) for sample in samples], kernels
 
 
-def run_openvino(model: Path, samples: Samples) -> tuple[Any, collections.Counter[str]]:
+def run_openvino(model: Path, samples: Samples, **settings: str) -> tuple[Samples, collections.Counter[str]]:
+    """Each sample's outputs, and the precisions of the layers. On one thread OpenVINO would hide its errors."""
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     compiled = openvino.Core().compile_model(str(model), "CPU", settings)
-    result = np.concatenate([compiled(sample)[0] for sample in samples])
+    results = [list(compiled(sample).to_tuple()) for sample in samples]
     layers = [operation.get_rt_info() for operation in compiled.get_runtime_model().get_ops()]
     kinds = [(layer["layerType"].astype(str), layer["runtimePrecision"].astype(str)) for layer in layers]
-    return result, collections.Counter(" ".join(kind) for kind in kinds if kind[0] in ("Convolution", "FullyConnected"))
+    wanted = ("Convolution", "FullyConnected")
+    return results, collections.Counter(" ".join(kind) for kind in kinds if kind[0] in wanted)
+
+
+def first_output(results: Samples) -> Any:
+    return np.concatenate([outputs[0] for outputs in results])
 
 
 def check_import(binary: Path, model: Path, data: Path, folder: Path) -> None:
     samples = read_samples(data, model)
-    expected = run_onnxruntime(model, samples, LEVELS.ORT_DISABLE_ALL, exact=True)
+    expected = first_output(run_onnxruntime(model, samples, LEVELS.ORT_DISABLE_ALL, exact=True)[0])
     own = model
     if any("Quantize" in node.op_type for node in onnx.load(model, load_external_data=False).graph.node):
         own = folder / "lowered.qmodel"
@@ -81,34 +100,37 @@ def check_import(binary: Path, model: Path, data: Path, folder: Path) -> None:
         np.savez(folder / "x.npz", **dict(zip(names, sample, strict=True)))
         found.append(run_qlower(binary, own, folder / "x.npz", folder))
     print("against ONNX Runtime unoptimized:")
-    print("  qlower:", decibels(expected, np.concatenate(found)))
+    print(f"  qlower: {decibels(expected, np.concatenate(found)):.1f} dB")
     for name, exact in (("exact", True), ("default", False)):
-        optimized = run_onnxruntime(model, samples, LEVELS.ORT_ENABLE_ALL, exact)
-        print(f"  ONNX Runtime optimized, {name}:", decibels(expected, optimized))
+        optimized = first_output(run_onnxruntime(model, samples, exact=exact)[0])
+        print(f"  ONNX Runtime optimized, {name}: {decibels(expected, optimized):.1f} dB")
 
 
-def check_export(binary: Path, model: Path, data: Path, folder: Path) -> None:
-    exported, optimized = folder / "exported.onnx", folder / "optimized.onnx"
-    print(qlower(binary, "export", model, "-o", exported), end="")
+def check_export(binary: Path, model: Path, data: Path, folder: Path, *flags: str) -> None:
+    exported = folder / "exported.onnx"
+    print(qlower(binary, "export", model, "-o", exported, *flags), end="")
     onnx.checker.check_model(exported, full_check=True)
     samples, expected = read_samples(data, exported), run_qlower(binary, model, data, folder)
+    runs = {
+        "ONNX Runtime": run_onnxruntime(exported, samples),
+        "OpenVINO": run_openvino(exported, samples),
+        "OpenVINO, f32": run_openvino(exported, samples, INFERENCE_PRECISION_HINT="f32"),
+    }
     print("against qlower:")
-    for name, exact in (("exact", True), ("default", False)):
-        found = run_onnxruntime(exported, samples, LEVELS.ORT_ENABLE_ALL, exact, optimized)
-        print(f"  ONNX Runtime, {name}:", decibels(expected, found))
-        print("   ", dict(collections.Counter(node.op_type for node in onnx.load(optimized).graph.node)))
-    found, kernels = run_openvino(exported, samples)
-    print("  OpenVINO:", decibels(expected, found), dict(kernels))
+    for name, (results, kernels) in runs.items():
+        print(f"  {name}: {decibels(expected, first_output(results)):.1f} dB", dict(kernels))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("qlower", "model", "input"):
         parser.add_argument(name, type=Path)
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
-        check = check_import if args.model.suffix == ".onnx" else check_export
-        check(args.qlower, args.model, args.input, Path(folder))
+        if args.model.suffix == ".onnx":
+            check_import(args.qlower, args.model, args.input, Path(folder))
+        else:
+            check_export(args.qlower, args.model, args.input, Path(folder), *flags)
 
 
 if __name__ == "__main__":

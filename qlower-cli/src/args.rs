@@ -213,6 +213,9 @@ pub struct Export {
     /// Write the bodies of users' operators in their place, instead of as functions
     #[arg(long)]
     pub inline: bool,
+    /// Leave weights signed: faster in other runtimes, but it can be wrong on x86 without VNNI
+    #[arg(long)]
+    pub signed_weights: bool,
 }
 
 #[derive(Args)]

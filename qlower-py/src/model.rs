@@ -42,8 +42,10 @@ impl Model {
     }
 
     /// Writes ONNX, and gives what its user should know.
-    fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
-        call(py, || Ok(self.0.export(path)?.notices))
+    fn export(&self, py: Python<'_>, path: PathBuf, signed_weights: bool) -> PyResult<Vec<String>> {
+        let mut options = qlower::qformats::onnx::ExportOptions::default();
+        options.signed_weights = signed_weights;
+        call(py, || Ok(self.0.export_with(path, options)?.notices))
     }
 
     /// The inputs and the outputs, as JSON.

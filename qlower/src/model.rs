@@ -209,13 +209,23 @@ impl Model {
     /// round where qlower does not, so their bits differ. On failure an existing file stays whole.
     #[cfg(feature = "onnx")]
     pub fn export(&self, path: impl AsRef<Path>) -> Result<qformats::onnx::Exported> {
+        self.export_with(path, qformats::onnx::ExportOptions::default())
+    }
+
+    /// As [`Model::export`], with options.
+    #[cfg(feature = "onnx")]
+    pub fn export_with(
+        &self,
+        path: impl AsRef<Path>,
+        options: qformats::onnx::ExportOptions,
+    ) -> Result<qformats::onnx::Exported> {
         self.check_output(path.as_ref())?;
         let _environment = FloatEnvironment::standard();
         let graph = match self.state() {
             State::Annotated => self.lower()?.graph,
             State::Float | State::Integer => Arc::clone(&self.graph),
         };
-        Ok(qformats::onnx::save(&graph, path)?)
+        Ok(options.save(&graph, path)?)
     }
 
     /// The model's sizes and layers, and what runs in float and why.

@@ -9,7 +9,7 @@ mod ops;
 mod proto;
 mod tensors;
 
-pub use export::{Exported, save, write};
+pub use export::{ExportOptions, Exported, save, write};
 pub(crate) use import::import;
 #[cfg(test)]
 pub(crate) use ops::spellings;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use qlower::State;
+use qlower::qformats::onnx::ExportOptions;
 
 use crate::args::Export;
 use crate::{output, text};
@@ -14,21 +15,18 @@ pub fn export(args: &Export) -> Result<String> {
     if args.inline {
         model = model.inline(None)?;
     }
-    let exported = model.export(path)?;
+    let mut options = ExportOptions::default();
+    options.signed_weights = args.signed_weights;
+    let exported = model.export_with(path, options)?;
 
-    let advice = match model.state() {
-        State::Float => "the model is not quantized, so neither is the file; `quantize` it first",
-        _ => {
-            "on x86 without VNNI, ONNX Runtime's sums can saturate unless its session option \
-              session.x64quantprecision is 1"
-        }
-    };
+    let advice = (model.state() == State::Float)
+        .then_some("the model is not quantized, so neither is the file; `quantize` it first");
     let mut report = text::plain(&format!(
         "Wrote {} ({})",
         path.display(),
         text::bytes(exported.bytes)
     )) + "\n";
-    for notice in exported.notices.iter().map(String::as_str).chain([advice]) {
+    for notice in exported.notices.iter().map(String::as_str).chain(advice) {
         report += &format!("Note: {notice}\n");
     }
     Ok(output::report(path, report))

@@ -123,10 +123,13 @@ class Model(Editing):
         _check_suffix(path, ".qmodel")
         self._native.save(path)
 
-    def export(self, path: StrPath) -> None:
-        """Writes standard QDQ ONNX for other runtimes, whose bits differ from qlower's."""
+    def export(self, path: StrPath, *, signed_weights: bool = False) -> None:
+        """Writes standard QDQ ONNX for other runtimes, whose bits differ from qlower's.
+
+        `signed_weights` is faster there, but can give wrong results on x86 without VNNI.
+        """
         _check_suffix(path, ".onnx")
-        for notice in self._native.export(path):
+        for notice in self._native.export(path, signed_weights):
             warn(notice.replace("`export --inline`", "`inline().export(path)`"))
 
     def __repr__(self) -> str:

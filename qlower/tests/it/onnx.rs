@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use qgraph::{Conv, DType, Dynamic, Op, Quantization, RangeRule, Scope};
+use qgraph::{Binary, Clamp, Conv, DType, Dynamic, Op, Quantization, RangeRule, Scope};
 use qlower::{Model, QuantizeOptions, SessionOptions, State, Tensor};
 
 use crate::archives::arrays;
@@ -277,6 +277,54 @@ fn a_head_of_scores_and_coordinates_is_not_rounded() {
             "{found}, not {expected}"
         );
     }
+}
+
+#[test]
+fn weights_stay_signed_only_where_no_pair_of_products_overflows_16_bits() {
+    for (codes, largest_input, expected) in [
+        ([64i8, -64, 64, -64], 255, DType::I8),
+        ([127, -127, 1, -1], 255, DType::I8),
+        ([127, 0, 0, 2], 255, DType::U8),
+        ([-65, 9, -64, 9], 255, DType::U8),
+        ([127; 4], 127, DType::I8),
+    ] {
+        let mut net = Net::default();
+        let x = net.input("x", &[4]);
+        let input = Quantization::per_tensor(DType::U8, 0.5, 0).with_range(0, largest_input);
+        let x = net.op("codes", Op::Quantize(input.clone()), &[x]);
+        let x = net.op("real", Op::Dequantize(input), &[x]);
+        let weight = net.constant(Tensor::new([1, 4], codes.to_vec()).unwrap());
+        let grid = Quantization::per_tensor(DType::I8, 0.25, 0);
+        let weight = net.op("weight", Op::Dequantize(grid), &[weight]);
+        let y = net.op("layer", Op::Linear, &[x, weight]);
+        let model = net.finish(&[y]).lower().unwrap();
+        let (back, x) = (round_trip(&model).0, uniform(1, &[3, 4], 0.0, 100.0));
+        let mut nodes = back.graph().nodes().iter();
+        let layer = nodes.find(|node| *node.op.inner() == Op::Linear).unwrap();
+        assert_eq!(
+            back.graph().value(layer.inputs[1]).dtype,
+            expected,
+            "{codes:?}"
+        );
+        assert_eq!(run(&back, &x), run(&model, &x));
+    }
+}
+
+#[test]
+fn a_convolution_that_is_far_wider_than_its_sum_is_not_rounded() {
+    let mut net = Net::default();
+    let conv = || Op::Conv(Conv::uniform(2, 1, 0));
+    let x = net.input("x", &[2, 2, 2]);
+    let weight = |values: [f32; 4]| [tensor(&[2, 2, 1, 1], &values)];
+    let branch = net.layer("branch", conv(), x, &weight([1.0, 1.0, -300.0, -300.0]));
+    let sum = net.op("sum", Op::Binary(Binary::Add), &[branch, x]);
+    let sum = net.op("relu", Op::Clamp(Clamp::RELU), &[sum]);
+    let y = net.layer("head", conv(), sum, &weight([1.0, 0.5, -1.0, 0.5]));
+    let x = uniform(1, &[32, 2, 2, 2], 0.0, 1.0);
+    let model = quantize(&net.finish(&[y]), &x);
+    let (back, notices) = round_trip(&model);
+    assert!(!notices.contains("are rounded to 8 bits"), "{notices}");
+    assert!(snr(&run(&model, &x), &run(&back, &x)) > 40.0);
 }
 
 /// A 1x1 convolution of one channel to two, with weights 100 and -100 on `weight`'s grid.

@@ -131,7 +131,8 @@ impl Writer<'_> {
     fn function(&mut self, call: &mut proto::Node, node: &Node, body: &Body) -> Result<()> {
         self.changes.functions += 1;
         let graph = body.graph();
-        let mut inner = Writer::new(graph);
+        let mut inner = Writer::new(graph, self.options);
+        inner.may_hold_codes = self.may_hold_codes;
         inner.passed_sizes = Some(BTreeMap::new());
         (inner.library, inner.changes) = (take(&mut self.library), take(&mut self.changes));
         graph

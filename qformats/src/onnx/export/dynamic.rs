@@ -121,7 +121,8 @@ impl Writer<'_> {
                 column.resize(weight.shape.len() - 1, 1);
                 ("ConvInteger", conv_attributes(conv, &weight.shape[2..]))
             }
-            _ => {
+            op => {
+                self.avoid_saturation(op, &mut weight, u8::MAX.into());
                 weight.transpose();
                 ("MatMulInteger", Vec::new())
             }

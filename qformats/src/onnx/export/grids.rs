@@ -92,6 +92,14 @@ impl Writer<'_> {
         })
     }
 
+    /// `x`, behind an operator that no runtime computes on codes, so that what reads it runs in float.
+    pub fn kept_in_float(&mut self, x: &str) -> String {
+        match self.may_hold_codes {
+            true => self.with_number("Max", x, f32::NEG_INFINITY),
+            false => x.into(),
+        }
+    }
+
     /// The scales and zero points as floats that broadcast against `rank` axes.
     pub fn broadcast(&mut self, grid: &Quantization, rank: usize) -> [String; 2] {
         let mut shape = vec![1; grid.axis.map_or(0, |axis| rank - axis)];

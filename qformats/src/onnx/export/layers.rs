@@ -4,25 +4,34 @@ use qgraph::{
     Binary, Clamp, DType, Data, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Tensor,
 };
 
-use super::grids::{covering, scales, stored};
+use super::grids::{covering, scales, stored, unsigned};
 use super::weight::{Weight, codes};
 use super::writer::{Writer, int};
 use crate::{Error, Result};
 
-/// By value: whether only additions with an 8-bit result read it. Their rounding is about as coarse as one
-/// of the value itself, which other runtimes' int8 convolutions need.
-pub(super) fn roundable(graph: &Graph) -> Vec<bool> {
-    let mut roundable = vec![true; graph.values().len()];
+/// How many steps of an 8-bit sum one step of an operand may span. Where a ReLU or the other operand
+/// cuts most of an operand's range, rounding it would cost far more than rounding the sum does.
+const STEPS_OF_A_SUM: f64 = 4.0;
+
+/// By value: the coarsest step to which it may be rounded, as other runtimes' int8 convolutions need.
+/// That is 0 unless only additions with an 8-bit result read it.
+pub(super) fn tolerated_steps(graph: &Graph) -> Vec<f64> {
+    let mut steps = vec![f64::INFINITY; graph.values().len()];
     for node in graph.nodes() {
-        let rounds = matches!(&node.op, Op::Integer(sum) if sum.op == Op::Binary(Binary::Add) && sum.output.is_some());
+        let step = match &node.op {
+            Op::Integer(sum) if sum.op == Op::Binary(Binary::Add) => {
+                (sum.output.as_ref()).map_or(0.0, |grid| grid.scales[0] * STEPS_OF_A_SUM)
+            }
+            _ => 0.0,
+        };
         for input in &node.inputs {
-            roundable[input.index()] &= rounds;
+            steps[input.index()] = steps[input.index()].min(step);
         }
     }
     for output in graph.outputs() {
-        roundable[output.value.index()] = false;
+        steps[output.value.index()] = 0.0;
     }
-    roundable
+    steps
 }
 
 fn real_values(tensor: &Tensor, grid: Option<&Quantization>) -> Vec<f64> {
@@ -52,7 +61,8 @@ impl Writer<'_> {
                     Some(grid) => self.dequantize(id, grid),
                     None => self.operand(id),
                 });
-                let operands: Vec<String> = operands.collect();
+                let mut operands: Vec<String> = operands.collect();
+                self.avoid_signed_product(node, &mut operands);
                 self.operator(node, op, &operands, DType::F32)?
             }
         };
@@ -118,16 +128,15 @@ impl Writer<'_> {
                 ));
             }
         };
-        // Without VNNI, other runtimes add pairs of products with signed weights in 16 bits. An image's
-        // channels are alike and so are their weights, so that is where pairs overflow.
-        if matches!(&integer.op, Op::Conv(conv) if conv.groups == 1 && weight.shape[1] <= 3) {
-            weight.make_unsigned();
-        }
+        self.avoid_saturation(&integer.op, &mut weight, unsigned(input).qmax);
         let x = self.dequantize(node.inputs[0], input);
         let lacks_grid = integer.output.is_none() && integer.op != Op::Linear;
-        let may_round = self.roundable[node.output().index()] && integer.activation.is_none();
-        let range = (graph.value(node.output()).range).filter(|_| lacks_grid && may_round);
-        if lacks_grid && range.is_none() {
+        let clamp = integer.clamp.unwrap_or(Clamp::NONE);
+        let added_grid = (graph.value(node.output()).range)
+            .filter(|_| lacks_grid && integer.activation.is_none())
+            .map(|[min, max]| covering(min.max(clamp.min), max.min(clamp.max)))
+            .filter(|grid| grid.scales[0] <= self.tolerated_steps[node.output().index()]);
+        if lacks_grid && added_grid.is_none() {
             self.changes.unrounded += 1;
             let bias = bias.map(|bias| self.float_bias(node, &[bias.len()], &bias));
             return self.dequantized_layer(node, &x, weight, bias);
@@ -138,14 +147,38 @@ impl Writer<'_> {
             self.convert("DequantizeLinear", &codes, &grid)
         });
         let real = self.dequantized_layer(node, &x, weight, bias)?;
-        let Some([min, max]) = range else {
+        let Some(grid) = added_grid else {
             return Ok(real);
         };
         self.changes.rounded += 1;
-        let clamp = integer.clamp.unwrap_or(Clamp::NONE);
-        let grid = covering(min.max(clamp.min), max.min(clamp.max));
         let codes = self.convert("QuantizeLinear", &real, &grid);
         Ok(self.convert("DequantizeLinear", &codes, &grid))
+    }
+
+    /// Runtimes widen unsigned weights before they multiply, and any in a depthwise convolution.
+    pub fn avoid_saturation(&mut self, op: &Op, weight: &mut Weight, largest_input: i32) {
+        let is_depthwise = matches!(op, Op::Conv(conv) if conv.groups > 1 && weight.shape[..2] == [conv.groups, 1]);
+        if is_depthwise || !weight.can_saturate(largest_input) {
+            return;
+        }
+        match self.options.signed_weights {
+            true => self.changes.saturating += 1,
+            false => weight.make_unsigned(),
+        }
+    }
+
+    /// The same for a product that is no integer layer here, but that a runtime would make one.
+    pub fn avoid_signed_product(&mut self, node: &Node, operands: &mut [String]) {
+        if !matches!(node.op.inner(), Op::Conv(_) | Op::Linear | Op::MatMul) {
+            return;
+        }
+        let codes = match self.graph.producer(node.inputs[1]) {
+            Some(producer) if matches!(producer.op, Op::Dequantize(_)) => producer.inputs[0],
+            _ => node.inputs[1],
+        };
+        if self.graph.value(codes).dtype == DType::I8 && !self.shifted[codes.index()] {
+            operands[1] = self.kept_in_float(&operands[1]);
+        }
     }
 
     /// The node's float operator on `x` and on its dequantized weight.

@@ -7,6 +7,8 @@ mod grids;
 mod images;
 mod layers;
 mod operators;
+mod pooling;
+mod resize;
 mod sizes;
 mod weight;
 mod writer;
@@ -22,10 +24,11 @@ use crate::atomic::save_with;
 use crate::{Error, Result};
 use writer::{Writer, type_number};
 
-/// The first opset with every attribute that is needed here, and its version of the format.
-const VERSIONS: (i64, i64) = (19, 9);
-/// The same for a model in which [`images::may_drop_a_window`].
-const LATER_VERSIONS: (i64, i64) = (22, 10);
+/// The first opset with every attribute that is needed here.
+const OPSET: i64 = 19;
+/// The version of the format that came with it, and the first in which functions have overloads.
+const IR_VERSION: i64 = 9;
+const IR_VERSION_WITH_OVERLOADS: i64 = 10;
 
 /// Protobuf's limit on a message.
 const MOST_BYTES: usize = i32::MAX as usize;
@@ -40,15 +43,39 @@ pub struct Exported {
     pub notices: Vec<String>,
 }
 
+/// How to export. By default the file is right in ONNX Runtime and OpenVINO on any CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// Leaves int8 weights signed, which the fastest kernels of other runtimes need. On x86 without
+    /// VNNI those kernels can then saturate, and give wrong results.
+    pub signed_weights: bool,
+}
+
+impl ExportOptions {
+    /// As [`save`], with these options.
+    pub fn save(self, graph: &Graph, path: impl AsRef<Path>) -> Result<Exported> {
+        save_with(path.as_ref(), |file| write_with(graph, file, self))
+    }
+}
+
 /// Saves a graph as ONNX. Any old file is replaced only when the new one is whole.
 pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<Exported> {
-    save_with(path.as_ref(), |file| write(graph, file))
+    ExportOptions::default().save(graph, path)
 }
 
 /// Writes a graph as ONNX. The bytes depend on the graph alone.
-pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
+pub fn write(graph: &Graph, destination: impl Write) -> Result<Exported> {
+    write_with(graph, destination, ExportOptions::default())
+}
+
+fn write_with(
+    graph: &Graph,
+    mut destination: impl Write,
+    options: ExportOptions,
+) -> Result<Exported> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let mut writer = Writer::new(graph);
+    let mut writer = Writer::new(graph, options);
     for node in graph.nodes() {
         writer.translate(node)?;
     }
@@ -61,14 +88,11 @@ pub fn write(graph: &Graph, mut destination: impl Write) -> Result<Exported> {
         .map(|output| port(writer.output(output), graph.value(output.value)))
         .collect();
 
-    let later = graph
-        .walk()
-        .any(|(_, node)| images::may_drop_a_window(&node.op));
-    let (version, mut ir_version) = if later { LATER_VERSIONS } else { VERSIONS };
-    if writer.library.has_overloads() {
-        ir_version = LATER_VERSIONS.1;
-    }
-    let (opset_import, functions) = writer.library.finish(version);
+    let ir_version = match writer.library.has_overloads() {
+        true => IR_VERSION_WITH_OVERLOADS,
+        false => IR_VERSION,
+    };
+    let (opset_import, functions) = writer.library.finish(OPSET);
     let model = proto::Model {
         ir_version,
         producer_name: "qlower".into(),
@@ -123,6 +147,7 @@ fn port(name: String, value: &Value) -> proto::ValueInfo {
 /// How many operators are written in a form that computes or runs differently.
 #[derive(Default)]
 struct Changes {
+    saturating: usize,
     rounded: usize,
     unrounded: usize,
     dynamic: usize,
@@ -134,6 +159,10 @@ struct Changes {
 impl Changes {
     fn notices(&self) -> Vec<String> {
         let kinds = [
+            (
+                self.saturating,
+                "layers with signed weights can saturate, and give wrong results, on x86 without VNNI",
+            ),
             (
                 self.rounded,
                 "convolutions whose results qlower adds unrounded are rounded to 8 bits, as \

@@ -5,7 +5,7 @@
 
 use qgraph::{Binary, Compare, DType, Dim, Node, Op, Reduction};
 
-use super::images::{conv_attributes, pool_attributes};
+use super::images::conv_attributes;
 use super::too_new;
 use super::writer::{Writer, float, int, ints};
 use crate::{Error, Result};
@@ -85,15 +85,11 @@ impl Writer<'_> {
                 let (undefined, zero) = (self.plain("IsNaN", &[&weights]), self.scalar(0f32));
                 self.plain("Where", &[&undefined, &zero, &weights])
             }
-            Op::MaxPool(pool) => self.node("MaxPool", &all, pool_attributes(pool)),
+            Op::MaxPool(pool) => self.max_pool(x, pool, shape),
             Op::AvgPool {
                 pool,
                 count_include_pad,
-            } => {
-                let mut attributes = pool_attributes(pool);
-                attributes.push(int("count_include_pad", *count_include_pad));
-                self.node("AveragePool", &all, attributes)
-            }
+            } => self.average_pool(node, x, pool, *count_include_pad)?,
             Op::AdaptiveAvgPool { size } => self.adaptive_pool(x, shape, size)?,
             Op::Mean {
                 axes,
@@ -125,7 +121,7 @@ impl Writer<'_> {
                 let axis = self.scalar(*axis as i64);
                 self.plain("CumSum", &[x, &axis])
             }
-            Op::Resize(resize) => self.resize(x, resize, self.shape(node.output()))?,
+            Op::Resize(resize) => self.resize(x, resize, shape)?,
             Op::DepthToSpace { block } => {
                 self.depth_to_space(x, block, shape, self.shape(node.output()))?
             }
@@ -149,15 +145,16 @@ impl Writer<'_> {
                 before,
                 after,
                 value,
-            } => {
-                let (pads, mut value) = (
-                    self.axes(&[&before[..], after].concat()),
-                    self.scalar(*value),
-                );
-                if dtype != DType::F32 {
-                    value = self.cast(&value, dtype);
-                }
-                self.plain("Pad", &[x, &pads, &value])
+            } => self.pad(x, [before, after], *value, dtype),
+            // OpenVINO takes a cast between floats and bytes for a part of a quantization, and drops it.
+            Op::Cast { to }
+                if matches!(
+                    (dtype, *to),
+                    (DType::F32, DType::I8 | DType::U8) | (DType::I8 | DType::U8, DType::F32)
+                ) =>
+            {
+                let whole = self.cast(x, DType::I32);
+                self.cast(&whole, *to)
             }
             Op::Cast { to } => self.cast(x, *to),
             Op::Identity => x.into(),
@@ -170,6 +167,18 @@ impl Writer<'_> {
             }
             _ => return Err(too_new(op.name())),
         })
+    }
+
+    pub fn pad(&mut self, x: &str, amounts: [&[usize]; 2], value: f32, dtype: DType) -> String {
+        let (pads, mut fill) = (self.axes(&amounts.concat()), self.scalar(value));
+        let mut x = x.to_owned();
+        if dtype != DType::F32 {
+            fill = self.cast(&fill, dtype);
+        } else if value != 0.0 {
+            // OpenVINO would pad the codes, with the value cut to a byte.
+            x = self.kept_in_float(&x);
+        }
+        self.plain("Pad", &[&x, &pads, &fill])
     }
 
     pub fn matmul_plus(&mut self, x: &str, weight: &str, bias: Option<&str>) -> String {
@@ -194,7 +203,7 @@ impl Writer<'_> {
         Ok(self.plain("Slice", &[x, &start?, &end?, &axis, &step]))
     }
 
-    fn range(&mut self, start: &Dim, count: &Dim, step: i64) -> Result<String> {
+    pub fn range(&mut self, start: &Dim, count: &Dim, step: i64) -> Result<String> {
         let first = self.scalar_size(start)?;
         if step == 0 || count.size() == Some(1) {
             let count = self.sizes(std::slice::from_ref(count))?;

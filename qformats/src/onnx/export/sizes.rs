@@ -1,6 +1,6 @@
 //! Symbolic sizes, computed from the inputs' shapes.
 
-use qgraph::{Dim, DimStep};
+use qgraph::{Dim, DimStep, Op, ValueId};
 
 use super::writer::{Writer, int};
 use crate::{Error, Result};
@@ -79,6 +79,31 @@ impl Writer<'_> {
         Ok(name)
     }
 
+    /// The length of an input's axis. Where OpenVINO sees what it is, it may read it from the sums of
+    /// a quantized convolution instead, and then adds the bias to those unscaled. Doubling hides it.
+    fn length(&mut self, id: ValueId, axis: usize) -> String {
+        let input = self.operand(id);
+        let convolves = self
+            .graph
+            .walk()
+            .any(|(_, node)| matches!(node.op.inner(), Op::Conv(_)));
+        if !(convolves && self.may_hold_codes) {
+            return self.node(
+                "Shape",
+                &[&input],
+                vec![int("start", axis), int("end", axis + 1)],
+            );
+        }
+        let (shape, two, axis) = (
+            self.plain("Shape", &[&input]),
+            self.number(2),
+            self.axes(&[axis]),
+        );
+        let doubled = self.plain("Mul", &[&shape, &two]);
+        let doubled = self.plain("Gather", &[&doubled, &axis]);
+        self.plain("Div", &[&doubled, &two])
+    }
+
     fn symbol(&mut self, symbol: &str) -> Result<String> {
         let graph = self.graph;
         let axes = graph.inputs().iter().flat_map(|&id| {
@@ -89,14 +114,7 @@ impl Writer<'_> {
         else {
             return self.passed_size(symbol);
         };
-        let mut size = self.once(format!("symbol {symbol}"), |writer| {
-            let input = writer.operand(id);
-            writer.node(
-                "Shape",
-                &[&input],
-                vec![int("start", axis), int("end", axis + 1)],
-            )
-        });
+        let mut size = self.once(format!("symbol {symbol}"), |writer| writer.length(id, axis));
         for (op, number, neutral) in [("Sub", offset, 0), ("Div", factor, 1)] {
             if number != neutral {
                 let number = self.number(number);

@@ -54,6 +54,23 @@ impl Weight {
         (Data::I32(bias.iter().enumerate().map(code).collect()), grid)
     }
 
+    /// Whether two products with input codes up to `largest_input` can overflow 16 bits, in which
+    /// other runtimes add them on x86 without VNNI. Which two meet depends on the kernel.
+    pub fn can_saturate(&self, largest_input: i32) -> bool {
+        let depth = (self.codes.len() / self.shape[0].max(1)).max(1);
+        let overflows = |channel: &[i32]| {
+            let (mut lowest, mut highest) = (0, 0);
+            channel.iter().any(|&code| {
+                let pairs = [code + lowest, code + highest];
+                (lowest, highest) = (lowest.min(code), highest.max(code));
+                pairs
+                    .iter()
+                    .any(|pair| i16::try_from(pair * largest_input).is_err())
+            })
+        };
+        self.grid.dtype == DType::I8 && self.codes.chunks(depth).any(overflows)
+    }
+
     /// Moves i8 codes to u8, which changes no value.
     pub fn make_unsigned(&mut self) {
         if self.grid.dtype == DType::I8 {

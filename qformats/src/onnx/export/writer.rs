@@ -6,8 +6,8 @@ use prost::Message;
 use prost::bytes::Bytes;
 use qgraph::{Clamp, DType, Data, Dim, Element, Graph, Node, Op, Output, Tensor, ValueId};
 
-use super::Changes;
 use super::custom::Library;
+use super::{Changes, ExportOptions};
 use crate::Result;
 use crate::element::little_endian_bytes;
 use crate::onnx::proto::{self, Attribute};
@@ -15,6 +15,7 @@ use crate::onnx::tensors::ELEMENTS;
 
 pub(super) struct Writer<'g> {
     pub graph: &'g Graph,
+    pub options: ExportOptions,
     pub nodes: Vec<Bytes>,
     pub initializers: Vec<proto::Tensor>,
     pub changes: Changes,
@@ -25,8 +26,10 @@ pub(super) struct Writer<'g> {
     pub restated: BTreeMap<ValueId, String>,
     /// By value: whether its i8 codes are written as u8, with 128 added.
     pub shifted: Vec<bool>,
-    /// By value: whether rounding it to 8 bits costs little.
-    pub roundable: Vec<bool>,
+    /// Whether any value may come from 8-bit codes.
+    pub may_hold_codes: bool,
+    /// By value: the coarsest step to which it can be rounded at little cost.
+    pub tolerated_steps: Vec<f64>,
     /// Results that several nodes can share, by a description of what they are.
     shared: BTreeMap<String, String>,
     names: BTreeMap<ValueId, String>,
@@ -36,9 +39,10 @@ pub(super) struct Writer<'g> {
 }
 
 impl<'g> Writer<'g> {
-    pub fn new(graph: &'g Graph) -> Self {
+    pub fn new(graph: &'g Graph, options: ExportOptions) -> Self {
         let mut writer = Self {
             graph,
+            options,
             nodes: Vec::new(),
             initializers: Vec::new(),
             changes: Changes::default(),
@@ -46,7 +50,13 @@ impl<'g> Writer<'g> {
             passed_sizes: None,
             restated: BTreeMap::new(),
             shifted: super::grids::shiftable(graph),
-            roundable: super::layers::roundable(graph),
+            may_hold_codes: graph.walk().any(|(_, node)| {
+                matches!(
+                    node.op,
+                    Op::Dequantize(_) | Op::Integer(_) | Op::DynamicQuantize(_)
+                )
+            }),
+            tolerated_steps: super::layers::tolerated_steps(graph),
             shared: BTreeMap::new(),
             names: BTreeMap::new(),
             taken: BTreeSet::from([String::new()]),
@@ -76,7 +86,8 @@ impl<'g> Writer<'g> {
             }
             Op::Dequantize(grid) => self.dequantize(node.inputs[0], grid),
             op => {
-                let inputs: Vec<_> = node.inputs.iter().map(|&id| self.operand(id)).collect();
+                let mut inputs: Vec<_> = node.inputs.iter().map(|&id| self.operand(id)).collect();
+                self.avoid_signed_product(node, &mut inputs);
                 let dtype = self
                     .graph
                     .value(node.inputs.last().map_or(result, |&id| id))
