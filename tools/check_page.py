@@ -52,6 +52,7 @@ def faults(page: Page, url: str, report: Any) -> list[str]:
         and verdict is not None
         and verdict["y"] < 50,
         "names the next flag": report["suggestions"][0]["flag"] == page.locator("dt code").first.inner_text(),
+        "names its sources": all(report["sources"][key] in page.inner_text(".sources") for key in ("float", "data")),
         "lists each layer by its name": names == [layer["name"] for layer in layers],
         "keeps a hostile name as text": names[-1].startswith("<script>") and not page.locator("script, img").count(),
         "plots each own error": page.locator("circle").count() == sum(x["own_sqnr_db"] is not None for x in layers),
@@ -73,7 +74,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         model = renamed_demo(Path(folder, "m.pt2"))
         quantized, html, data = Path(folder, "m.qmodel"), Path(folder, "m.html"), DEMO / "calib.npz"
-        subprocess.check_output([args.qlower, "quantize", model, "--calib", data, "-o", quantized])
+        # Ranges that clip much give the page some advice to show.
+        clipping = ["--percentile", "90", "--no-search"]
+        subprocess.check_output([args.qlower, "quantize", model, "--calib", data, *clipping, "-o", quantized])
         compare = [args.qlower, "compare", model, quantized, "--data", data, "--html", html, "--json"]
         report = json.loads(subprocess.check_output(compare))
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)

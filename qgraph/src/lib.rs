@@ -50,11 +50,14 @@ mod evaluate;
 mod float_layers;
 mod graph;
 mod guard;
+mod hint;
 mod infer;
 mod op;
 mod passes;
 mod pattern;
 mod quantization;
+#[doc(hidden)]
+pub mod scores;
 mod symbols;
 mod tensor;
 mod text;
@@ -70,6 +73,7 @@ pub use error::{Error, Result};
 pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
 pub use guard::Guard;
+pub use hint::{Hint, Interface, Setting};
 pub use op::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,

@@ -335,6 +335,9 @@ pub struct Compare {
     /// How many of the samples measure each layer; 0 for none. Outputs are measured on all
     #[arg(long, value_name = "N", default_value_t = CompareOptions::default().layer_samples)]
     pub layer_samples: usize,
+    /// Suggest nothing, which saves quantizing the model again to measure each suggestion
+    #[arg(long)]
+    pub no_advice: bool,
     /// How long to time the models; 0 leaves times out
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds)]
     pub time: Duration,

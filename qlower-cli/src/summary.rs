@@ -165,6 +165,9 @@ fn remarks(summary: &Summary) -> String {
     if let Some(sqnr) = summary.sqnr_db {
         remarks += &format!("Signal-to-noise ratio on the calibration data: {sqnr:.1} dB\n");
     }
+    if let Some(Accuracy { grade, .. }) = summary.accuracy {
+        remarks += &format!("{grade}. {}, on the calibration data.\n", grade.meaning());
+    }
     remarks
 }
 

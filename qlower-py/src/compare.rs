@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use qlower::CompareOptions;
+use qlower::{CompareOptions, Interface};
 
 use crate::data::Data;
 use crate::errors::refusal;
@@ -11,35 +11,52 @@ use crate::model::{Model, json};
 use crate::session::Settings;
 use crate::{keywords, metric, progress};
 
-/// `judging` holds the outputs that matter, the metric and its largest drop.
+/// The keywords of `qlower.compare` that are about the comparison itself.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Request {
+    /// What to call each model, if the library cannot know.
+    names: [Option<String>; 2],
+    outputs: Vec<String>,
+    metric: Option<Py<PyAny>>,
+    max_drop: Option<f64>,
+    layer_samples: usize,
+    time: f64,
+    advice: bool,
+}
+
 /// Gives the comparison as JSON, as text and as a web page.
 #[pyfunction]
 pub fn compare(
     models: (PyRef<'_, Model>, PyRef<'_, Model>),
     data: &Data,
     settings: &Settings,
-    layer_samples: usize,
-    seconds: f64,
-    judging: (Vec<String>, Option<Py<PyAny>>, Option<f64>),
+    request: Request,
     report: &Bound<'_, PyAny>,
 ) -> PyResult<(String, String, String)> {
-    let (outputs, metric, max_drop) = judging;
+    let seconds = request.time;
     let mut options = CompareOptions::default();
     options.session = settings.session.clone();
-    (options.outputs, options.max_drop) = (outputs, max_drop);
-    options.metric = metric.map(metric::from_function);
-    options.layer_samples = layer_samples;
+    (options.outputs, options.max_drop) = (request.outputs, request.max_drop);
+    (options.advice, options.interface) = (request.advice, Interface::Python);
+    options.metric = request.metric.map(metric::from_function);
+    options.layer_samples = request.layer_samples;
     options.timing = Duration::try_from_secs_f64(seconds)
         .map_err(|_| refusal(format!("time must be seconds, from 0 up, not {seconds}")))?;
     let (float, quantized) = (&models.0.0, &models.1.0);
     let (comparison, text, page) = progress::call(report, |report| {
         let mut comparison = float.compare_with_progress(quantized, data, &options, report)?;
-        for suggestion in &mut comparison.suggestions {
-            suggestion.flag = keywords::in_suggestion(&suggestion.flag);
-            suggestion.reason = keywords::in_message(&suggestion.reason);
+        let sources = [
+            &mut comparison.sources.float,
+            &mut comparison.sources.quantized,
+        ];
+        for (source, name) in sources.into_iter().zip(request.names) {
+            name.into_iter().for_each(|name| *source = name);
         }
-        let [text, page] = [comparison.to_string(), comparison.to_html()]
-            .map(|text| keywords::with_functions(&text));
+        for layer in &mut comparison.float_layers {
+            layer.advice = keywords::in_message(&layer.advice);
+        }
+        let (text, page) = (comparison.to_string(), comparison.to_html());
         Ok((comparison, text, page))
     })?;
     Ok((json(&comparison)?, text, page))

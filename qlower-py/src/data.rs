@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use qlower::data::{Dataset, Options, Preprocessing, Samples, Source, Spool};
+use qlower::data::{Dataset, Options, Origin, Preprocessing, Samples, Source, Spool};
 
 use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
@@ -43,6 +43,7 @@ pub struct Data {
     content: Content,
     limit: usize,
     options: Options,
+    origin: Origin,
     /// What was assumed or converted, and signs that the data is wrong; each only once.
     #[pyo3(get)]
     remarks: Vec<String>,
@@ -71,11 +72,12 @@ impl Data {
         call(py, || {
             let mut options = pixels.options()?;
             options.limits = settings.limits.clone();
-            let mut remarks = Vec::new();
+            let (mut remarks, mut origin) = (Vec::new(), Origin::default());
             let content = match path {
                 Some(path) => {
                     let dataset = Dataset::open(path, model.0.graph(), &options)?;
                     remarks.extend(remarks_on(&dataset));
+                    origin = dataset.origin();
                     Content::Files(Box::new(dataset))
                 }
                 None => Content::Spooled(Spool::new()?),
@@ -85,6 +87,7 @@ impl Data {
                 content,
                 limit,
                 options,
+                origin,
                 remarks,
                 batch_sizes: Vec::new(),
                 batched: 0,
@@ -111,6 +114,7 @@ impl Data {
             // Later batches would say the same, with other numbers.
             if spool.is_empty() {
                 self.remarks.extend(remarks_on(&batch));
+                self.origin = batch.origin();
             }
             let room = self.limit.saturating_sub(spool.len());
             for (index, sample) in batch.samples().take(room).enumerate() {
@@ -156,6 +160,12 @@ impl Source for Data {
 
     fn batch_sizes(&self) -> &[usize] {
         &self.batch_sizes
+    }
+
+    fn origin(&self) -> Origin {
+        let mut origin = self.origin.clone();
+        origin.preprocessing = origin.preprocessing.as_deref().map(keywords::in_message);
+        origin
     }
 
     fn samples(&self) -> Samples<'_> {

@@ -48,7 +48,7 @@ pub fn in_message(message: &str) -> String {
 }
 
 /// `text` with the package's functions in place of the commands.
-pub fn with_functions(text: &str) -> String {
+fn with_functions(text: &str) -> String {
     ["compare", "lower", "quantize"]
         .iter()
         .fold(text.to_owned(), |text, name| {
@@ -69,19 +69,5 @@ fn with_value(after: &str) -> String {
         "" => after.into(),
         list if list.contains(',') => format!("=({list}){rest}"),
         number => format!("={number}{rest}"),
-    }
-}
-
-/// The flags that a comparison suggests, as an argument of `quantize`.
-pub fn in_suggestion(flags: &str) -> String {
-    match flags.strip_prefix("--keep-float ") {
-        Some(paths) => {
-            let paths = paths
-                .split(" --keep-float ")
-                .map(|path| path.trim_matches(['\'', '"']));
-            format!("keep_float={:?}", paths.collect::<Vec<_>>())
-        }
-        None if flags == "without --per-tensor" => "per_tensor=False".into(),
-        None => in_message(flags),
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use qlower::QuantizeOptions;
+use qlower::{Interface, QuantizeOptions};
 
 use crate::data::{Data, Pixels};
 use crate::errors::{call, refusal};
@@ -78,13 +78,7 @@ impl Model {
 
     /// What to tell the user unasked, if calibration showed the model to be poor.
     fn warning(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        call(py, || {
-            Ok(self
-                .0
-                .summary()
-                .warning()
-                .map(|text| keywords::in_message(&text)))
-        })
+        call(py, || Ok(self.0.summary().warning_for(Interface::Python)))
     }
 
     fn lower(&self, py: Python<'_>) -> PyResult<Self> {

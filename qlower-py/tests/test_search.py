@@ -41,6 +41,17 @@ def test_the_summary_says_what_was_raised(model, x):
         assert qlower.quantize(model, x, search=False).summary().accuracy.raised is None
 
 
+def test_advice_is_keywords_that_help_and_the_page_names_its_sources(model, x, tmp_path):
+    path = tmp_path / "qlower compare --no-search.qmodel"
+    with pytest.warns(qlower.AccuracyWarning):
+        qlower.quantize(model, x, search=False).save(path)
+    comparison = qlower.compare(model, qlower.load(path), x, time=0)
+    assert [(it.flag, it.grade) for it in comparison.suggestions] == [("search=True", "good")]
+    assert f"<dd>{path}</dd>" in comparison.to_html()
+    assert "qlower.quantize" in repr(comparison)
+    assert qlower.compare(model, path, x, time=0, advice=False).suggestions == []
+
+
 def test_only_the_named_outputs_count(model, x):
     q = qlower.quantize(model, x, outputs="sound")
     assert q.summary().accuracy.raised is None

@@ -38,21 +38,25 @@ mod report;
 mod stepper;
 mod timing;
 mod units;
+mod verdict;
 
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::time::Duration;
 
 use qgraph::Tensor;
 use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
-use crate::mixing::run_sizes;
-use crate::{Error, Metric, Model, Progress, Result, SessionOptions, Summary};
+use crate::{
+ Error, Interface, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, Summary,
+};
 use anchors::Anchors;
 use outputs::Agreement;
 use pair::Pair;
+pub use qquantize::Grade;
 pub use report::{
-    Comparison, Grade, Latency, LayerReport, OutputReport, RangeReport, Size, Suggestion, Top1,
+    Comparison, Latency, LayerReport, OutputReport, RangeReport, Size, Sources, Suggestion, Top1,
     Verdict,
 };
 
@@ -75,6 +79,11 @@ pub struct CompareOptions {
     /// The most that the metric may lose, or with no metric the most points of top-1 accuracy. If it is
     /// given, it decides the verdict.
     pub max_drop: Option<f64>,
+    /// Whether a model that is not good gets suggestions, as it does by default. To measure them, the
+    /// float model is quantized up to three times on a few of the samples.
+    pub advice: bool,
+    /// How suggestions are spelled.
+    pub interface: Interface,
     /// How the models are run. It changes only the times.
     pub session: SessionOptions,
 }
@@ -87,6 +96,8 @@ impl Default for CompareOptions {
             outputs: Vec::new(),
             metric: None,
             max_drop: None,
+            advice: true,
+            interface: Interface::Rust,
             session: SessionOptions::default(),
         }
     }
@@ -115,8 +126,23 @@ impl Model {
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Comparison> {
         let _environment = FloatEnvironment::standard();
+        let mut limit = QuantizeOptions::default();
+        limit.max_drop = options.max_drop;
+        limit.check()?;
+        let pair = Pair::new(self, quantized)?;
         let mut report = |stage, done, total| Ok(Progress::report(progress, stage, done, total)?);
-        compare(&Pair::new(self, quantized)?, data, options, &mut report)
+        let sources = sources([self, quantized], data);
+        let (mut comparison, agreement) = compare(&pair, data, sources, options, &mut report)?;
+        if options.advice && comparison.verdict.grade != Grade::Good {
+            advice::add(
+                &mut comparison,
+                (&pair, &agreement),
+                data,
+                options,
+                progress,
+            )?;
+        }
+        Ok(comparison)
     }
 
     /// Gives the error that [`Model::compare`] has for models that are not a float one and a
@@ -133,41 +159,31 @@ type Report<'a> = &'a mut dyn FnMut(&'static str, usize, usize) -> Result<()>;
 fn compare(
     pair: &Pair,
     data: &dyn Source,
+    sources: Sources,
     options: &CompareOptions,
     report: Report,
-) -> Result<Comparison> {
+) -> Result<(Comparison, Agreement)> {
     report("comparing", 0, data.len())?;
     let anchors = Anchors::new(&pair.float_graph, &pair.quantized_graph);
-    let float = pair.float.session(&options.session)?;
-    let quantized = pair.quantized.session(&options.session)?;
+    let sessions = pair.sessions(&options.session)?;
 
-    let judged = qquantize::named_outputs(pair.float.graph(), &options.outputs)?;
-    let mut agreement = Agreement::new(pair.float.outputs(), judged);
+    let mut agreement = Agreement::new(pair, &options.outputs)?;
     let mut kept = Spread::new(options.layer_samples.max(1), data.len());
-    let sizes = run_sizes(data, &pair.same_inputs(), &options.session);
-    let fixed = pair.batching().samples_per_run().unwrap_or(0);
-    for batch in data::batches_of(data, pair.batching(), sizes) {
-        let batch = batch?;
-        if batch.names.len() < fixed {
-            continue;
-        }
-        let expected = float.run(&batch.inputs)?;
-        let actual = quantized.run(&pair.quantized_inputs(&batch.inputs))?;
-        agreement.add(&batch, &expected, &pair.in_float_order(&actual))?;
-        if kept.batches.is_empty() && agreement.sqnr_db() < RELATED_DB {
+    agreement.run(pair, &sessions, data, &options.session, &mut |so_far, batch| {
+        if kept.batches.is_empty() && so_far.sqnr_db() < RELATED_DB {
             anchors.check_related()?;
         }
         kept.offer(batch);
-        report("comparing", agreement.samples(), data.len())?;
-    }
+        report("comparing", so_far.samples(), data.len())
+    })?;
     let Some(first) = kept.batches.first() else {
         if !data.is_empty() {
-            return Err(Error::NoFullBatch { batch: fixed });
+            return Err(Error::NoFullBatch { batch: pair.fixed_samples() });
         }
         return Err(data::Error::unusable("the data", "has no samples to compare on").into());
     };
-    let timing = timing::measure(pair, [&float, &quantized], first, options.timing, report)?;
-    drop((float, quantized));
+    let timing = timing::measure(pair, sessions.each_ref(), first, options.timing, report)?;
+    drop(sessions);
 
     let (original, summary) = (pair.float.summary(), pair.quantized.summary());
     let (mut layers, mut layer_samples) = (Vec::new(), 0);
@@ -195,11 +211,12 @@ fn compare(
     };
     let metric = options.metric.as_ref().map(score).transpose()?;
 
-    let mut comparison = Comparison {
+    let comparison = Comparison {
         verdict: match options.max_drop {
-            Some(most) => advice::verdict_on_drop(&agreement, metric, most)?,
-            None => advice::verdict(&agreement),
+            Some(most) => verdict::by_drop(&agreement, metric, most)?,
+            None => verdict::by_default(&agreement),
         },
+        sources,
         metric,
         suggestions: Vec::new(),
         samples: agreement.samples(),
@@ -216,9 +233,21 @@ fn compare(
         layers,
         float_layers: summary.float_layers,
         notices,
+        interface: options.interface,
     };
-    comparison.suggestions = advice::suggestions(&comparison, pair);
-    Ok(comparison)
+    Ok((comparison, agreement))
+}
+
+fn sources([float, quantized]: [&Model; 2], data: &dyn Source) -> Sources {
+    let name = |path: Option<&Path>| path.map_or("in memory".into(), |it| it.display().to_string());
+    let origin = data.origin();
+    Sources {
+        float: name(float.path.as_deref()),
+        quantized: name(quantized.path.as_deref()),
+        data: name(origin.path.as_deref()),
+        labels: origin.labels.map(|path| path.display().to_string()),
+        preprocessing: origin.preprocessing,
+    }
 }
 
 fn stored_bytes(summary: &Summary) -> u64 {

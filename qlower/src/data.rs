@@ -34,6 +34,8 @@ mod raw_pixels;
 mod spool;
 mod tensors;
 
+use std::path::PathBuf;
+
 use qgraph::Tensor;
 
 use crate::text::count;
@@ -71,6 +73,23 @@ pub trait Source: Sync {
     fn preprocessing(&self) -> Option<&Preprocessing> {
         None
     }
+
+    /// Where the samples come from, for a report.
+    fn origin(&self) -> Origin {
+        Origin::default()
+    }
+}
+
+/// Where samples come from, and what is done to them on the way.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// Their file or folder, unless they are in memory.
+    pub path: Option<PathBuf>,
+    /// The file of their labels, if that is another.
+    pub labels: Option<PathBuf>,
+    /// How pixels become the input, in words. `None` if values are taken as they are.
+    pub preprocessing: Option<String>,
 }
 
 /// One pass over a [`Source`].

@@ -63,11 +63,10 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use model::replaces;
 pub use model::{Model, State};
-pub use qgraph::{DType, Edit, Pattern, Tensor};
-pub use qobserve::RangeMethod;
-#[cfg(feature = "quantize")]
 #[doc(hidden)]
-pub use qquantize::scores;
+pub use qgraph::scores;
+pub use qgraph::{DType, Edit, Hint, Interface, Pattern, Setting, Tensor};
+pub use qobserve::RangeMethod;
 #[cfg(feature = "quantize")]
 pub use qquantize::{
     self, Accuracy, Effort, Fidelity, Metric, OutputKind, Progress, QuantizeOptions, Raised,

@@ -53,6 +53,9 @@ pub struct Model {
     /// Names samples of the calibration data, so it is not saved.
     pub(crate) data_warning: Option<String>,
     source_files: Vec<PathBuf>,
+    /// The path that it was loaded by, as long as its graph is that file's.
+    #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
+    pub(crate) path: Option<PathBuf>,
 }
 
 impl Model {
@@ -69,6 +72,7 @@ impl Model {
         let loaded = Loaded::from_path(path, limits)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
+            path: Some(path.to_owned()),
             source_bytes: file.map(|file| file.len()),
             // The working folder may change before the model is saved.
             source_files: (iter::once(path.to_owned()).chain(loaded.data_files))
@@ -113,6 +117,7 @@ impl Model {
             data_warning: None,
             source_bytes: None,
             source_files: Vec::new(),
+            path: None,
         }
     }
 
@@ -169,7 +174,10 @@ impl Model {
     pub fn with_preprocessing(&self, preprocessing: &Preprocessing) -> Result<Self> {
         let mut graph = Graph::clone(&self.graph);
         preprocessing.write(&mut graph)?;
-        Ok(self.succeeded_by(graph))
+        Ok(Self {
+            graph: Arc::new(graph),
+            ..self.clone()
+        })
     }
 
     /// Turns a model that another tool quantized into integer operators, keeping its scales.
@@ -244,6 +252,7 @@ impl Model {
     pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
         Ok(Self {
             graph: Self::from_graph(graph)?.graph,
+            path: None,
             ..self.clone()
         })
     }
@@ -251,6 +260,7 @@ impl Model {
     pub(crate) fn succeeded_by(&self, graph: Graph) -> Self {
         Self {
             graph: Arc::new(graph),
+            path: None,
             ..self.clone()
         }
     }

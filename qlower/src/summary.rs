@@ -1,5 +1,7 @@
 //! What there is to know about a model, as plain data. Names are the file's own, unescaped.
 
+mod warning;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -10,9 +12,6 @@ use crate::record::Record;
 #[cfg(feature = "quantize")]
 use crate::{Accuracy, QuantizeOptions};
 use crate::{Model, State};
-
-/// Below this the noise is a tenth of the signal's size, and a classifier starts to lose points.
-pub(crate) const POOR_DECIBELS: f64 = 20.0;
 
 /// A model's sizes and layers. Multiply-adds are counted with every free size taken as 1.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -205,38 +204,6 @@ impl Summary {
             notices,
             data_warning: model.data_warning.clone(),
         }
-    }
-}
-
-impl Summary {
-    /// What to tell the user unasked: which samples were outliers, if the model has just been
-    /// quantized, and whether it is poor.
-    pub fn warning(&self) -> Option<String> {
-        let parts = [self.data_warning.clone(), self.accuracy_warning()];
-        let parts = parts.into_iter().flatten();
-        parts.reduce(|first, second| format!("{first}. Also, {second}"))
-    }
-
-    /// A warning, with what to try, if the model missed the default target of accuracy.
-    fn accuracy_warning(&self) -> Option<String> {
-        #[cfg(feature = "quantize")]
-        if let Some((accuracy, options)) = self.accuracy.as_ref().zip(self.options.as_ref()) {
-            let advice = match options.search {
-                true => {
-                    "to meet it would take a much larger file. `--max-kl` or `--min-sqnr` sets a \
-                         target that is met at any cost"
-                }
-                false => "without `--no-search`, the layers that cause it get more precision",
-            };
-            return (!accuracy.meets_target).then(|| {
-                format!("the result misses the default target, so expect to lose some accuracy; {advice}")
-            });
-        }
-        let sqnr = self.sqnr_db.filter(|&sqnr| sqnr < POOR_DECIBELS)?;
-        Some(format!(
-            "a signal-to-noise ratio of {sqnr:.1} dB is poor, so expect to lose accuracy; \
-             `qlower compare` shows where the noise arises"
-        ))
     }
 }
 

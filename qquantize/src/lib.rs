@@ -45,8 +45,6 @@ mod placement;
 mod progress;
 mod recipe;
 mod roles;
-#[doc(hidden)]
-pub mod scores;
 mod search;
 mod stats;
 mod weights;
@@ -61,7 +59,7 @@ pub use qobserve::RangeMethod;
 pub use qruntime::Options as SessionOptions;
 pub use search::{Accuracy, Raised};
 pub use stats::Statistics;
-pub use stats::agreement::{Fidelity, OutputKind};
+pub use stats::agreement::{Fidelity, Grade, OutputKind};
 #[doc(hidden)]
 pub use {
     collect::Answers, options::named_outputs, roles::saturation, stats::agreement::Agreement,

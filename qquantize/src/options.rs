@@ -1,14 +1,16 @@
 //! How to quantize, and the same as a TOML file.
 
+mod settings;
+
 use std::path::Path;
 
 use qformats::text_file;
-use qgraph::Graph;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use qgraph::{Graph, Hint, Setting};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Error, Metric, RangeMethod, Result, SessionOptions};
+use settings::Settings;
 
-const DEFAULT_PERCENTILE: f64 = 99.99;
 /// Far more than any file of options, and far less than a model given in its place.
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -122,6 +124,25 @@ impl QuantizeOptions {
         Ok(())
     }
 
+    /// Makes the change that a hint names. One that is about no option changes nothing.
+    pub fn follow(&mut self, hint: Hint) {
+        let number = match hint {
+            Hint::Set(_, number) => Some(number),
+            _ => None,
+        };
+        match (hint, hint.setting()) {
+            (Hint::Turn(Setting::Dynamic, on), _) => self.dynamic = on,
+            (Hint::Turn(Setting::Search, on), _) => self.search = on,
+            (Hint::Turn(Setting::PerTensor, on), _) => self.per_channel = !on,
+            (Hint::Turn(Setting::Equalize, on), _) => self.equalize = on,
+            (Hint::Turn(Setting::BiasCorrection, on), _) => self.bias_correction = on,
+            (_, Some(Setting::MinSqnr)) => self.min_sqnr = number,
+            (_, Some(Setting::MaxKl)) => self.max_kl = number,
+            (_, Some(Setting::MaxDrop)) => self.max_drop = number,
+            _ => {}
+        }
+    }
+
     pub(crate) fn threads(&self) -> usize {
         self.session
             .threads
@@ -205,144 +226,4 @@ pub fn named_outputs(graph: &Graph, names: &[String]) -> Result<Vec<usize>> {
     }
     let is_named = |&at: &usize| names.is_empty() || names.contains(&outputs[at]);
     Ok((0..outputs.len()).filter(is_named).collect())
-}
-
-/// Options by the names of their flags. One that is absent stays as it is.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct Settings {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dynamic: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    observer: Option<Observer>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    percentile: Option<f64>,
-    #[serde(alias = "per_tensor", skip_serializing_if = "Option::is_none")]
-    per_tensor: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    equalize: Option<bool>,
-    #[serde(alias = "bias_correction", skip_serializing_if = "Option::is_none")]
-    bias_correction: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    effort: Option<Effort>,
-    #[serde(alias = "keep_float", skip_serializing_if = "Option::is_none")]
-    keep_float: Option<Names>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    search: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    outputs: Option<Names>,
-    #[serde(alias = "max_kl", skip_serializing_if = "Option::is_none")]
-    max_kl: Option<f64>,
-    #[serde(alias = "min_sqnr", skip_serializing_if = "Option::is_none")]
-    min_sqnr: Option<f64>,
-    #[serde(alias = "max_drop", skip_serializing_if = "Option::is_none")]
-    max_drop: Option<f64>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Observer {
-    #[serde(alias = "min-max", alias = "min_max")]
-    MinMax,
-    #[serde(alias = "histogram")]
-    Mse,
-    Percentile,
-    Entropy,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(
-    untagged,
-    expecting = "a module path or an output's name, or a list of them"
-)]
-enum Names {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Names {
-    fn of(names: &[String]) -> Option<Self> {
-        (!names.is_empty()).then(|| Self::Many(names.to_vec()))
-    }
-
-    fn into_list(self) -> Vec<String> {
-        match self {
-            Self::One(name) => vec![name],
-            Self::Many(names) => names,
-        }
-    }
-}
-
-impl Settings {
-    fn applied_to(self, old: QuantizeOptions) -> Result<QuantizeOptions> {
-        let range = match (self.observer, self.percentile, old.range) {
-            (None, None, old) => old,
-            (Some(Observer::Percentile), None, old @ RangeMethod::Percentile(_)) => old,
-            (None | Some(Observer::Percentile), percent, _) => {
-                RangeMethod::Percentile(percent.unwrap_or(DEFAULT_PERCENTILE))
-            }
-            (_, Some(_), _) => {
-                let problem = "percentile goes only with the observer `percentile`";
-                return Err(Error::Options(problem.into()));
-            }
-            (Some(Observer::MinMax), ..) => RangeMethod::MinMax,
-            (Some(Observer::Mse), ..) => RangeMethod::SquaredError,
-            (Some(Observer::Entropy), ..) => RangeMethod::Entropy,
-        };
-        let new = QuantizeOptions {
-            dynamic: self.dynamic.unwrap_or(old.dynamic),
-            range,
-            per_channel: self.per_tensor.map_or(old.per_channel, |one| !one),
-            equalize: self.equalize.unwrap_or(old.equalize),
-            bias_correction: self.bias_correction.unwrap_or(old.bias_correction),
-            effort: self.effort.unwrap_or(old.effort),
-            keep_float: self.keep_float.map_or(old.keep_float, Names::into_list),
-            search: self.search.unwrap_or(old.search),
-            outputs: self.outputs.map_or(old.outputs, Names::into_list),
-            metric: old.metric,
-            max_kl: self.max_kl.or(old.max_kl),
-            min_sqnr: self.min_sqnr.or(old.min_sqnr),
-            max_drop: self.max_drop.or(old.max_drop),
-            session: old.session,
-        };
-        new.check().map(|()| new)
-    }
-
-    /// What differs from the defaults.
-    fn of(options: &QuantizeOptions) -> Self {
-        let (observer, percentile) = match options.range {
-            RangeMethod::MinMax => (Some(Observer::MinMax), None),
-            RangeMethod::Percentile(percent) => (Some(Observer::Percentile), Some(percent)),
-            RangeMethod::Entropy => (Some(Observer::Entropy), None),
-            _ => (None, None),
-        };
-        Self {
-            dynamic: options.dynamic.then_some(true),
-            observer,
-            percentile,
-            per_tensor: (!options.per_channel).then_some(true),
-            equalize: (!options.equalize).then_some(false),
-            bias_correction: (!options.bias_correction).then_some(false),
-            effort: Some(options.effort).filter(|&effort| effort != Effort::Normal),
-            keep_float: Names::of(&options.keep_float),
-            search: (!options.search).then_some(false),
-            outputs: Names::of(&options.outputs),
-            max_kl: options.max_kl,
-            min_sqnr: options.min_sqnr,
-            max_drop: options.max_drop,
-        }
-    }
-}
-
-impl Serialize for QuantizeOptions {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Settings::of(self).serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for QuantizeOptions {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let options = Settings::deserialize(deserializer)?.applied_to(Self::default());
-        options.map_err(serde::de::Error::custom)
-    }
 }

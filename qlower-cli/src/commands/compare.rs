@@ -1,8 +1,8 @@
 //! `compare`: a quantized model against its float original, as a table, JSON or a page.
 
 use anyhow::{Result, anyhow};
-use qlower::CompareOptions;
 use qlower::qformats::write_atomically;
+use qlower::{CompareOptions, Interface};
 
 use super::json;
 use crate::args::Compare;
@@ -36,6 +36,7 @@ pub fn compare(args: &Compare) -> Result<String> {
     let mut options = CompareOptions::default();
     options.layer_samples = args.layer_samples;
     options.outputs.clone_from(&args.outputs);
+    (options.advice, options.interface) = (!args.no_advice, Interface::Command);
     options.timing = args.time;
     options.session = args.engine.options();
     let comparison =

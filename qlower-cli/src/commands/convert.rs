@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use qlower::data::Dataset;
-use qlower::{Model, QuantizeOptions};
+use qlower::{Interface, Model, QuantizeOptions};
 use serde_json::json;
 
 use crate::args::{Lower, Quantize};
@@ -90,7 +90,7 @@ fn save(model: &Model, path: &Path) -> Result<String> {
     let bytes = model.save(path)?;
     let summary = model.summary();
     summary
-        .warning()
+        .warning_for(Interface::Command)
         .inspect(|warning| console::warning(warning));
     Ok(output::report(
         path,

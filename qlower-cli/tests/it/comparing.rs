@@ -33,7 +33,10 @@ fn the_table_the_json_and_the_page_agree_with_run() {
     let text = desk.run(&format!("{line} --time 0")).out;
     let page = String::from_utf8(desk.bytes("page.html")).unwrap();
     assert!(text.starts_with(&format!("Good. {verdict}\n")), "{text}");
-    assert!(page.contains(verdict));
+    assert!(page.contains(&verdict.replace('"', "&quot;")));
+    for file in ["m.pt2", "m.qmodel", "x.npz"] {
+        assert!(page.contains(&format!("<dd>{file}</dd>")), "{file}");
+    }
     for layer in report["layers"].as_array().unwrap() {
         let name = layer["name"].as_str().unwrap();
         assert!(text.contains(name) && page.contains(name), "{name}");

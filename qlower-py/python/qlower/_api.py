@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -244,6 +245,7 @@ def compare(
     outputs: str | Sequence[str] | None = None,
     layer_samples: int = 32,
     time: float = 0.5,
+    advice: bool = True,
     example: Any = None,
     dynamic_shapes: Any = None,
     trusted: bool = False,
@@ -274,13 +276,23 @@ def compare(
         outputs: The names of the outputs that are measured and graded. The default is all.
         layer_samples: How many samples measure each layer. 0 leaves the layers out.
         time: For how many seconds the two models are timed. 0 leaves times out.
+        advice: Whether a model that is not good gets suggestions. To measure them, the float model is quantized up to
+            three times on a few of the samples.
 
     The other arguments are those of `quantize`.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model, quantized))
     if layer_samples < 0:
         raise _native.Error(f"layer_samples is {layer_samples}; give 0 or more")
-    judging = _names(outputs) or [], _on_native(metric, settings), _finite("max_drop", max_drop)
+    request = {
+        "names": [_name_of(model), _name_of(quantized)],
+        "outputs": _names(outputs) or [],
+        "metric": _on_native(metric, settings),
+        "max_drop": _finite("max_drop", max_drop),
+        "layer_samples": layer_samples,
+        "time": time,
+        "advice": bool(advice),
+    }
     pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = Data(data, pixels, max_samples)
     with reporting(progress) as report:
@@ -289,7 +301,14 @@ def compare(
         models = to_native(model, hints), to_native(quantized, hints)
         models[0].check_comparable(models[1])
         opened = samples.open(models[0].with_preprocessing(pixels, models[1]), settings, report)
-        return Comparison(*_native.compare(models, opened, settings.native(), layer_samples, time, judging, report))
+        return Comparison(*_native.compare(models, opened, settings.native(), request, report))
+
+
+def _name_of(model: Any) -> str | None:
+    """A `Model` knows its own file."""
+    if isinstance(model, (str, os.PathLike)):
+        return os.fsencode(model).decode(errors="replace")
+    return None if isinstance(model, Model) else f"{type(model).__name__}, in memory"
 
 
 def export(model: Any, path: StrPath) -> None:

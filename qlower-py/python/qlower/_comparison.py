@@ -15,8 +15,10 @@ class Comparison:
 
     verdict: Record
     """`grade`, which is "good", "fair" or "poor", and `text`."""
+    sources: Record
+    """The names of the `float` and the `quantized` model, the `data` and its `labels`, and the `preprocessing`."""
     suggestions: list[Record]
-    """What to try next: an argument of `quantize` as `flag`, and its `reason`."""
+    """What was tried and gained, the best first: arguments of `quantize` as `flag`, and the gain as `reason`."""
     samples: int
     sqnr_db: float
     """The lowest signal-to-noise ratio of any output, in decibels."""

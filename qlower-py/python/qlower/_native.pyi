@@ -152,13 +152,7 @@ def backends() -> list[str]:
 def check_spread(values: NDArray[Any], name: str) -> None: ...
 def command(arguments: Sequence[str]) -> int: ...
 def compare(
-    models: tuple[Model, Model],
-    data: Data,
-    settings: Settings,
-    layer_samples: int,
-    seconds: float,
-    judging: tuple[Sequence[str], Callable[[Model], float] | None, float | None],
-    report: Report,
+    models: tuple[Model, Model], data: Data, settings: Settings, request: Mapping[str, Any], report: Report
 ) -> tuple[str, str, str]: ...
 def quantize_sharded(
     model: Model, measure: Callable[[str, bytes], list[bytes]], options: Options, report: Report

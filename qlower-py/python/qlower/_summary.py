@@ -59,7 +59,7 @@ class Summary:
     sqnr_db: float | None
     """The signal-to-noise ratio of its outputs on the calibration data, in decibels, if qlower calibrated it."""
     accuracy: Record | None
-    """How its `outputs` did on that data, whether it `meets_target`, its `metric`, and what the search `raised`."""
+    """Its `grade` and `outputs` on that data, whether it `meets_target`, its `metric`, and what was `raised`."""
 
     def __init__(self, model: _native.Model) -> None:
         self._json, self._overview, self._inspection = model.summary()

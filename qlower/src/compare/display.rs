@@ -2,18 +2,9 @@
 
 use std::{fmt, iter};
 
-use super::{Comparison, Grade, LayerReport, OutputReport};
+use super::{Comparison, LayerReport, OutputReport, Sources};
 use crate::text::{self, bytes, count, percent, plain, row, table};
-
-impl fmt::Display for Grade {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Good => "Good",
-            Self::Fair => "Fair",
-            Self::Poor => "Poor",
-        })
-    }
-}
+use crate::{Fidelity, OutputKind};
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -21,7 +12,7 @@ impl fmt::Display for Comparison {
         let facts = self.facts().into_iter();
         let facts = facts.map(|fact| row![fact.name, format!("{} ({})", fact.value, fact.detail)]);
         writeln!(f, "{}", table(2, facts))?;
-        write!(f, "{}", table(1, self.output_rows()))?;
+        write!(f, "{}", table(2, self.output_rows()))?;
         if !self.layers.is_empty() {
             let samples = count(self.layer_samples, "sample");
             writeln!(f, "\nBy layer, on {samples}. {LAYER_LEGEND}")?;
@@ -103,17 +94,15 @@ impl Comparison {
         facts
     }
 
-    pub(super) fn suggestions_title(&self) -> &'static str {
-        match self.verdict.grade {
-            Grade::Good => "To come closer still, try `qlower quantize`",
-            _ => "Next, try `qlower quantize`",
-        }
+    pub(super) fn suggestions_title(&self) -> String {
+        format!("Next, try `{}`", self.interface.action("quantize"))
     }
 
     /// A header, and a row for each output.
     pub(super) fn output_rows(&self) -> Vec<Vec<String>> {
         let header = row![
             "output",
+            "grade",
             "signal to noise",
             "typical",
             "worst",
@@ -121,13 +110,15 @@ impl Comparison {
             "cosine",
             "same top-1",
             "KL",
-            "equal"
+            "equal",
+            "same objects"
         ];
         let cells = |output: &OutputReport| {
             let fidelity = &output.fidelity;
             let same_top = fidelity.same.filter(|_| fidelity.kl.is_some());
             row![
                 output.name,
+                output.grade,
                 decibels(output.sqnr_db),
                 or_blank(fidelity.typical_db, decibels),
                 or_blank(fidelity.worst_db, decibels),
@@ -136,6 +127,10 @@ impl Comparison {
                 or_blank(output.top1_agreement.or(same_top), percent),
                 or_blank(fidelity.kl, figure),
                 or_blank(output.equal_share, percent),
+                or_blank(
+                    fidelity.same.filter(|_| fidelity.kind == OutputKind::Boxes),
+                    percent
+                ),
             ]
         };
         without_empty_columns(
@@ -144,6 +139,40 @@ impl Comparison {
                 .collect(),
         )
     }
+}
+
+impl Sources {
+    pub(super) fn rows(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let preprocessing = self.preprocessing.as_deref();
+        let rows = [
+            ("float model", Some(self.float.as_str())),
+            ("quantized model", Some(&self.quantized)),
+            ("data", Some(&self.data)),
+            ("labels", self.labels.as_deref()),
+            (
+                "preprocessing",
+                preprocessing.or(Some("none; values are taken as they are")),
+            ),
+        ];
+        rows.into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+    }
+}
+
+/// Every figure by which an output is graded.
+pub(super) fn clause(fidelity: &Fidelity) -> String {
+    match fidelity.kl.and(fidelity.typical_db.zip(fidelity.worst_db)) {
+        Some((typical, worst)) => format!("{fidelity}, {typical:.1} dB ({worst:.1} for the worst)"),
+        None => fidelity.to_string(),
+    }
+}
+
+/// The layers that have an error of their own, by falling error.
+pub(super) fn worst_first(layers: &[LayerReport]) -> Vec<&LayerReport> {
+    let own = |layer: &LayerReport| layer.own_sqnr_db.unwrap_or(Comparison::EXACT_DB);
+    let mut ranked = Vec::from_iter(layers.iter().filter(|l| own(l) < Comparison::EXACT_DB));
+    ranked.sort_by(|a, b| own(a).total_cmp(&own(b)));
+    ranked
 }
 
 /// A header, and a row for each layer.

@@ -1,18 +1,20 @@
 //! How the outputs of the two models agree, summed over samples.
 
+mod sums;
+
 use qgraph::{DType, Tensor};
 
 use super::codes::floats;
-use super::noise::Noise;
-use super::pair::not_comparable;
-use super::{Comparison, OutputReport, Top1};
-use crate::data::Batch;
-use crate::scores::{best_class, is_row, stray_label};
+use super::pair::{Pair, not_comparable};
+use super::{Comparison, Grade, OutputReport, Top1};
+use crate::data::{self, Batch, Source};
+use crate::mixing::run_sizes;
+use crate::record::Record;
+use crate::scores::stray_label;
 use crate::text::shape;
-use crate::{Port, Result};
-
-/// Stands for the answer of a model whose scores hold a NaN.
-const NO_CLASS: i64 = -1;
+use crate::{OutputKind, Port, Result, Session, SessionOptions};
+use sums::Output;
+pub(super) use sums::Score;
 
 pub(super) struct Agreement {
     samples: usize,
@@ -20,67 +22,79 @@ pub(super) struct Agreement {
     has_labels: bool,
     /// The positions of those among all the model's.
     judged: Vec<usize>,
-    as_quantized: qquantize::Agreement,
-}
-
-#[derive(Default)]
-struct Output {
-    name: String,
-    is_float: bool,
-    noise: Noise,
-    max_error: f64,
-    non_finite: u64,
-    cosine: Mean,
-    same_class: Mean,
-    equal: Mean,
-    score: Score,
-}
-
-/// The labelled samples, by which of the models had them right.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Score {
-    pub labelled: usize,
-    pub both: usize,
-    pub only_float: usize,
-    pub only_quantized: usize,
-    /// The first label that is none of the classes, and the number of those.
-    stray: Option<(i64, usize)>,
-}
-
-#[derive(Default)]
-struct Mean {
-    sum: f64,
-    count: u64,
-}
-
-impl Mean {
-    fn add(&mut self, value: impl Into<f64>) {
-        self.sum += value.into();
-        self.count += 1;
-    }
-
-    fn value(&self) -> Option<f64> {
-        (self.count > 0).then(|| self.sum / self.count as f64)
-    }
+    /// The quantizer's, which decides the grade.
+    measure: qquantize::Agreement,
 }
 
 impl Agreement {
-    pub fn new(ports: Vec<Port>, judged: Vec<usize>) -> Self {
-        let output = |port: Port| Output {
+    /// For the outputs with these names, or else for all.
+    pub fn new(pair: &Pair, names: &[String]) -> Result<Self> {
+        let (ports, judged) = (
+            pair.float.outputs(),
+            qquantize::named_outputs(pair.float.graph(), names)?,
+        );
+        let output = |port: &Port| Output {
             is_float: port.dtype == DType::F32,
-            name: port.name,
+            name: port.name.clone(),
+            ..Output::default()
+        };
+        let outputs = Vec::from_iter(judged.iter().map(|&at| output(&ports[at])));
+        let recorded = Record::of(pair.quantized.graph()).accuracy;
+        let kind = |output: &Output| {
+            let mut known = recorded.as_ref()?.outputs.iter();
+            Some(known.find(|it| it.output == output.name)?.kind)
+        };
+        Ok(Self {
+            samples: 0,
+            measure: qquantize::Agreement::expecting(outputs.iter().map(kind)),
+            outputs,
+            judged,
+            has_labels: false,
+        })
+    }
+
+    /// For measuring the same outputs in the same way, on other samples.
+    pub fn emptied(&self) -> Self {
+        let output = |output: &Output| Output {
+            is_float: output.is_float,
+            name: output.name.clone(),
             ..Output::default()
         };
         Self {
             samples: 0,
-            outputs: judged.iter().map(|&at| output(ports[at].clone())).collect(),
-            judged,
-            as_quantized: Default::default(),
+            measure: qquantize::Agreement::expecting(self.measure.kinds().into_iter().map(Some)),
+            outputs: self.outputs.iter().map(output).collect(),
+            judged: self.judged.clone(),
             has_labels: false,
         }
     }
 
-    pub fn add(&mut self, batch: &Batch, expected: &[Tensor], actual: &[Tensor]) -> Result<()> {
+    /// Runs the pair's sessions on all of `data`, and hands each batch to `after` once it is counted.
+    pub fn run(
+        &mut self,
+        pair: &Pair,
+        [float, quantized]: &[Session; 2],
+        data: &dyn Source,
+        options: &SessionOptions,
+        after: &mut dyn FnMut(&Self, Batch) -> Result<()>,
+    ) -> Result<()> {
+        let sizes = run_sizes(data, &pair.same_inputs(), options);
+        let trimmer = qquantize::Trimmer::new(pair.batching(), options)?;
+        for batch in data::batches_of(data, pair.batching(), sizes) {
+            let mut batch = batch?;
+            if batch.names.len() < pair.fixed_samples() {
+                continue;
+            }
+            trimmer.trim(&mut batch.inputs)?;
+            let expected = float.run(&batch.inputs)?;
+            let actual = quantized.run(&pair.quantized_inputs(&batch.inputs))?;
+            self.add(&batch, &expected, &pair.in_float_order(&actual))?;
+            after(self, batch)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, batch: &Batch, expected: &[Tensor], actual: &[Tensor]) -> Result<()> {
         self.samples += batch.names.len();
         self.has_labels |= batch.labels.iter().any(Option::is_some);
         let judged = |all: &[Tensor]| Vec::from_iter(self.judged.iter().map(|&at| all[at].clone()));
@@ -99,16 +113,39 @@ impl Agreement {
                 )));
             }
             match batch.has_rows(expected) {
-                true => output.add_samples(expected, actual, &batch.labels),
+                true => output.add_samples(expected, actual, batch),
                 false => output.add_elements(&floats(expected), &floats(actual)),
             }
         }
-        (self.as_quantized).add(&expected, &actual, &batch.labels);
+        self.measure.add(&expected, &actual, &batch.labels);
         Ok(())
     }
 
     pub fn samples(&self) -> usize {
         self.samples
+    }
+
+    pub fn measure(&self) -> &qquantize::Agreement {
+        &self.measure
+    }
+
+    /// For each output, how many times its target's noise it has.
+    fn excesses(&self) -> impl Iterator<Item = f64> {
+        let outputs = self.outputs.iter().zip(self.measure.excesses());
+        outputs.map(|(output, excess)| {
+            if output.non_finite > 0 {
+                f64::INFINITY
+            } else {
+                excess
+            }
+        })
+    }
+
+    /// The position of the output that is furthest from its target, and its excess.
+    pub fn worst(&self) -> Option<(usize, f64)> {
+        self.excesses()
+            .enumerate()
+            .max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// The distance between two class numbers or indices means little, so floats decide.
@@ -137,7 +174,8 @@ impl Agreement {
     }
 
     pub fn outputs(&self) -> Vec<OutputReport> {
-        let report = |(output, fidelity): (&Output, _)| OutputReport {
+        let report = |((output, fidelity), excess): ((&Output, _), _)| OutputReport {
+            grade: Grade::of(excess),
             fidelity,
             name: output.name.clone(),
             sqnr_db: output.noise.decibels(),
@@ -150,12 +188,35 @@ impl Agreement {
         let names = self.outputs.iter().map(|output| output.name.as_str());
         self.outputs
             .iter()
-            .zip(self.as_quantized.fidelities(names))
+            .zip(self.measure.fidelities(names))
+            .zip(self.excesses())
             .map(report)
             .collect()
     }
 
-    pub fn notices(&self) -> Option<String> {
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        const RUINED_DB: f64 = 10.0;
+        // No single sample decides the grade, so one that is ruined must not go unseen behind it.
+        let ruined = |((output, kind), excess): ((&Output, _), _)| {
+            let (sample, ratio) = output.furthest.as_ref()?;
+            let counts = !matches!(kind, OutputKind::Integers | OutputKind::Boxes)
+                && Grade::of(excess) < Grade::Poor;
+            (counts && *ratio < RUINED_DB).then(|| {
+                format!(
+                    "{:?} has its largest error for {sample:?}, which gets {ratio:.1} dB",
+                    output.name
+                )
+            })
+        };
+        let outputs = self
+            .outputs
+            .iter()
+            .zip(self.measure.kinds())
+            .zip(self.excesses());
+        outputs.filter_map(ruined).chain(self.notice_on_labels())
+    }
+
+    fn notice_on_labels(&self) -> Option<String> {
         const SUSPECT_ACCURACY: f64 = 0.2;
         if let Some(top1) = self.top1() {
             return (top1.float < SUSPECT_ACCURACY).then(|| {
@@ -171,75 +232,4 @@ impl Agreement {
             None => "the labels are not used: no output is a class or a row of scores".into(),
         })
     }
-}
-
-impl Output {
-    fn add_samples(&mut self, expected: &Tensor, actual: &Tensor, labels: &[Option<i64>]) {
-        let length = expected.len() / labels.len();
-        let is_row = is_row(&expected.shape()[1..]);
-        let (expected, actual) = (floats(expected), floats(actual));
-        let rows = expected
-            .chunks(length.max(1))
-            .zip(actual.chunks(length.max(1)));
-        for ((expected, actual), label) in rows.zip(labels) {
-            self.add_elements(expected, actual);
-            if let Some(cosine) = cosine(expected, actual).filter(|_| self.is_float && length > 1) {
-                self.cosine.add(cosine);
-            }
-            let classes = match (self.is_float, is_row, length) {
-                (true, true, _) => {
-                    [expected, actual].map(|row| best_class(row).unwrap_or(NO_CLASS))
-                }
-                (false, _, 1) => [expected[0] as i64, actual[0] as i64],
-                _ => continue,
-            };
-            if self.is_float {
-                self.same_class.add(classes[0] == classes[1]);
-            }
-            if let &Some(label) = label {
-                self.score
-                    .add(classes, label, self.is_float.then_some(length));
-            }
-        }
-    }
-
-    fn add_elements(&mut self, expected: &[f32], actual: &[f32]) {
-        self.noise.add(expected, actual);
-        for (&expected, &actual) in expected.iter().zip(actual) {
-            if !self.is_float {
-                self.equal.add(expected == actual);
-            }
-            if expected.is_finite() && actual.is_finite() {
-                let error = (f64::from(expected) - f64::from(actual)).abs();
-                self.max_error = self.max_error.max(error);
-            } else {
-                self.non_finite += u64::from(expected.is_finite() != actual.is_finite());
-            }
-        }
-    }
-}
-
-impl Score {
-    fn add(&mut self, answers: [i64; 2], label: i64, classes: Option<usize>) {
-        if let Some(classes) = classes.filter(|&classes| !(0..classes as i64).contains(&label)) {
-            self.stray.get_or_insert((label, classes));
-        }
-        self.labelled += 1;
-        match answers.map(|answer| answer == label) {
-            [true, true] => self.both += 1,
-            [true, false] => self.only_float += 1,
-            [false, true] => self.only_quantized += 1,
-            [false, false] => {}
-        }
-    }
-}
-
-fn cosine(a: &[f32], b: &[f32]) -> Option<f64> {
-    let dot = |a: &[f32], b: &[f32]| -> f64 {
-        (a.iter().zip(b))
-            .map(|(&a, &b)| f64::from(a) * f64::from(b))
-            .sum()
-    };
-    let cosine = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
-    cosine.is_finite().then(|| cosine.clamp(-1.0, 1.0))
 }

@@ -3,7 +3,7 @@
 use qgraph::{Graph, Tensor};
 
 use crate::text::{count, shape};
-use crate::{Error, Extent, Model, Port, Result, State, session};
+use crate::{Error, Extent, Model, Port, Result, Session, SessionOptions, State, session};
 
 pub(super) struct Pair<'a> {
     pub float: &'a Model,
@@ -41,6 +41,14 @@ impl<'a> Pair<'a> {
         })
     }
 
+    /// The float model's, and the quantized one's.
+    pub fn sessions(&self, options: &SessionOptions) -> Result<[Session; 2]> {
+        Ok([
+            self.float.session(options)?,
+            self.quantized.session(options)?,
+        ])
+    }
+
     /// The graph whose inputs say how samples are stacked for both models.
     pub fn batching(&self) -> &Graph {
         let same_order = self.orders.inputs.is_sorted();
@@ -48,6 +56,11 @@ impl<'a> Pair<'a> {
             true => self.quantized.graph(),
             false => self.float.graph(),
         }
+    }
+
+    /// The samples that each run must have; 0 if any number will do.
+    pub fn fixed_samples(&self) -> usize {
+        self.batching().samples_per_run().unwrap_or(0)
     }
 
     /// The graphs that take their inputs in the order of the data.
@@ -72,8 +85,7 @@ impl<'a> Pair<'a> {
         let mut notices = Vec::new();
         if self.was_lowered_here {
             notices.push(
-                "the quantized model was lowered first: size and time are those of the file that \
-                 `qlower lower` writes"
+                "the quantized model was lowered first: size and time are those of the result"
                     .into(),
             );
         }

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::{Fidelity, FloatLayer};
+use super::Grade;
+use crate::{Fidelity, FloatLayer, Hint, Interface};
 
 /// How closely a quantized model follows its float original. It prints as a table.
 ///
@@ -13,7 +14,9 @@ use crate::{Fidelity, FloatLayer};
 pub struct Comparison {
     /// The result in a sentence.
     pub verdict: Verdict,
-    /// What to try next, the most promising first.
+    /// What was compared.
+    pub sources: Sources,
+    /// Changes that were tried and gained, the best first. A good model has none.
     pub suggestions: Vec<Suggestion>,
     /// How many samples the outputs were measured on.
     pub samples: usize,
@@ -39,6 +42,8 @@ pub struct Comparison {
     pub float_layers: Vec<FloatLayer>,
     /// Anything else that bears on the figures.
     pub notices: Vec<String>,
+    #[serde(skip)]
+    pub(super) interface: Interface,
 }
 
 impl Comparison {
@@ -56,27 +61,41 @@ pub struct Verdict {
     pub text: String,
 }
 
-/// How usable a quantized model is likely to be. The worse is the greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Grade {
-    /// It follows the float model closely.
-    Good,
-    /// It loses enough to matter to some tasks.
-    Fair,
-    /// It should not be used as it is.
-    Poor,
-}
-
-/// A change to `qlower quantize` that the measurements point to.
+/// The models and the data, by the names that their user gave.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
+pub struct Sources {
+    /// The float model's file, or `in memory`.
+    pub float: String,
+    /// The same for the quantized model.
+    pub quantized: String,
+    /// The same for the samples.
+    pub data: String,
+    /// The file of the labels, if that is another.
+    pub labels: Option<String>,
+    /// How pixels became the input. `None` if values were taken as they are.
+    pub preprocessing: Option<String>,
+}
+
+/// A change to quantizing, and what it gained when it was tried on a part of the data.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Suggestion {
-    /// The flags as they are typed, or `without` and a flag to leave out.
+    /// The change as it is typed in the [interface](super::CompareOptions::interface).
     pub flag: String,
-    /// What was measured, and what the flags do about it.
+    /// What was measured, in a sentence.
     pub reason: String,
+    /// The change, for [`QuantizeOptions::follow`](crate::QuantizeOptions::follow).
+    #[serde(skip)]
+    pub hints: Vec<Hint>,
+    /// The grade with it, on samples that did not calibrate it.
+    pub grade: Grade,
+    /// How the compared model's outputs do on those samples.
+    pub before: Vec<Fidelity>,
+    /// How they do with the change.
+    pub after: Vec<Fidelity>,
+    /// The size with it, as a `.qmodel`.
+    pub quantized_bytes: u64,
 }
 
 /// The share of labelled samples whose best class is the right one.
@@ -97,7 +116,9 @@ pub struct Top1 {
 pub struct OutputReport {
     /// Its name in the float model.
     pub name: String,
-    /// The figures by which the quantizer judges it.
+    /// By the default target of its kind.
+    pub grade: Grade,
+    /// The figures by which it is graded.
     pub fidelity: Fidelity,
     /// The signal-to-noise ratio over all samples.
     pub sqnr_db: f64,

@@ -9,6 +9,7 @@ use qgraph::{DType, Tensor};
 
 use super::fit::Fit;
 use super::inputs::{self, Slot};
+use super::levels::Levels;
 use super::{Error, Preprocessing, Sample, Samples, count, tensors};
 
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
@@ -163,8 +164,8 @@ impl Arrays {
         Ok(())
     }
 
-    pub(super) fn takes_pixels(&self) -> bool {
-        self.columns.iter().any(|column| column.fit.takes_pixels())
+    pub(super) fn levels(&self) -> Option<&Levels> {
+        self.columns.iter().find_map(|column| column.fit.levels())
     }
 
     pub(super) fn samples(&self) -> Samples<'_> {

@@ -13,12 +13,15 @@ use super::folder::{self, Entry, Files};
 #[cfg(feature = "images")]
 use super::images::Images;
 use super::inputs::Slot;
-use super::{Error, Options, Preprocessing, Sample, Samples, Source, count, labels, raw_pixels};
+use super::{
+    Error, Options, Origin, Preprocessing, Sample, Samples, Source, count, labels, raw_pixels,
+};
 
 /// Data that is fitted to one model's inputs. Files are read as their samples are needed.
 #[derive(Debug)]
 pub struct Dataset {
     content: Content,
+    path: Option<PathBuf>,
     files: Vec<PathBuf>,
     /// One for each sample, in place of the content's own.
     labels: Vec<i64>,
@@ -80,7 +83,10 @@ impl Dataset {
                 return Err(Error::unusable(files[0].path.display(), problem));
             }
         };
-        Self::new(content, paths, notes, &slots, (options, named))
+        Ok(Self {
+            path: Some(path.to_owned()),
+            ..Self::new(content, paths, notes, &slots, (options, named))?
+        })
     }
 
     /// Wraps a tensor for each of the model's inputs, in order. The first axis counts samples.
@@ -173,6 +179,7 @@ impl Dataset {
         notes.retain(|note| said.insert(note.clone()));
         let mut dataset = Self {
             content,
+            path: None,
             files,
             labels: Vec::new(),
             label_file: options.labels.clone(),
@@ -237,7 +244,7 @@ fn content_of_arrays(
         let problem = "holds arrays, but --resize, --crop and --interpolation apply only to images";
         return Err(Error::unusable(place, problem));
     }
-    if options.normalizes() && !parts.iter().any(Arrays::takes_pixels) {
+    if options.normalizes() && parts.iter().all(|part| part.levels().is_none()) {
         let problem = "is used as it is, since --mean and --std apply only to images and to \
                        uint8 arrays for a float input; leave them out";
         return Err(Error::unusable(place, problem));
@@ -256,6 +263,21 @@ impl Source for Dataset {
 
     fn preprocessing(&self) -> Option<&Preprocessing> {
         Some(&self.preprocessing)
+    }
+
+    fn origin(&self) -> Origin {
+        Origin {
+            path: self.path.clone(),
+            labels: self.label_file.clone(),
+            preprocessing: match &self.content {
+                Content::Arrays(parts) => parts
+                    .iter()
+                    .find_map(Arrays::levels)
+                    .map(ToString::to_string),
+                #[cfg(feature = "images")]
+                Content::Images(images) => Some(images.preprocessing()),
+            },
+        }
     }
 
     fn samples(&self) -> Samples<'_> {

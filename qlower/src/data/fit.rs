@@ -106,8 +106,8 @@ Error::unusable(place, problem) })?;
         })
     }
 
-    pub(super) fn takes_pixels(&self) -> bool {
-        self.pixels.is_some()
+    pub(super) fn levels(&self) -> Option<&Levels> {
+        self.pixels.as_ref().map(|(levels, _)| levels)
     }
 
     /// Refuses stored integers whose spread a float input would lose.

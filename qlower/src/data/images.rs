@@ -84,6 +84,15 @@ impl Images {
         })
     }
 
+    /// In words.
+    pub(super) fn preprocessing(&self) -> String {
+        format!(
+            "of the images, {}; {}",
+            self.framing.describe(self.filter),
+            self.levels
+        )
+    }
+
     pub(super) fn len(&self) -> usize {
         self.files.len()
     }

@@ -7,7 +7,8 @@ use qlower::compare::{Grade, LayerReport};
 use qlower::data::Dataset;
 use qlower::qgraph::{Op, Unary};
 use qlower::{
-    CompareOptions, Comparison, Error, Model, Pattern, QuantizeOptions, SessionOptions, Tensor,
+    CompareOptions, Comparison, Error, Hint, Model, Pattern, QuantizeOptions, SessionOptions,
+    Setting, Tensor,
 };
 
 use crate::archives::Case;
@@ -21,11 +22,11 @@ pub fn untimed() -> CompareOptions {
     options
 }
 
-fn data(model: &Model, x: &Tensor) -> Dataset {
+pub fn data(model: &Model, x: &Tensor) -> Dataset {
     Dataset::from_tensors(vec![x.clone()], model.graph()).unwrap()
 }
 
-fn compare(float: &Model, quantized: &Model, x: &Tensor) -> Comparison {
+pub fn compare(float: &Model, quantized: &Model, x: &Tensor) -> Comparison {
     float
         .compare(quantized, &data(float, x), &untimed())
         .unwrap()
@@ -111,10 +112,8 @@ fn a_coarse_range_is_the_own_error_of_the_layers_that_share_it() {
         "{comparison}"
     );
     assert!(own[4] > 35.0 && layer(&comparison, "e").accumulated_sqnr_db < 25.0);
-    assert_eq!(comparison.verdict.grade, Grade::Poor, "{comparison}");
-    let mut flags: Vec<&str> = comparison.suggestions[1].flag.split(' ').collect();
-    flags.sort();
-    assert_eq!(flags, ["--keep-float", "--keep-float", "b", "c"]);
+    assert_eq!(comparison.verdict.grade, Grade::Fair, "{comparison}");
+    assert_eq!(comparison.suggestions[0].hints, [Hint::Calibrate]);
 }
 
 #[test]
@@ -131,7 +130,7 @@ fn a_range_for_other_data_shows_as_clipping() {
     assert_eq!(range.histogram.iter().sum::<u64>(), x.len() as u64);
     assert!(range.histogram_low < -0.99 && range.histogram_high > 0.99 && range.high == 0.25);
     assert_eq!(comparison.verdict.grade, Grade::Poor);
-    assert_eq!(comparison.suggestions[0].flag, "--calib DATA");
+    assert!(comparison.suggestions[0].hints.contains(&Hint::Calibrate));
 }
 
 #[test]
@@ -349,9 +348,8 @@ fn names_stay_text() {
         &vectors(8),
     );
     let (text, page) = (comparison.to_string(), comparison.to_html());
-    assert!(text.contains("--keep-float '<script>'"), "{text}");
     assert!(text.contains(r"\u{1b}[2J\u{202e}\n") && !text.contains(['\x1b', '\u{202e}']));
-    assert!(page.contains("&#60;script&#62;") && page.contains("&#38;lt;"));
+    assert!(page.contains("&lt;script&gt;") && page.contains("&amp;lt;"));
     assert!(
         ["<script", "<img", "\x1b", "\u{202e}", "NaN"]
             .iter()
@@ -381,12 +379,10 @@ fn equalized_channels_are_no_error_and_a_method_left_off_is_suggested() {
         layer(&comparison, "c").own_sqnr_db < Some(15.0),
         "{comparison}"
     );
-    assert_eq!(comparison.suggestions[0].flag, "without --no-search");
-    assert_eq!(comparison.suggestions[1].flag, "without --no-equalize");
+    let equalize = Hint::Turn(Setting::Equalize, true);
+    assert_eq!(comparison.suggestions[0].hints, [equalize]);
 
-    // The next suggestion is one that `quantize` takes, and it helps.
-    let words = comparison.suggestions[2].flag.split(' ');
-    options.keep_float = words.skip(1).step_by(2).map(String::from).collect();
+    options.keep_float = vec!["b".into(), "c".into()];
     let mended = compare(
         &float,
         &float.quantize(&data(&float, &x), &options).unwrap(),
@@ -418,7 +414,7 @@ fn users_operators_are_compared_by_their_bodies() {
 }
 
 #[test]
-fn a_layer_that_mostly_clips_points_to_the_observer() {
+fn a_layer_that_mostly_clips_is_marked() {
     let ranges = Some([1.0, 3.0, 0.7, 3.0, 3.0]);
     let comparison = compare(
         &FLOAT.build(),
@@ -431,8 +427,5 @@ fn a_layer_that_mostly_clips_points_to_the_observer() {
         (alone - clipping.own_sqnr_db.unwrap()).abs() < 0.5,
         "{comparison}"
     );
-    assert_eq!(
-        comparison.suggestions[1].flag, "--observer minmax",
-        "{comparison}"
-    );
+    assert!(comparison.to_html().contains(r#"<span class="clipped">"#));
 }

@@ -31,3 +31,4 @@ mod spool;
 mod support;
 mod trained;
 mod user_kernels;
+mod verdict;

@@ -25,26 +25,26 @@ fn times(net: &mut Net, x: ValueId, gain: f32) -> ValueId {
     net.layer("gain", Op::Binary(Binary::Mul), x, &[Tensor::scalar(gain)])
 }
 
-fn model_of(body: impl FnOnce(&mut Net, ValueId) -> Vec<ValueId>) -> Model {
+pub fn model_of(body: impl FnOnce(&mut Net, ValueId) -> Vec<ValueId>) -> Model {
     let mut net = Net::default();
     let x = net.input("x", &[16]);
     let outputs = body(&mut net, x);
     net.finish(&outputs)
 }
 
-fn weak_model() -> Model {
+pub fn weak_model() -> Model {
     model_of(|net, x| vec![weak_pair(net, x, 200.0)])
 }
 
-fn samples(seed: u64) -> Tensor {
+pub fn samples(seed: u64) -> Tensor {
     uniform(seed, &[100, 16], -1.0, 1.0)
 }
 
-fn options(toml: &str) -> QuantizeOptions {
+pub fn options(toml: &str) -> QuantizeOptions {
     QuantizeOptions::from_toml(toml).unwrap()
 }
 
-fn quantize_with(model: &Model, toml: &str) -> qlower::Result<Model> {
+pub fn quantize_with(model: &Model, toml: &str) -> qlower::Result<Model> {
     try_quantize(model, &[samples(3)], &options(toml))
 }
 
@@ -67,7 +67,13 @@ fn a_ruined_model_is_mended_in_integers_unless_the_search_is_off() {
     let plain = quantize_with(&model, "search = false").unwrap();
     assert!(on_other_data(&model, &plain) < 15.0);
     assert!(raised(&plain).is_empty() && !accuracy(&plain).meets_target);
-    assert!(plain.summary().warning().unwrap().contains("--no-search"));
+    assert!(
+        plain
+            .summary()
+            .warning()
+            .unwrap()
+            .contains("options.search = false")
+    );
 
     let mended = Model::from_bytes(&file(&quantize(&model, &samples(3)))).unwrap();
     let summary = mended.summary();

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::ladder::{self, Ladder};
+use super::target;
 use super::trial::{Judge, Trial};
-use crate::{Fidelity, Result};
+use crate::{Fidelity, Grade, Result};
 
 /// How a model did when it was quantized.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Accuracy {
+    /// By the default target, or by a limit on the drop if one was given, as a comparison grades.
+    pub grade: Grade,
     /// The outputs that matter, on the calibration data.
     pub outputs: Vec<Fidelity>,
     /// The same on half of the samples, with ranges that only the other half set. It is empty if there
@@ -43,6 +46,10 @@ impl Accuracy {
     pub(super) fn new(judge: &Judge, trial: &Trial, meets_target: bool) -> Self {
         let held_out = trial.held_out.as_ref().map(|it| judge.fidelities(it));
         Self {
+            grade: match judge.options.max_drop {
+                Some(_) if meets_target => Grade::Good,
+                _ => Grade::of(target::excess(trial)),
+            },
             outputs: judge.fidelities(&trial.agreement),
             held_out: held_out.unwrap_or_default(),
             metric: trial.metric,

@@ -26,7 +26,7 @@ impl Trial {
     }
 
     pub(super) fn kinds(&self) -> Vec<OutputKind> {
-        self.agreement.outputs.iter().map(|it| it.kind()).collect()
+        self.agreement.kinds()
     }
 }
 

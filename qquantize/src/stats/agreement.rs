@@ -1,7 +1,9 @@
 //! How closely a quantized model's outputs follow the float model's, each by what it looks like.
 
 mod choices;
+mod detections;
 mod fidelity;
+mod grade;
 mod levels;
 
 use std::ops::RangeInclusive;
@@ -10,10 +12,12 @@ use qgraph::Tensor;
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
-use crate::scores::{best_class, is_row, stray_label};
 use choices::{Choices, sum};
+use detections::{Answer, Detections};
 pub use fidelity::{Fidelity, OutputKind};
+pub use grade::Grade;
 use levels::{Levels, decibels};
+use qgraph::scores::{best_class, is_row, stray_label};
 
 /// Masks stand in for infinity with values this large, which would drown every real one.
 const MASKED: f64 = 1e30;
@@ -37,24 +41,48 @@ pub(crate) struct Output {
     samples: u64,
     has_positions: bool,
     has_wide_rows: bool,
+    /// Whether other samples have shown it to be scores.
+    is_known_to_choose: bool,
     choices: Choices,
+    detections: Detections,
     /// The sums of the squared float values, and of the squared errors.
     energies: [ExactSum; 2],
     /// By sample: the mean squares of the same, and the second over the first.
     signals: Levels,
     noises: Levels,
     ratios: Levels,
+    /// The mean squared errors of the samples that are all zero in float.
+    silent_noises: Levels,
     integers: u64,
     equal: u64,
 }
 
 impl Agreement {
+    /// For outputs that had these kinds on other data. A few samples, or those of one class, do not
+    /// show that an output is scores.
+    pub fn expecting(kinds: impl IntoIterator<Item = Option<OutputKind>>) -> Self {
+        let output = |kind| Output {
+            is_known_to_choose: matches!(kind, Some(OutputKind::Classes | OutputKind::Positions)),
+            ..Output::default()
+        };
+        Self {
+            outputs: kinds.into_iter().map(output).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// What each output looks like.
+    pub fn kinds(&self) -> Vec<OutputKind> {
+        self.outputs.iter().map(Output::kind).collect()
+    }
+
     /// Takes the outputs of one run, with a label or `None` for each of its samples.
     pub fn add(&mut self, float: &[Tensor], quantized: &[Tensor], labels: &[Option<i64>]) {
         self.outputs.resize_with(float.len(), Default::default);
         for ((float, quantized), output) in float.iter().zip(quantized).zip(&mut self.outputs) {
             output.add(float, quantized, labels.len());
         }
+        self.add_detections(float, quantized, labels.len());
         let (Some(float), Some(quantized)) = (float.first(), quantized.first()) else {
             return;
         };
@@ -67,6 +95,27 @@ impl Agreement {
                     self.correct[1] += u64::from(b);
                 }
                 _ => self.misfits += 1,
+            }
+        }
+    }
+
+    /// For each output of four floats for each position, beside one with scores for those positions.
+    fn add_detections(&mut self, float: &[Tensor], quantized: &[Tensor], samples: usize) {
+        for (at, output) in self.outputs.iter_mut().enumerate() {
+            let &[rows, positions @ (1..), 4] = float[at].shape() else {
+                continue;
+            };
+            let has_scores = |&other: &usize| {
+                other != at
+                    && matches!(*float[other].shape(), [a, b, (1..)] if [a, b] == [rows, positions])
+            };
+            // A detector may also give the features of each position, after its scores.
+            let Some(scores) = (0..float.len()).find(has_scores) else {
+                continue;
+            };
+            let [ours, theirs] = [float, quantized].map(|all| Answer::each(&all[at], &all[scores]));
+            for (ours, theirs) in ours.into_iter().zip(theirs).take(samples) {
+                output.detections.add(ours, theirs);
             }
         }
     }
@@ -106,13 +155,20 @@ impl Agreement {
 
 impl Output {
     pub(crate) fn kind(&self) -> OutputKind {
-        match (self.choices.are_scores(), self.has_positions) {
+        let chooses =
+            self.choices.are_scores() || (self.is_known_to_choose && self.choices.rows() > 0);
+        match (chooses, self.has_positions) {
             _ if self.integers > 0 => OutputKind::Integers,
+            _ if self.is_boxes() => OutputKind::Boxes,
             (true, false) => OutputKind::Classes,
             (true, true) => OutputKind::Positions,
             (false, _) if self.has_wide_rows => OutputKind::Embedding,
             (false, _) => OutputKind::Values,
         }
+    }
+
+    fn is_boxes(&self) -> bool {
+        self.detections.are_in(self.samples)
     }
 
     /// The noise's share of the signal, over all samples.
@@ -121,16 +177,27 @@ impl Output {
         (signal > 0.0).then(|| noise / signal)
     }
 
-    /// The same for the median sample.
-    pub(crate) fn typical_noise(&self) -> Option<f64> {
-        self.ratios.median()
+    /// The same for the median sample, or the median object's box.
+    fn typical_noise(&self) -> Option<f64> {
+        match self.is_boxes() {
+            true => self.detections.ratios.median(),
+            false => self.ratios.median(),
+        }
     }
 
     /// The same for the worst samples, of which one that is merely faint is not.
-    pub(crate) fn worst_noise(&self) -> Option<f64> {
-        let against_median = self.noises.high()? / self.signals.median()?;
-        let worst = self.ratios.high()?.min(against_median);
-        Some(worst.max(self.typical_noise()?))
+    fn worst_noise(&self) -> Option<f64> {
+        if self.is_boxes() {
+            return self.detections.ratios.high(20);
+        }
+        let one_in = |share| {
+            let against_median = self.noises.high(share)? / self.signals.median()?;
+            Some(self.ratios.high(share)?.min(against_median))
+        };
+        // Rarer samples may have 10 dB less again, but may not be ruined.
+        let worst = one_in(20)?.max(one_in(100)? / 10.0);
+        let silent = self.silent_noises.high(20).unwrap_or_default() / self.signals.median()?;
+        Some(worst.max(silent).max(self.typical_noise()?))
     }
 
     /// The mean divergence of the rows, if they are there to be read as scores.
@@ -139,13 +206,14 @@ impl Output {
     }
 
     /// The same without the samples that have most.
-    pub(crate) fn usual_divergence(&self) -> Option<f64> {
+    fn usual_divergence(&self) -> Option<f64> {
         self.choices.by_sample.trimmed_mean()
     }
 
-    /// How many rows or integers differ from the float model's, and how many there are.
-    pub(crate) fn changes(&self) -> [u64; 2] {
+    /// How many rows, objects or integers differ from the float model's, and how many there are.
+    fn changes(&self) -> [u64; 2] {
         match self.integers {
+            0 if self.is_boxes() => self.detections.changes(),
             0 => [
                 self.choices.rows() - self.choices.same(),
                 self.choices.rows(),
@@ -159,13 +227,14 @@ impl Output {
         // Few digits keep a file's record short.
         let rounded = |value: f64, unit: f64| (value * unit).round() / unit;
         let decibels = |noise: Option<f64>| noise.map(|noise| rounded(decibels(noise), 100.0));
-        let chooses = !matches!(kind, OutputKind::Embedding | OutputKind::Values);
-        let divergence = self.divergence().filter(|_| chooses);
+        let divergence = kind.divergence_allowed().and(self.divergence());
         Fidelity {
             output: name.into(),
             kind,
             samples: self.samples,
-            same: chooses.then(|| (all - changed) as f64 / all as f64),
+            same: kind
+                .changes_allowed()
+                .map(|_| (all - changed) as f64 / all as f64),
             kl: divergence.map(|divergence| rounded(divergence, 1e8)),
             sqnr_db: decibels(self.noise()),
             typical_db: decibels(self.typical_noise()),
@@ -222,6 +291,8 @@ impl Output {
             self.signals.add(signal / float.len() as f64);
             self.noises.add(noise / float.len() as f64);
             self.ratios.add(noise / signal);
+        } else {
+            self.silent_noises.add(noise / float.len() as f64);
         }
     }
 
@@ -230,11 +301,13 @@ impl Output {
         self.has_positions |= other.has_positions;
         self.has_wide_rows |= other.has_wide_rows;
         self.choices.merge(&other.choices);
+        self.detections.merge(&other.detections);
         self.energies[0].merge(&other.energies[0]);
         self.energies[1].merge(&other.energies[1]);
         self.signals.merge(&other.signals);
         self.noises.merge(&other.noises);
         self.ratios.merge(&other.ratios);
+        self.silent_noises.merge(&other.silent_noises);
         self.integers += other.integers;
         self.equal += other.equal;
     }

@@ -5,7 +5,7 @@ use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
 use super::levels::Levels;
-use crate::scores::{best_class, highest};
+use qgraph::scores::{best_class, highest};
 
 /// Scores choose: on average their best class has this probability, and half as much again as chance.
 const LEAST_CONFIDENCE: f64 = 0.15;
@@ -98,7 +98,7 @@ impl Choices {
     }
 }
 
-fn are_probabilities(row: &[f32]) -> bool {
+pub(super) fn are_probabilities(row: &[f32]) -> bool {
     row.iter().all(|x| (0.0..=1.0).contains(x)) && (sum(row, row, |x, _| x) - 1.0).abs() < 1e-3
 }
 

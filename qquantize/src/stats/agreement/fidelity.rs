@@ -15,9 +15,11 @@ pub enum OutputKind {
     Positions,
     /// Integers or bools.
     Integers,
+    /// A detector's box for each position, beside an output with the scores of those positions.
+    Boxes,
     /// A row of 64 to 8,192 other floats for each sample or token.
     Embedding,
-    /// Any other floats: a regression, boxes, an image, a sound.
+    /// Any other floats: a regression, an image, a sound.
     Values,
 }
 
@@ -32,16 +34,18 @@ pub struct Fidelity {
     pub kind: OutputKind,
     /// How many samples were measured.
     pub samples: u64,
-    /// The share of rows with the float model's top class, or of integers that are equal.
+    /// The share of rows with the float model's top class, of integers that are equal, or of the objects
+    /// that the other model finds too.
     pub same: Option<f64>,
     /// For scores: the mean Kullback-Leibler divergence of a row from the float model's, in nats.
     pub kl: Option<f64>,
     /// For floats: the signal-to-noise ratio of all samples together.
     pub sqnr_db: Option<f64>,
-    /// For floats: that of the median sample.
+    /// For floats: that of the median sample, or of the median object's box.
     pub typical_db: Option<f64>,
-    /// For floats: that which all but the worst twentieth of the samples reach. The noise of a faint
-    /// sample is set against the median sample's signal.
+    /// For floats: that which all but the worst twentieth of the samples reach, and all but the
+    /// worst hundredth come within 10 dB of. The noise of a faint sample is set against the median
+    /// sample's signal.
     pub worst_db: Option<f64>,
 }
 
@@ -52,6 +56,13 @@ impl fmt::Display for Fidelity {
             (OutputKind::Classes, _) => "samples",
             (OutputKind::Positions, _) => "positions",
             (OutputKind::Integers, _) => return write!(f, "{same:.1}% equal"),
+            (OutputKind::Boxes, None) => return f.write_str("none of the same objects"),
+            (OutputKind::Boxes, Some((typical, worst))) => {
+                return write!(
+                    f,
+                    "{same:.1}% the same objects, {typical:.1} dB for the typical box and {worst:.1} dB for the worst"
+                );
+            }
             (_, None) => return f.write_str("no signal"),
             (_, Some((typical, worst))) => {
                 return write!(

@@ -29,9 +29,9 @@ impl Levels {
         self.largest_but(self.count() / 2)
     }
 
-    /// The largest value, once the largest twentieth is set aside.
-    pub(super) fn high(&self) -> Option<f64> {
-        self.largest_but(self.one_in(20))
+    /// The largest value, once the largest one in `share` are set aside.
+    pub(super) fn high(&self, share: u64) -> Option<f64> {
+        self.largest_but(self.one_in(share))
     }
 
     /// The mean, once the largest hundredth is set aside.
@@ -46,7 +46,7 @@ impl Levels {
         (kept > 0).then(|| sum / kept as f64)
     }
 
-    fn count(&self) -> u64 {
+    pub(super) fn count(&self) -> u64 {
         self.0.values().sum()
     }
 

@@ -14,7 +14,7 @@ pub fn best_class(scores: &[f32]) -> Option<i64> {
 }
 
 /// Leaving out NaN. It works in lanes, as a vocabulary makes long rows.
-pub(crate) fn highest(scores: &[f32]) -> f32 {
+pub fn highest(scores: &[f32]) -> f32 {
     let higher = |most: f32, score: f32| if score > most { score } else { most };
     let (blocks, tail) = scores.as_chunks::<8>();
     let lanes = blocks.iter().fold([f32::NEG_INFINITY; 8], |most, block| {

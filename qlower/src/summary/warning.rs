@@ -1,0 +1,47 @@
+//! What a summary tells its user unasked.
+
+use crate::{Interface, Summary};
+
+impl Summary {
+    /// Which samples were outliers, if the model has just been quantized, and whether it lost accuracy
+    /// that its user did not give up.
+    pub fn warning(&self) -> Option<String> {
+        self.warning_for(Interface::Rust)
+    }
+
+    /// As [`Summary::warning`], with the way out spelled for an interface.
+    pub fn warning_for(&self, interface: Interface) -> Option<String> {
+        let parts = [self.data_warning.clone(), self.accuracy_warning(interface)];
+        let parts = parts.into_iter().flatten();
+        parts.reduce(|first, second| format!("{first}. Also, {second}"))
+    }
+
+    #[cfg(feature = "quantize")]
+    fn accuracy_warning(&self, interface: Interface) -> Option<String> {
+        use crate::compare::Grade;
+
+        let (accuracy, options) = self.accuracy.as_ref().zip(self.options.as_ref())?;
+        let cause = match accuracy.meets_target {
+            true if accuracy.grade < Grade::Poor => return None,
+            true => "the result meets your target, but is far from the float model",
+            false if options.search => "to meet the default target would take a much larger file",
+            false => "the result misses the default target",
+        };
+        let way_out = match options.search {
+            true => format!("`{}` measures what would help", interface.action("compare")),
+            false => {
+                let hint = crate::Hint::Turn(crate::Setting::Search, false);
+                format!(
+                    "without `{}`, the layers that cause it get more precision",
+                    hint.spelled(interface)
+                )
+            }
+        };
+        Some(format!("{cause}, so expect to lose accuracy; {way_out}"))
+    }
+
+    #[cfg(not(feature = "quantize"))]
+    fn accuracy_warning(&self, _: Interface) -> Option<String> {
+        None
+    }
+}
