@@ -24,7 +24,7 @@ import onnx
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
-import onnxruntime
+import onnxruntime  # noqa: E402
 
 LEVELS = onnxruntime.GraphOptimizationLevel
 Samples = list[list[Any]]

@@ -22,6 +22,7 @@ const WITHOUT_INTEGER_FORM: &[&str] = &[
     "custom",
     "dequantize",
     "dynamic_quantize",
+    "exact_softmax",
     "layer_norm",
     "or",
     "quantize",

@@ -149,7 +149,19 @@ def test_resize(shape, symbolic, quantized, tmp_path):
 @pytest.mark.parametrize("symbolic", [BATCH, IMAGE])
 def test_operators_between_integer_layers(symbolic, tmp_path):
     net = Net((2, 4, 6, 10), symbolic)
-    for op in "Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Gelu Softplus Elu Softmax GlobalAveragePool".split():
+    for op in [
+        "Relu",
+        "Sigmoid",
+        "Tanh",
+        "HardSwish",
+        "HardSigmoid",
+        "LeakyRelu",
+        "Gelu",
+        "Softplus",
+        "Elu",
+        "Softmax",
+        "GlobalAveragePool",
+    ]:
         net.between_layers(op)
     for op in ("Add", "Sub", "Mul", "Max"):
         net.between_layers(op, "x")

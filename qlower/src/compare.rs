@@ -49,7 +49,7 @@ use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
 use crate::{
- Error, Interface, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, Summary,
+    Error, Interface, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, Summary,
 };
 use anchors::Anchors;
 use outputs::Agreement;
@@ -169,16 +169,24 @@ fn compare(
 
     let mut agreement = Agreement::new(pair, &options.outputs)?;
     let mut kept = Spread::new(options.layer_samples.max(1), data.len());
-    agreement.run(pair, &sessions, data, &options.session, &mut |so_far, batch| {
-        if kept.batches.is_empty() && so_far.sqnr_db() < RELATED_DB {
-            anchors.check_related()?;
-        }
-        kept.offer(batch);
-        report("comparing", so_far.samples(), data.len())
-    })?;
+    agreement.run(
+        pair,
+        &sessions,
+        data,
+        &options.session,
+        &mut |so_far, batch| {
+            if kept.batches.is_empty() && so_far.sqnr_db() < RELATED_DB {
+                anchors.check_related()?;
+            }
+            kept.offer(batch);
+            report("comparing", so_far.samples(), data.len())
+        },
+    )?;
     let Some(first) = kept.batches.first() else {
         if !data.is_empty() {
-            return Err(Error::NoFullBatch { batch: pair.fixed_samples() });
+            return Err(Error::NoFullBatch {
+                batch: pair.fixed_samples(),
+            });
         }
         return Err(data::Error::unusable("the data", "has no samples to compare on").into());
     };

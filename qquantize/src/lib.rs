@@ -62,5 +62,6 @@ pub use stats::Statistics;
 pub use stats::agreement::{Fidelity, Grade, OutputKind};
 #[doc(hidden)]
 pub use {
-    collect::Answers, options::named_outputs, roles::saturation, stats::agreement::Agreement,
+    collect::Answers, options::named_outputs, padding::trim::Trimmer, roles::saturation,
+    stats::agreement::Agreement,
 };

@@ -155,14 +155,20 @@ impl Trials<'_> {
         let data = &self.parts.held_out;
         let mut agreement = self.whole.emptied();
         let sessions = pair.sessions(&self.options.session)?;
-        agreement.run(pair, &sessions, data, &self.options.session, &mut |so_far, _| {
-            Ok(Progress::report(
-                progress,
-                STAGE,
-                so_far.samples(),
-                data.len(),
-            )?)
-        })?;
+        agreement.run(
+            pair,
+            &sessions,
+            data,
+            &self.options.session,
+            &mut |so_far, _| {
+                Ok(Progress::report(
+                    progress,
+                    STAGE,
+                    so_far.samples(),
+                    data.len(),
+                )?)
+            },
+        )?;
         let metric = self.float_metric.and(self.options.metric.as_ref());
         let metric = metric.map(|it| it.of(pair.quantized.graph())).transpose()?;
         let (loss, grade) = match self.float_metric.zip(metric) {

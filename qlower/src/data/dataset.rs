@@ -191,7 +191,7 @@ impl Dataset {
             Content::Arrays(_) if dataset.preprocessing.raw_pixels => Vec::new(),
             Content::Arrays(_) => raw_pixels::warnings(&dataset, slots)?,
             #[cfg(feature = "images")]
-            Content::Images(images) => images.blank_warning().into_iter().collect(),
+            Content::Images(images) => images.check_depth().map(|()| Vec::new())?,
         };
         match &options.labels {
             Some(file) => dataset.with_labels_from(file, &options.limits),

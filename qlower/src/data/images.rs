@@ -97,25 +97,20 @@ impl Images {
         self.files.len()
     }
 
-    /// A drawing that is all in the alpha channel, or 12 bits in a 16-bit file, leaves next to nothing.
-    pub(super) fn blank_warning(&self) -> Option<String> {
+    /// One dark picture proves nothing, so the first few decide.
+    pub(super) fn check_depth(&self) -> Result<(), Error> {
         const LOOKED_AT: usize = 4;
-        const FAINT: u16 = u16::MAX / 16;
-        let is_blank = |file: &Entry| {
-            Picture::open(&file.path, self.channels.count()).is_ok_and(|picture| {
-                let levels = picture.pixels.iter();
-                let spread = levels
-                    .clone()
-                    .max()
-                    .zip(levels.min())
-                    .map(|(high, low)| high - low);
-                spread.is_some_and(|spread| spread <= FAINT)
-            })
+        let has_spare_bits = |file: &Entry| {
+            Picture::open(&file.path, self.channels.count()).is_ok_and(|it| it.has_spare_bits)
         };
-        self.files.iter().take(LOOKED_AT).all(is_blank).then(|| {
-  "the first images are nearly blank. Transparency is dropped, and white in a 16-bit image is \
-             65535; if the model needs them read another way, give them as arrays".into()
- })
+        match self.files.first() {
+            Some(first) if self.files.iter().take(LOOKED_AT).all(has_spare_bits) => {
+                let problem = "has 16 bits, of which it uses at most 12, and would be nearly black; \
+                               scale the images so that white is 65535, or give them as arrays";
+                Err(Error::unusable(first.path.display(), problem))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn samples(&self) -> Samples<'_> {

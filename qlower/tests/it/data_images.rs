@@ -233,18 +233,22 @@ fn senseless_statistics_are_refused() {
 }
 
 #[test]
-fn images_that_come_out_blank_are_pointed_out() {
-    let folder = tempfile::tempdir().unwrap();
-    let warnings = |image: DynamicImage| {
-        let path = save(&folder, "a.png", image);
-        let dataset = Dataset::open(path, &takes_floats("n,1,4,4"), &raw());
-        dataset.unwrap().warnings().concat()
+fn images_that_would_come_out_blank_are_refused() {
+    let folder = tempdir().unwrap();
+    let read = |image: image::DynamicImage| {
+        let (path, mut options) = (save(&folder, "a.png", image), Options::default());
+        options.raw_pixels = true;
+        let data = Dataset::open(&path, &takes_floats("n,1,4,4"), &options)?;
+        qlower::data::Source::samples(&data).next().unwrap()?;
+        Ok(data)
     };
     let wide = |step| image::ImageBuffer::from_fn(4, 4, |x, _| image::Luma([x as u16 * step]));
-    let drawing = image::RgbaImage::from_fn(4, 4, |x, _| image::Rgba([0, 0, 0, x as u8 * 80]));
-    assert!(warnings(drawing.into()).contains("nearly blank"));
-    assert!(warnings(wide(1365).into()).contains("nearly blank"));
-    assert_eq!(warnings(wide(20000).into()), "");
+    let drawing = |step| image::RgbaImage::from_fn(4, 4, |x, _| [0, 0, 0, x as u8 * step].into());
+    refused(read(drawing(80).into()), &["transparency", "background"]);
+    refused(read(wide(1365).into()), &["at most 12", "65535"]);
+    for plain in [wide(20000).into(), wide(0).into(), drawing(0).into()] {
+        read(plain).unwrap();
+    }
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn one_ruined_sample_is_named_and_a_few_cost_the_grade() {
 fn errors_count_where_the_float_model_gives_zero() {
     let float = scaled(&vectors(40), |at| f32::from(at / WIDTH < 20));
     let mut agreement = qlower::qquantize::Agreement::default();
-    agreement.add(&[float], &[vectors(40)], &[None; 40], false);
+    agreement.add(&[float], &[vectors(40)], &[None; 40]);
     assert!(Grade::of(agreement.excesses()[0]) > Grade::Good);
 }
 
@@ -185,7 +185,7 @@ fn a_detector_is_graded_by_its_objects() {
     };
     let measure = |actual: Vec<Tensor>| {
         let mut agreement = qlower::qquantize::Agreement::default();
-        agreement.add(&inputs, &actual, &[None; 30], false);
+        agreement.add(&inputs, &actual, &[None; 30]);
         let boxes = agreement.fidelities(["scores", "boxes"]).remove(1);
         assert_eq!(boxes.kind, OutputKind::Boxes);
         (Grade::of(agreement.excesses()[1]), boxes.same.unwrap())

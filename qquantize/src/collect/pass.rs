@@ -15,6 +15,7 @@ use super::HELD_OUT;
 use super::answers::Answers;
 use super::feed::{self, Batch, Batches, Round};
 use super::screen::{Screen, Screener, Task};
+use crate::padding::trim::Trimmer;
 use crate::progress::Report;
 use crate::stats::gram::Squarer;
 use crate::stats::{Statistics, decode, encode};
@@ -73,6 +74,7 @@ struct Runner<'a> {
     session: Session,
     rivals: Vec<Session>,
     squarer: Squarer,
+    trimmer: Trimmer<'a>,
     screener: Option<Screener<'a>>,
 }
 
@@ -173,8 +175,8 @@ impl Pass {
             Statistics::clone(&self.blank),
         );
         for round in feed::rounds(batches, self.graph()) {
-            let round = round?;
-            runner.add(&round, &mut statistics)?;
+            let mut round = round?;
+            runner.add(&mut round, &mut statistics)?;
             report(round.end)?;
         }
         statistics.finish(&runner.squarer)?;
@@ -248,17 +250,19 @@ impl<'a> Runner<'a> {
             session: Session::observing(&pass.graph, options, &watched)?,
             rivals: rivals.collect::<Result<_, _>>()?,
             squarer: Squarer::new(options),
+            trimmer: Trimmer::new(&pass.graph, options)?,
             screener: (pass.screen.as_ref())
                 .map(|screen| Screener::new(screen, &pass.graph, options))
                 .transpose()?,
         })
     }
 
-    fn add(&self, round: &Round, statistics: &mut Statistics) -> Result<()> {
+    fn add(&self, round: &mut Round, statistics: &mut Statistics) -> Result<()> {
         statistics.count(round);
         if round.is_short {
             return Ok(());
         }
+        self.trimmer.trim(&mut round.batch.inputs)?;
         if let Some(screener) = &self.screener
             && !screener.admits(round, &mut statistics.screened)?
         {
@@ -313,8 +317,8 @@ impl<'a> Runner<'a> {
             let _environment = FloatEnvironment::standard();
             let mut statistics = Statistics::clone(&self.pass.blank);
             let next = || rounds.lock().unwrap_or_else(PoisonError::into_inner).recv();
-            while let Ok(round) = next() {
-                if let Err(error) = self.add(&round, &mut statistics) {
+            while let Ok(mut round) = next() {
+                if let Err(error) = self.add(&mut round, &mut statistics) {
                     failed.store(true, Ordering::Relaxed);
                     return Err((round.end, error));
                 }

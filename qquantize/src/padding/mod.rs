@@ -2,8 +2,10 @@
 //!
 //! Fixed scales, and those of a token or a pixel, see no other position. Three things would: the sum of a
 //! softmax and the scales of a product, in [`attention`], and a convolution's run-time scale, in [`windows`].
+//! Calibration does not see the padding that [`trim`] can cut off.
 
 pub(crate) mod attention;
+pub(crate) mod trim;
 pub(crate) mod windows;
 
 use qgraph::{DType, Dim, Graph, Op, ValueId};

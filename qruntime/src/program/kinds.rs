@@ -1,8 +1,5 @@
 //! The kind of layer that each operator of the graph becomes.
 
-// The graph's enums may grow. Where a last arm would hide a new variant, clippy points at it.
-#![deny(clippy::wildcard_enum_match_arm)]
-
 use qgraph::{DType, Dynamic, Graph, Node, Op, Quantization};
 use qkernels::Clamp;
 use qkernels::Operands;
@@ -23,11 +20,8 @@ pub(super) fn of(op: &Op, graph: &Graph, node: &Node) -> Result<Kind, String> {
     Ok(match op.clone() {
         Op::Conv(_) | Op::Linear => Kind::Convolution(Box::new(Convolution::float(graph, node)?)),
         Op::MatMul => Kind::MatMul(match &node.op {
-            Op::Integer(integer) => match integer.dynamic {
-                Some(Dynamic::WEIGHTED_ROWS) => Operands::WeightedRows,
-                Some(_) => Operands::Words,
-                None => Operands::Floats,
-            },
+            Op::Integer(it) if it.dynamic == Some(Dynamic::WEIGHTED_ROWS) => Operands::WeightedRows,
+            Op::Integer(it) if it.dynamic.is_some() => Operands::Words,
             _ => Operands::Floats,
         }),
         Op::LayerNorm { epsilon } => Kind::LayerNorm { epsilon },

@@ -61,8 +61,7 @@ fn work_of_a_sample(data: &dyn Source, model: &Model) -> Result<u64> {
     };
     let shapes = Vec::from_iter(batch.inputs.iter().map(|input| input.shape()));
     let by_node = graph.bind(&graph.bindings(&shapes)?)?.multiply_adds();
-    Ok(by_node.into_iter().fold(0, u64::saturating_add)
-        / batch.names.len() as u64)
+    Ok(by_node.into_iter().fold(0, u64::saturating_add) / batch.names.len() as u64)
 }
 
 impl fmt::Display for Parts {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, GrayImage, ImageDecoder, ImageReader, RgbImage};
+use image::{DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageReader, RgbImage};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -22,6 +22,8 @@ pub(super) struct Picture {
     pub width: usize,
     pub channels: usize,
     pub pixels: Vec<u16>,
+    /// Whether a file of 16 bits uses only the lowest 12, so that its white is unknown.
+    pub has_spare_bits: bool,
 }
 
 impl Picture {
@@ -50,7 +52,19 @@ impl Picture {
         })?;
 
         let (height, width) = (image.height() as usize, image.width() as usize);
-        let mut pixels = rgb16(image);
+        let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
+        let has_shapes = image.has_alpha() && varies(image.pixels().map(|(.., pixel)| pixel[3]));
+        let mut pixels = match is_deep {
+            true => image.into_rgb16().into_raw(),
+            false => Vec::from_iter(image.into_rgb8().iter().map(|&v| u16::from(v) * 257)),
+        };
+        if has_shapes && !varies(pixels.chunks_exact(3)) {
+            let problem = "has one colour, and its picture is all in the transparency, which is \
+                           dropped; put it on the background that the model was trained with";
+            return Err(Error::unusable(path.display(), problem));
+        }
+        let highest = pixels.iter().max().filter(|_| is_deep);
+        let has_spare_bits = highest.is_some_and(|level| (1..1 << 12).contains(level));
         if channels == 1 {
             pixels = pixels.chunks_exact(3).map(luma).collect();
         }
@@ -59,19 +73,17 @@ impl Picture {
             width,
             channels,
             pixels,
+            has_spare_bits,
         })
     }
 }
 
 type Decoded = Result<DynamicImage, Box<dyn std::error::Error>>;
 
-fn rgb16(image: DynamicImage) -> Vec<u16> {
-    let color = image.color();
-    if color.bytes_per_pixel() > color.channel_count() {
-        return image.into_rgb16().into_raw();
-    }
-    let levels = image.into_rgb8().into_raw();
-    levels.iter().map(|&v| u16::from(v) * 257).collect()
+fn varies(mut items: impl Iterator<Item: PartialEq>) -> bool {
+    items
+        .next()
+        .is_some_and(|first| items.any(|item| item != first))
 }
 
 /// ITU-R 601 weights, as in Pillow. They sum to 2^16, so grey stays as it is.

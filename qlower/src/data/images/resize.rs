@@ -94,6 +94,7 @@ mod tests {
 
     fn row(pixels: &[u16], scaled: usize, kept: usize, filter: Interpolation) -> Vec<f32> {
         let picture = Picture {
+            has_spare_bits: false,
             height: 1,
             width: pixels.len(),
             channels: 1,
