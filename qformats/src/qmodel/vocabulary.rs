@@ -1,4 +1,4 @@
-//! The golden files use every name that a graph can hold, and `docs/format.md` explains each.
+//! The golden files use every name that a graph can hold, and `docs/internals/format.md` explains each.
 //!
 //! serde answers an unknown name with all that it knows in that place. So spoiling each name of
 //! the golden files in turn lists every operator, attribute and choice, and none can be forgotten.
@@ -71,14 +71,14 @@ fn every_name_is_in_a_golden_file_and_in_the_specification() {
     let unused = Vec::from_iter(unused);
     assert!(
         unused.is_empty(),
-        "add a file with {unused:?} to testdata/qmodel, as docs/format.md says"
+        "add a file with {unused:?} to testdata/qmodel, as docs/internals/format.md says"
     );
 
-    let page = std::fs::read_to_string(root.join("docs/format.md")).unwrap();
+    let page = std::fs::read_to_string(root.join("docs/internals/format.md")).unwrap();
     let names = vocabulary.0.keys().flatten();
     let unexplained = Vec::from_iter(names.filter(|name| !page.contains(&format!("`{name}`"))));
     assert!(
         unexplained.is_empty(),
-        "docs/format.md lacks {unexplained:?}"
+        "docs/internals/format.md lacks {unexplained:?}"
     );
 }
