@@ -15,7 +15,7 @@ if [ ! -d seeds ]; then
     for case in ../testdata/qmodel/*; do
         (cd .. && cargo run --quiet --package qlower-cli -- export "fuzz/$case/model.qmodel" -o "fuzz/target/exports/${case##*/}.onnx")
     done
-    python3 ../tools/fuzz_seeds.py ../testdata target/exports seeds
+    python3 seeds.py ../testdata target/exports seeds
 fi
 for target; do
     mkdir -p "corpus/$target"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds qlower with C compilers that refuse the Arm extensions, and checks what is left and what it says.
-# On x86-64 Linux: bash tools/cross.sh arm bash backend-arm/tests/fallback.sh
+# On x86-64 Linux: bash tools/cross/run.sh arm bash backend-arm/tests/fallback.sh
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 

@@ -1,4 +1,4 @@
-//! What the fuzz targets share. `docs/limits.md` says how to run them.
+//! What the fuzz targets share. `docs/internals/contributing.md` says how to run them.
 
 mod allocator;
 pub mod containers;

@@ -16,7 +16,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import qlower
-from onnx_agreement import decibels, run_onnxruntime, run_openvino
+from checks.onnx_agreement import run_onnxruntime, run_openvino
+from common import decibels
 from support import DEMO, ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -203,7 +204,7 @@ def test_one_large_token_spares_the_others(tmp_path):
 
 ON_ANOTHER_CPU = """
 import pickle, sys
-from onnx_agreement import run_onnxruntime, run_openvino
+from checks.onnx_agreement import run_onnxruntime, run_openvino
 paths, samples = pickle.load(sys.stdin.buffer)
 pickle.dump([[run(path, samples)[0] for run in (run_onnxruntime, run_openvino)] for path in paths], sys.stdout.buffer)
 """

@@ -1,4 +1,4 @@
-//! Runs and exports the cases that `tools/onnx_node_tests.py` writes, each a folder with
+//! Runs and exports the cases that `tools/checks/onnx_node_tests.py` writes, each a folder with
 //! `model.onnx` and `input_N.npy`. It adds `output_N.npy` and `exported.onnx`, or `refusal.txt`.
 
 use std::error::Error;

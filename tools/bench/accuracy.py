@@ -1,13 +1,12 @@
 """Measure the logits of each engine's file against float's, in the setting in which that file is timed.
 
-Run from tools/ as `python -m bench.accuracy`. Prints a row for each engine as JSON. What the peers and the float model
+Run as `python -m bench.accuracy`. Prints a row for each engine as JSON. What the peers and the float model
 give is kept beside their files; qlower runs anew each time.
 """
 
 import argparse
 import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 
 from bench import worker
 from bench.cache import cached
+from common import decibels, qlower
 
 
 def peer_logits(engine: str, model: Path, samples: Path, threads: int) -> np.ndarray:
@@ -35,10 +35,7 @@ def peer_logits(engine: str, model: Path, samples: Path, threads: int) -> np.nda
 def qlower_logits(binary: Path, model: Path, samples: Path, threads: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         logits = Path(folder, "logits.npy")
-        command = [binary, "run", model, "--input", samples, "--threads", str(threads), "-o", logits]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-        if done.returncode:
-            sys.exit(f"qlower failed on {model}:\n{done.stderr}")
+        qlower(binary, "run", model, "--input", samples, "--threads", threads, "-o", logits)
         return np.array(np.load(logits))
 
 
@@ -50,10 +47,9 @@ def facts(model: Path) -> dict[str, float]:
 
 
 def score(logits: np.ndarray, reference: np.ndarray, labels: np.ndarray | None) -> dict[str, float | None]:
-    signal = np.square(reference, dtype=np.float64).sum()
-    noise = np.square(logits.astype(np.float64) - reference).sum()
+    ratio = decibels(reference, logits)
     return {
-        "sqnr_db": float(10 * np.log10(signal / noise)) if noise else None,
+        "sqnr_db": ratio if np.isfinite(ratio) else None,
         "agreement": float(np.mean(logits.argmax(1) == reference.argmax(1))),
         "top1": None if labels is None else float(np.mean(logits.argmax(1) == labels)),
     }

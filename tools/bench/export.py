@@ -1,6 +1,6 @@
 """Export models in the forms that a run of the matrix needs, keeping what the cache already holds.
 
-Run from tools/ as `python -m bench.export`. Prints each model's name, folder, sizes and evaluation data as JSON.
+Run as `python -m bench.export`. Prints each model's name, folder, sizes and evaluation data as JSON.
 """
 
 import argparse

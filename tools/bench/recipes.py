@@ -15,10 +15,10 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.testing.pt2e._xnnpack_quantizer import XNNPACKQuantizer, get_symmetric_quantization_config
 
 from bench import images, networks
-from bench.archives import export_any_batch, save_archive
 from bench.cache import cached
 from bench.models import ModelSpec
 from bench.worker import INPUT_NAME, one_by_one
+from common.archives import export_any_batch, save_archive
 
 LARGE_BATCH = 32
 

@@ -1,6 +1,6 @@
 //! For each thing that PyTorch saves and that is no exported model, the Python that makes one.
 //!
-//! `tools/check_advice.py` runs these lines as they are printed, for each file in `testdata/refused`.
+//! `tools/checks/advice.py` runs these lines as they are printed, for each file in `testdata/refused`.
 
 use std::path::Path;
 

@@ -1,5 +1,5 @@
 //! Archives that PyTorch wrote, from the file to the results, against PyTorch's own.
-//! `tools/make_test_archives.py` makes them.
+//! `tools/fixtures/make_archives.py` makes them.
 
 use std::path::{Path, PathBuf};
 

@@ -1,5 +1,5 @@
 //! ONNX files against other runtimes' results, and exports read back.
-//! `tools/make_onnx_tests.py` makes the files.
+//! `tools/fixtures/make_onnx.py` makes the files.
 
 use std::path::{Path, PathBuf};
 

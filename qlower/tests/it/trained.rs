@@ -1,4 +1,4 @@
-//! A trained network with hardswish and squeeze-and-excite, from `tools/train_hardswish.py`.
+//! A trained network with hardswish and squeeze-and-excite, from `tools/fixtures/train_hardswish.py`.
 
 use qlower::data::Dataset;
 use qlower::{Model, QuantizeOptions, Tensor};

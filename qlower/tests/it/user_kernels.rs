@@ -88,7 +88,7 @@ fn a_kernel_gets_and_gives_signed_codes_and_may_have_many_operands() {
     );
 }
 
-/// `demo::blend` of tools/custom_operator_models.py.
+/// `demo::blend` of tools/fixtures/custom_operator_models.py.
 fn blend(call: &KernelCall<'_>) -> Result<Tensor, KernelError> {
     let [x, plus, minus] = ["x", "others.0", "others.1"].map(|name| call.input(name).map(floats));
     let (gain, terms) = (

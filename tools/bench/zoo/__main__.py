@@ -1,12 +1,11 @@
 """Export one model of each family, run it in qlower, float and quantized, and compare it with PyTorch.
 
-Run from tools/ as `python -m bench.zoo`. Prints a Markdown table, and exits with 1 if a model misses a bar.
+Run as `python -m bench.zoo`. Prints a Markdown table, and exits with 1 if a model misses a bar.
 """
 
 import argparse
 import contextlib
 import json
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import numpy as np
 
 from bench import images
 from bench.zoo.models import ZOO
+from common import decibels, qlower
 
 FILES = ["float.pt2", "float.onnx", "calib.npz", "input.npz", "input.expected.npy", "eval.npz", "eval.expected.npy"]
 FORMATS = ["pt2", "onnx"]
@@ -33,11 +33,6 @@ def export(name: str, folder: Path, photographs: Path) -> None:
         with contextlib.redirect_stdout(sys.stderr):
             for file in missing:
                 recipes.make(file)
-
-
-def decibels(expected: np.ndarray, actual: np.ndarray) -> float:
-    signal, noise = (np.square(values, dtype=np.float64).sum() for values in (expected, expected - actual))
-    return float("inf") if noise == 0 else float(10 * np.log10(signal / noise))
 
 
 def mean_cosine(expected: np.ndarray, actual: np.ndarray) -> float:
@@ -67,12 +62,9 @@ class Check:
     scratch: Path
     misses: list[str] = field(default_factory=list)
 
-    def qlower(self, *arguments: str | Path) -> str:
-        return subprocess.run([self.binary, *arguments], capture_output=True, text=True, check=True).stdout
-
     def outputs(self, model: Path, data: str) -> tuple[np.ndarray, np.ndarray]:
         """PyTorch's, and qlower's."""
-        self.qlower("run", model, "--input", self.folder / f"{data}.npz", "-o", self.scratch / "y.npy")
+        qlower(self.binary, "run", model, "--input", self.folder / f"{data}.npz", "-o", self.scratch / "y.npy")
         return np.load(self.folder / f"{data}.expected.npy"), np.load(self.scratch / "y.npy")
 
     def require(self, what: str, value: float, least: float) -> None:
@@ -90,8 +82,8 @@ class Check:
         if mode == "calib" and ZOO[self.name].checkpoint is None:
             # Random weights have no accuracy to keep.
             flags.append("--no-search")
-        self.qlower("quantize", self.folder / f"float.{form}", *flags, "-o", model)
-        share = json.loads(self.qlower("inspect", model, "--json"))["integer_mac_share"]
+        qlower(self.binary, "quantize", self.folder / f"float.{form}", *flags, "-o", model)
+        share = json.loads(qlower(self.binary, "inspect", model, "--json"))["integer_mac_share"]
         self.require(f"the integer share with --{mode}", share, 0.9 if self.name in TASKS else 0.99)
         outputs = self.outputs(model, "eval")
         cell = f"{share:.1%}, {decibels(*outputs):.1f} dB"
@@ -104,8 +96,8 @@ class Check:
     def cell(self, form: str, mode: str | None) -> str:
         try:
             return self.quantized(form, mode) if mode else self.in_float(form)
-        except subprocess.CalledProcessError as error:
-            self.misses.append(f"{self.name}, float.{form}: {error.stderr.strip()}")
+        except RuntimeError as error:
+            self.misses.append(f"{self.name}, float.{form}: {error}")
             return "failed"
 
 

@@ -9,11 +9,11 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from bench import images
-from bench.archives import save_archive
 from bench.cache import cached
 from bench.networks import fit_batch_norms
 from bench.worker import Arrays
 from bench.zoo.models import VIT, Entry
+from common.archives import save_archive
 
 CALIBRATION_SENTENCES = 32
 

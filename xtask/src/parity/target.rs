@@ -25,7 +25,7 @@ pub enum Platform {
 impl Platform {
     pub const EMULATED: [Self; 3] = [Self::X86, Self::Arm, Self::Windows];
 
-    /// Its name on the command line, here and for `tools/cross.sh`.
+    /// Its name on the command line, here and for `tools/cross/run.sh`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Native => "native",
@@ -45,7 +45,7 @@ impl Platform {
     /// A command that runs `program` with Cargo set up for this platform.
     fn cross(self, program: &str) -> Command {
         let mut command = Command::new("bash");
-        command.args(["tools/cross.sh", self.name(), program]);
+        command.args(["tools/cross/run.sh", self.name(), program]);
         command
     }
 }

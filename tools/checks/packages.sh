@@ -2,7 +2,7 @@
 # Uses the last commit as others would, from outside the checkout: packages it, installs the command
 # from a git URL, and builds new projects on single crates. Builds are kept in target/packages.
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}/packages CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

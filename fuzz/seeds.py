@@ -1,4 +1,4 @@
-"""Makes the fuzzers' first inputs from the test files: fuzz_seeds.py TESTDATA EXPORTS FOLDER.
+"""Makes the fuzzers' first inputs from the test files: seeds.py TESTDATA EXPORTS FOLDER.
 
 Small inputs run fastest, so each model is cut into the parts that lead to one node, and of the parts that end in the
 same kind of node only the smallest few are kept. fuzz/src/containers.rs describes the form of an input.

@@ -1,23 +1,23 @@
 #!/usr/bin/env bash
 # Runs a command with Cargo set up for another platform, on an x86-64 Linux host.
 #
-#   bash tools/cross.sh arm cargo test -p qkernels      # under QEMU; QEMU_CPU picks the CPU
-#   bash tools/cross.sh windows cargo run -p qlower-cli # under Wine
-#   bash tools/cross.sh macos cargo check               # there is no SDK to link with
-#   bash tools/cross.sh arm start debug/parity          # a program that is already built
-#   bash tools/cross.sh x86 start /path/to/program      # a native program, under QEMU
+#   bash tools/cross/run.sh arm cargo test -p qkernels      # under QEMU; QEMU_CPU picks the CPU
+#   bash tools/cross/run.sh windows cargo run -p qlower-cli # under Wine
+#   bash tools/cross/run.sh macos cargo check               # there is no SDK to link with
+#   bash tools/cross/run.sh arm start debug/parity          # a program that is already built
+#   bash tools/cross/run.sh x86 start /path/to/program      # a native program, under QEMU
 #
 # Toolchains and builds go into $QLOWER_CROSS_CACHE, by default target/cross. Debian packages are
 # installed when run as root; anybody else is told the command.
 set -euo pipefail
 
-tools=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-cache=${QLOWER_CROSS_CACHE:-$tools/../target/cross}
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${QLOWER_CROSS_CACHE:-$here/../../target/cross}
 # The workspace's oldest supported Rust, for which conda-forge has the other standard libraries.
 rust_version=1.94.0
 
 # shellcheck source=tools/cross/packages.sh
-source "$tools/cross/packages.sh"
+source "$here/packages.sh"
 
 rust_has() {
     [ -d "$(rustc --print target-libdir --target "$1" 2>/dev/null)" ]
@@ -77,9 +77,9 @@ setup_windows() {
         export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_unwind
     fi
     use_target $triple
-    if [ "$tools/cross/process_prng.c" -nt "$libraries/bcryptprimitives.dll" ]; then
+    if [ "$here/process_prng.c" -nt "$libraries/bcryptprimitives.dll" ]; then
         mkdir -p "$libraries"
-        x86_64-w64-mingw32-gcc -shared -o "$libraries/bcryptprimitives.dll" "$tools/cross/process_prng.c" -ladvapi32
+        x86_64-w64-mingw32-gcc -shared -o "$libraries/bcryptprimitives.dll" "$here/process_prng.c" -ladvapi32
     fi
     # Wine translates file names by the locale.
     export LC_ALL=C.UTF-8 WINEPREFIX=$cache/wine WINEPATH=Z:$libraries WINEDEBUG=-all

@@ -1,6 +1,6 @@
 """Opens the page of `qlower compare --html` in a real browser, and checks what it shows.
 
-    python tools/check_page.py target/debug/qlower
+    python -m checks.html_report target/debug/qlower
 
 Needs the `playwright` package, and Chromium on the PATH or in $CHROMIUM.
 """
@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import zipfile
@@ -18,7 +17,9 @@ from typing import Any
 
 from playwright.sync_api import Page, sync_playwright
 
-DEMO = Path(__file__).parent.parent / "demo"
+from common import ROOT, qlower
+
+DEMO = ROOT / "demo"
 HOSTILE_NAME = "<script>document.title='run'</script><img src=x>&lt" + "long" * 30
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PHONE_AND_DESKTOP = [380, 1200]
@@ -76,9 +77,8 @@ def main() -> None:
         quantized, html, data = Path(folder, "m.qmodel"), Path(folder, "m.html"), DEMO / "calib.npz"
         # Ranges that clip much give the page some advice to show.
         clipping = ["--percentile", "90", "--no-search"]
-        subprocess.check_output([args.qlower, "quantize", model, "--calib", data, *clipping, "-o", quantized])
-        compare = [args.qlower, "compare", model, quantized, "--data", data, "--html", html, "--json"]
-        report = json.loads(subprocess.check_output(compare))
+        qlower(args.qlower, "quantize", model, "--calib", data, *clipping, "-o", quantized)
+        report = json.loads(qlower(args.qlower, "compare", model, quantized, "--data", data, "--html", html, "--json"))
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         failed = faults(browser.new_page(), html.as_uri(), report)
     if failed:

@@ -1,7 +1,7 @@
 """Measures how closely qlower and other runtimes agree on a model's first output.
 
-    python tools/onnx_agreement.py QLOWER MODEL.onnx INPUT                        # qlower against ONNX Runtime
-    python tools/onnx_agreement.py QLOWER MODEL.qmodel INPUT [--signed-weights]   # the export against qlower
+    python -m checks.onnx_agreement QLOWER MODEL.onnx INPUT                        # qlower against ONNX Runtime
+    python -m checks.onnx_agreement QLOWER MODEL.qmodel INPUT [--signed-weights]   # the export against qlower
 
 INPUT is a .npy or a .npz. Each sample runs alone, so that ranges taken at run time see the same values everywhere.
 The tests of the export run models through the functions here.
@@ -11,7 +11,6 @@ import argparse
 import collections
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +18,8 @@ from typing import Any
 
 import numpy as np
 import onnx
+
+from common import decibels, qlower
 
 # Neither runtime may report its use. OpenVINO's reports come from its converter, which is optional.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,17 +29,6 @@ import onnxruntime  # noqa: E402
 
 LEVELS = onnxruntime.GraphOptimizationLevel
 Samples = list[list[Any]]
-
-
-def decibels(expected: Any, found: Any) -> float:
-    if expected.shape != found.shape:
-        raise ValueError(f"the result has the shape {found.shape}, not {expected.shape}")
-    noise = np.sum((expected.astype(np.float64) - found) ** 2)
-    return float(10 * np.log10(np.sum(expected.astype(np.float64) ** 2) / noise)) if noise else np.inf
-
-
-def qlower(binary: Path, *arguments: object) -> str:
-    return subprocess.run([binary, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def run_qlower(binary: Path, model: Path, data: Path, folder: Path) -> Any:

@@ -1,7 +1,7 @@
 """Runs ONNX's own node tests for every operator that qlower reads, and exports each model again.
 
     cargo build -p qlower --example onnx_cases
-    python tools/onnx_node_tests.py target/debug/examples/onnx_cases FOLDER [--verbose]
+    python -m checks.onnx_node_tests target/debug/examples/onnx_cases FOLDER [--verbose]
 
 Cases are generated into FOLDER once. Inputs that are parameters, such as a shape or a scale, become
 initializers. Each export must pass the full check and give the expected outputs in ONNX Runtime.
@@ -25,7 +25,7 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-TABLES = Path(__file__).parent.parent / "qformats/src/onnx/ops"
+from common import ROOT
 
 # The first input that is a parameter; all after it are too.
 PARAMETERS = {
@@ -39,9 +39,9 @@ PRECISION = {"float16": 2.0**-9, "bfloat16": 2.0**-6}
 
 
 def claimed() -> set[str]:
-    text = "".join(path.read_text() for path in TABLES.glob("*.rs"))
-    tables = "".join(re.findall(r"const TABLE: Table = (.*?)\];\n", text, re.DOTALL))
-    return set(re.findall(r'\(\s*"([A-Z]\w+)",\s*"', tables))
+    """The standard operators that the manual lists."""
+    names = re.findall(r"`(\w+)`", (ROOT / "docs/operators.md").read_text(encoding="utf-8"))
+    return {name for name in names if onnx.defs.has(name)}
 
 
 def node_cases(operators: set[str]) -> list[Any]:

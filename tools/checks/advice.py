@@ -1,6 +1,6 @@
 """Runs the Python that qlower prints for each file that is no model, exactly as it is printed.
 
-Usage: python tools/check_advice.py PATH_TO_QLOWER
+Usage: python -m checks.advice PATH_TO_QLOWER
 
 The advice must give an archive that qlower reads, and that computes what the original model does.
 """
@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from archive_models import small_classifier
-from make_test_archives import TESTDATA, build
+from fixtures.archive_models import small_classifier
+from fixtures.make_archives import TESTDATA, build
 
 
 def check(qlower: Path, file: Path) -> None:

@@ -1,6 +1,6 @@
 """Measures how much longer a call takes from Python than from Rust, with the installed package.
 
-    python tools/call_overhead.py demo/fashion.pt2 demo/calib.npz
+    python -m bench.call_overhead demo/fashion.pt2 demo/calib.npz
 
 Both sides run the quantized model on the first sample, on one thread, in turns. Needs torch.
 """

@@ -1,0 +1,1 @@
+"""Checks of a built qlower against other software."""
