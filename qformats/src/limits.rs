@@ -1,6 +1,6 @@
 //! Bounds on what a file may ask for.
 
-use qgraph::Body;
+use qgraph::{Body, Hint};
 
 use crate::{Error, Result};
 
@@ -125,12 +125,12 @@ impl Limits {
     }
 }
 
-fn check(what: &str, found: u64, limit: u64, field: &str) -> Result<()> {
+fn check(what: &str, found: u64, limit: u64, field: &'static str) -> Result<()> {
     if found <= limit {
         return Ok(());
     }
     Err(Error::limit(format!(
-        "{what} is {found}, above the limit of {limit}; if you trust the file, raise it with \
-         `--limit {field}=N` or `Limits::{field}`"
+        "{what} is {found}, above the limit of {limit}; if you trust the file, raise it with `{}`",
+        Hint::RaiseLimit(field)
     )))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::op::Kind;
 use crate::passes::operands::operands;
-use crate::{DType, Graph, Node, Op, ValueId};
+use crate::{DType, Graph, Hint, Node, Op, ValueId};
 
 /// A node that does float arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,8 @@ pub enum FloatReason {
     /// It would be in integers but for such a layer before or after it. This too is never given by
     /// [`Graph::float_layers`].
     BesideRequested,
+    /// The quantizer left it, as a scale taken at run time would spoil its result. Nor is this given.
+    NeedsFixedScale,
 }
 
 impl fmt::Display for FloatReason {
@@ -91,6 +93,7 @@ impl fmt::Display for FloatReason {
             }
             Self::Requested => "it was kept in float, by name or to meet a target of accuracy",
             Self::BesideRequested => "it lies beside a layer that was kept in float, and is cheap",
+            Self::NeedsFixedScale => "a scale taken at run time would spoil its result",
             Self::ByDesign => "it stays in float by design, for accuracy",
             Self::UserOperator => "the border of a user's operator keeps it from being quantized",
             Self::Opaque => "it is a user's operator without a body",
@@ -100,10 +103,11 @@ impl fmt::Display for FloatReason {
 
 impl FloatReason {
     /// What the user can do about it.
-    pub fn advice(&self) -> &'static str {
-        match self {
-            Self::ModelNotQuantized => "run `qlower quantize` with calibration data",
-            Self::NotLowered => "run `qlower lower`",
+    pub fn advice(&self) -> String {
+        let quantize = Hint::Call("quantize");
+        String::from(match self {
+            Self::ModelNotQuantized => return format!("run `{quantize}` with calibration data"),
+            Self::NotLowered => return format!("run `{}`", Hint::Call("lower")),
             Self::InputNotQuantized => {
                 "nothing, if it is cheap; otherwise have the quantizer annotate its input"
             }
@@ -111,7 +115,9 @@ impl FloatReason {
                 "nothing, if it is cheap; otherwise have the quantizer annotate its result"
             }
             Self::WeightNotQuantized => {
-                "have the quantizer annotate this layer, or run `qlower quantize` on the float model"
+                return format!(
+                    "have the quantizer annotate this layer, or run `{quantize}` on the float model"
+                );
             }
             Self::WeightNotConstant => {
                 "make the weight a plain parameter before exporting, for example by removing its parametrizations"
@@ -125,10 +131,15 @@ impl FloatReason {
                 "split the layer along its inputs, or give its weights fewer bits"
             }
             Self::NoIntegerKernel => {
-                "nothing, if it is cheap: `qlower bench --profile` shows its time"
+                return format!(
+                    "nothing, if it is cheap: `{}` shows its time",
+                    Hint::Profile
+                );
             }
             Self::OperandsNotScaled => {
-                "nothing, if it is cheap; `qlower quantize` on the float model takes it to integers"
+                return format!(
+                    "nothing, if it is cheap; `{quantize}` on the float model takes it to integers"
+                );
             }
             Self::ByDesign => "nothing",
             Self::UserOperator => {
@@ -140,7 +151,8 @@ impl FloatReason {
             Self::Requested | Self::BesideRequested => {
                 "nothing; without that option it is smaller and faster"
             }
-        }
+            Self::NeedsFixedScale => "calibrate on varied data, and leave the scales fixed",
+        })
     }
 }
 

@@ -1,159 +1,244 @@
 //! What a user can do about something, as data that each interface spells in its own way.
 //!
-//! It is in this crate so that every other can give hints, with or without the quantizer.
+//! A message names an option or an action only by printing a [`Setting`] or a [`Hint`]. Those follow the
+//! thread's [`Interface`] as numbers follow a locale, so no finished text is ever rewritten.
+
+use std::cell::Cell;
+use std::fmt;
+
+thread_local! {
+    static CURRENT: Cell<Interface> = const { Cell::new(Interface::Rust) };
+}
 
 /// Where a user's options come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interface {
     /// The flags of the `qlower` command.
     Command,
     /// The keywords of the Python package.
     Python,
-    /// The fields of Rust's options.
-    #[default]
+    /// The fields of Rust's options. Every thread starts with this.
     Rust,
 }
 
-/// One change to a call.
+impl Interface {
+    /// Calls `work`, and spells for this interface whatever this thread words meanwhile.
+    pub fn scope<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Interface);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0);
+            }
+        }
+        let _outer = Restore(CURRENT.replace(self));
+        work()
+    }
+}
+
+/// One change to a call, or another call.
 ///
 /// ```
 /// use qgraph::{Hint, Interface, Setting};
 ///
-/// let hint = Hint::Set(Setting::MaxKl, 0.005);
-/// assert_eq!(hint.spelled(Interface::Command), "--max-kl 0.005");
-/// assert_eq!(hint.spelled(Interface::Python), "max_kl=0.005");
-/// assert_eq!(hint.spelled(Interface::Rust), "options.max_kl = Some(0.005)");
+/// let text = || Hint::Set(Setting::MaxKl, 0.005).to_string();
+/// assert_eq!(text(), "options.max_kl = Some(0.005)");
+/// assert_eq!(Interface::Command.scope(text), "--max-kl 0.005");
+/// assert_eq!(Interface::Python.scope(text), "max_kl=0.005");
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Hint {
-    /// Quantize with calibration data.
-    Calibrate,
     /// Turn a setting on or off.
     Turn(Setting, bool),
     /// Give a setting a number.
     Set(Setting, f64),
-    /// Take a setting's value away, which leaves its default.
+    /// Give it a number for each channel.
+    SetEach(Setting, Vec<f32>),
+    /// Give it a word, or a size such as `20x30`.
+    Choose(Setting, String),
+    /// Take its value away, which leaves the default.
     Unset(Setting),
+    /// Use an action that has this name everywhere, such as `quantize`.
+    Call(&'static str),
+    /// Quantize with calibration data.
+    Calibrate,
+    /// Run a fixed batch as often as the samples need.
+    Loop,
+    /// Export with the bodies of users' operators in their place.
+    ExportInlined,
+    /// Time each layer.
+    Profile,
+    /// Raise the limit on files that has this name.
+    RaiseLimit(&'static str),
+    /// Raise the limit on a run's working memory.
+    RaiseArenaLimit,
 }
 
-/// An option that a [`Hint`] can name.
+/// An option that a message can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the option of that name")]
 pub enum Setting {
-    Dynamic,
-    Search,
-    PerTensor,
-    Equalize,
     BiasCorrection,
-    MinSqnr,
-    MaxKl,
+    Crop,
+    Dynamic,
+    Effort,
+    Equalize,
+    Interpolation,
+    Labels,
     MaxDrop,
+    MaxKl,
+    Mean,
+    Metric,
+    MinSqnr,
+    Observer,
+    Outputs,
+    PerTensor,
+    Preprocess,
+    RawPixels,
+    Resize,
+    Search,
+    Std,
 }
 
 impl Setting {
-    /// Its key in a file of options, which is also its keyword in Python.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Dynamic => "dynamic",
-            Self::Search => "search",
-            Self::PerTensor => "per_tensor",
-            Self::Equalize => "equalize",
-            Self::BiasCorrection => "bias_correction",
-            Self::MinSqnr => "min_sqnr",
-            Self::MaxKl => "max_kl",
-            Self::MaxDrop => "max_drop",
-        }
-    }
-
     fn is_on_by_default(self) -> bool {
         matches!(self, Self::Search | Self::Equalize | Self::BiasCorrection)
     }
+}
 
-    /// The flag that moves it off its default.
-    fn flag(self) -> String {
-        let negation = if self.is_on_by_default() { "no-" } else { "" };
-        format!("--{negation}{}", self.key().replace('_', "-"))
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = format!("{self:?}");
+        let words = name.char_indices().flat_map(|(at, letter)| {
+            let gap = (at > 0 && letter.is_uppercase()).then_some('_');
+            gap.into_iter().chain(letter.to_lowercase())
+        });
+        let keyword = String::from_iter(words);
+        match (CURRENT.get(), self) {
+            (Interface::Command, _) => {
+                let negation = if self.is_on_by_default() { "no-" } else { "" };
+                write!(f, "--{negation}{}", keyword.replace('_', "-"))
+            }
+            (Interface::Python, _) => f.write_str(&keyword),
+            (Interface::Rust, Self::Observer) => f.write_str("options.range"),
+            (Interface::Rust, Self::PerTensor) => f.write_str("options.per_channel"),
+            (Interface::Rust, _) => write!(f, "options.{keyword}"),
+        }
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&match CURRENT.get() {
+            Interface::Command => self.for_command(),
+            Interface::Python => self.for_python(),
+            Interface::Rust => self.for_rust(),
+        })
     }
 }
 
 impl Hint {
     /// The setting that it changes, if any.
-    pub fn setting(self) -> Option<Setting> {
-        match self {
-            Self::Calibrate => None,
-            Self::Turn(setting, _) | Self::Set(setting, _) | Self::Unset(setting) => Some(setting),
+    pub fn setting(&self) -> Option<Setting> {
+        match *self {
+            Self::Turn(setting, _)
+            | Self::Set(setting, _)
+            | Self::SetEach(setting, _)
+            | Self::Choose(setting, _)
+            | Self::Unset(setting) => Some(setting),
+            _ => None,
         }
     }
 
-    /// As it is typed there.
-    pub fn spelled(self, interface: Interface) -> String {
-        match interface {
-            Interface::Command => self.as_flag(),
-            Interface::Python => self.as_keyword(),
-            Interface::Rust => self.as_field(),
-        }
+    /// Several that go together, as they are typed.
+    pub fn join(hints: &[Self]) -> String {
+        let mut hints = hints.to_vec();
+        let separator = match CURRENT.get() {
+            Interface::Command => {
+                // No flag may seem to fall under a `without`.
+                hints.sort_by_key(|hint| !hint.for_command().starts_with("--"));
+                " "
+            }
+            Interface::Python => ", ",
+            Interface::Rust => {
+                // The call comes after its options.
+                hints.sort_by_key(|hint| *hint == Self::Calibrate);
+                "; "
+            }
+        };
+        list(&hints, separator)
     }
 
-    fn as_flag(self) -> String {
+    fn for_command(&self) -> String {
         match self {
+            Self::Turn(flag, on) if *on != flag.is_on_by_default() => flag.to_string(),
+            Self::Turn(flag, _) | Self::Unset(flag) => format!("without {flag}"),
+            Self::Set(flag, number) => format!("{flag} {number}"),
+            Self::SetEach(flag, numbers) => format!("{flag} {}", list(numbers, ",")),
+            Self::Choose(flag, word) => format!("{flag} {word}"),
+            Self::Call(name) => format!("qlower {name}"),
             Self::Calibrate => "--calib DATA".into(),
-            Self::Set(setting, number) => format!("{} {number}", setting.flag()),
-            Self::Turn(setting, on) if on != setting.is_on_by_default() => setting.flag(),
-            Self::Turn(setting, _) | Self::Unset(setting) => format!("without {}", setting.flag()),
+            Self::Loop => "--loop".into(),
+            Self::ExportInlined => "export --inline".into(),
+            Self::Profile => "qlower bench --profile".into(),
+            Self::RaiseLimit(name) => format!("--limit {name}=N"),
+            Self::RaiseArenaLimit => "--limit arena_bytes=N".into(),
         }
     }
 
-    fn as_keyword(self) -> String {
+    fn for_python(&self) -> String {
         match self {
+            Self::Turn(key, true) => format!("{key}=True"),
+            Self::Turn(key, false) => format!("{key}=False"),
+            Self::Set(key, number) => format!("{key}={number}"),
+            Self::SetEach(key, numbers) => match numbers[..] {
+                [number] => format!("{key}={number}"),
+                _ => format!("{key}=({})", list(numbers, ",")),
+            },
+            Self::Choose(key @ (Setting::Resize | Setting::Crop), size) => {
+                match size.split_once('x') {
+                    Some((height, width)) => format!("{key}=({height},{width})"),
+                    None => format!("{key}={size}"),
+                }
+            }
+            Self::Choose(key, word) => format!("{key}={word:?}"),
+            Self::Unset(key) => format!("{key}=None"),
+            Self::Call(name) => format!("qlower.{name}"),
             Self::Calibrate => "data=samples".into(),
-            Self::Set(setting, number) => format!("{}={number}", setting.key()),
-            Self::Turn(setting, true) => format!("{}=True", setting.key()),
-            Self::Turn(setting, false) => format!("{}=False", setting.key()),
-            Self::Unset(setting) => format!("{}=None", setting.key()),
+            Self::Loop => "qlower.load(model, loop=True)".into(),
+            Self::ExportInlined => "inline().export(path)".into(),
+            // The package installs the command, and has no profile of its own.
+            Self::Profile => self.for_command(),
+            Self::RaiseLimit(name) => format!("limits={{{name:?}: N}}"),
+            Self::RaiseArenaLimit => Self::RaiseLimit("max_arena_bytes").for_python(),
         }
     }
 
-    fn as_field(self) -> String {
+    fn for_rust(&self) -> String {
         match self {
+            Self::Turn(field @ Setting::PerTensor, on) => format!("{field} = {}", !on),
+            Self::Turn(field, on) => format!("{field} = {on}"),
+            Self::Set(field, number) => format!("{field} = Some({number:?})"),
+            Self::SetEach(field, numbers) => format!("{field} = Some(vec!{numbers:?})"),
+            Self::Choose(field @ Setting::Preprocess, name) => {
+                format!("{field} = Some(Preprocessing::named({name:?})?)")
+            }
+            Self::Choose(field, word) => format!("{field} = Some({word:?}.parse()?)"),
+            Self::Unset(field) => format!("{field} = None"),
+            Self::Call(name) => format!("Model::{name}"),
             Self::Calibrate => "float.quantize(&data, &options)".into(),
-            Self::Set(setting, number) => format!("options.{} = Some({number:?})", setting.key()),
-            Self::Turn(Setting::PerTensor, on) => format!("options.per_channel = {}", !on),
-            Self::Turn(setting, on) => format!("options.{} = {on}", setting.key()),
-            Self::Unset(setting) => format!("options.{} = None", setting.key()),
+            Self::Loop => "Session::looping".into(),
+            Self::ExportInlined => "inline(None)?.export(path)".into(),
+            Self::Profile => "session.runtime().profile".into(),
+            Self::RaiseLimit(name) => format!("Limits::{name}"),
+            Self::RaiseArenaLimit => "options.max_arena_bytes".into(),
         }
     }
 }
 
-impl Interface {
-    /// Several hints that go together.
-    pub fn spell(self, hints: &[Hint]) -> String {
-        let mut hints = hints.to_vec();
-        let separator = match self {
-            Self::Command => " ",
-            Self::Python => ", ",
-            Self::Rust => "; ",
-        };
-        match self {
-            // No flag may seem to fall under a `without`.
-            Self::Command => hints.sort_by_key(|hint| !hint.as_flag().starts_with("--")),
-            Self::Python => {}
-            // The call comes after its options.
-            Self::Rust => hints.sort_by_key(|&hint| hint == Hint::Calibrate),
-        }
-        Vec::from_iter(hints.iter().map(|hint| hint.spelled(self))).join(separator)
-    }
-
-    /// The name there of an action such as `quantize`.
-    pub fn action(self, name: &str) -> String {
-        match self {
-            Self::Command => format!("qlower {name}"),
-            Self::Python => format!("qlower.{name}"),
-            Self::Rust => format!("Model::{name}"),
-        }
-    }
+fn list(items: &[impl ToString], separator: &str) -> String {
+    Vec::from_iter(items.iter().map(ToString::to_string)).join(separator)
 }
 
 #[cfg(test)]
@@ -167,21 +252,21 @@ mod tests {
             Hint::Turn(Setting::BiasCorrection, true),
             Hint::Turn(Setting::PerTensor, false),
             Hint::Unset(Setting::MaxKl),
-            Hint::Set(Setting::MinSqnr, 33.0),
+            Hint::Choose(Setting::Crop, "2x3".into()),
         ];
         assert_eq!(
-            Interface::Command.spell(&hints),
-            "--calib DATA --min-sqnr 33 without --no-bias-correction without --per-tensor \
+            Interface::Command.scope(|| Hint::join(&hints)),
+            "--calib DATA --crop 2x3 without --no-bias-correction without --per-tensor \
              without --max-kl"
         );
         assert_eq!(
-            Interface::Python.spell(&hints),
-            "data=samples, bias_correction=True, per_tensor=False, max_kl=None, min_sqnr=33"
+            Interface::Python.scope(|| Hint::join(&hints)),
+            "data=samples, bias_correction=True, per_tensor=False, max_kl=None, crop=(2,3)"
         );
         assert_eq!(
-            Interface::Rust.spell(&hints),
+            Hint::join(&hints),
             "options.bias_correction = true; options.per_channel = true; options.max_kl = None; \
-             options.min_sqnr = Some(33.0); float.quantize(&data, &options)"
+             options.crop = Some(\"2x3\".parse()?); float.quantize(&data, &options)"
         );
     }
 }

@@ -12,7 +12,7 @@ use qlower::CompareOptions;
 use serde::Serialize;
 
 use crate::commands::ShapeArg;
-use crate::limits::{Limit, LimitArgs};
+use crate::limits::Limit;
 use engine::Engine;
 use pixels::{Pixels, Preprocess};
 
@@ -41,7 +41,7 @@ pub struct Cli {
         value_name = "NAME=VALUE",
         help_heading = "Limits"
     )]
-    limit: Vec<Limit>,
+    pub limit: Vec<Limit>,
 }
 
 impl Command {
@@ -92,7 +92,8 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
+// It serializes as the changes that it makes to a file of options.
+#[derive(Args, Serialize)]
 #[command(after_help = "\
 Examples:
   qlower quantize resnet18.pt2 --calib images/ --preprocess imagenet -o r18.qmodel
@@ -103,60 +104,74 @@ Examples:
 #[command(mut_group("Pixels", |group| group.requires("calib")))]
 pub struct Quantize {
     /// A float model (.pt2 or .onnx)
+    #[serde(skip)]
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
     #[arg(long, value_name = "DATA")]
+    #[serde(skip)]
     pub calib: Option<PathBuf>,
     /// Take each layer's input range at run time. This needs no data, but is measured and improved with it
-    #[arg(long, conflicts_with_all = ["observer", "percentile"])]
-    pub dynamic: bool,
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    #[arg(conflicts_with_all = ["observer", "percentile"])]
+    pub dynamic: Option<bool>,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
+    #[serde(skip)]
     pub output: PathBuf,
     /// How each activation's range is chosen [default: mse]
     #[arg(long, value_name = "METHOD")]
     pub observer: Option<Observer>,
     /// The share of values, in percent, that `--observer percentile` keeps [default: 99.99]
-    #[arg(long, value_name = "PERCENT")]
+    #[arg(long, value_name = "PERCENT", value_parser = finite)]
     pub percentile: Option<f64>,
     /// Give each weight tensor one scale, instead of one for each output channel
-    #[arg(long)]
-    pub per_tensor: bool,
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub per_tensor: Option<bool>,
     /// How much time goes into rounding the weights [default: normal]
     #[arg(long, value_name = "LEVEL", help_heading = ACCURACY)]
     pub effort: Option<Effort>,
     /// Leave a module in float, by its path, such as `head` or `layer4.*.conv2`; may be repeated
     #[arg(long, value_name = "PATTERN", help_heading = ACCURACY)]
-    pub keep_float: Vec<String>,
+    pub keep_float: Option<Vec<String>>,
     /// In place of the default target: reach this signal-to-noise ratio on the data
-    #[arg(long, value_name = "DB", help_heading = ACCURACY)]
+    #[arg(long, value_name = "DB", value_parser = finite, help_heading = ACCURACY)]
     pub min_sqnr: Option<f64>,
     /// In place of the default target: keep the KL divergence of scores within this
-    #[arg(long, value_name = "NATS", allow_negative_numbers = true, help_heading = ACCURACY)]
+    #[arg(long, value_name = "NATS", value_parser = finite, allow_negative_numbers = true)]
+    #[arg(help_heading = ACCURACY)]
     pub max_kl: Option<f64>,
     /// In place of the default target: lose at most so many points of top-1; needs labels
-    #[arg(long, value_name = "POINTS", allow_negative_numbers = true, help_heading = ACCURACY)]
+    #[arg(long, value_name = "POINTS", value_parser = finite, allow_negative_numbers = true)]
+    #[arg(help_heading = ACCURACY)]
     pub max_drop: Option<f64>,
     /// Measure only these outputs, by name, with commas between [default: all]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = ACCURACY)]
-    pub outputs: Vec<String>,
+    pub outputs: Option<Vec<String>>,
     /// Do not raise the precision of any layer, however poor the result
-    #[arg(long, help_heading = ACCURACY)]
-    pub no_search: bool,
+    #[arg(long = "no-search", num_args = 0, default_missing_value = "false")]
+    #[arg(help_heading = ACCURACY)]
+    pub search: Option<bool>,
     /// Do not rescale channels between layers
-    #[arg(long, help_heading = ACCURACY)]
-    pub no_equalize: bool,
+    #[arg(long = "no-equalize", num_args = 0, default_missing_value = "false")]
+    #[arg(help_heading = ACCURACY)]
+    pub equalize: Option<bool>,
     /// Do not correct biases for the mean error that rounding causes
-    #[arg(long, help_heading = ACCURACY)]
-    pub no_bias_correction: bool,
+    #[arg(
+        long = "no-bias-correction",
+        num_args = 0,
+        default_missing_value = "false"
+    )]
+    #[arg(help_heading = ACCURACY)]
+    pub bias_correction: Option<bool>,
     /// Take options from a TOML file, under the names of their flags; flags override it
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub config: Option<PathBuf>,
     #[command(flatten)]
+    #[serde(skip)]
     pub engine: Engine,
     #[command(flatten)]
+    #[serde(skip)]
     pub pixels: Pixels,
 }
 
@@ -175,10 +190,9 @@ pub enum Effort {
 #[serde(rename_all = "lowercase")]
 pub enum Observer {
     /// From the least value seen to the greatest
-    #[value(name = "minmax", alias = "min-max")]
+    #[value(name = "minmax")]
     MinMax,
     /// The least squared error over a histogram
-    #[value(alias = "histogram")]
     Mse,
     /// All but the rarest values
     Percentile,
@@ -191,8 +205,6 @@ pub enum Observer {
 pub struct Lower {
     /// A model with quantize and dequantize nodes, such as convert_pt2e's result in a .pt2, or a quantized .onnx
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
@@ -205,8 +217,6 @@ pub struct Lower {
 pub struct Export {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// The .onnx file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
@@ -227,8 +237,6 @@ Examples:
 pub struct Run {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// A .npy, a .npz, an image, or a folder of those; with labels, top-1 accuracy is printed
     #[arg(short, long, value_name = "DATA")]
     pub input: PathBuf,
@@ -254,8 +262,6 @@ Examples:
 pub struct Bench {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// Also show each layer's time, kernel, speed and share of the CPU's ceiling
     #[arg(long)]
     pub profile: bool,
@@ -296,8 +302,6 @@ pub struct Bench {
 pub struct Inspect {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
-    #[command(flatten)]
-    pub limits: LimitArgs,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -321,7 +325,7 @@ pub struct Compare {
     /// What `quantize` or `lower` made of it, or a .pt2 or .onnx that another tool quantized
     pub quantized: PathBuf,
     /// Inputs, at best others than those that calibrated: a .npy, a .npz, or a folder of those or of images
-    #[arg(long, value_name = "DATA", visible_alias = "input", short_alias = 'i')]
+    #[arg(long, value_name = "DATA")]
     pub data: PathBuf,
     /// Also write a self-contained page, with charts and histograms
     #[arg(long, value_name = "FILE")]
@@ -342,8 +346,6 @@ pub struct Compare {
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = seconds)]
     pub time: Duration,
     #[command(flatten)]
-    pub limits: LimitArgs,
-    #[command(flatten)]
     pub engine: Engine,
     #[command(flatten)]
     pub pixels: Pixels,
@@ -357,4 +359,10 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok();
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("expected a number of seconds, such as 0.5")
+}
+
+/// JSON would take any other number for absent.
+fn finite(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or("expected a finite number")
 }

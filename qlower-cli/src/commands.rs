@@ -17,33 +17,35 @@ use clap::CommandFactory;
 
 pub use self::noise::ShapeArg;
 use crate::args::{Cli, Command, Inspect};
+use crate::limits::Bounds;
 use crate::{console, output, summary};
 
-pub fn execute(mut command: Command) -> Result<String> {
+pub fn execute(Cli { mut command, limit }: Cli) -> Result<String> {
+    let bounds = &Bounds::new(&limit)?;
     let Some(path) = command
         .output_mut()
         .filter(|path| *path == output::STANDARD)
     else {
-        return dispatch(command);
+        return dispatch(command, bounds);
     };
     // Nothing reaches standard output until all of it can.
     let folder = tempfile::tempdir()?;
     let staged = folder.path().join(output::STANDARD);
     path.clone_from(&staged);
-    dispatch(command)?;
+    dispatch(command, bounds)?;
     console::send(File::open(staged)?)?;
     Ok(String::new())
 }
 
-fn dispatch(command: Command) -> Result<String> {
+fn dispatch(command: Command, bounds: &Bounds) -> Result<String> {
     match command {
-        Command::Quantize(args) => convert::quantize(&args),
-        Command::Lower(args) => convert::lower(&args),
-        Command::Run(args) => run::run(&args),
-        Command::Bench(args) => bench::bench(&args),
-        Command::Inspect(args) => inspect(&args),
-        Command::Compare(args) => compare::compare(&args),
-        Command::Export(args) => export::export(&args),
+        Command::Quantize(args) => convert::quantize(&args, bounds),
+        Command::Lower(args) => convert::lower(&args, bounds),
+        Command::Run(args) => run::run(&args, bounds),
+        Command::Bench(args) => bench::bench(&args, bounds),
+        Command::Inspect(args) => inspect(&args, bounds),
+        Command::Compare(args) => compare::compare(&args, bounds),
+        Command::Export(args) => export::export(&args, bounds),
         Command::Backends { check } => backends::backends(check),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -53,8 +55,8 @@ fn dispatch(command: Command) -> Result<String> {
     }
 }
 
-fn inspect(args: &Inspect) -> Result<String> {
-    let model = args.limits.load(&args.model)?;
+fn inspect(args: &Inspect, bounds: &Bounds) -> Result<String> {
+    let model = bounds.load(&args.model)?;
     match args {
         Inspect { graph: true, .. } => Ok(model.graph().to_string()),
         Inspect { dot: true, .. } => Ok(model.graph().to_dot()),

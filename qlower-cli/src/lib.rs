@@ -18,7 +18,7 @@ mod summary;
 use std::ffi::OsString;
 
 use clap::Parser;
-use qlower::text;
+use qlower::{Interface, text};
 
 /// For the Python package, which prints what the command prints.
 #[doc(hidden)]
@@ -28,6 +28,10 @@ pub use summary::{inspection, overview};
 /// 0, or 1 after a message on standard error.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     let arguments = numbers::join_lists(arguments.into_iter().map(Into::into));
+    Interface::Command.scope(|| exit_status(arguments))
+}
+
+fn exit_status(arguments: Vec<OsString>) -> u8 {
     let cli = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(usage) => {
@@ -36,7 +40,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
             return usage.use_stderr().into();
         }
     };
-    match commands::execute(cli.command).and_then(|result| console::print(&result)) {
+    match commands::execute(cli).and_then(|result| console::print(&result)) {
         Ok(()) => 0,
         Err(error) => {
             console::error(&error);

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
 use qlower::qformats::Limits;
 use qlower::{Model, SessionOptions};
 
@@ -50,49 +49,26 @@ fn amount(text: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
-/// The limits of the command line, for any group of arguments that needs them. clap's own
-/// `from_global` would give them only to the first that asks.
-pub struct LimitArgs(Vec<Limit>);
-
-impl Args for LimitArgs {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
+/// What the command line's limits come to.
+#[derive(Default)]
+pub struct Bounds {
+    pub files: Limits,
+    pub runs: SessionOptions,
 }
 
-impl FromArgMatches for LimitArgs {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = matches.get_many("limit").into_iter().flatten();
-        Ok(Self(given.cloned().collect()))
+impl Bounds {
+    pub fn new(limits: &[Limit]) -> Result<Self> {
+        let mut bounds = Self::default();
+        for Limit { name, value } in limits {
+            match name.as_str() {
+                ARENA => bounds.runs.max_arena_bytes = (*value).try_into().unwrap_or(usize::MAX),
+                _ => bounds.files.set(name, *value)?,
+            }
+        }
+        Ok(bounds)
     }
 
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
-    }
-}
-
-impl LimitArgs {
     pub fn load(&self, model: &Path) -> Result<Model> {
-        Ok(Model::load_with_limits(model, &self.on_files()?)?)
-    }
-
-    pub fn on_files(&self) -> Result<Limits> {
-        let mut limits = Limits::default();
-        for Limit { name, value } in self.0.iter().filter(|limit| limit.name != ARENA) {
-            limits.set(name, *value)?;
-        }
-        Ok(limits)
-    }
-
-    pub fn on_runs(&self) -> SessionOptions {
-        let mut options = SessionOptions::default();
-        if let Some(limit) = self.0.iter().rfind(|limit| limit.name == ARENA) {
-            options.max_arena_bytes = limit.value.try_into().unwrap_or(usize::MAX);
-        }
-        options
+        Ok(Model::load_with_limits(model, &self.files)?)
     }
 }

@@ -3,7 +3,9 @@
 use std::iter;
 use std::path::Path;
 
-use qlower::{Accuracy, Fidelity, Layer, Port, QuantizeOptions, State, Summary, UserOperator};
+use qlower::{
+    Accuracy, Fidelity, Hint, Layer, Port, QuantizeOptions, State, Summary, UserOperator,
+};
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
@@ -119,8 +121,11 @@ fn user_operator(operator: &UserOperator) -> Vec<String> {
 fn coverage(summary: &Summary) -> Vec<Vec<String>> {
     let (share, macs) = (percent(summary.integer_mac_share), amount(summary.macs));
     let float = match (summary.state, summary.float_layers.len()) {
-        (State::Float, _) => "all; `qlower quantize MODEL --calib DATA` makes an int8 model".into(),
-        (State::Annotated, _) => "all; quantization is only simulated until `qlower lower`".into(),
+        (State::Float, _) => format!("all; `{}` makes an int8 model", Hint::Call("quantize")),
+        (State::Annotated, _) => format!(
+            "all; quantization is only simulated until `{}`",
+            Hint::Call("lower")
+        ),
         (_, 0) => "nothing".into(),
         (_, layers) => count(layers, "layer"),
     };

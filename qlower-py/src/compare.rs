@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use qlower::{CompareOptions, Interface};
+use qlower::CompareOptions;
 
 use crate::data::Data;
 use crate::errors::refusal;
 use crate::model::{Model, json};
 use crate::session::Settings;
-use crate::{keywords, metric, progress};
+use crate::{metric, progress};
 
 /// The keywords of `qlower.compare` that are about the comparison itself.
 #[derive(FromPyObject)]
@@ -38,7 +38,7 @@ pub fn compare(
     let mut options = CompareOptions::default();
     options.session = settings.session.clone();
     (options.outputs, options.max_drop) = (request.outputs, request.max_drop);
-    (options.advice, options.interface) = (request.advice, Interface::Python);
+    options.advice = request.advice;
     options.metric = request.metric.map(metric::from_function);
     options.layer_samples = request.layer_samples;
     options.timing = Duration::try_from_secs_f64(seconds)
@@ -53,9 +53,7 @@ pub fn compare(
         for (source, name) in sources.into_iter().zip(request.names) {
             name.into_iter().for_each(|name| *source = name);
         }
-        for layer in &mut comparison.float_layers {
-            layer.advice = keywords::in_message(&layer.advice);
-        }
+
         let (text, page) = (comparison.to_string(), comparison.to_html());
         Ok((comparison, text, page))
     })?;

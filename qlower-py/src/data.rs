@@ -7,7 +7,6 @@ use qlower::data::{Dataset, Options, Origin, Preprocessing, Samples, Source, Spo
 
 use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
-use crate::keywords;
 use crate::model::Model;
 use crate::session::Settings;
 
@@ -140,8 +139,7 @@ impl Data {
 }
 
 fn remarks_on(dataset: &Dataset) -> impl Iterator<Item = String> {
-    let remarks = dataset.notes().iter().chain(dataset.warnings());
-    remarks.map(|remark| keywords::in_message(remark))
+    dataset.notes().iter().chain(dataset.warnings()).cloned()
 }
 
 impl Data {
@@ -163,9 +161,7 @@ impl Source for Data {
     }
 
     fn origin(&self) -> Origin {
-        let mut origin = self.origin.clone();
-        origin.preprocessing = origin.preprocessing.as_deref().map(keywords::in_message);
-        origin
+        self.origin.clone()
     }
 
     fn samples(&self) -> Samples<'_> {

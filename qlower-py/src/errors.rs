@@ -6,8 +6,9 @@ use std::panic::{self, AssertUnwindSafe};
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use qlower::Interface;
 
-use crate::{kernels, keywords, metric};
+use crate::{kernels, metric};
 
 pyo3::create_exception!(
     qlower,
@@ -28,13 +29,14 @@ pub fn keep_panics_quiet() {
     }));
 }
 
-/// Calls the library without the GIL.
+/// Calls the library without the GIL, and has it word its hints for Python.
 ///
 /// PyO3 would turn a panic into a `BaseException`, which `except Exception` misses and worker pools die of.
 pub fn call<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> qlower::Result<T> + Send,
 ) -> PyResult<T> {
+    let work = || Interface::Python.scope(work);
     match py.detach(|| panic::catch_unwind(AssertUnwindSafe(work))) {
         Ok(outcome) => outcome.map_err(|error| {
             metric::exception_behind(py, &error).unwrap_or_else(|| exception(error))
@@ -59,7 +61,7 @@ pub fn panic_for_test(py: Python<'_>) -> PyResult<()> {
 }
 
 pub fn refusal(cause: impl ToString) -> PyErr {
-    Error::new_err(keywords::in_message(&cause.to_string()))
+    Error::new_err(Interface::Python.scope(|| cause.to_string()))
 }
 
 fn exception(error: qlower::Error) -> PyErr {
@@ -67,16 +69,17 @@ fn exception(error: qlower::Error) -> PyErr {
     if let Some(raised) = kernels::exception_behind(&error.to_string()) {
         return raised;
     }
+    let message = Interface::Python.scope(|| error.to_string());
     let system_error = match &error {
         File(cause) | Data(qlower::data::Error::Format(cause)) => cause.io_kind(),
         Data(qlower::data::Error::Io { cause, .. }) => Some(cause.kind()),
         Run(qlower::qruntime::Error::OutOfMemory { .. }) => {
-            return PyMemoryError::new_err(error.to_string());
+            return PyMemoryError::new_err(message);
         }
         _ => None,
     };
     match system_error {
-        Some(kind) => io::Error::new(kind, error.to_string()).into(),
-        None => refusal(error),
+        Some(kind) => io::Error::new(kind, message).into(),
+        None => refusal(message),
     }
 }

@@ -13,7 +13,6 @@ mod editing;
 mod errors;
 mod graph;
 mod kernels;
-mod keywords;
 mod metric;
 mod model;
 mod progress;

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use qlower::{Interface, QuantizeOptions};
+use qlower::QuantizeOptions;
 
 use crate::data::{Data, Pixels};
 use crate::errors::{call, refusal};
-use crate::keywords;
 use crate::session::Settings;
 use crate::{metric, progress};
 
@@ -69,8 +68,8 @@ impl Model {
     fn summary(&self, py: Python<'_>) -> PyResult<(String, String, String)> {
         let (summary, overview, inspection) = call(py, || {
             let summary = self.0.summary();
-            let overview = keywords::in_message(&qlower_cli::overview(&summary));
-            let inspection = keywords::in_message(&qlower_cli::inspection(&summary));
+            let overview = qlower_cli::overview(&summary);
+            let inspection = qlower_cli::inspection(&summary);
             Ok((summary, overview, inspection))
         })?;
         Ok((json(&summary)?, overview, inspection))
@@ -78,7 +77,7 @@ impl Model {
 
     /// What to tell the user unasked, if calibration showed the model to be poor.
     fn warning(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        call(py, || Ok(self.0.summary().warning_for(Interface::Python)))
+        call(py, || Ok(self.0.summary().warning()))
     }
 
     fn lower(&self, py: Python<'_>) -> PyResult<Self> {

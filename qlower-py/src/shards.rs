@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
-use qlower::{Error, Pass, Statistics};
+use qlower::{Error, Pass, QuantizeError, Statistics, measure_shard};
 
 use crate::data::Data;
 use crate::model::{Model, Options};
@@ -30,7 +30,11 @@ pub fn quantize_sharded(
         if interruption.raised_by(ask) {
             return Err(Error::Cancelled);
         }
-        merged(answers.iter().map(|answer| Statistics::from_bytes(answer)))
+        merged(
+            answers
+                .iter()
+                .map(|answer| Ok(Statistics::from_bytes(answer)?)),
+        )
     };
     let outcome = progress::call(report, |report| {
         model.0.quantize_sharded(&mut gather, &options.0, report)
@@ -49,12 +53,8 @@ pub fn measure_shards<'py>(
     let shards: Vec<&Data> = shards.iter().map(|shard| &**shard).collect();
     let answer = progress::call(report, |report| {
         let pass = Pass::from_bytes(request)?;
-        merged(
-            shards
-                .iter()
-                .map(|&shard| pass.measure(shard, &settings.session, report)),
-        )?
-        .to_bytes()
+        let measure = |&shard: &&Data| measure_shard(&pass, shard, &settings.session, report);
+        Ok(merged(shards.iter().map(measure))?.to_bytes()?)
     })?;
     Ok(PyBytes::new(report.py(), &answer))
 }
@@ -62,6 +62,8 @@ pub fn measure_shards<'py>(
 fn merged(
     mut parts: impl Iterator<Item = qlower::Result<Statistics>>,
 ) -> qlower::Result<Statistics> {
-    let first = parts.next().ok_or(Error::NoSamples)??;
-    parts.try_fold(first, |mut whole, part| whole.merge(&part?).map(|()| whole))
+    let first = parts.next().ok_or(QuantizeError::NoSamples)??;
+    parts.try_fold(first, |mut whole, part| {
+        Ok(whole.merge(&part?).map(|()| whole)?)
+    })
 }

@@ -4,7 +4,7 @@ use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use qlower::RangeMethod;
-use qlower::qobserve::{Histogram, PerChannel, Scheme};
+use qobserve::{Histogram, PerChannel, Scheme};
 
 use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};

@@ -197,4 +197,4 @@ def test_the_preprocessing_is_stored_and_applied(one_input):
     by_hand = qlower.quantize(one_input, (pixels.astype(np.float32) / 255 - 0.5) / 0.5)
     x = images(2)
     assert torch.equal(named(x), by_hand(x))
-    assert "mean=0.5 std=0.5" in repr(named)
+    assert "mean=0.5, std=0.5" in repr(named)

@@ -109,3 +109,10 @@ def test_the_command_exits_with_1_on_a_refusal(tmp_path):
     done = subprocess.run(arguments, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: ")
+
+
+def test_hints_are_keywords_and_a_name_like_a_flag_stays(tmp_path):
+    path = tmp_path / "--mean 5 --dynamic qlower lower.pt2"
+    path.write_bytes(bytes(100))
+    with pytest.raises(qlower.Error, match=r'--mean 5 --dynamic qlower lower\.pt2.*`limits=\{"file_bytes": N\}`'):
+        qlower.load(path, limits={"file_bytes": 1})

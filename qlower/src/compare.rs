@@ -49,7 +49,7 @@ use qruntime::FloatEnvironment;
 
 use crate::data::{self, Source};
 use crate::{
-    Error, Interface, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, Summary,
+    Metric, Model, Progress, QuantizeError, QuantizeOptions, Result, SessionOptions, Summary,
 };
 use anchors::Anchors;
 use outputs::Agreement;
@@ -82,8 +82,6 @@ pub struct CompareOptions {
     /// Whether a model that is not good gets suggestions, as it does by default. To measure them, the
     /// float model is quantized up to three times on a few of the samples.
     pub advice: bool,
-    /// How suggestions are spelled.
-    pub interface: Interface,
     /// How the models are run. It changes only the times.
     pub session: SessionOptions,
 }
@@ -97,7 +95,6 @@ impl Default for CompareOptions {
             metric: None,
             max_drop: None,
             advice: true,
-            interface: Interface::Rust,
             session: SessionOptions::default(),
         }
     }
@@ -118,6 +115,7 @@ impl Model {
 
     /// As [`Model::compare`], telling `progress` of each step. If that breaks, the work ends with
     /// [`Error::Cancelled`](crate::Error::Cancelled).
+    #[doc(hidden)]
     pub fn compare_with_progress(
         &self,
         quantized: &Self,
@@ -184,9 +182,8 @@ fn compare(
     )?;
     let Some(first) = kept.batches.first() else {
         if !data.is_empty() {
-            return Err(Error::NoFullBatch {
-                batch: pair.fixed_samples(),
-            });
+            let batch = pair.fixed_samples();
+            return Err(QuantizeError::NoFullBatch { batch }.into());
         }
         return Err(data::Error::unusable("the data", "has no samples to compare on").into());
     };
@@ -241,7 +238,6 @@ fn compare(
         layers,
         float_layers: summary.float_layers,
         notices,
-        interface: options.interface,
     };
     Ok((comparison, agreement))
 }

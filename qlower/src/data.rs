@@ -47,6 +47,7 @@ pub use dataset::Dataset;
 pub use error::Error;
 pub use options::Options;
 pub use preprocessing::{Interpolation, Preprocessing, Size};
+#[doc(hidden)]
 pub use spool::Spool;
 pub(crate) use tensors::{concatenate, rows};
 

@@ -1,7 +1,7 @@
 //! Everything that can go wrong, in one type.
 
 #[cfg(feature = "quantize")]
-use qquantize::Error as Refusal;
+use crate::QuantizeError;
 
 use crate::data;
 
@@ -54,8 +54,8 @@ pub enum Error {
     #[error(
         "this model takes exactly {batch} along its first axis, but got {samples}. An operator or a \
          constant works across that axis, so cutting or padding it may change the results. Give \
-         {batch}, export the model with that axis dynamic, or ask for runs of {batch} with `--loop` \
-         (in Python `qlower.load(model, loop=True)`, in Rust `Session::looping`)"
+         {batch}, export the model with that axis dynamic, or ask for runs of {batch} with `{}`",
+        qgraph::Hint::Loop
     )]
     FixedBatch { batch: usize, samples: usize },
     #[error(
@@ -75,56 +75,10 @@ pub enum Error {
     },
     #[error("the two models cannot be compared: {reason}")]
     NotComparable { reason: String },
-    /// A file of options cannot be read, or options do not go together.
-    #[error("{0}")]
-    Options(String),
-
-    // The quantizer words these.
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NoSamples)]
-    NoSamples,
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NonFiniteSample {
-        input: input.clone(), index: *index, sample: sample.clone(), value: *value
-    })]
-    NonFiniteSample {
-        input: String,
-        /// The sample's position in the data, from 0.
-        index: usize,
-        sample: String,
-        value: f32,
-    },
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NonFiniteWeight { layer: layer.clone() })]
-    NonFiniteWeight { layer: String },
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NoFullBatch { batch: *batch })]
-    NoFullBatch { batch: usize },
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NoSuchLayer { pattern: pattern.clone(), examples: examples.clone() })]
-    NoSuchLayer {
-        pattern: String,
-        examples: Vec<String>,
-    },
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::TargetNotMet { target: target.clone(), reached: reached.clone() })]
-    TargetNotMet { target: String, reached: String },
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NoFloatOutput)]
-    NoFloatOutput,
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::NoLabels)]
-    NoLabels,
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::LabelsDoNotFit)]
-    LabelsDoNotFit,
-    #[cfg(feature = "quantize")]
-    #[error("{}", Refusal::ForeignStatistics)]
-    ForeignStatistics,
-    /// Any other refusal of the quantizer's.
+    /// The quantizer refused the options, the data or the model.
     #[cfg(feature = "quantize")]
     #[error(transparent)]
-    Quantize(Refusal),
+    Quantize(QuantizeError),
 
     /// A progress callback asked to stop.
     #[error("cancelled")]
@@ -132,41 +86,20 @@ pub enum Error {
 }
 
 #[cfg(feature = "quantize")]
-impl From<Refusal> for Error {
-    fn from(error: Refusal) -> Self {
+impl From<QuantizeError> for Error {
+    fn from(error: QuantizeError) -> Self {
         match error {
-            Refusal::File(cause) => Self::File(cause),
+            QuantizeError::File(cause) => Self::File(cause),
             // One of ours, on its way back through the quantizer.
-            Refusal::Data(cause) => match cause.downcast() {
+            QuantizeError::Data(cause) => match cause.downcast() {
                 Ok(ours) => *ours,
-                Err(other) => Self::Quantize(Refusal::Data(other)),
+                Err(other) => Self::Quantize(QuantizeError::Data(other)),
             },
-            Refusal::Graph(cause) => Self::Graph(cause),
-            Refusal::Run(cause) => Self::Run(cause),
-            Refusal::Option(cause) => Self::Option(cause),
-            Refusal::Kernel(cause) => Self::Kernel(cause),
-            Refusal::Options(problem) => Self::Options(problem),
-            Refusal::NoSamples => Self::NoSamples,
-            Refusal::NonFiniteSample {
-                input,
-                index,
-                sample,
-                value,
-            } => Self::NonFiniteSample {
-                input,
-                index,
-                sample,
-                value,
-            },
-            Refusal::NonFiniteWeight { layer } => Self::NonFiniteWeight { layer },
-            Refusal::NoFullBatch { batch } => Self::NoFullBatch { batch },
-            Refusal::NoSuchLayer { pattern, examples } => Self::NoSuchLayer { pattern, examples },
-            Refusal::TargetNotMet { target, reached } => Self::TargetNotMet { target, reached },
-            Refusal::NoFloatOutput => Self::NoFloatOutput,
-            Refusal::NoLabels => Self::NoLabels,
-            Refusal::LabelsDoNotFit => Self::LabelsDoNotFit,
-            Refusal::ForeignStatistics => Self::ForeignStatistics,
-            Refusal::Cancelled => Self::Cancelled,
+            QuantizeError::Graph(cause) => Self::Graph(cause),
+            QuantizeError::Run(cause) => Self::Run(cause),
+            QuantizeError::Option(cause) => Self::Option(cause),
+            QuantizeError::Kernel(cause) => Self::Kernel(cause),
+            QuantizeError::Cancelled => Self::Cancelled,
             other => Self::Quantize(other),
         }
     }

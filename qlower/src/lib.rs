@@ -69,13 +69,16 @@ pub use qgraph::{DType, Edit, Hint, Interface, Pattern, Setting, Tensor};
 pub use qobserve::RangeMethod;
 #[cfg(feature = "quantize")]
 pub use qquantize::{
-    self, Accuracy, Effort, Fidelity, Metric, OutputKind, Progress, QuantizeOptions, Raised,
+    Accuracy, Effort, Error as QuantizeError, Fidelity, Metric, OutputKind, Pass, Progress,
+    QuantizeOptions, Raised, Statistics,
 };
+#[doc(hidden)]
+pub use qruntime;
 pub use qruntime::Options as SessionOptions;
 pub use qruntime::{KernelCall, KernelCheck, KernelError};
 #[cfg(feature = "quantize")]
-pub use quantizing::{Pass, Statistics, metric};
+pub use quantizing::{measure_shard, metric};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};
-pub use {qformats, qgraph, qobserve, qruntime};
+pub use {qformats, qgraph};

@@ -1,12 +1,11 @@
 //! The quantizer, on a [`Model`] and a [`Source`].
 
+use std::iter;
 use std::ops::ControlFlow;
-use std::{fmt, iter};
 
 use qgraph::Graph;
-use qquantize::{Answers, Measure, Quantized, Report};
+use qquantize::{Answers, Measure, Pass, Quantized, Report, Statistics};
 use qruntime::FloatEnvironment;
-use serde::{Deserialize, Serialize};
 
 use crate::data::{self, Source};
 use crate::mixing::run_sizes;
@@ -30,6 +29,7 @@ impl Model {
 
     /// As [`Model::quantize`], telling `progress` of each step. If that breaks, the work ends
     /// with [`Error::Cancelled`].
+    #[doc(hidden)]
     pub fn quantize_with_progress(
         &self,
         data: &dyn Source,
@@ -52,9 +52,9 @@ impl Model {
         })
     }
 
-    /// As [`Model::quantize_with_progress`], for data that lies in shards, perhaps on other machines.
+    /// As [`Model::quantize`], for data that lies in shards, perhaps on other machines.
     ///
-    /// For each pass, `measure` must call [`Pass::measure`] on every shard and
+    /// For each pass, `measure` must call [`measure_shard`] on every shard and
     /// [merge](Statistics::merge) the results. The model is the one that a single process would give.
     /// `progress` hears of the work between passes.
     pub fn quantize_sharded(
@@ -64,8 +64,7 @@ impl Model {
         progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Self> {
         self.quantize_by(options, progress, &mut |pass, _| {
-            let seen = measure(&Pass(pass.clone())).map_err(carried)?;
-            Ok(seen.0)
+            measure(pass).map_err(carried)
         })
     }
 
@@ -115,83 +114,17 @@ pub fn metric(function: impl Fn(&Model) -> Result<f64> + Send + Sync + 'static) 
     Metric::new(move |graph| function(&Model::unchanged(graph.clone())).map_err(carried))
 }
 
-/// A request for [`Statistics`] of the calibration data, from [`Model::quantize_sharded`]. It holds
-/// the model, so a worker needs nothing else but its samples.
-#[derive(Debug)]
-pub struct Pass(qquantize::Pass);
-
-impl Pass {
-    /// What the pass is for, in a word or two.
-    pub fn stage(&self) -> &'static str {
-        self.0.stage()
-    }
-
-    /// The form of the model that is run, for fitting a [`Dataset`](data::Dataset) to its inputs.
-    pub fn graph(&self) -> &Graph {
-        self.0.graph()
-    }
-
-    /// Goes through `data`, which may be any part of the samples, or none. If `progress` breaks,
-    /// the work ends with [`Error::Cancelled`].
-    pub fn measure(
-        &self,
-        data: &dyn Source,
-        options: &SessionOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
-    ) -> Result<Statistics> {
-        let sizes = run_sizes(data, &[self.graph()], options);
-        let batches = &mut batches(data, self.graph(), sizes);
-        Ok(Statistics(self.0.measure(
-            batches,
-            data.len(),
-            options,
-            progress,
-        )?))
-    }
-
-    /// For sending to a worker with the same version of qlower.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok(self.0.to_bytes()?)
-    }
-
-    /// Reads what [`Pass::to_bytes`] gave.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Ok(Self(qquantize::Pass::from_bytes(bytes)?))
-    }
-}
-
-/// What a [`Pass`] saw in some samples. Its size does not depend on their number, and those of
-/// shards merge to the same bits in any order.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Statistics(qquantize::Statistics);
-
-impl Statistics {
-    /// The number of samples seen.
-    pub fn samples(&self) -> u64 {
-        self.0.samples()
-    }
-
-    /// Adds what the same pass saw in other samples.
-    pub fn merge(&mut self, other: &Self) -> Result<()> {
-        Ok(self.0.merge(&other.0)?)
-    }
-
-    /// For sending to a process with the same version of qlower.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok(self.0.to_bytes()?)
-    }
-
-    /// Reads what [`Statistics::to_bytes`] gave.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Ok(Self(qquantize::Statistics::from_bytes(bytes)?))
-    }
-}
-
-impl fmt::Debug for Statistics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
+/// One worker's part of [`Model::quantize_sharded`]: goes through `data`, which may be any part of the
+/// samples, or none. If `progress` breaks, the work ends with [`Error::Cancelled`].
+pub fn measure_shard(
+    pass: &Pass,
+    data: &dyn Source,
+    options: &SessionOptions,
+    progress: &mut Report,
+) -> Result<Statistics> {
+    let sizes = run_sizes(data, &[pass.graph()], options);
+    let batches = &mut batches(data, pass.graph(), sizes);
+    Ok(pass.measure(batches, data.len(), options, progress)?)
 }
 
 fn batches(
@@ -223,6 +156,7 @@ fn recorded(quantized: Quantized) -> Graph {
         sqnr_db: quantized.sqnr_db,
         accuracy: quantized.accuracy,
         kept: quantized.kept,
+        unscalable: quantized.unscalable,
         equalizers: quantized.equalizers,
         rescaled: quantized.rescaled,
         notices: quantized.notices,

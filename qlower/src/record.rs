@@ -14,6 +14,7 @@ const SQNR: &str = "qlower.sqnr_db";
 #[cfg(feature = "quantize")]
 const ACCURACY: &str = "qlower.accuracy";
 const KEPT: &str = "qlower.kept_float";
+const UNSCALABLE: &str = "qlower.unscalable";
 const EQUALIZERS: &str = "qlower.equalizers";
 #[cfg(feature = "quantize")]
 const RESCALED: &str = "qlower.rescaled";
@@ -30,6 +31,8 @@ pub(crate) struct Record {
     pub accuracy: Option<Accuracy>,
     /// The results of nodes that were asked to stay in float.
     pub kept: BTreeSet<String>,
+    /// Those of layers that the quantizer left in float, for lack of a fixed scale.
+    pub unscalable: BTreeSet<String>,
     /// The results of multiplications that were added to even out channels.
     pub equalizers: BTreeSet<String>,
     /// Values that are the float model's times a gain for each channel.
@@ -53,6 +56,7 @@ impl Record {
             #[cfg(feature = "quantize")]
             accuracy: read(graph, ACCURACY),
             kept: read(graph, KEPT),
+            unscalable: read(graph, UNSCALABLE),
             equalizers: read(graph, EQUALIZERS),
             #[cfg(feature = "quantize")]
             rescaled: read(graph, RESCALED),
@@ -79,13 +83,19 @@ impl Record {
                 _ => graph.metadata_mut().remove(key),
             };
         }
-        for names in [&mut self.kept, &mut self.equalizers, &mut self.rescaled] {
+        for names in [
+            &mut self.kept,
+            &mut self.unscalable,
+            &mut self.equalizers,
+            &mut self.rescaled,
+        ] {
             names.retain(|name| graph.find(name).is_some());
         }
         write(graph, OPTIONS, &self.options);
         write(graph, SQNR, &self.sqnr_db);
         write(graph, ACCURACY, &self.accuracy);
         write(graph, KEPT, &self.kept);
+        write(graph, UNSCALABLE, &self.unscalable);
         write(graph, EQUALIZERS, &self.equalizers);
         write(graph, RESCALED, &self.rescaled);
         write(graph, NOTICES, &self.notices);

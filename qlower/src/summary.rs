@@ -1,5 +1,6 @@
 //! What there is to know about a model, as plain data. Names are the file's own, unescaped.
 
+#[cfg(feature = "quantize")]
 mod warning;
 
 use std::collections::BTreeMap;
@@ -150,6 +151,7 @@ impl Summary {
             let result = &graph.value(graph.nodes()[float.node].output()).name;
             let reason = match float.reason {
                 _ if record.kept.contains(result) => FloatReason::Requested,
+                _ if record.unscalable.contains(result) => FloatReason::NeedsFixedScale,
                 _ if record.equalizers.contains(result) => FloatReason::ByDesign,
                 FloatReason::InputNotQuantized | FloatReason::ResultNotQuantized
                     if !record.kept.is_empty() =>
@@ -157,7 +159,8 @@ impl Summary {
                     FloatReason::BesideRequested
                 }
                 FloatReason::InputNotQuantized | FloatReason::ResultNotQuantized
-                    if float.multiply_adds == 0 && record.has_raised_layers() =>
+                    if float.multiply_adds == 0
+                        && (record.has_raised_layers() || !record.unscalable.is_empty()) =>
                 {
                     FloatReason::ByDesign
                 }
@@ -168,7 +171,7 @@ impl Summary {
                 op: layer.op.clone(),
                 macs: float.multiply_adds,
                 reason: reason.to_string(),
-                advice: reason.advice().into(),
+                advice: reason.advice(),
                 by_design: reason == FloatReason::ByDesign,
             }
         });

@@ -30,6 +30,8 @@ pub struct Quantized {
     pub accuracy: Option<Accuracy>,
     /// The results of nodes that the options, or their target, kept in float.
     pub kept: BTreeSet<String>,
+    /// Those of layers that stay in float because a scale taken at run time would spoil them.
+    pub unscalable: BTreeSet<String>,
     /// The results of multiplications that were added to even out channels.
     pub equalizers: BTreeSet<String>,
     /// Values that are the float model's times a gain for each channel.
@@ -181,6 +183,7 @@ fn finish(recipe: Recipe, graph: Graph, options: QuantizeOptions) -> Quantized {
         sqnr_db: None,
         accuracy: None,
         kept: names(Why::Kept),
+        unscalable: names(Why::NeedsFixedScale),
         equalizers: names(Why::Equalizer),
         rescaled: recipe.rescaled.into_iter().collect(),
         notices: recipe.notices,

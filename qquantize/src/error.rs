@@ -1,5 +1,7 @@
 //! Why a model cannot be quantized.
 
+use qgraph::Setting::{MaxDrop, MaxKl, MinSqnr};
+
 /// The result of anything in this crate that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -62,30 +64,40 @@ pub enum Error {
         examples: Vec<String>,
     },
     #[error(
-        "{target} cannot be reached with any layer in integers: {reached}. Ask for less with min-sqnr \
-         or max-kl, which replace the default target, or keep the float model"
+        "{target} cannot be reached with any layer in integers: {reached}. Ask for less with {} \
+         or {}, which replace the default target, or keep the float model",
+        MinSqnr,
+        MaxKl
     )]
     TargetNotMet { target: String, reached: String },
     #[error(
-        "min-sqnr needs a float output that is not all zero, and on this data the model has none; \
-         export it without its last step, such as argmax, or use max-drop"
+        "{} needs a float output that is not all zero, and on this data the model has none; \
+         export it without its last step, such as argmax, or use {}",
+        MinSqnr,
+        MaxDrop
     )]
     NoFloatOutput,
     #[error(
-        "max-kl needs an output with a row of scores for each sample or position, and the model has \
-         none; use min-sqnr"
+        "{} needs an output with a row of scores for each sample or position, and the model has \
+         none; use {}",
+        MaxKl,
+        MinSqnr
     )]
     NoScores,
     #[error("the model has no output {name:?}; its outputs are {outputs:?}")]
     NoSuchOutput { name: String, outputs: Vec<String> },
     #[error(
-        "max-drop needs the right class of each sample, and the data has no labels; give labels or a \
-         metric, or use min-sqnr, which needs none"
+        "{} needs the right class of each sample, and the data has no labels; give labels or a \
+         metric, or use {}, which needs none",
+        MaxDrop,
+        MinSqnr
     )]
     NoLabels,
     #[error(
-        "max-drop needs labels that are classes of the model's first output, counted from 0, and some \
-         are not; check the labels, or use min-sqnr"
+        "{} needs labels that are classes of the model's first output, counted from 0, and some \
+         are not; check the labels, or use {}",
+        MaxDrop,
+        MinSqnr
     )]
     LabelsDoNotFit,
     #[error(

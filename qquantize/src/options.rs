@@ -125,17 +125,17 @@ impl QuantizeOptions {
     }
 
     /// Makes the change that a hint names. One that is about no option changes nothing.
-    pub fn follow(&mut self, hint: Hint) {
-        let number = match hint {
+    pub fn follow(&mut self, hint: &Hint) {
+        let number = match *hint {
             Hint::Set(_, number) => Some(number),
             _ => None,
         };
         match (hint, hint.setting()) {
-            (Hint::Turn(Setting::Dynamic, on), _) => self.dynamic = on,
-            (Hint::Turn(Setting::Search, on), _) => self.search = on,
-            (Hint::Turn(Setting::PerTensor, on), _) => self.per_channel = !on,
-            (Hint::Turn(Setting::Equalize, on), _) => self.equalize = on,
-            (Hint::Turn(Setting::BiasCorrection, on), _) => self.bias_correction = on,
+            (&Hint::Turn(Setting::Dynamic, on), _) => self.dynamic = on,
+            (&Hint::Turn(Setting::Search, on), _) => self.search = on,
+            (&Hint::Turn(Setting::PerTensor, on), _) => self.per_channel = !on,
+            (&Hint::Turn(Setting::Equalize, on), _) => self.equalize = on,
+            (&Hint::Turn(Setting::BiasCorrection, on), _) => self.bias_correction = on,
             (_, Some(Setting::MinSqnr)) => self.min_sqnr = number,
             (_, Some(Setting::MaxKl)) => self.max_kl = number,
             (_, Some(Setting::MaxDrop)) => self.max_drop = number,
@@ -153,67 +153,54 @@ impl QuantizeOptions {
     pub fn check(&self) -> Result<()> {
         self.range.check()?;
         let refuse = |problem: String| Err(Error::Options(problem));
-        if let Some(sqnr) = self.min_sqnr.filter(|sqnr| !sqnr.is_finite()) {
-            return refuse(format!("min-sqnr must be decibels, such as 35, not {sqnr}"));
-        }
-        if let Some(most) = self
-            .max_kl
-            .filter(|most| !(most.is_finite() && *most > 0.0))
-        {
-            return refuse(format!("max-kl must be above 0, such as 0.01, not {most}"));
-        }
-        if let Some(drop) = self
-            .max_drop
-            .filter(|drop| !(drop.is_finite() && *drop >= 0.0))
-        {
-            return refuse(format!(
-                "max-drop must be 0 to 100 points, such as 0.5, or what a metric may lose, not {drop}"
-            ));
+        for (name, value) in self.targets() {
+            let (is_valid, valid) = match name {
+                Setting::MaxKl => (value > 0.0, "above 0, such as 0.01"),
+                Setting::MaxDrop => (
+                    value >= 0.0,
+                    "0 to 100 points, such as 0.5, or what a metric may lose",
+                ),
+                _ => (true, "decibels, such as 35"),
+            };
+            if !(is_valid && value.is_finite()) {
+                return refuse(format!("{name} must be {valid}, not {value}"));
+            }
+            if !self.search {
+                return refuse(format!(
+                    "{name} is a target for the search, which is turned off; leave out one of the two"
+                ));
+            }
         }
         if self.dynamic && self.range != RangeMethod::SquaredError {
-            return refuse(
-                "observer chooses fixed ranges, which dynamic quantization has none of; leave out one \
-                 of the two".into(),
-            );
+            return refuse(format!(
+                "{} chooses fixed ranges, which dynamic quantization has none of; leave out one of the two",
+                Setting::Observer
+            ));
         }
-        match self.targets().next().filter(|_| !self.search) {
-            Some(name) => refuse(format!(
-                "{name} is a target for the search, which is turned off; leave out one of the two"
-            )),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Refuses what means nothing without calibration data.
     #[doc(hidden)]
     pub fn check_without_data(&self) -> Result<()> {
-        let others = [
-            ("effort high", self.effort != Effort::Normal),
-            ("metric", self.metric.is_some()),
-            ("outputs", !self.outputs.is_empty()),
-        ];
-        match self.targets().chain(given(others)).next() {
-            Some(name) => Err(Error::Options(format!(
-                "{name} needs calibration data; give some, or leave it out"
-            ))),
-            None => Ok(()),
-        }
+        let name = match self.targets().next() {
+            Some((target, _)) => target.to_string(),
+            None if self.effort != Effort::Normal => format!("a high {}", Setting::Effort),
+            None if self.metric.is_some() => Setting::Metric.to_string(),
+            None if !self.outputs.is_empty() => Setting::Outputs.to_string(),
+            None => return Ok(()),
+        };
+        let problem = format!("{name} needs calibration data; give some, or leave it out");
+        Err(Error::Options(problem))
     }
 
-    /// The names of the targets that are given.
-    pub(crate) fn targets(&self) -> impl Iterator<Item = &'static str> {
-        given([
-            ("min-sqnr", self.min_sqnr.is_some()),
-            ("max-kl", self.max_kl.is_some()),
-            ("max-drop", self.max_drop.is_some()),
-        ])
+    /// The targets that are given.
+    #[doc(hidden)]
+    pub fn targets(&self) -> impl Iterator<Item = (Setting, f64)> {
+        let names = [Setting::MinSqnr, Setting::MaxKl, Setting::MaxDrop];
+        let values = [self.min_sqnr, self.max_kl, self.max_drop];
+        (names.into_iter().zip(values)).filter_map(|(name, value)| Some((name, value?)))
     }
-}
-
-fn given<const N: usize>(options: [(&'static str, bool); N]) -> impl Iterator<Item = &'static str> {
-    options
-        .into_iter()
-        .filter_map(|(name, given)| given.then_some(name))
 }
 
 /// The positions of the outputs with these names, in the graph's order; with no names, of all.

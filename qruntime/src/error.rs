@@ -50,7 +50,8 @@ pub enum Error {
     /// The intermediate values need more than [`Options::max_arena_bytes`](crate::Options).
     #[error(
         "these inputs need {needed} bytes of working memory and the limit is {limit}; \
-         use smaller inputs, or raise it with `--limit arena_bytes=N` or `max_arena_bytes`"
+         use smaller inputs, or raise it with `{}`",
+        qgraph::Hint::RaiseArenaLimit
     )]
     ArenaLimit {
         /// The size of the arena.

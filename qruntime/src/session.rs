@@ -61,6 +61,7 @@ impl Session {
     }
 
     /// As [`Session::new`], keeping `watched` values visible to [`Session::run_observed`].
+    #[doc(hidden)]
     pub fn observing(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
         if watched.iter().any(|id| id.index() >= graph.values().len()) {
             return Err(
@@ -113,6 +114,7 @@ impl Session {
 
     /// As [`Session::run`], but ends with [`Error::Cancelled`] once `cancelled` says so. That is asked
     /// on this thread, before each slice of a batch that it runs.
+    #[doc(hidden)]
     pub fn run_unless(
         &self,
         inputs: &[Input<'_>],
@@ -164,6 +166,7 @@ impl Session {
     /// As [`Session::run`], and shows `observe` each value given to [`Session::observing`].
     ///
     /// It is called on this thread, once for each value and slice of the batch, the slices in order.
+    #[doc(hidden)]
     pub fn run_observed(
         &self,
         inputs: &[Input<'_>],

@@ -4,7 +4,7 @@ use clap::{Args, ValueHint};
 use qlower::SessionOptions;
 
 use super::at_least_one;
-use crate::limits::LimitArgs;
+use crate::limits::Bounds;
 
 #[derive(Args)]
 #[command(next_help_heading = "Execution (never changes a result)")]
@@ -18,13 +18,11 @@ pub struct Engine {
     /// Prefer kernels whose packed weights take less memory, even if they are slower
     #[arg(long)]
     compact: bool,
-    #[command(flatten)]
-    limits: LimitArgs,
 }
 
 impl Engine {
-    pub fn options(&self) -> SessionOptions {
-        let mut options = self.limits.on_runs();
+    pub fn options(&self, bounds: &Bounds) -> SessionOptions {
+        let mut options = bounds.runs.clone();
         options.backend = self.backend.clone();
         options.threads = self.threads;
         options.compact = self.compact;

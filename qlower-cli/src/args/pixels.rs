@@ -8,7 +8,7 @@ use qlower::Model;
 use qlower::data::{self, Dataset, Interpolation, Preprocessing, Size};
 
 use crate::console;
-use crate::limits::LimitArgs;
+use crate::limits::Bounds;
 use crate::numbers::Numbers;
 
 #[derive(Args)]
@@ -74,9 +74,9 @@ impl Preprocess {
 
 impl Pixels {
     /// Opens data for a model, and tells the user what was assumed.
-    pub fn open(&self, path: &Path, model: &Model, limits: &LimitArgs) -> Result<Dataset> {
+    pub fn open(&self, path: &Path, model: &Model, bounds: &Bounds) -> Result<Dataset> {
         let mut options = self.images.options()?;
-        options.limits = limits.on_files()?;
+        options.limits = bounds.files.clone();
         options.labels = self.labels.clone();
         let dataset = Dataset::open(path, model.graph(), &options)?;
         dataset.notes().iter().for_each(|note| console::note(note));

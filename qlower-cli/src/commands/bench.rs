@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::{json, noise};
 use crate::args::Bench;
 use crate::console;
+use crate::limits::Bounds;
 use crate::text::{self, count, percent, row, table};
 
 /// Enough real data for its values to vary, without counting much towards peak memory.
@@ -44,12 +45,12 @@ struct Layer {
     share_of_ceiling: Option<f64>,
 }
 
-pub fn bench(args: &Bench) -> Result<String> {
+pub fn bench(args: &Bench, bounds: &Bounds) -> Result<String> {
     let start = Instant::now();
-    let model = args.limits.load(&args.model)?;
-    let session = model.session(&args.engine.options())?;
+    let model = bounds.load(&args.model)?;
+    let session = model.session(&args.engine.options(bounds))?;
     let load_ms = milliseconds(start.elapsed());
-    let batches = batches(args, &model)?;
+    let batches = batches(args, bounds, &model)?;
     // A program that only runs a model keeps just the session, with its packed weights.
     drop(model);
 
@@ -88,7 +89,7 @@ pub fn bench(args: &Bench) -> Result<String> {
     }
 }
 
-fn batches(args: &Bench, model: &Model) -> Result<Vec<Vec<Tensor>>> {
+fn batches(args: &Bench, bounds: &Bounds, model: &Model) -> Result<Vec<Vec<Tensor>>> {
     let asked = args.batch.unwrap_or(1);
     let size = model.fixed_batch().unwrap_or(asked);
     if size != asked {
@@ -100,7 +101,7 @@ fn batches(args: &Bench, model: &Model) -> Result<Vec<Vec<Tensor>>> {
     let Some(path) = &args.input else {
         return Ok(vec![noise::inputs(model.graph(), size, &args.shape)?]);
     };
-    let data = args.pixels.open(path, model, &args.limits)?;
+    let data = args.pixels.open(path, model, bounds)?;
     let mut kept = Vec::new();
     for batch in data::batches(&data, model.graph(), size).take(BATCHES_KEPT) {
         let batch = batch?;

@@ -1,18 +1,16 @@
 //! `compare`: a quantized model against its float original, as a table, JSON or a page.
 
 use anyhow::{Result, anyhow};
+use qlower::CompareOptions;
 use qlower::qformats::write_atomically;
-use qlower::{CompareOptions, Interface};
 
 use super::json;
 use crate::args::Compare;
+use crate::limits::Bounds;
 use crate::{console, output};
 
-pub fn compare(args: &Compare) -> Result<String> {
-    let (float, quantized) = (
-        args.limits.load(&args.float)?,
-        args.limits.load(&args.quantized)?,
-    );
+pub fn compare(args: &Compare, bounds: &Bounds) -> Result<String> {
+    let (float, quantized) = (bounds.load(&args.float)?, bounds.load(&args.quantized)?);
     let naming_files = |error| match error {
         qlower::Error::NotComparable { reason } => anyhow!(
             "cannot compare {} with {}: {reason}",
@@ -26,7 +24,7 @@ pub fn compare(args: &Compare) -> Result<String> {
         Some(stored) => float.with_preprocessing(&stored)?,
         None => float,
     };
-    let data = args.pixels.open(&args.data, &float, &args.limits)?;
+    let data = args.pixels.open(&args.data, &float, bounds)?;
     if let Some(page) = &args.html {
         output::check(page, float.source_files(), Some(&data))?;
         output::check(page, quantized.source_files(), None)?;
@@ -36,9 +34,9 @@ pub fn compare(args: &Compare) -> Result<String> {
     let mut options = CompareOptions::default();
     options.layer_samples = args.layer_samples;
     options.outputs.clone_from(&args.outputs);
-    (options.advice, options.interface) = (!args.no_advice, Interface::Command);
+    options.advice = !args.no_advice;
     options.timing = args.time;
-    options.session = args.engine.options();
+    options.session = args.engine.options(bounds);
     let comparison =
         float.compare_with_progress(&quantized, &data, &options, &mut console::progress());
     let comparison = comparison.map_err(naming_files)?;

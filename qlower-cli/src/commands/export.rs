@@ -5,11 +5,12 @@ use qlower::State;
 use qlower::qformats::onnx::ExportOptions;
 
 use crate::args::Export;
+use crate::limits::Bounds;
 use crate::{output, text};
 
-pub fn export(args: &Export) -> Result<String> {
+pub fn export(args: &Export, bounds: &Bounds) -> Result<String> {
     let path = &args.output;
-    let mut model = args.limits.load(&args.model)?;
+    let mut model = bounds.load(&args.model)?;
     output::check(path, model.source_files(), None)?;
     output::check_name(path, "onnx", "the result is an ONNX model")?;
     if args.inline {

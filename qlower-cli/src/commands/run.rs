@@ -8,6 +8,7 @@ use qlower::qgraph::Graph;
 use super::accuracy::Accuracy;
 use super::sink::Sink;
 use crate::args::Run;
+use crate::limits::Bounds;
 use crate::text::{self, count, plain};
 use crate::{console, output};
 
@@ -15,14 +16,14 @@ use crate::{console, output};
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_SAMPLES: usize = 256;
 
-pub fn run(args: &Run) -> Result<String> {
-    let model = args.limits.load(&args.model)?;
+pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
+    let model = bounds.load(&args.model)?;
     let graph = model.graph();
-    let data = args.pixels.open(&args.input, &model, &args.limits)?;
+    let data = args.pixels.open(&args.input, &model, bounds)?;
     output::check(&args.output, model.source_files(), Some(&data))?;
     let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
     let mut sink = Sink::new(&args.output, &names)?;
-    let mut session = model.session(&args.engine.options())?;
+    let mut session = model.session(&args.engine.options(bounds))?;
     if args.loops {
         session = session.looping();
     }

@@ -130,7 +130,7 @@ class Model(Editing):
         """
         _check_suffix(path, ".onnx")
         for notice in self._native.export(path, signed_weights):
-            warn(notice.replace("`export --inline`", "`inline().export(path)`"))
+            warn(notice)
 
     def __repr__(self) -> str:
         return f"qlower.Model{self._signature}\n{textwrap.indent(self.summary()._overview.rstrip(), '  ')}"

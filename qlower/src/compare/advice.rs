@@ -49,7 +49,7 @@ pub(super) fn add(
     for step in &steps {
         let is_replaced = |old: &Hint| step.iter().any(|new| new.setting() == old.setting());
         let others = kept.iter().filter(|old| !is_replaced(old));
-        let hints = Vec::from_iter(others.chain(step).copied());
+        let hints = Vec::from_iter(others.chain(step).cloned());
         let Some(model) = trials.quantize(&hints, progress)? else {
             continue;
         };
@@ -64,7 +64,7 @@ pub(super) fn add(
         }
     }
     if kept.is_empty() && !steps.is_empty() {
-        let tried = Vec::from_iter(steps.iter().map(|step| options.interface.spell(step)));
+        let tried = Vec::from_iter(steps.iter().map(|step| Hint::join(step)));
         let (parts, tried) = (&trials.parts, tried.join(" | "));
         let notice = format!("{parts}, each of these gained little or nothing: {tried}");
         comparison.notices.push(notice);
@@ -101,12 +101,7 @@ impl Trials<'_> {
         // A model that did no better on its own calibration data does not lack better data.
         let accuracy = self.record.accuracy.as_ref();
         let may_lack_data = accuracy.is_none_or(|measured| measured.grade < grade);
-        let own_targets = [
-            (used.min_sqnr, Setting::MinSqnr),
-            (used.max_kl, Setting::MaxKl),
-            (used.max_drop, Setting::MaxDrop),
-        ];
-        let own_targets = own_targets.map(|(value, setting)| value.map(|_| Hint::Unset(setting)));
+        let own_targets = used.targets().map(|(name, _)| Hint::Unset(name));
         let search = (!used.search).then_some(Hint::Turn(Setting::Search, true));
         let methods = [
             (!used.per_channel).then_some(Hint::Turn(Setting::PerTensor, false)),
@@ -118,12 +113,12 @@ impl Trials<'_> {
             None => self.whole.measure().targets_to_ask_for(),
         };
         if !targets.is_empty() {
-            targets.extend(search);
+            targets.extend(search.clone());
         }
         let steps = [
             Vec::from_iter(may_lack_data.then_some(Hint::Calibrate)),
             Vec::from_iter(methods.into_iter().flatten()),
-            Vec::from_iter(own_targets.into_iter().flatten().chain(search)),
+            Vec::from_iter(own_targets.chain(search)),
             targets,
             Vec::from_iter((!used.dynamic).then_some(Hint::Turn(Setting::Dynamic, true))),
         ];
@@ -133,7 +128,7 @@ impl Trials<'_> {
     /// `None` if the quantizer refuses, as it does a target that is out of reach.
     fn quantize(&self, hints: &[Hint], progress: &mut qquantize::Report) -> Result<Option<Model>> {
         let mut options: QuantizeOptions = self.record.options.clone().unwrap_or_default();
-        hints.iter().for_each(|&hint| options.follow(hint));
+        hints.iter().for_each(|hint| options.follow(hint));
         options.session = self.options.session.clone();
         options.metric = self.float_metric.and(self.options.metric.clone());
         let progress = &mut |now: &Progress| {
@@ -228,7 +223,7 @@ impl Trials<'_> {
             time.unwrap_or_default(),
         );
         Suggestion {
-            flag: self.options.interface.spell(hints),
+            flag: Hint::join(hints),
             reason,
             hints: hints.to_vec(),
             grade,

@@ -4,7 +4,7 @@ use std::{fmt, iter};
 
 use super::{Comparison, LayerReport, OutputReport, Sources};
 use crate::text::{self, bytes, count, percent, plain, row, table};
-use crate::{Fidelity, OutputKind};
+use crate::{Fidelity, Hint, OutputKind};
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -95,7 +95,7 @@ impl Comparison {
     }
 
     pub(super) fn suggestions_title(&self) -> String {
-        format!("Next, try `{}`", self.interface.action("quantize"))
+        format!("Next, try `{}`", Hint::Call("quantize"))
     }
 
     /// A header, and a row for each output.

@@ -82,7 +82,7 @@ pub(super) fn measure(
     if let Some(timing) = timing {
         timing.share_among(&mut reports);
     }
-    // Users know the float model's names, and `--keep-float` takes those.
+    // Users know the float model's names, and `keep_float` takes those.
     let float = &pair.float_graph;
     for (layer, index) in reports.iter_mut().zip(nodes) {
         if let Some(original) = anchors

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Grade;
-use crate::{Fidelity, FloatLayer, Hint, Interface};
+use crate::{Fidelity, FloatLayer, Hint};
 
 /// How closely a quantized model follows its float original. It prints as a table.
 ///
@@ -42,8 +42,6 @@ pub struct Comparison {
     pub float_layers: Vec<FloatLayer>,
     /// Anything else that bears on the figures.
     pub notices: Vec<String>,
-    #[serde(skip)]
-    pub(super) interface: Interface,
 }
 
 impl Comparison {
@@ -81,7 +79,7 @@ pub struct Sources {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Suggestion {
-    /// The change as it is typed in the [interface](super::CompareOptions::interface).
+    /// The change as it is typed in the [interface](crate::Interface) that compared.
     pub flag: String,
     /// What was measured, in a sentence.
     pub reason: String,

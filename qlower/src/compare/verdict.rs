@@ -4,7 +4,7 @@ use super::display::clause;
 use super::outputs::{Agreement, Score};
 use super::{Grade, Verdict};
 use crate::text::count;
-use crate::{Error, Result};
+use crate::{QuantizeError, Result};
 
 /// The most points of top-1 accuracy that are lost for [`Grade::Good`], and for [`Grade::Fair`].
 const POINTS_LOST: [f64; 2] = [1.0, 5.0];
@@ -62,7 +62,7 @@ pub(super) fn by_drop(
             let points = [top1.float, top1.quantized].map(|share| share * 100.0);
             ("Top-1 accuracy", points, points_lost(&score))
         }
-        (None, None) => return Err(Error::NoLabels),
+        (None, None) => return Err(QuantizeError::NoLabels.into()),
     };
     let (grade, relation) = match drop <= most {
         true => (Grade::Good, "within"),

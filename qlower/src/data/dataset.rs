@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use qformats::Limits;
+use qgraph::Setting::{Crop, Interpolation, Mean, Resize, Std};
 use qgraph::{DType, Dim, Graph, Tensor};
 
 use super::arrays::{self, Arrays};
@@ -95,6 +96,7 @@ impl Dataset {
     }
 
     /// As [`Dataset::from_tensors`], with `options` for tensors that hold pixels.
+    #[doc(hidden)]
     pub fn from_tensors_with_options(
         tensors: Vec<Tensor>,
         graph: &Graph,
@@ -136,15 +138,13 @@ impl Dataset {
             return Err(Error::unusable(place, problem));
         }
 
-        self.notes.retain(|note| {
-            ![
-                folder::CLASSES_NOTE,
-                folder::NO_CLASSES_NOTE,
-                arrays::UNUSED_LABELS_NOTE,
-            ]
-            .iter()
-            .any(|end| note.ends_with(end))
-        });
+        let outdated = [
+            folder::CLASSES_NOTE,
+            folder::NO_CLASSES_NOTE,
+            arrays::UNUSED_LABELS_NOTE,
+        ];
+        self.notes
+            .retain(|note| !outdated.iter().any(|end| note.ends_with(end)));
         Ok(Self { labels, ..self })
     }
 
@@ -241,12 +241,15 @@ fn content_of_arrays(
     options: &Options,
 ) -> Result<Content, Error> {
     if options.resizes() {
-        let problem = "holds arrays, but --resize, --crop and --interpolation apply only to images";
+        let problem =
+            format!("holds arrays, but {Resize}, {Crop} and {Interpolation} apply only to images");
         return Err(Error::unusable(place, problem));
     }
     if options.normalizes() && parts.iter().all(|part| part.levels().is_none()) {
-        let problem = "is used as it is, since --mean and --std apply only to images and to \
-                       uint8 arrays for a float input; leave them out";
+        let problem = format!(
+            "is used as it is, since {Mean} and {Std} apply only to images and to \
+                       uint8 arrays for a float input; leave them out"
+        );
         return Err(Error::unusable(place, problem));
     }
     Ok(Content::Arrays(parts))

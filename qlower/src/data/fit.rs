@@ -86,8 +86,13 @@ impl Fit {
         if (dtype, slot.dtype) == (DType::U8, DType::F32) {
             let channels = slot.channels().unwrap_or(Channels::Absent);
             let levels = Levels::new(named, channels.count())?.ok_or_else(|| {
-let problem = format!("holds uint8 values like raw pixels, from 0 to 255, but the model's input {slot} is float; {}", Levels::ways_to_name(channels.count()));
-Error::unusable(place, problem) })?;
+                let problem = format!(
+                    "holds uint8 values like raw pixels, from 0 to 255, but the model's input {slot} is \
+                     float; {}",
+                    Levels::ways_to_name(channels.count())
+                );
+                Error::unusable(place, problem)
+            })?;
             notes.push(format!("{subject} is uint8: {levels}"));
             pixels = Some((levels, channels));
         } else if (dtype == DType::F32) != (slot.dtype == DType::F32) {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use qgraph::Setting::Labels;
+
 use super::{Error, count};
 
 const ARRAYS: [&str; 2] = ["npy", "npz"];
@@ -17,9 +19,8 @@ const OTHER_IMAGES: [&str; 9] = [
 pub(super) const CLASSES_NOTE: &str =
     "subfolders are taken as classes, numbered from 0 in the order of their names";
 
-/// What is said after the reason why they are not.
-pub(super) const NO_CLASSES_NOTE: &str =
-    ", so nothing is scored; give --labels a file with a line `SUBFOLDER CLASS` for each";
+/// The end of the note on why they are not.
+pub(super) const NO_CLASSES_NOTE: &str = "a file with a line `SUBFOLDER CLASS` for each";
 
 /// A data file, and the class of the subfolder that holds it.
 #[derive(Clone, Debug)]
@@ -62,7 +63,7 @@ pub(super) fn scan(
     if let Some(at) = files.iter().position(|(names, _)| names == &["labels.npy"]) {
         let (_, path) = files.remove(at);
         notes.push(format!(
-            "{} is no sample; --labels reads it",
+            "{} is no sample; {Labels} reads it",
             path.display()
         ));
     }
@@ -156,7 +157,9 @@ fn label(files: Vec<Found>, classes: Option<usize>, notes: &mut Vec<String>) -> 
         labelled = doubt.is_none();
         notes.push(match doubt {
             None => format!("{} {CLASSES_NOTE}", numbers.len()),
-            Some(doubt) => format!("{doubt}{NO_CLASSES_NOTE}"),
+            Some(doubt) => {
+                format!("{doubt}, so nothing is scored; give {Labels} {NO_CLASSES_NOTE}")
+            }
         });
     }
     let entry = |(names, path): &Found| Entry {

@@ -5,6 +5,7 @@ mod resize;
 
 use std::path::Path;
 
+use qgraph::Setting::{Crop, Mean, Resize, Std};
 use qgraph::{DType, Dim, Tensor};
 
 use self::decode::{MAX_PIXELS, Picture};
@@ -53,7 +54,7 @@ impl Images {
         };
         if slot.dtype == DType::U8 && (named.mean.is_some() || named.std.is_some()) {
             let problem = format!("do not apply, since the input {slot} takes pixels as they are");
-            return Err(Error::unusable("--mean and --std", problem));
+            return Err(Error::unusable(format!("{Mean} and {Std}"), problem));
         }
         let levels = match slot.dtype {
             DType::U8 => Levels::Raw,
@@ -170,7 +171,7 @@ impl Framing {
             let differs = |axis: &Dim, size| axis.size().is_some_and(|fixed| fixed != size);
             if differs(&axes[0], rows) || differs(&axes[1], columns) {
                 let problem = format!("{rows}x{columns} does not suit the input {slot}");
-                return Err(Error::unusable("--crop", problem + "; leave it out"));
+                return Err(Error::unusable(Crop, problem + "; leave it out"));
             }
         }
         Ok(Self {
@@ -201,7 +202,7 @@ impl Framing {
         }
         if scaled.0 < height || scaled.1 < width {
             return Err(format!(
-                "is {}x{} after --resize, too small to crop {height}x{width} from; \
+                "is {}x{} after {Resize}, too small to crop {height}x{width} from; \
                  give a larger size",
                 scaled.0, scaled.1,
             ));
@@ -211,7 +212,7 @@ impl Framing {
 
     fn describe(&self, filter: Interpolation) -> String {
         let scaling = match (self.resize, self.crop) {
-            (None, None) => return "each keeps its size (--resize and --crop set one)".into(),
+            (None, None) => return format!("each keeps its size ({Resize} and {Crop} set one)"),
             (Some(Size::Side(side)), _) => format!("each is resized to {side} on its shorter side"),
             (Some(Size::Exact(height, width)), _) => format!("each is resized to {height}x{width}"),
             (None, Some(crop)) => {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use qgraph::Setting::{Mean, Preprocess, RawPixels, Std};
+use qgraph::{Hint, Setting};
+
 use super::{Error, Preprocessing};
 
 /// The map from a pixel to the value that the model sees.
@@ -18,43 +21,40 @@ impl Levels {
             (false, None, None) => return Ok(None),
             (true, None, None) => return Ok(Some(Self::Raw)),
             (true, ..) => {
-                let problem = "cannot be combined with --mean or --std; leave one of them out";
-                return Err(Error::unusable("--raw-pixels", problem));
+                let problem =
+                    format!("cannot be combined with {Mean} or {Std}; leave one of them out");
+                return Err(Error::unusable(RawPixels, problem));
             }
             (false, Some(mean), Some(std)) => (mean, std),
             (false, Some(_), None) => {
-                return Err(Error::unusable(
-                    "--mean",
-                    "needs --std too, which is 1 if the model divides by nothing",
-                ));
+                let problem =
+                    format!("needs {Std} too, which is 1 if the model divides by nothing");
+                return Err(Error::unusable(Mean, problem));
             }
             (false, None, Some(_)) => {
-                return Err(Error::unusable(
-                    "--std",
-                    "needs --mean too, which is 0 if the model subtracts nothing",
-                ));
+                let problem =
+                    format!("needs {Mean} too, which is 0 if the model subtracts nothing");
+                return Err(Error::unusable(Std, problem));
             }
         };
-        let (mean, std) = (
-            per_channel("--mean", mean, channels)?,
-            per_channel("--std", std, channels)?,
-        );
+        let mean = per_channel(Mean, mean, channels)?;
+        let std = per_channel(Std, std, channels)?;
         if std.iter().any(|&value| value <= 0.0) {
-            return Err(Error::unusable("--std", "must be above 0"));
+            return Err(Error::unusable(Std, "must be above 0"));
         }
         Ok(Some(Self::Normalized { mean, std }))
     }
 
     /// The end of a refusal for want of a preprocessing.
     pub(super) fn ways_to_name(channels: usize) -> String {
-        let imagenet = if channels == 3 {
-            "`--preprocess imagenet`, "
-        } else {
-            ""
+        let imagenet = match channels {
+            3 => format!("`{}`, ", Hint::Choose(Preprocess, "imagenet".into())),
+            _ => String::new(),
         };
+        let (unit, raw) = (normalization(&[0.0], &[1.0]), Hint::Turn(RawPixels, true));
         format!(
-            "say how the model's inputs are normalized: {imagenet}`--mean 0 --std 1` for 0..1, \
-             `--raw-pixels` for 0..255, or --preprocess with the model's Hugging Face or timm configuration file"
+            "say how the model's inputs are normalized: {imagenet}`{unit}` for 0..1, `{raw}` for \
+             0..255, or {Preprocess} with the model's Hugging Face or timm configuration file"
         )
     }
 
@@ -67,16 +67,16 @@ impl Levels {
     }
 }
 
-fn per_channel(flag: &str, values: &[f32], channels: usize) -> Result<Vec<f32>, Error> {
+fn per_channel(name: Setting, values: &[f32], channels: usize) -> Result<Vec<f32>, Error> {
     if values.iter().any(|value| !value.is_finite()) {
-        return Err(Error::unusable(flag, "must be finite"));
+        return Err(Error::unusable(name, "must be finite"));
     }
     if let Some(large) = values.iter().find(|value| value.abs() > 2.0) {
         let problem = format!(
             "applies to pixels scaled to 0..1, but {large} is on a scale of 0 to 255; \
-             divide both --mean and --std by 255"
+             divide both {Mean} and {Std} by 255"
         );
-        return Err(Error::unusable(flag, problem));
+        return Err(Error::unusable(name, problem));
     }
     match values {
         [all] => Ok(vec![*all; channels]),
@@ -87,7 +87,7 @@ fn per_channel(flag: &str, values: &[f32], channels: usize) -> Result<Vec<f32>, 
                 values.len(),
                 super::count(channels, "channel"),
             );
-            Err(Error::unusable(flag, problem))
+            Err(Error::unusable(name, problem))
         }
     }
 }
@@ -97,12 +97,14 @@ impl fmt::Display for Levels {
         let Self::Normalized { mean, std } = self else {
             return write!(f, "pixels are passed as they are, from 0 to 255");
         };
-        let list = |values: &[f32]| {
-            let values: Vec<_> = values.iter().map(f32::to_string).collect();
-            values.join(",")
-        };
-        let (mean, std) = (list(mean), list(std));
-        write!(f, "pixels are scaled to 0..1 and normalized with ")?;
-        write!(f, "--mean {mean} --std {std}")
+        let named = normalization(mean, std);
+        write!(f, "pixels are scaled to 0..1 and normalized with {named}")
     }
+}
+
+fn normalization(mean: &[f32], std: &[f32]) -> String {
+    Hint::join(&[
+        Hint::SetEach(Mean, mean.into()),
+        Hint::SetEach(Std, std.into()),
+    ])
 }

@@ -6,7 +6,8 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use qgraph::Graph;
+use qgraph::Setting::{self, Crop, Mean, Preprocess, RawPixels, Resize, Std};
+use qgraph::{Graph, Hint};
 use serde::{Deserialize, Serialize};
 
 use super::Error;
@@ -90,7 +91,7 @@ impl Preprocessing {
         }
         if !name.exists() {
             let presets = PRESETS.map(|preset| preset.0).join(", ");
-            let problem = format!("is no file, and no preset of --preprocess: {presets} or raw");
+            let problem = format!("is no file, and no preset of {Preprocess}: {presets} or raw");
             return Err(Error::unusable(name.display(), problem));
         }
         config::read(name)
@@ -111,28 +112,25 @@ impl Preprocessing {
         let channels = slots.iter().find_map(Slot::channels);
         Levels::new(self, channels.map_or(1, |channels| channels.count()))?;
         let text =
-            serde_json::to_string(self).map_err(|cause| Error::unusable("--preprocess", cause))?;
+            serde_json::to_string(self).map_err(|cause| Error::unusable(Preprocess, cause))?;
         graph.metadata_mut().insert(KEY.into(), text);
         Ok(())
     }
 }
 
-/// As the flags that name it.
+/// As the options that name it.
 impl fmt::Display for Preprocessing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |values: &Vec<f32>| Vec::from_iter(values.iter().map(f32::to_string)).join(",");
-        let flags = [
-            self.mean
-                .as_ref()
-                .map(|mean| format!("--mean {}", list(mean))),
-            self.std.as_ref().map(|std| format!("--std {}", list(std))),
-            self.raw_pixels.then(|| "--raw-pixels".into()),
-            self.resize.map(|size| format!("--resize {size}")),
-            self.crop.map(|size| format!("--crop {size}")),
-            self.interpolation
-                .map(|filter| format!("--interpolation {filter}")),
+        let choose = |setting, value: &dyn ToString| Hint::Choose(setting, value.to_string());
+        let hints = [
+            self.mean.clone().map(|mean| Hint::SetEach(Mean, mean)),
+            self.std.clone().map(|std| Hint::SetEach(Std, std)),
+            self.raw_pixels.then_some(Hint::Turn(RawPixels, true)),
+            self.resize.map(|size| choose(Resize, &size)),
+            self.crop.map(|size| choose(Crop, &size)),
+            (self.interpolation).map(|filter| choose(Setting::Interpolation, &filter)),
         ];
-        f.write_str(&Vec::from_iter(flags.into_iter().flatten()).join(" "))
+        f.write_str(&Hint::join(&Vec::from_iter(hints.into_iter().flatten())))
     }
 }
 

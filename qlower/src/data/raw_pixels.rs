@@ -1,5 +1,8 @@
 //! Arrays that look like pixels that nobody normalized.
 
+use qgraph::Hint;
+use qgraph::Setting::{Mean, RawPixels, Std};
+
 use super::inputs::{Channels, Slot};
 use super::{Error, Source};
 
@@ -25,15 +28,19 @@ pub(super) fn warnings(data: &dyn Source, slots: &[Slot]) -> Result<Vec<String>,
             Some(_) => low >= 0.0 && (BEYOND_NORMALIZED..=WHITE_16).contains(&high),
         };
         let (depth, or_convert) = match high <= WHITE_8 {
-            true => ("0-255", ", or save it as uint8 and give --mean and --std"),
-            false => ("16-bit", ""),
+            true => (
+                "0-255",
+                format!(", or save it as uint8 and give {Mean} and {Std}"),
+            ),
+            false => ("16-bit", String::new()),
         };
         is_suspect.then(|| {
             format!(
                 "the data for {:?} runs from {low} to {high}, like raw {depth} pixels, and is used \
                  as it is; if the model expects normalized values, normalize it{or_convert}; if \
-                 not, give --raw-pixels",
+                 not, give {}",
                 slot.name,
+                Hint::Turn(RawPixels, true),
             )
         })
     };

@@ -1,25 +1,18 @@
 //! What a summary tells its user unasked.
 
-use crate::{Interface, Summary};
+use crate::compare::Grade;
+use crate::{Hint, Setting, Summary};
 
 impl Summary {
     /// Which samples were outliers, if the model has just been quantized, and whether it lost accuracy
     /// that its user did not give up.
     pub fn warning(&self) -> Option<String> {
-        self.warning_for(Interface::Rust)
-    }
-
-    /// As [`Summary::warning`], with the way out spelled for an interface.
-    pub fn warning_for(&self, interface: Interface) -> Option<String> {
-        let parts = [self.data_warning.clone(), self.accuracy_warning(interface)];
+        let parts = [self.data_warning.clone(), self.accuracy_warning()];
         let parts = parts.into_iter().flatten();
         parts.reduce(|first, second| format!("{first}. Also, {second}"))
     }
 
-    #[cfg(feature = "quantize")]
-    fn accuracy_warning(&self, interface: Interface) -> Option<String> {
-        use crate::compare::Grade;
-
+    fn accuracy_warning(&self) -> Option<String> {
         let (accuracy, options) = self.accuracy.as_ref().zip(self.options.as_ref())?;
         let cause = match accuracy.meets_target {
             true if accuracy.grade < Grade::Poor => return None,
@@ -28,20 +21,12 @@ impl Summary {
             false => "the result misses the default target",
         };
         let way_out = match options.search {
-            true => format!("`{}` measures what would help", interface.action("compare")),
-            false => {
-                let hint = crate::Hint::Turn(crate::Setting::Search, false);
-                format!(
-                    "without `{}`, the layers that cause it get more precision",
-                    hint.spelled(interface)
-                )
-            }
+            true => format!("`{}` measures what would help", Hint::Call("compare")),
+            false => format!(
+                "without `{}`, the layers that cause it get more precision",
+                Hint::Turn(Setting::Search, false)
+            ),
         };
         Some(format!("{cause}, so expect to lose accuracy; {way_out}"))
-    }
-
-    #[cfg(not(feature = "quantize"))]
-    fn accuracy_warning(&self, _: Interface) -> Option<String> {
-        None
     }
 }

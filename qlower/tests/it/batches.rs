@@ -2,7 +2,7 @@
 
 use qlower::data::Dataset;
 use qlower::qgraph::{Binary, Dim, Op};
-use qlower::{DType, Error, Model, QuantizeOptions, SessionOptions, Tensor};
+use qlower::{DType, Error, Model, QuantizeError, QuantizeOptions, SessionOptions, Tensor};
 
 use crate::support::*;
 
@@ -87,7 +87,10 @@ fn a_huge_batch_is_refused_without_being_made() {
     let padded = session.looping().run(&x);
     assert!(matches!(padded, Err(Error::TooMuchPadding { .. })));
     let quantized = try_quantize(&model, &x, &QuantizeOptions::default());
-    assert!(matches!(quantized, Err(Error::NoFullBatch { .. })));
+    assert!(matches!(
+        quantized,
+        Err(Error::Quantize(QuantizeError::NoFullBatch { .. }))
+    ));
 }
 
 #[test]
@@ -97,7 +100,10 @@ fn a_model_that_mixes_samples_needs_one_full_batch() {
     let [all, whole] = [x.clone(), rows(&x, 0..4)].map(|x| quantize(&model, &x));
     assert_eq!(all.graph().nodes(), whole.graph().nodes());
     let too_few = try_quantize(&model, &[rows(&x, 0..3)], &QuantizeOptions::default());
-    assert!(matches!(too_few, Err(Error::NoFullBatch { batch: 4 })));
+    assert!(matches!(
+        too_few,
+        Err(Error::Quantize(QuantizeError::NoFullBatch { batch: 4 }))
+    ));
 }
 
 #[test]

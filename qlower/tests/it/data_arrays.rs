@@ -143,7 +143,10 @@ fn raw_pixels_are_never_taken_in_silence() {
         &Tensor::new([1, 1, 2, 3], vec![0u8, 0, 0, 255, 255, 255]).unwrap(),
     )
     .unwrap();
-    refused(open(&path, &graph), &["uint8", "--mean", "--raw-pixels"]);
+    refused(
+        open(&path, &graph),
+        &["uint8", "options.mean", "options.raw_pixels"],
+    );
 
     let read = |options: &Options| all(&Dataset::open(&path, &graph, options).unwrap());
     let (mut normalized, mut raw) = (Options::default(), Options::default());

@@ -76,7 +76,7 @@ fn an_image_of_the_right_size_is_only_normalized() {
         blue,
     ];
     assert_eq!(floats(&all(&dataset)[0].inputs[0]), expected);
-    let said = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225";
+    let said = "options.mean = Some(vec![0.485, 0.456, 0.406]); options.std = ";
     assert!(dataset.notes()[1].contains(said));
 }
 
@@ -141,7 +141,7 @@ fn other_sizes_are_scaled_and_centre_cropped() {
 
     refused(
         Dataset::open(&path, &takes_floats("n,3,8,8"), &options),
-        &["--crop", "14x14"],
+        &["options.crop", "14x14"],
     );
     options.resize = Some(Size::Exact(8, 20));
     refused(
@@ -258,9 +258,12 @@ fn no_normalization_is_assumed() {
     for shape in ["n,3,4,4", "n,1,4,4"] {
         let mut options = Options::default();
         let open = |options: &Options| Dataset::open(&path, &takes_floats(shape), options);
-        refused(open(&options), &["--preprocess", "--raw-pixels"]);
+        refused(
+            open(&options),
+            &["options.preprocess", "options.raw_pixels"],
+        );
         options.mean = Some(vec![0.5]);
-        refused(open(&options), &["--std"]);
+        refused(open(&options), &["options.std"]);
     }
 }
 
@@ -270,7 +273,7 @@ fn configuration_files_name_the_preprocessing() {
     let named = |json: &str| {
         fs::write(folder.path().join("config.json"), json).unwrap();
         Preprocessing::named(folder.path())
-            .map(|named| named.to_string())
+            .map(|named| qlower::Interface::Command.scope(|| named.to_string()))
             .map_err(|error| error.to_string())
     };
     let half = r#""image_mean": [0.5], "image_std": [0.25]"#;
@@ -325,7 +328,7 @@ fn configuration_files_name_the_preprocessing() {
     ] {
         let refusal = named(&format!("{{{half}, {fields}}}")).unwrap_err();
         assert!(
-            refusal.contains(word) && refusal.contains("--mean"),
+            refusal.contains(word) && refusal.contains("options.mean"),
             "{refusal}"
         );
     }

@@ -131,7 +131,7 @@ fn a_file_of_labels_among_the_samples_is_none_of_them() {
     let open =
         |options: &Options| Dataset::open(folder.path(), &takes_floats("n,2"), options).unwrap();
     assert_eq!(all(&open(&options)).len(), 1);
-    assert!(open(&options).notes()[0].contains("--labels"));
+    assert!(open(&options).notes()[0].contains("options.labels"));
 
     fs::rename(path("labels.npy"), path("y.npy")).unwrap();
     options.labels = Some(path("y.npy"));

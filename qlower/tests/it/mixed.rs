@@ -2,7 +2,7 @@
 
 use qlower::data::Dataset;
 use qlower::qgraph::{Op, Unary};
-use qlower::{Error, Model, QuantizeOptions, Tensor};
+use qlower::{Error, Model, QuantizeError, QuantizeOptions, Tensor};
 
 use crate::support::*;
 
@@ -110,7 +110,10 @@ fn a_target_is_met_with_the_one_layer_that_needs_it() {
 #[test]
 fn a_target_out_of_reach_is_refused_with_what_can_be_reached() {
     let error = quantize_with("min-sqnr = 120").unwrap_err();
-    assert!(matches!(error, Error::TargetNotMet { .. }));
+    assert!(matches!(
+        error,
+        Error::Quantize(QuantizeError::TargetNotMet { .. })
+    ));
     let message = error.to_string();
     assert!(
         message.starts_with("120 dB") && message.contains("at best"),
@@ -144,10 +147,10 @@ fn a_drop_in_top_1_needs_labels_and_is_kept_to() {
     assert!(wrong(&labelled(classes(&model)).unwrap()) <= 2);
     assert!(matches!(
         model.quantize(&data(), &options),
-        Err(Error::NoLabels)
+        Err(Error::Quantize(QuantizeError::NoLabels))
     ));
     assert!(matches!(
         labelled(vec![10; 100]),
-        Err(Error::LabelsDoNotFit)
+        Err(Error::Quantize(QuantizeError::LabelsDoNotFit))
     ));
 }

@@ -3,7 +3,9 @@
 use std::ops::ControlFlow;
 
 use qlower::data::{Dataset, Samples, Source};
-use qlower::{Error, Model, QuantizeOptions, RangeMethod, Session, SessionOptions, State};
+use qlower::{
+    Error, Model, QuantizeError, QuantizeOptions, RangeMethod, Session, SessionOptions, State,
+};
 use qlower::{qgraph, qruntime};
 
 use crate::support::*;
@@ -162,7 +164,7 @@ fn no_data_and_senseless_options_are_refused() {
     let mut options = QuantizeOptions::default();
     assert!(matches!(
         resnet(None).quantize(&Nothing, &options),
-        Err(Error::NoSamples)
+        Err(Error::Quantize(QuantizeError::NoSamples))
     ));
     options.range = RangeMethod::Percentile(0.9999);
     let error = resnet(None).quantize(&Nothing, &options).unwrap_err();

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 
 use qlower::data::Dataset;
 use qlower::qgraph::{Binary, Compare, Op, ValueId};
-use qlower::{Error, Model, Pass, QuantizeOptions, SessionOptions, Statistics, Tensor};
+use qlower::{
+    Error, Model, Pass, QuantizeError, QuantizeOptions, SessionOptions, Statistics, Tensor,
+};
 
 use crate::support::*;
 
@@ -141,7 +143,7 @@ fn outliers_are_found_alike_in_any_order_and_shards() {
         for shard in &shards {
             let data = Dataset::from_tensors(vec![shard.clone()], pass.graph())?;
             let progress = &mut |_: &_| ControlFlow::Continue(());
-            let seen = pass.measure(&data, &SessionOptions::default(), progress)?;
+            let seen = qlower::measure_shard(&pass, &data, &SessionOptions::default(), progress)?;
             let seen = Statistics::from_bytes(&seen.to_bytes()?)?;
             match &mut merged {
                 Some(merged) => merged.merge(&seen)?,
@@ -233,7 +235,7 @@ fn a_mask_may_hold_minus_infinity_but_hides_no_nan() {
         let error = try_quantize(&model, &data, &options()).unwrap_err();
         let name = ["x", "mask"][spoiled_input];
         assert!(
-            matches!(&error, Error::NonFiniteSample { input, index: 21, .. } if input == name),
+            matches!(&error, Error::Quantize(QuantizeError::NonFiniteSample { input, index: 21, .. }) if input == name),
             "{error}"
         );
     }
@@ -252,7 +254,10 @@ fn infinity_is_refused_at_a_layer_and_at_an_output() {
         let spoiled_input = usize::from(!reaches_layer);
         data[spoiled_input] = spoiled(&table(3), &[8], f32::INFINITY);
         let error = try_quantize(&net.finish(&[y]), &data, &options()).unwrap_err();
-        assert!(matches!(error, Error::NonFiniteSample { index: 8, .. }));
+        assert!(matches!(
+            error,
+            Error::Quantize(QuantizeError::NonFiniteSample { index: 8, .. })
+        ));
     }
 }
 

@@ -260,3 +260,16 @@ fn the_padding_of_calibration_data_changes_no_file() {
     assert!(file(&quantized(&model, "", [0, 21, 30])) == plain);
     assert!(file(&quantized(&model, "", [4, 21, 3])) == plain);
 }
+
+#[test]
+fn a_layer_that_padding_keeps_in_float_is_not_said_to_be_requested() {
+    let mut sequence = Sequence::new(Dim::symbol("tokens"));
+    let result = sequence.causal_convolution(sequence.x, 3, 2);
+    let ours = quantized(&sequence.finish(result), "dynamic = true", [0, 9, 0]);
+    let layers = ours.summary().float_layers;
+    let conv = layers.iter().find(|layer| layer.op == "conv").unwrap();
+    assert_eq!(
+        conv.reason,
+        "a scale taken at run time would spoil its result"
+    );
+}

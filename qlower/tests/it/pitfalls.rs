@@ -5,7 +5,7 @@
 //! transposed convolution in `archives`, and CPUs that disagree in the `parity` crate.
 
 use qlower::qgraph::{Binary, Conv, Op, Pool, Quantization, Rounding};
-use qlower::{DType, Error, Model, QuantizeOptions, RangeMethod, Tensor};
+use qlower::{DType, Error, Model, QuantizeError, QuantizeOptions, RangeMethod, Tensor};
 
 use crate::support::*;
 
@@ -246,7 +246,9 @@ fn nan_in_the_weights_is_refused_and_nan_made_by_the_model_is_pointed_out() {
         std::slice::from_ref(&x),
         &QuantizeOptions::default(),
     );
-    assert!(matches!(error, Err(Error::NonFiniteWeight { layer }) if layer == "linear"));
+    assert!(
+        matches!(error, Err(Error::Quantize(QuantizeError::NonFiniteWeight { layer })) if layer == "linear")
+    );
 
     let mut net = Net::default();
     let input = net.input("x", &[2]);

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use qlower::compare::Grade;
 use qlower::data::Dataset;
 use qlower::qgraph::{Binary, Op, Unary, ValueId};
-use qlower::{Accuracy, Error, Model, OutputKind, QuantizeOptions, Tensor};
+use qlower::{Accuracy, Error, Model, OutputKind, QuantizeError, QuantizeOptions, Tensor};
 
 use crate::compare::untimed;
 use crate::support::*;
@@ -274,7 +274,7 @@ fn a_limit_on_the_divergence_is_kept_to() {
     let message = quantize_with(&scalar, "max-kl = 0.1")
         .unwrap_err()
         .to_string();
-    assert!(message.contains("max-kl needs"), "{message}");
+    assert!(message.contains("options.max_kl needs"), "{message}");
 }
 
 #[test]
@@ -286,8 +286,16 @@ fn where_only_float_would_do_there_is_no_model_unless_the_target_is_lowered() {
         vec![net.op("sine", Op::Unary(Unary::Sin), &[y])]
     });
     let error = quantize_with(&model, "").unwrap_err();
-    assert!(matches!(error, Error::TargetNotMet { .. }));
-    assert!(error.to_string().contains("min-sqnr or max-kl"), "{error}");
+    assert!(matches!(
+        error,
+        Error::Quantize(QuantizeError::TargetNotMet { .. })
+    ));
+    assert!(
+        error
+            .to_string()
+            .contains("options.min_sqnr or options.max_kl"),
+        "{error}"
+    );
     assert!(raised(&quantize_with(&model, "min-sqnr = -10").unwrap()).is_empty());
 }
 
@@ -318,7 +326,7 @@ fn dynamic_with_data_is_measured_and_searched() {
         .unwrap_err()
         .to_string();
     assert!(
-        message.contains("min-sqnr needs calibration data"),
+        message.contains("options.min_sqnr needs calibration data"),
         "{message}"
     );
 }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use qlower::data::Dataset;
-use qlower::{Error, Pass, QuantizeOptions, SessionOptions, Statistics, Tensor};
+use qlower::{Error, Pass, QuantizeError, QuantizeOptions, SessionOptions, Statistics, Tensor};
 
 use crate::support::*;
 
@@ -11,8 +11,8 @@ fn on_worker(pass: &[u8], shard: &Tensor) -> qlower::Result<Vec<u8>> {
     let pass = Pass::from_bytes(pass)?;
     let data = Dataset::from_tensors(vec![shard.clone()], pass.graph())?;
     let options = SessionOptions::default().with_backend("portable");
-    pass.measure(&data, &options, &mut |_| ControlFlow::Continue(()))?
-        .to_bytes()
+    let seen = qlower::measure_shard(&pass, &data, &options, &mut |_| ControlFlow::Continue(()))?;
+    Ok(seen.to_bytes()?)
 }
 
 #[test]
@@ -57,15 +57,18 @@ fn damaged_statistics_and_those_of_another_pass_are_refused() {
     let mut first = None;
     let mut stale = |pass: &Pass| {
         let bytes = first.get_or_insert(on_worker(&pass.to_bytes()?, &x)?);
-        Statistics::from_bytes(bytes)
+        Ok(Statistics::from_bytes(bytes)?)
     };
     let options = QuantizeOptions::default();
     let result = model.quantize_sharded(&mut stale, &options, &mut |_| ControlFlow::Continue(()));
-    assert!(matches!(result, Err(Error::ForeignStatistics)));
+    assert!(matches!(
+        result,
+        Err(Error::Quantize(QuantizeError::ForeignStatistics))
+    ));
     let mut bytes = first.unwrap();
     bytes[20] ^= 1;
     assert!(matches!(
         Statistics::from_bytes(&bytes),
-        Err(Error::ForeignStatistics)
+        Err(QuantizeError::ForeignStatistics)
     ));
 }

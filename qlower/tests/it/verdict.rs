@@ -48,7 +48,7 @@ fn one_ruined_sample_is_named_and_a_few_cost_the_grade() {
 #[test]
 fn errors_count_where_the_float_model_gives_zero() {
     let float = scaled(&vectors(40), |at| f32::from(at / WIDTH < 20));
-    let mut agreement = qlower::qquantize::Agreement::default();
+    let mut agreement = qquantize::Agreement::default();
     agreement.add(&[float], &[vectors(40)], &[None; 40]);
     assert!(Grade::of(agreement.excesses()[0]) > Grade::Good);
 }
@@ -101,13 +101,13 @@ fn advice_gains_what_it_says_on_other_data() {
         };
         assert_eq!(
             (&advice.hints[..], advice.grade),
-            (&[hint][..], Grade::Good)
+            (&std::slice::from_ref(&hint)[..], Grade::Good)
         );
         let [before, after] = [&advice.before, &advice.after].map(|it| it[0].typical_db.unwrap());
         assert!(after > before + 15.0 && advice.reason.contains(&format!("{after:.1} dB")));
 
         let mut options = options(toml);
-        options.follow(hint);
+        options.follow(&hint);
         let mended = try_quantize(&float, &[samples(3)], &options).unwrap();
         assert_eq!(
             compare(&float, &mended, &samples(5)).verdict.grade,
@@ -120,7 +120,6 @@ fn advice_gains_what_it_says_on_other_data() {
 fn a_change_that_gains_nothing_is_left_out() {
     let float = weak_model();
     let quantized = quantize_with(&float, "search = false\nbias-correction = false").unwrap();
-    let mut options = untimed();
     for (interface, flag, title) in [
         (
             Interface::Command,
@@ -134,15 +133,13 @@ fn a_change_that_gains_nothing_is_left_out() {
             "`Model::quantize`",
         ),
     ] {
-        options.interface = interface;
-        let comparison = float
-            .compare(&quantized, &data(&float, &samples(4)), &options)
-            .unwrap();
+        let compare = || float.compare(&quantized, &data(&float, &samples(4)), &untimed());
+        let comparison = interface.scope(compare).unwrap();
         assert_eq!(
             Vec::from_iter(comparison.suggestions.iter().map(|it| &it.flag)),
             [flag]
         );
-        assert!(comparison.to_string().contains(title));
+        assert!(interface.scope(|| comparison.to_string()).contains(title));
     }
 }
 
@@ -184,7 +181,7 @@ fn a_detector_is_graded_by_its_objects() {
         vec![inputs[0].clone(), boxes]
     };
     let measure = |actual: Vec<Tensor>| {
-        let mut agreement = qlower::qquantize::Agreement::default();
+        let mut agreement = qquantize::Agreement::default();
         agreement.add(&inputs, &actual, &[None; 30]);
         let boxes = agreement.fidelities(["scores", "boxes"]).remove(1);
         assert_eq!(boxes.kind, OutputKind::Boxes);
@@ -231,7 +228,10 @@ fn the_page_names_the_files_the_data_and_the_preprocessing() {
         .compare(&quantized, &pixels, &untimed())
         .unwrap()
         .to_html();
-    assert!(page.contains("a&amp;b `c`.qmodel</dd>") && page.contains("--std 0.5,0.5,0.5"));
+    assert!(
+        page.contains("a&amp;b `c`.qmodel</dd>")
+            && page.contains("options.std = Some(vec![0.5, 0.5, 0.5])")
+    );
     // Floats are not normalized, whatever the model stores.
     let sources = compare(&float, &quantized, &images(1, 2)).sources;
     assert_eq!(

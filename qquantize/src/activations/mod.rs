@@ -11,7 +11,7 @@ use crate::collect::screen::Findings;
 use crate::equalize::features;
 use crate::padding::windows;
 use crate::placement::Placement;
-use crate::recipe::{Grids, Precision, Recipe};
+use crate::recipe::{Grids, Precision, Recipe, Why};
 use crate::{QuantizeOptions, Result, Statistics};
 use doubts::Doubts;
 
@@ -94,7 +94,9 @@ fn make_dynamic(recipe: &mut Recipe, layers: BTreeMap<usize, Precision>) {
                 continue;
             }
         };
-        recipe.precisions.set(layer, Precision::KEPT);
+        recipe
+            .precisions
+            .set(layer, Precision::Float(Why::NeedsFixedScale));
         let name = recipe.graph.label(&recipe.graph.nodes()[layer]);
         recipe
             .notices

@@ -8,7 +8,7 @@ use qobserve::Moments;
 
 use super::bundles::Bundle;
 use super::filters::{Filters, energy};
-use crate::recipe::{Precision, Precisions};
+use crate::recipe::{Precision, Precisions, Why};
 use crate::roles::{Role, role};
 
 /// A channel is centred if its mean is this many standard deviations from zero.
@@ -86,7 +86,7 @@ pub(crate) fn raised(
     let producer = graph.value(layer.inputs[0]).producer;
     let is_rescaled = producer.is_some_and(|at| precisions.of(at) == Precision::EQUALIZER);
     match (bias_size(graph, layer), usual) {
-        (BIAS_FOR_16_BITS.., _) => Precision::KEPT,
+        (BIAS_FOR_16_BITS.., _) => Precision::Float(Why::NeedsFixedScale),
         (BIAS_FOR_8_BITS.., _) => Precision::Int16 { weights_too: true },
         (_, Precision::Dynamic(_)) if is_rescaled => Precision::Int16 { weights_too: false },
         _ => usual,

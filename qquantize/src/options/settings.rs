@@ -41,9 +41,7 @@ pub(super) struct Settings {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Observer {
-    #[serde(alias = "min-max", alias = "min_max")]
     MinMax,
-    #[serde(alias = "histogram")]
     Mse,
     Percentile,
     Entropy,

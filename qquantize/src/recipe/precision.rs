@@ -23,6 +23,8 @@ pub(crate) enum Precision {
 pub(crate) enum Why {
     /// The options name it, or their target needs it.
     Kept,
+    /// A scale taken at run time would spoil its result.
+    NeedsFixedScale,
     /// It is a multiplication that applies gains which no layer could.
     Equalizer,
 }

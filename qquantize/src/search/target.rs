@@ -1,5 +1,7 @@
 //! What a quantized model must reach: the user's own targets, or else those that suit each output.
 
+use qgraph::Setting;
+
 use super::trial::Trial;
 use crate::stats::agreement::{Agreement, Grade, Output, OutputKind};
 use crate::{Error, QuantizeOptions, Result};
@@ -60,21 +62,16 @@ impl Target {
 
     /// For a message.
     pub(super) fn describe(self, options: &QuantizeOptions) -> String {
-        let drop = |most| match options.metric {
-            Some(_) => format!("a drop of at most {most} in the metric"),
-            None => format!("a top-1 drop of at most {most} points"),
+        let describe = |(name, value)| match name {
+            Setting::MinSqnr => format!("{value} dB"),
+            Setting::MaxKl => format!("a KL divergence of at most {value}"),
+            _ if options.metric.is_some() => format!("a drop of at most {value} in the metric"),
+            _ => format!("a top-1 drop of at most {value} points"),
         };
-        let parts = [
-            options.min_sqnr.map(|least| format!("{least} dB")),
-            options
-                .max_kl
-                .map(|most| format!("a KL divergence of at most {most}")),
-            options.max_drop.map(drop),
-        ];
         match self {
             Self::Default => "the default target".into(),
             Self::Tolerable => "a result that does the float model's job".into(),
-            Self::Explicit => Vec::from_iter(parts.into_iter().flatten()).join(" and "),
+            Self::Explicit => Vec::from_iter(options.targets().map(describe)).join(" and "),
         }
     }
 }

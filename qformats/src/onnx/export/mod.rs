@@ -183,8 +183,11 @@ impl Changes {
             ),
             (
                 self.functions,
-                "users' operators are functions, which OpenVINO does not read, and ONNX Runtime may run \
-                 in float if their codes are signed; `export --inline` writes their bodies instead",
+                &format!(
+                    "users' operators are functions, which OpenVINO does not read, and ONNX Runtime may run \
+                 in float if their codes are signed; `{}` writes their bodies instead",
+                    qgraph::Hint::ExportInlined
+                ),
             ),
             (
                 self.opaque,

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use qgraph::Setting::{Crop, Mean, Resize, Std};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -41,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<Preprocessing, Error> {
         }
     };
     read().map_err(|problem| {
-        let way_out = "name the preprocessing with --mean, --std, --resize and --crop, or give the data as arrays";
+        let way_out = format!("name the preprocessing with {Mean}, {Std}, {Resize} and {Crop}, or give the data as arrays");
         Error::unusable(path.display(), format!("{problem}; {way_out}"))
     })
 }
