@@ -9,6 +9,8 @@ mod float_layers;
 
 use std::fmt::Display;
 
+use comfy_table::{CellAlignment, ColumnConstraint, Table, Width, presets};
+
 #[cfg(feature = "quantize")]
 pub(crate) use float_layers::by_reason;
 pub use float_layers::float_layers;
@@ -71,26 +73,22 @@ pub fn percent(share: f64) -> String {
 
 /// Lines up rows whose first `left` columns are text, and whose others are numbers.
 pub fn table(left: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let escape = |row: Vec<String>| row.iter().map(|cell| plain(cell)).collect();
-    let rows: Vec<Vec<String>> = rows.into_iter().map(escape).collect();
-    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
-    for row in &rows {
-        for (width, cell) in widths.iter_mut().zip(row) {
+    let mut table = Table::new();
+    let escape = |row: Vec<String>| Vec::from_iter(row.iter().map(|cell| plain(cell)));
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(escape));
+    let columns = table.column_count();
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if column.index >= left {
+            column.set_cell_alignment(CellAlignment::Right);
+        } else if column.index + 1 < columns {
             // One very long name must not push every row off the screen.
-            *width = cell.chars().count().min(60).max(*width);
+            column.set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(120)));
         }
     }
-    let mut text = String::new();
-    for row in &rows {
-        let pad = |(column, (cell, &width))| match column < left {
-            true => format!("{cell:<width$}"),
-            false => format!("{cell:>width$}"),
-        };
-        let cells: Vec<_> = row.iter().zip(&widths).enumerate().map(pad).collect();
-        text += cells.join("  ").trim_end();
-        text.push('\n');
-    }
-    text
+    let lines = table.lines();
+    lines.map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
 /// A row of a [`table`] from anything that can be displayed.

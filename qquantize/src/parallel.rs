@@ -1,14 +1,14 @@
 //! Independent jobs on several threads.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
+use std::sync::mpsc;
 
 use qruntime::FloatEnvironment;
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 use crate::progress::Report;
-use crate::{Progress, Result};
+use crate::{Error, Progress, Result};
 
-/// The result of `job` for each item, in order. This thread takes part, and reports.
+/// The result of `job` for each item, in order. This thread reports.
 pub(crate) fn map<T: Sync, R: Send>(
     items: &[T],
     threads: usize,
@@ -16,32 +16,26 @@ pub(crate) fn map<T: Sync, R: Send>(
     stage: &'static str,
     report: &mut Report,
 ) -> Result<Vec<R>> {
-    let next = AtomicUsize::new(0);
-    let work = |before_each: &mut dyn FnMut(usize) -> Result<()>| -> Result<Vec<(usize, R)>> {
+    let mut results = Vec::from_iter(items.iter().map(|_| None));
+    let (job, slots) = (&job, results.iter_mut());
+    let start = |thread: ThreadBuilder| {
         let _environment = FloatEnvironment::standard();
-        let mut results = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else {
-                return Ok(results);
-            };
-            before_each(index).inspect_err(|_| next.store(items.len(), Ordering::Relaxed))?;
-            results.push((index, job(item)));
-        }
+        thread.run();
     };
-    let mut results = thread::scope(|scope| -> Result<_> {
-        let helpers = (1..threads.min(items.len())).map(|_| scope.spawn(|| work(&mut |_| Ok(()))));
-        let helpers: Vec<_> = helpers.collect();
-        let mut results = work(&mut |done| Progress::report(report, stage, done, items.len()))?;
-        for helper in helpers {
-            results.extend(
-                helper
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-            );
-        }
-        Ok(results)
-    })?;
-    results.sort_by_key(|&(index, _)| index);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    // A pool that outlived the call would have no threads in a forked process.
+    let pool = ThreadPoolBuilder::new().num_threads(threads.min(items.len()).max(1));
+    let outcome = pool.build_scoped(start, |pool| {
+        pool.in_place_scope_fifo(|scope| {
+            let (sender, starts) = mpsc::channel();
+            for ((item, slot), sender) in items.iter().zip(slots).zip(std::iter::repeat(sender)) {
+                // Once nobody listens, the jobs that are left do nothing.
+                scope.spawn_fifo(move |_| *slot = sender.send(()).ok().map(|()| job(item)));
+            }
+            let mut counts = (0..).zip(starts);
+            counts.try_for_each(|(done, ())| Progress::report(report, stage, done, items.len()))
+        })
+    });
+    outcome
+        .map_err(|cause| Error::Options(format!("cannot start {threads} threads: {cause}")))??;
+    Ok(results.into_iter().flatten().collect())
 }

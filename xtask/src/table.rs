@@ -2,60 +2,37 @@
 
 use std::fmt;
 
+use comfy_table::{CellAlignment, presets};
+
 pub struct Table {
     title: String,
-    /// How many columns, from the left, hold names. The others hold figures, and align right.
-    name_columns: usize,
-    header: Vec<String>,
-    rows: Vec<Vec<String>>,
+    cells: comfy_table::Table,
 }
 
 impl Table {
     pub fn new(title: &str, names: &[&str], figures: &[&str]) -> Self {
-        Self {
-            title: title.to_owned(),
-            name_columns: names.len(),
-            header: names
-                .iter()
-                .chain(figures)
-                .map(|&cell| cell.to_owned())
-                .collect(),
-            rows: Vec::new(),
+        let (title, mut cells) = (title.to_owned(), comfy_table::Table::new());
+        cells.load_style(presets::ASCII_MARKDOWN);
+        cells.set_header(names.iter().chain(figures));
+        for column in cells.column_iter_mut().skip(names.len()) {
+            column.set_cell_alignment(CellAlignment::Right);
         }
+        Self { title, cells }
     }
 
     pub fn push(&mut self, row: Vec<String>) {
-        assert_eq!(row.len(), self.header.len());
-        self.rows.push(row);
+        assert_eq!(row.len(), self.cells.column_count());
+        self.cells.add_row(row);
     }
 }
 
 /// A table without rows prints nothing.
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.rows.is_empty() {
-            return Ok(());
+        match self.cells.is_empty() {
+            true => Ok(()),
+            false => writeln!(f, "\n{}\n\n{}", self.title, self.cells),
         }
-        let widths: Vec<usize> = (0..self.header.len())
-            .map(|column| {
-                let rows = self.rows.iter().chain([&self.header]);
-                rows.map(|row| row[column].chars().count())
-                    .fold(3, usize::max)
-            })
-            .collect();
-        let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
-        writeln!(f, "\n{}\n", self.title)?;
-        for row in [&self.header, &rule].into_iter().chain(&self.rows) {
-            for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-                if column < self.name_columns {
-                    write!(f, "| {cell:<width$} ")?;
-                } else {
-                    write!(f, "| {cell:>width$} ")?;
-                }
-            }
-            writeln!(f, "|")?;
-        }
-        Ok(())
     }
 }
 
@@ -80,7 +57,7 @@ mod tests {
 Times
 
 | model    |   ms |
-| -------- | ---- |
+|----------|------|
 | resnet18 | 12.3 |
 | mlp      |    - |
 ";

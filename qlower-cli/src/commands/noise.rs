@@ -46,7 +46,7 @@ pub fn inputs(graph: &Graph, batch: usize, given: &[ShapeArg]) -> Result<Vec<Ten
         let axes = inputs[index].shape.iter().zip(&shape.sizes);
         symbols.extend(axes.filter_map(|(dim, &size)| Some((dim.as_symbol()?, size))));
     }
-    let mut random = Random(0);
+    let mut random = Random::new();
     let mut tensors = Vec::new();
     for (input, shape) in inputs.iter().zip(shapes) {
         let shape = match shape {
@@ -108,19 +108,16 @@ fn usual_shape<'a>(
     Ok(shape)
 }
 
-/// Knuth's 64-bit linear congruential generator.
-struct Random(u64);
+struct Random(fastrand::Rng);
 
 impl Random {
-    fn next(&mut self) -> u32 {
-        self.0 = (self.0.wrapping_mul(6364136223846793005)).wrapping_add(1442695040888963407);
-        (self.0 >> 32) as u32
+    fn new() -> Self {
+        Self(fastrand::Rng::with_seed(0))
     }
 
     /// Twelve uniform values sum to a close likeness of the standard normal distribution.
     fn normal(&mut self) -> f32 {
-        let sum: f64 = (0..12).map(|_| f64::from(self.next())).sum();
-        (sum / f64::from(u32::MAX) - 6.0) as f32
+        (0..12).map(|_| self.0.f32()).sum::<f32>() - 6.0
     }
 
     /// Unit-variance noise at every scale, the coarser the stronger.
@@ -165,8 +162,8 @@ impl Random {
                 Tensor::new(shape.clone(), pictures.collect())
             }
             DType::F32 => Tensor::new(shape, (0..len).map(|_| self.normal()).collect()),
-            DType::U8 => Tensor::new(shape, (0..len).map(|_| self.next() as u8).collect()),
-            DType::I8 => Tensor::new(shape, (0..len).map(|_| self.next() as i8).collect()),
+            DType::U8 => Tensor::new(shape, (0..len).map(|_| self.0.u8(..)).collect()),
+            DType::I8 => Tensor::new(shape, (0..len).map(|_| self.0.i8(..)).collect()),
             // These are indices or masks, and 1 is valid as either.
             DType::I32 => Tensor::new(shape, vec![1i32; len]),
             DType::I64 => Tensor::new(shape, vec![1i64; len]),
@@ -181,7 +178,7 @@ mod tests {
 
     #[test]
     fn noise_is_standard_normal() {
-        let noise = Random(0).tensor(DType::F32, vec![10_000]).unwrap();
+        let noise = Random::new().tensor(DType::F32, vec![10_000]).unwrap();
         let values = noise.as_slice::<f32>().unwrap();
         let mean = values.iter().sum::<f32>() / 1e4;
         let variance = values.iter().map(|v| v * v).sum::<f32>() / 1e4;
@@ -190,7 +187,9 @@ mod tests {
 
     #[test]
     fn pictures_have_unit_variance_and_similar_neighbours() {
-        let noise = Random(0).tensor(DType::F32, vec![1000, 1, 16, 16]).unwrap();
+        let noise = Random::new()
+            .tensor(DType::F32, vec![1000, 1, 16, 16])
+            .unwrap();
         let values = noise.as_slice::<f32>().unwrap();
         let mean_product = |shift: usize| {
             values

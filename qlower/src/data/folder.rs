@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use qgraph::Setting::Labels;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Error, count};
 
@@ -115,31 +116,31 @@ pub(super) fn scan(
 /// Every visible file below `root`, sorted, and what was passed over.
 fn walk(root: &Path) -> Result<(Vec<Found>, Vec<Found>), Error> {
     let (mut files, mut skipped) = (Vec::new(), Vec::new());
-    // Each folder carries the real paths of those above it, so that a link back up ends the descent.
-    let mut pending = vec![(Vec::new(), root.to_owned(), Vec::new())];
-    while let Some((names, folder, mut above)) = pending.pop() {
-        let real = fs::canonicalize(&folder).map_err(Error::io(&folder))?;
-        if above.contains(&real) {
-            skipped.push((names, folder));
-            continue;
-        }
-        above.push(real);
-        for entry in fs::read_dir(&folder).map_err(Error::io(&folder))? {
-            let entry = entry.map_err(Error::io(&folder))?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let hidden = name.starts_with('.') || name == "__MACOSX";
-            let names = [names.as_slice(), &[name]].concat();
-            let path = entry.path();
-            if hidden {
-                skipped.push((names, path));
-            } else if path.is_dir() {
-                pending.push((names, path, above.clone()));
-            } else if path.is_file() || !path.exists() {
-                // A broken link to a sample stays in, to be reported when it is read.
-                files.push((names, path));
-            } else {
-                skipped.push((names, path));
+    let mut entries = WalkDir::new(root)
+        .min_depth(1)
+        .follow_links(true)
+        .into_iter();
+    while let Some(entry) = entries.next() {
+        let path =
+            (entry.as_ref()).map_or_else(|error| error.path().unwrap_or(root), DirEntry::path);
+        let names = path.strip_prefix(root).unwrap_or(path).iter();
+        let names = Vec::from_iter(names.map(|name| name.to_string_lossy().into_owned()));
+        let is_hidden =
+            (names.last()).is_some_and(|name| name.starts_with('.') || name == "__MACOSX");
+        let found = (names, path.to_owned());
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() && is_hidden => {
+                entries.skip_current_dir();
+                skipped.push(found);
             }
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) if entry.file_type().is_file() && !is_hidden => files.push(found),
+            // A broken link to a sample stays in, to be reported when it is read.
+            Err(_) if !is_hidden && found.1.is_symlink() && !found.1.exists() => files.push(found),
+            Err(error) if !is_hidden && error.loop_ancestor().is_none() => {
+                return Err(Error::io(&found.1)(error.into()));
+            }
+            _ => skipped.push(found),
         }
     }
     files.sort();

@@ -129,7 +129,8 @@ impl Images {
         let picture = Picture::open(path, channels)?;
         let (scaled, crop) = (self.framing.frame((picture.height, picture.width)))
             .map_err(|problem| Error::unusable(path.display(), problem))?;
-        let pixels = resize::scale_and_crop(&picture, scaled, crop, self.filter);
+        let pixels = resize::scale_and_crop(&picture, scaled, crop, self.filter)
+            .map_err(|problem| Error::unusable(path.display(), problem))?;
 
         let (height, width) = crop;
         let (shape, pixel_step, channel_step) = match self.channels {
@@ -137,11 +138,11 @@ impl Images {
             Channels::Last(_) => (vec![1, height, width, channels], channels, 1),
             Channels::Absent => (vec![1, height, width], 1, 0),
         };
-        let mut values = vec![0.0; pixels.len()];
-        for (index, pixel) in pixels.chunks_exact(channels).enumerate() {
-            for (channel, &level) in pixel.iter().enumerate() {
+        let mut values = vec![0.0; pixels.len() * channels];
+        for (index, pixel) in pixels.iter().enumerate() {
+            for (channel, &level) in pixel.0[..channels].iter().enumerate() {
                 values[index * pixel_step + channel * channel_step] =
-                    self.levels.value(level, Picture::WHITE, channel);
+                    self.levels.value(level.into(), Picture::WHITE, channel);
             }
         }
         let tensor = match self.dtype {

@@ -127,9 +127,12 @@ fn other_sizes_are_scaled_and_centre_cropped() {
     let path = save(&folder, "a.png", grid(32, 64));
     // 14 with ImageNet's margin is 16, so the picture is halved to 16x32 and cut at (1, 9).
     let cropped = read(&path, "n,3,14,14", &raw());
-    assert_eq!(
-        [0, 13, 196].map(|index| floats(&cropped)[index]),
-        [18.5, 44.5, 2.5]
+    let corners = [0, 13, 196].map(|index| floats(&cropped)[index]);
+    // Half of a 16-bit level.
+    assert_close(
+        &Tensor::new([3], corners.into()).unwrap(),
+        &[18.5, 44.5, 2.5],
+        0.002,
     );
 
     assert_eq!(read(&path, "n,3,h,w", &raw()).shape(), [1, 3, 32, 64]);

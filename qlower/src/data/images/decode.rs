@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use fast_image_resize::pixels::U16x3;
 use image::metadata::Orientation;
 use image::{DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageReader, RgbImage};
 use zune_jpeg::JpegDecoder;
@@ -16,12 +17,12 @@ use crate::data::Error;
 /// More than the 200 million of the largest phone cameras, and little enough to hold in memory.
 pub(super) const MAX_PIXELS: usize = 1 << 28;
 
-/// Interleaved 16-bit pixels. An 8-bit level `v` is held as `257 v`, so both depths agree exactly.
+/// 16-bit pixels, of which a grey one has three equal levels.
+/// An 8-bit level `v` is held as `257 v`, so both depths agree exactly.
 pub(super) struct Picture {
     pub height: usize,
     pub width: usize,
-    pub channels: usize,
-    pub pixels: Vec<u16>,
+    pub pixels: Vec<U16x3>,
     /// Whether a file of 16 bits uses only the lowest 12, so that its white is unknown.
     pub has_spare_bits: bool,
 }
@@ -54,7 +55,7 @@ impl Picture {
         let (height, width) = (image.height() as usize, image.width() as usize);
         let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
         let has_shapes = image.has_alpha() && varies(image.pixels().map(|(.., pixel)| pixel[3]));
-        let mut pixels = match is_deep {
+        let pixels = match is_deep {
             true => image.into_rgb16().into_raw(),
             false => Vec::from_iter(image.into_rgb8().iter().map(|&v| u16::from(v) * 257)),
         };
@@ -65,14 +66,11 @@ impl Picture {
         }
         let highest = pixels.iter().max().filter(|_| is_deep);
         let has_spare_bits = highest.is_some_and(|level| (1..1 << 12).contains(level));
-        if channels == 1 {
-            pixels = pixels.chunks_exact(3).map(luma).collect();
-        }
+        let pixel = |rgb: &[u16; 3]| U16x3::new(if channels == 1 { [luma(rgb); 3] } else { *rgb });
         Ok(Self {
             height,
             width,
-            channels,
-            pixels,
+            pixels: pixels.as_chunks().0.iter().map(pixel).collect(),
             has_spare_bits,
         })
     }
@@ -87,8 +85,8 @@ fn varies(mut items: impl Iterator<Item: PartialEq>) -> bool {
 }
 
 /// ITU-R 601 weights, as in Pillow. They sum to 2^16, so grey stays as it is.
-fn luma(rgb: &[u16]) -> u16 {
-    let [r, g, b] = [rgb[0], rgb[1], rgb[2]].map(u32::from);
+fn luma(rgb: &[u16; 3]) -> u16 {
+    let [r, g, b] = rgb.map(u32::from);
     ((r * 19595 + g * 38470 + b * 7471 + 0x8000) >> 16) as u16
 }
 

@@ -1,90 +1,52 @@
-//! Antialiased scaling and centre cropping, in plain arithmetic that every CPU rounds alike.
+//! Antialiased scaling and centre cropping.
+//!
+//! Every CPU gives the same bits: the weights of these two filters take only arithmetic, and 16-bit
+//! pixels are summed in integers on every vector path.
 
-use super::decode::Picture;
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U16x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+
+use super::decode::{MAX_PIXELS, Picture};
 use crate::data::Interpolation;
 
 /// Height and width.
 pub(super) type Extent = (usize, usize);
 
-/// The source pixels that make one output pixel along an axis.
-struct Taps {
-    first: usize,
-    weights: Vec<f32>,
-}
-
-impl Interpolation {
-    fn reach(self) -> f64 {
-        match self {
-            Self::Bilinear => 1.0,
-            Self::Bicubic => 2.0,
-        }
-    }
-
-    fn weight(self, distance: f64) -> f64 {
-        let x = distance.abs();
-        match self {
-            _ if x >= self.reach() => 0.0,
-            Self::Bilinear => 1.0 - x,
-            // The Catmull-Rom spline.
-            Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
-            Self::Bicubic => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
-        }
-    }
-}
-
-/// Taps for the middle `kept` pixels of an axis scaled from `source` to `scaled` pixels.
-fn taps(source: usize, scaled: usize, kept: usize, filter: Interpolation) -> Vec<Taps> {
-    let step = source as f64 / scaled as f64;
-    // Widening the filter when shrinking is what keeps fine patterns from aliasing.
-    let width = step.max(1.0);
-    let reach = filter.reach() * width;
+/// The start and the length, in source pixels, of the middle `kept` of an axis that is scaled.
+fn middle(source: usize, scaled: usize, kept: usize) -> [f64; 2] {
     // torchvision rounds a margin that ends in a half to the even side.
     let spare = scaled - kept;
     let margin = spare / 2 + usize::from(spare % 4 == 3);
-    let at = |index: usize| {
-        let centre = (index as f64 + 0.5) * step;
-        let first = (centre - reach + 0.5).max(0.0) as usize;
-        let end = ((centre + reach + 0.5) as usize).min(source);
-        let weight = |pixel: usize| filter.weight((pixel as f64 + 0.5 - centre) / width);
-        let total: f64 = (first..end).map(weight).sum();
-        let weights = (first..end).map(|p| (weight(p) / total) as f32).collect();
-        Taps { first, weights }
-    };
-    (margin..margin + kept).map(at).collect()
+    [margin, kept].map(|length| length as f64 * source as f64 / scaled as f64)
 }
 
-/// The middle `crop` of the picture scaled to `scaled`, interleaved. Only that part is computed.
+/// The middle `crop` of the picture scaled to `scaled`. Only that part is computed.
 pub(super) fn scale_and_crop(
     picture: &Picture,
     scaled: Extent,
     crop: Extent,
     filter: Interpolation,
-) -> Vec<f32> {
-    if scaled == crop && crop == (picture.height, picture.width) {
-        return picture.pixels.iter().map(|&v| f32::from(v)).collect();
+) -> Result<Vec<U16x3>, Box<dyn std::error::Error>> {
+    let [top, height] = middle(picture.height, scaled.0, crop.0);
+    let [left, width] = middle(picture.width, scaled.1, crop.1);
+    // Rows are scaled before columns, and held meanwhile.
+    if height * crop.1 as f64 > MAX_PIXELS as f64 {
+        return Err("is too tall for its width to be stretched; crop it first".into());
     }
-    let channels = picture.channels;
-    let columns = taps(picture.width, scaled.1, crop.1, filter);
-    let mut output = Vec::with_capacity(crop.0 * crop.1 * channels);
-    let mut line = vec![0.0; picture.width * channels];
-    for row in taps(picture.height, scaled.0, crop.0, filter) {
-        line.fill(0.0);
-        let sources = picture.pixels[row.first * line.len()..].chunks_exact(line.len());
-        for (source, weight) in sources.zip(row.weights) {
-            for (sum, &pixel) in line.iter_mut().zip(source) {
-                *sum += weight * f32::from(pixel);
-            }
-        }
-        for column in &columns {
-            for channel in 0..channels {
-                let sources = line[column.first * channels + channel..].iter();
-                let products = sources.step_by(channels).zip(&column.weights);
-                let sum: f32 = products.map(|(pixel, weight)| pixel * weight).sum();
-                output.push(sum.clamp(0.0, Picture::WHITE));
-            }
-        }
-    }
-    output
+    let filter = match filter {
+        Interpolation::Bilinear => FilterType::Bilinear,
+        Interpolation::Bicubic => FilterType::CatmullRom,
+    };
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter));
+    let source = TypedImageRef::new(picture.width as u32, picture.height as u32, &picture.pixels)?;
+    let mut result = TypedImage::new(crop.1 as u32, crop.0 as u32);
+    Resizer::new().resize_typed(
+        &source,
+        &mut result,
+        &options.crop(left, top, width, height),
+    )?;
+    Ok(result.pixels().to_vec())
 }
 
 #[cfg(test)]
@@ -97,11 +59,10 @@ mod tests {
             has_spare_bits: false,
             height: 1,
             width: pixels.len(),
-            channels: 1,
-            pixels: pixels.to_vec(),
+            pixels: pixels.iter().map(|&v| U16x3::new([v; 3])).collect(),
         };
-        let values = scale_and_crop(&picture, (1, scaled), (1, kept), filter);
-        values.iter().map(|value| value.round()).collect()
+        let values = scale_and_crop(&picture, (1, scaled), (1, kept), filter).unwrap();
+        values.iter().map(|value| value.0[0].into()).collect()
     }
 
     #[test]
@@ -115,6 +76,23 @@ mod tests {
         for filter in [Bilinear, Bicubic] {
             assert_eq!(row(&stripes, 8, 4, filter), [400.0; 4]);
         }
+    }
+
+    #[test]
+    fn every_cpu_gives_the_same_bits() {
+        let pixel = |at: u32| U16x3::new([7, 13, 31].map(|step| (at * at * step) as u16));
+        let picture = Picture {
+            has_spare_bits: false,
+            height: 61,
+            width: 83,
+            pixels: (0..61 * 83).map(pixel).collect(),
+        };
+        let sums = [Bilinear, Bicubic].map(|filter| {
+            let pixels = scale_and_crop(&picture, (23, 97), (19, 90), filter).unwrap();
+            let levels = (1..).zip(pixels.iter().flat_map(|pixel| pixel.0));
+            levels.map(|(at, level)| at * u64::from(level)).sum::<u64>()
+        });
+        assert_eq!(sums, [432_525_330_311, 432_697_205_323]);
     }
 
     #[test]
