@@ -77,7 +77,9 @@ impl Model {
     }
 }
 
-/// Compiles the code in the manual.
+/// Tests the Rust code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/editing.md")]
+#[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/tutorial.md")]
 struct Manual;

@@ -39,9 +39,9 @@ PRECISION = {"float16": 2.0**-9, "bfloat16": 2.0**-6}
 
 
 def claimed() -> set[str]:
-    """The standard operators that the manual lists."""
+    """The standard operators that the manual lists, and Constant, which becomes no operator."""
     names = re.findall(r"`(\w+)`", (ROOT / "docs/operators.md").read_text(encoding="utf-8"))
-    return {name for name in names if onnx.defs.has(name)}
+    return {name for name in names if onnx.defs.has(name)} | {"Constant"}
 
 
 def node_cases(operators: set[str]) -> list[Any]:

@@ -96,7 +96,7 @@ start() {
     "${runner[@]}" "$program" "$@"
 }
 
-[[ $# -ge 2 && $1 =~ ^(x86|arm|macos|windows)$ ]] || fail "usage: cross.sh x86|arm|macos|windows COMMAND..."
+[[ $# -ge 2 && $1 =~ ^(x86|arm|macos|windows)$ ]] || fail "usage: tools/cross/run.sh x86|arm|macos|windows COMMAND..."
 [ "$(uname -sm)" = "Linux x86_64" ] || fail "other platforms are emulated on x86-64 Linux only"
 mkdir -p "$cache"
 cache=$(cd "$cache" && pwd)

@@ -1,49 +1,50 @@
-//! Writes the Rust declarations of the Arm micro-kernels. They are committed, so that a build needs no libclang.
+//! Writes the generated files that are committed: the manual's tables of figures, and the Rust declarations of the
+//! Arm micro-kernels, so that a build needs no libclang.
 
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{process, workspace};
-
-const HEADER: &str = "backend-arm/c/kernels.h";
-const BINDINGS: &str = "backend-arm/src/bindings.rs";
+use crate::{matrix, process, workspace};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write nothing, and fail if the committed bindings are out of date.
+    /// Write nothing, and fail if a committed file is out of date.
     #[arg(long)]
     check: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (path, fresh) = (workspace::root().join(BINDINGS), generate()?);
+    update_tables(options.check)?;
+    update("backend-arm/src/bindings.rs", &bindings()?, options.check)
+}
+
+pub fn update_tables(check: bool) -> Result<()> {
+    let pages = matrix::pages::generate()?;
+    (pages.iter()).try_for_each(|(file, fresh)| update(file, fresh, check))
+}
+
+fn update(file: &str, fresh: &str, check: bool) -> Result<()> {
+    let path = workspace::root().join(file);
     // Git may have checked the file out with Windows line ends.
     if fs::read_to_string(&path).is_ok_and(|committed| committed.lines().eq(fresh.lines())) {
-        println!("{BINDINGS} is up to date");
+        eprintln!("{file} is up to date");
         return Ok(());
     }
     ensure!(
-        !options.check,
-        "{BINDINGS} does not match {HEADER}; run `cargo xtask codegen` and commit the result"
+        !check,
+        "{file} is out of date; run `cargo xtask codegen` and commit the result"
     );
-    fs::write(&path, fresh).with_context(|| format!("cannot write {BINDINGS}"))?;
-    println!("wrote {BINDINGS}");
+    fs::write(&path, fresh).with_context(|| format!("cannot write {file}"))?;
+    eprintln!("wrote {file}");
     Ok(())
 }
 
-fn generate() -> Result<String> {
+fn bindings() -> Result<String> {
     let declarations = process::output(
-        Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-            .args([
-                "run",
-                "--quiet",
-                "--package",
-                "xtask-bindings",
-                "--",
-                HEADER,
-            ])
+        workspace::cargo()
+            .args(["run", "--quiet", "--package", "xtask-bindings", "--"])
+            .arg("backend-arm/c/kernels.h")
             .current_dir(workspace::root()),
     )?;
     let declarations = String::from_utf8(declarations)?;

@@ -19,7 +19,7 @@ use clap::Parser;
 enum Task {
     /// Time operators on each backend, then whole models, with or without the peers.
     BenchMatrix(Box<matrix::Options>),
-    /// Write the Rust bindings of the Arm micro-kernels, or check that they are fresh.
+    /// Write the manual's tables of figures and the bindings of the Arm micro-kernels, or check that they are fresh.
     Codegen(codegen::Options),
     /// Check that every target gives the same files and results, bit for bit.
     Parity(parity::Options),

@@ -6,6 +6,7 @@ mod exporting;
 #[cfg(unix)]
 mod faults;
 mod limits;
+mod manual;
 mod refusals;
 mod reports;
 mod running;

@@ -6,8 +6,10 @@ mod kernels;
 mod machine;
 mod models;
 mod options;
+pub mod pages;
 mod python;
 mod qlower;
+mod record;
 mod scaling;
 mod subject;
 mod worker;
@@ -30,7 +32,7 @@ use qlower::Qlower;
 use subject::Subject;
 use worker::Schedule;
 
-use crate::workspace;
+use crate::{codegen, workspace};
 
 #[derive(Default, Serialize)]
 struct Report {
@@ -182,6 +184,11 @@ pub fn run(options: &Options) -> Result<()> {
     fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")
         .with_context(|| format!("cannot write {}", path.display()))?;
     eprintln!("\nwrote {}", path.display());
+    if let Some(name) = &options.record {
+        let held = options.backend.as_deref();
+        record::add(name, &serde_json::to_value(&report)?, options.size, held)?;
+        codegen::update_tables(false)?;
+    }
     Ok(printed?)
 }
 

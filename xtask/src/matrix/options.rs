@@ -78,13 +78,21 @@ pub struct Options {
     /// How many images calibrate each engine [default: all of calib/, or 16 synthetic ones].
     #[arg(long, requires = "peers", value_name = "COUNT")]
     pub calib_count: Option<u32>,
+    /// Time the models on the photographs, but leave out their accuracy, which takes longest.
+    #[arg(long, requires = "images")]
+    no_accuracy: bool,
+    /// Merge the results into tools/bench/results/CPU.json, and update the manual's tables.
+    #[arg(long, requires = "images", value_name = "CPU")]
+    pub record: Option<String>,
 }
 
 impl Options {
     pub fn runs(&self, part: Part) -> bool {
         self.parts.contains(&part)
             || match part {
-                Part::Accuracy => self.images.is_some() && self.runs(Part::Models),
+                Part::Accuracy => {
+                    self.images.is_some() && !self.no_accuracy && self.runs(Part::Models)
+                }
                 _ => self.parts.is_empty(),
             }
     }
