@@ -1,15 +1,14 @@
 //! `qlower backends`.
 
+mod samples;
+
 use anyhow::{Result, bail};
-use qkernels::conformance::{self, Operator};
-use qkernels::{Backend, Reference};
-use qlower::qruntime::{self, FloatEnvironment};
+use qlower::{SessionOptions, Tensor, qruntime};
 
 use crate::console;
 use crate::text::{row, table};
 
-/// The cases of each operator in a check.
-const CASES: u32 = 32;
+const REFERENCE: &str = "reference";
 
 pub fn backends(check: bool) -> Result<String> {
     let not_built = qruntime::backends_not_built();
@@ -28,11 +27,37 @@ pub fn backends(check: bool) -> Result<String> {
             .map(|(rank, name)| row![name, default_mark(rank)]);
         return Ok(table(2, rows));
     }
-    let mut outcomes = Vec::new();
-    for name in names.into_iter().filter(|&name| name != Reference.name()) {
-        outcomes.push((name, compare(&*qruntime::find_backend(Some(name))?)));
+    let tested = names.into_iter().filter(|&name| name != REFERENCE);
+    let mut outcomes = Vec::from_iter(tested.map(|name| (name, Ok(0))));
+    let bar = console::progress_bar("checking", samples::SIZES.len());
+    for &size in bar.wrap_iter(samples::SIZES.iter()) {
+        let (models, input) = samples::of_size(size)?;
+        for (form, model) in models {
+            let run = |backend, threads| {
+                let options = SessionOptions::default().with_backend(backend);
+                model.session(&options.with_threads(threads))?.run(&input)
+            };
+            let expected = run(REFERENCE, 1)?;
+            for (name, outcome) in &mut outcomes {
+                for threads in [1, 3] {
+                    let Ok(cases) = outcome else { break };
+                    *cases += expected.len();
+                    if let Some(output) = first_difference(&run(name, threads)?, &expected) {
+                        let layer = &model.outputs()[output].name;
+                        *outcome = Err(format!(
+                            "backend {name} differs from the reference in {form} {layer}, \
+                             at size {size:?} on {threads} threads"
+                        ));
+                    }
+                }
+            }
+        }
     }
     verdict(&outcomes)
+}
+
+fn first_difference(found: &[Tensor], expected: &[Tensor]) -> Option<usize> {
+    (found.iter().zip(expected)).position(|(found, expected)| found.bytes() != expected.bytes())
 }
 
 fn default_mark(rank: usize) -> &'static str {
@@ -40,17 +65,7 @@ fn default_mark(rank: usize) -> &'static str {
 }
 
 /// The number of cases that gave the reference's bits, or the first difference.
-type Outcome = Result<u64, String>;
-
-fn compare(backend: &dyn Backend) -> Outcome {
-    let _environment = FloatEnvironment::standard();
-    let bar = console::progress_bar(backend.name(), Operator::ALL.len());
-    let cases = |&operator| match conformance::check(backend, operator, CASES) {
-        Ok(report) => Ok(report.cases),
-        Err(failure) => Err(failure.to_string()),
-    };
-    bar.wrap_iter(Operator::ALL.iter()).map(cases).sum()
-}
+type Outcome = Result<usize, String>;
 
 fn verdict(outcomes: &[(&str, Outcome)]) -> Result<String> {
     let rows = outcomes.iter().enumerate().map(|(rank, (name, outcome))| {
@@ -72,13 +87,20 @@ fn verdict(outcomes: &[(&str, Outcome)]) -> Result<String> {
     bail!(
         "{}\n{report}use `--backend {}` on this CPU, and please report this message",
         failures.join("\n"),
-        passed.map_or(Reference.name(), |(name, _)| name)
+        passed.map_or(REFERENCE, |(name, _)| name)
     )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn even_the_sign_of_a_zero_is_a_difference() {
+        let [a, b] = [[1.0f32, 0.0], [1.0, -0.0]].map(|values| values.map(Tensor::scalar));
+        assert_eq!(first_difference(&a, &a), None);
+        assert_eq!(first_difference(&a, &b), Some(1));
+    }
 
     #[test]
     fn a_failed_check_names_the_difference_and_a_backend_that_passed() {
