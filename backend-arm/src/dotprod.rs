@@ -10,6 +10,7 @@ use crate::bindings::{
     qlower_dotprod_multiply_signed, qlower_dotprod_multiply_unsigned, qlower_dotprod_sum_taps,
 };
 use crate::bounds::{check_taps, checked_rows};
+use crate::neon::Baseline;
 use crate::staged::{self, Product};
 use crate::vector::{Extensions, Lanes, Neon, instructions};
 use crate::words::LongWords;
@@ -28,8 +29,13 @@ impl Extensions for DotProd {}
 
 impl InstructionSet for Neon<DotProd> {
     const NAME: &'static str = "neon-dotprod";
+    type Base = Neon<Baseline>;
     type Dot = DotProd;
     type WordProduct = LongWords;
+
+    fn base(self) -> Neon<Baseline> {
+        Neon(Baseline)
+    }
 
     fn dot(self) -> DotProd {
         self.0

@@ -6,6 +6,7 @@ use qkernels::tiled::{Band, Candidate, InstructionSet, Matrix};
 
 use crate::bindings::qlower_i8mm_multiply;
 use crate::dotprod::DotProd;
+use crate::neon::Baseline;
 use crate::staged::{self, Product};
 use crate::vector::{Extensions, Lanes, Neon};
 use crate::words::LongWords;
@@ -26,8 +27,13 @@ impl Extensions for I8mm {}
 
 impl InstructionSet for Neon<I8mm> {
     const NAME: &'static str = "neon-i8mm";
+    type Base = Neon<Baseline>;
     type Dot = DotProd;
     type WordProduct = LongWords;
+
+    fn base(self) -> Neon<Baseline> {
+        Neon(Baseline)
+    }
 
     fn dot(self) -> DotProd {
         self.0.0

@@ -15,8 +15,13 @@ impl Extensions for Baseline {}
 
 impl InstructionSet for Neon<Baseline> {
     const NAME: &'static str = "neon";
+    type Base = Self;
     type Dot = LongWords;
     type WordProduct = LongWords;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn dot(self) -> LongWords {
         LongWords

@@ -39,8 +39,13 @@ impl Avx512Vnni {
 
 impl InstructionSet for Avx512Vnni {
     const NAME: &'static str = "avx512-vnni";
+    type Base = Self;
     type Dot = Bytes<Self>;
     type WordProduct = Words<Self>;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn dot(self) -> Self::Dot {
         Bytes(self)

@@ -20,8 +20,13 @@ impl AvxVnni {
 
 impl InstructionSet for AvxVnni {
     const NAME: &'static str = "avx-vnni";
+    type Base = Avx2;
     type Dot = Bytes<Self>;
     type WordProduct = Words<Self>;
+
+    fn base(self) -> Avx2 {
+        self.0
+    }
 
     fn dot(self) -> Self::Dot {
         Bytes(self)

@@ -3,10 +3,7 @@
 use std::arch::asm;
 pub(crate) use std::arch::x86_64::*;
 
-use pulp::core_arch::x86::Avx512vnni;
-use pulp::x86::V4;
-
-/// Proof that the CPU has AVX-VNNI, for which `pulp` has no token.
+/// Proof that the CPU has AVX-VNNI.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct HasAvxVnni(());
 
@@ -29,11 +26,16 @@ impl HasAvxVnni {
 
 /// Proof that the CPU has AVX-512 with VNNI.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct HasAvx512Vnni(V4, Avx512vnni);
+pub(crate) struct HasAvx512Vnni(());
 
 impl HasAvx512Vnni {
     pub(crate) fn detect() -> Option<Self> {
-        Some(Self(V4::try_new()?, Avx512vnni::try_new()?))
+        (is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni"))
+        .then_some(Self(()))
     }
 
     #[inline(always)]

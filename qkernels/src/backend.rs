@@ -115,13 +115,9 @@ pub trait IntConvKernel: Send + Sync {
     /// The algorithm, for profiles.
     fn name(&self) -> &'static str;
 
-    /// Convolves `input`, which has the sizes `image`.
-    fn run(&self, image: Image, input: &[u8], output: Output<'_>, workers: &mut dyn Workers) {
-        self.run_scaled(image, input, None, output, workers);
-    }
-
-    /// The same, with any `scales` that were taken at run time. Those cannot go with [`Output::Add`].
-    fn run_scaled(
+    /// Convolves `input`, which has the sizes `image`. `scales` are any that were taken at run time,
+    /// and cannot go with [`Output::Add`].
+    fn run(
         &self,
         image: Image,
         input: &[u8],

@@ -202,7 +202,6 @@ pub enum Epilogue {
 
 /// Where an integer convolution writes. It is of the type that its [`Epilogue`] gives.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Output<'a> {
     /// Bytes.
     Bytes(&'a mut [u8]),

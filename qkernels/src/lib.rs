@@ -17,12 +17,14 @@
 mod activation;
 mod backend;
 #[cfg(feature = "conformance")]
+#[doc(hidden)]
 pub mod conformance;
 mod contract;
 mod conv;
 mod dynamic;
 mod environment;
 mod error;
+#[doc(hidden)]
 pub mod float;
 mod geometry;
 mod portable;
@@ -34,21 +36,27 @@ mod vector;
 mod word_conv;
 mod workers;
 
-pub use activation::Activation;
-pub use backend::{Addition, Average, Backend, FloatConvKernel, IntConvKernel};
-pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, Table, rescale};
-pub use conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output};
-pub use dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD};
+pub use backend::Backend;
+pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, rescale};
 pub use environment::FloatEnvironment;
 pub use error::Error;
 use geometry::Span;
-pub use geometry::{Image, Pooling, Window};
 pub use portable::portable;
 pub use reference::Reference;
 pub use slices::{
     PerChannel, Scale, dequantize_per_channel, dequantize_per_tensor, quantize_per_channel,
     quantize_per_tensor,
 };
-pub use vector::{Channelwise, VectorKernels};
-pub use word_conv::{LARGEST_WORD, Sharing, WordConv, WordConvKernel};
 pub use workers::{Scratch, Serial, Workers};
+// For the crates of this workspace, which are released together.
+#[doc(hidden)]
+pub use {
+    activation::Activation,
+    backend::{Addition, Average, FloatConvKernel, IntConvKernel},
+    contract::Table,
+    conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output},
+    dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD},
+    geometry::{Image, Pooling, Window},
+    vector::{Channelwise, VectorKernels},
+    word_conv::{LARGEST_WORD, Sharing, WordConv, WordConvKernel},
+};

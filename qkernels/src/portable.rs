@@ -19,9 +19,13 @@ pub(crate) struct Portable;
 
 impl InstructionSet for Portable {
     const NAME: &'static str = "portable";
+    type Base = Self;
     type Dot = Words<Self>;
-
     type WordProduct = Words<Self>;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn word_product(self) -> Self::WordProduct {
         Words(self)

@@ -90,6 +90,7 @@ impl Histogram {
     }
 
     /// All bins, from the most negative to the most positive.
+    #[doc(hidden)]
     pub fn bins(&self) -> impl Iterator<Item = Bin> + '_ {
         let negative = self.counters[SIDE..2 * SIDE].iter().rev();
         let width = self.bin_width();

@@ -36,13 +36,18 @@ mod per_channel;
 mod range;
 mod scheme;
 
-pub use exact_sum::ExactSum;
-pub use histogram::{Bin, Histogram};
+pub use histogram::Histogram;
 pub use min_max::MinMax;
-pub use moments::{ChannelMoments, Moments};
 pub use per_channel::PerChannel;
 pub use range::RangeMethod;
 pub use scheme::{Params, Range, Scheme};
+// For the crates of this workspace, which are released together.
+#[doc(hidden)]
+pub use {
+    exact_sum::ExactSum,
+    histogram::Bin,
+    moments::{ChannelMoments, Moments},
+};
 
 /// A statistic of a stream of values that does not depend on their order.
 pub trait Observer: Default {

@@ -5,7 +5,10 @@ use qkernels::{
     Window,
 };
 
-use crate::named;
+fn named(name: &str) -> Option<std::sync::Arc<dyn qkernels::Backend>> {
+    let mut backends = backend_arm::available().into_iter();
+    backends.find(|backend| backend.name() == name)
+}
 
 fn square(side: usize, channels: usize) -> Image {
     Image {
@@ -90,6 +93,7 @@ fn byte_pairs_are_left_only_for_weights_that_could_overflow_a_word() {
                 kernel.run(
                     square(1, depth),
                     &vec![byte; depth],
+                    None,
                     Output::Floats(&mut sum),
                     &mut Serial::default(),
                 );

@@ -1,19 +1,9 @@
 //! Which backends there are.
 
-use crate::named;
-
-/// The conformance tests run on every backend that `named` finds, and pass over the others.
+#[cfg(target_arch = "aarch64")]
 #[test]
 fn the_expected_backends_run() {
-    let expected = std::env::var("QLOWER_EXPECT_BACKENDS").unwrap_or_default();
-    for name in expected.split([',', ' ']).filter(|name| !name.is_empty()) {
-        assert!(
-            named(name).is_some(),
-            "QLOWER_EXPECT_BACKENDS names {name}, which did not run; these did: {:?}; these were not built: {:?}",
-            found(),
-            backend_arm::not_built()
-        );
-    }
+    qkernels::conformance::harness::assert_expected(&backend_arm::available());
 }
 
 #[test]

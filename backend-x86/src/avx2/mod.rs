@@ -8,26 +8,29 @@ mod split_inputs;
 mod split_weights;
 mod vector;
 
-use pulp::x86::V3;
 use qkernels::tiled::{Candidate, InstructionSet, Matrix, Words};
 
 use crossed_words::CrossedWords;
 
 /// Proof that the CPU has AVX2.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Avx2(V3);
+pub(crate) struct Avx2(());
 
 impl Avx2 {
     pub(crate) fn new() -> Option<Self> {
-        V3::try_new().map(Self)
+        is_x86_feature_detected!("avx2").then_some(Self(()))
     }
 }
 
 impl InstructionSet for Avx2 {
     const NAME: &'static str = "avx2";
+    type Base = Self;
     type Dot = Words<Self>;
-
     type WordProduct = CrossedWords;
+
+    fn base(self) -> Self {
+        self
+    }
 
     fn word_product(self) -> CrossedWords {
         CrossedWords(self)

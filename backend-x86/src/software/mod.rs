@@ -14,33 +14,13 @@ mod intrinsics;
 #[cfg(target_arch = "x86_64")]
 mod like_avx2;
 
-use qkernels::conformance_tests;
-
-use crate::backend;
-
-const KERNELS: [&str; 12] = [
-    "bytes",
-    "depthwise bytes",
-    "depthwise float",
-    "depthwise int16",
-    "int16 planes",
-    "depthwise words",
-    "float",
-    "int16",
-    "reference",
-    "sliding bytes",
-    "winograd",
-    "words",
-];
-
-conformance_tests!(
-    avx512_vnni_in_software,
-    avx512_vnni::Avx512Vnni::new().map(backend),
-    KERNELS
-);
-#[cfg(target_arch = "x86_64")]
-conformance_tests!(
-    avx_vnni_in_software,
-    avx_vnni::AvxVnni::new().map(backend),
-    KERNELS
+qkernels::conformance_tests!(
+    vnni,
+    [
+        avx512_vnni::Avx512Vnni::new().map(crate::backend),
+        #[cfg(target_arch = "x86_64")]
+        avx_vnni::AvxVnni::new().map(crate::backend),
+    ]
+    .map(|backend| backend.expect("AVX-VNNI in software needs AVX2")),
+    |_| &["bytes", "depthwise bytes", "sliding bytes"]
 );

@@ -1,54 +1,22 @@
 //! Each backend that this CPU runs, against the reference.
 
-use std::sync::Arc;
+#![cfg(target_arch = "x86_64")]
 
-use qkernels::{Backend, conformance_tests};
-
-fn named(name: &str) -> Option<Arc<dyn Backend>> {
-    backend_x86::available()
-        .into_iter()
-        .find(|backend| backend.name() == name)
-}
-
-conformance_tests!(
-    avx2,
-    named("avx2"),
-    [
-        "depthwise int16",
-        "int16 planes",
-        "depthwise words",
-        "float",
-        "int16",
-        "depthwise float",
-        "reference",
+qkernels::conformance_tests!(this_cpu, backend_x86::available(), |name| match name {
+    "avx2" => &[
+        "crossed words",
         "split inputs",
         "split signed inputs",
-        "split weights",
-        "winograd",
-        "words",
-        "crossed words"
-    ]
-);
+        "split weights"
+    ],
+    _ => &["bytes", "depthwise bytes", "sliding bytes"],
+});
 
-const VNNI_KERNELS: [&str; 12] = [
-    "bytes",
-    "depthwise bytes",
-    "depthwise float",
-    "depthwise int16",
-    "int16 planes",
-    "depthwise words",
-    "float",
-    "int16",
-    "reference",
-    "sliding bytes",
-    "winograd",
-    "words",
-];
+#[test]
+fn the_expected_backends_run() {
+    qkernels::conformance::harness::assert_expected(&backend_x86::available());
+}
 
-conformance_tests!(avx_vnni, named("avx-vnni"), VNNI_KERNELS);
-conformance_tests!(avx512_vnni, named("avx512-vnni"), VNNI_KERNELS);
-
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_backends_are_those_of_this_cpu_fastest_first() {
     let expected = [

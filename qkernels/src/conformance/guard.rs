@@ -9,9 +9,6 @@ pub(super) enum Side {
     End,
 }
 
-/// Whether this system has guard pages.
-pub(super) const AVAILABLE: bool = cfg!(unix);
-
 /// Values in ordinary memory, or against a guard page.
 pub(super) enum Placed<T> {
     Anywhere(Vec<T>),

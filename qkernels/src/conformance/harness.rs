@@ -4,28 +4,25 @@ use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
 use super::trial::Trial;
-use super::{Failure, Operator, Report, guard, search};
+use super::{Failure, Operator, Report, search};
 use crate::Backend;
 
-/// Declares a module with a test for each [`Operator`](crate::conformance::Operator), one that the
-/// backend ran exactly the listed kernels, and one with all inputs and outputs against guard pages.
+/// Declares a module with a test for each [`Operator`], one that each backend ran exactly its kernels,
+/// and one with all inputs and outputs against guard pages.
 ///
-/// ```
-/// qkernels::conformance_tests!(reference, Some(std::sync::Arc::new(qkernels::Reference)), ["reference"]);
-/// ```
-///
-/// The backend is an `Option`; where the CPU cannot run it, the tests say so on standard error.
+/// Each test covers all of `$backends`, those that this CPU runs, so none passes for a backend that is
+/// absent. `$kernels` gives, for a backend's name, the kernels that it has beyond the portable ones.
 /// `CONFORMANCE_CASES` (256 for each test) and `CONFORMANCE_SEED` (0) in the environment widen the search.
 #[macro_export]
 macro_rules! conformance_tests {
-    ($module:ident, $backend:expr, $kernels:expr) => {
+    ($module:ident, $backends:expr, $kernels:expr) => {
         #[cfg(test)]
         mod $module {
             #[allow(unused_imports)]
             use super::*;
 
             static SUITE: $crate::conformance::harness::Suite =
-                $crate::conformance::harness::Suite::new(stringify!($module), || $backend);
+                $crate::conformance::harness::Suite::new(|| Vec::from_iter($backends));
 
             $crate::conformance_tests!(@each
                 convolution Convolution, convolution_3x3 Convolution3x3, depthwise Depthwise,
@@ -44,13 +41,14 @@ macro_rules! conformance_tests {
             }
 
             #[test]
+            #[cfg_attr(not(unix), ignore = "guard pages need a Unix system")]
             fn guard_pages() {
                 SUITE.assert_stays_in_bounds();
             }
 
             #[test]
             fn ran_every_kernel() {
-                SUITE.assert_kernels(&$kernels);
+                SUITE.assert_kernels($kernels);
             }
         }
     };
@@ -62,88 +60,103 @@ macro_rules! conformance_tests {
     )*};
 }
 
-/// The outcomes of one backend, which its tests share.
+/// The kernels of every tiled backend.
+const PORTABLE_KERNELS: [&str; 9] = [
+    "depthwise float",
+    "depthwise int16",
+    "depthwise words",
+    "float",
+    "int16",
+    "int16 planes",
+    "reference",
+    "winograd",
+    "words",
+];
+
+/// Fails unless `backends` has each that `QLOWER_EXPECT_BACKENDS` names.
+pub fn assert_expected(backends: &[Arc<dyn Backend>]) {
+    let found = Vec::from_iter(backends.iter().map(|backend| backend.name()));
+    let expected = std::env::var("QLOWER_EXPECT_BACKENDS").unwrap_or_default();
+    for name in expected.split([',', ' ']).filter(|name| !name.is_empty()) {
+        assert!(
+            found.contains(&name),
+            "QLOWER_EXPECT_BACKENDS names {name}, which did not run; these did: {found:?}"
+        );
+    }
+}
+
+/// The outcomes of some backends, which their tests share.
 pub struct Suite {
-    name: &'static str,
-    backend: fn() -> Option<Arc<dyn Backend>>,
-    outcomes: [OnceLock<Result<Report, Failure>>; Operator::ALL.len()],
+    backends: fn() -> Vec<Arc<dyn Backend>>,
+    outcomes: [OnceLock<Result<Vec<Report>, Failure>>; Operator::ALL.len()],
 }
 
 impl Suite {
-    pub const fn new(name: &'static str, backend: fn() -> Option<Arc<dyn Backend>>) -> Self {
+    pub const fn new(backends: fn() -> Vec<Arc<dyn Backend>>) -> Self {
         Self {
-            name,
-            backend,
+            backends,
             outcomes: [const { OnceLock::new() }; Operator::ALL.len()],
         }
     }
 
-    pub fn assert_conforms(&self, operator: Operator) {
-        if let Some(backend) = (self.backend)() {
-            self.report(&*backend, operator);
-        }
+    /// Gives each backend's report.
+    pub fn assert_conforms(&self, operator: Operator) -> &[Report] {
+        let (cases, seed) = settings();
+        let run = |backend: &Arc<_>| search(Trial::new(&**backend, false), operator, cases, seed);
+        self.outcomes[operator as usize]
+            .get_or_init(|| self.backends().iter().map(run).collect())
+            .as_ref()
+            .unwrap_or_else(|failure| panic!("{failure}"))
     }
 
     pub fn assert_ceiling(&self) {
-        if let Some(backend) = (self.backend)() {
+        for backend in self.backends() {
             let ceiling = backend.measure_ceiling();
-            assert!(ceiling.is_finite() && ceiling > 0.0, "{ceiling}");
+            assert!(ceiling.is_finite() && ceiling > 0.0, "{}", backend.name());
         }
     }
 
     /// A read or a write past a slice ends the process with a signal.
     pub fn assert_stays_in_bounds(&self) {
-        let Some(backend) = (self.backend)() else {
-            return;
-        };
-        if !guard::AVAILABLE {
-            return self.announce("guard pages NOT RUN, as they need a Unix system");
-        }
-        let (cases, seed) = (
-            setting("CONFORMANCE_CASES", 256) / 4,
-            !setting("CONFORMANCE_SEED", 0u64),
-        );
-        for &operator in Operator::ALL {
-            if let Err(failure) = search(Trial::new(&*backend, true), operator, cases, seed) {
-                panic!("{failure}");
+        let (cases, seed) = settings();
+        for backend in self.backends() {
+            for &operator in Operator::ALL {
+                search(Trial::new(&*backend, true), operator, cases / 4, !seed)
+                    .unwrap_or_else(|failure| panic!("{failure}"));
             }
         }
     }
 
-    pub fn assert_kernels(&self, expected: &[&str]) {
-        let Some(backend) = (self.backend)() else {
-            return self.announce("NOT RUN, as this CPU lacks its instructions");
-        };
-        let mut all = Report::default();
-        for &operator in Operator::ALL {
-            all.merge(self.report(&*backend, operator));
+    pub fn assert_kernels(&self, own: fn(&str) -> &'static [&'static str]) {
+        for (index, backend) in self.backends().iter().enumerate() {
+            let (name, mut all) = (backend.name(), Report::default());
+            for &operator in Operator::ALL {
+                all.merge(&self.assert_conforms(operator)[index]);
+            }
+            // Unlike `eprintln!`, this shows when the test passes.
+            let line = format!("conformance of {name}: ran {all:?}\n");
+            _ = std::io::stderr().write_all(line.as_bytes());
+            let mut expected = [own(name), &PORTABLE_KERNELS].concat();
+            expected.sort_unstable();
+            assert_eq!(Vec::from_iter(all.kernels.into_keys()), expected, "{name}");
         }
-        self.announce(&format!("ran {} cases, {:?}", all.cases, all.kernels));
-        let mut expected = expected.to_vec();
-        expected.sort_unstable();
-        assert_eq!(Vec::from_iter(all.kernels.into_keys()), expected);
     }
 
-    fn report(&self, backend: &dyn Backend, operator: Operator) -> &Report {
-        let outcome = self.outcomes[operator as usize].get_or_init(|| {
-            let cases = setting("CONFORMANCE_CASES", 256);
-            search(
-                Trial::new(backend, false),
-                operator,
-                cases,
-                setting("CONFORMANCE_SEED", 0),
-            )
-        });
-        outcome
-            .as_ref()
-            .unwrap_or_else(|failure| panic!("{failure}"))
+    fn backends(&self) -> Vec<Arc<dyn Backend>> {
+        let backends = (self.backends)();
+        assert!(
+            !backends.is_empty(),
+            "this CPU runs none of these backends, so nothing was tested"
+        );
+        backends
     }
+}
 
-    /// Unlike `eprintln!`, this shows when the test passes.
-    fn announce(&self, what: &str) {
-        let line = format!("conformance of {}: {what}\n", self.name);
-        _ = std::io::stderr().write_all(line.as_bytes());
-    }
+fn settings() -> (u32, u64) {
+    (
+        setting("CONFORMANCE_CASES", 256),
+        setting("CONFORMANCE_SEED", 0),
+    )
 }
 
 fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {

@@ -136,7 +136,7 @@ fn survey(conv: &IntConv<'_>, image: Image, input: &[u8], random: &mut Random) -
     let mut sums = vec![0.0; result.elements()];
     let kernel = Reference.int_conv(conv).expect("no case is so deep");
     let output = Output::Floats(&mut sums);
-    kernel.run(image, input, output, &mut Serial::default());
+    kernel.run(image, input, None, output, &mut Serial::default());
     let reach = conv.input_zero_point.max(255 - conv.input_zero_point);
     let channel = |channel: usize| Channel {
         headroom: i32::MAX - i32::from(reach) * conv.magnitude(channel) as i32,
@@ -196,7 +196,7 @@ impl Case for Convolution {
         let (input, scales) = (trial.place(input), drawn.as_ref().map(DrawnScales::view));
         self.ending
             .compare(trial, kernels, len, |kernel, output, workers| {
-                kernel.run_scaled(image, &input, scales, output, workers)
+                kernel.run(image, &input, scales, output, workers)
             })
     }
 }

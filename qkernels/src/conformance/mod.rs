@@ -17,7 +17,6 @@ mod elementwise;
 mod epilogue;
 mod float_conv;
 mod guard;
-#[doc(hidden)]
 pub mod harness;
 mod int_conv;
 mod operands;
@@ -30,7 +29,6 @@ mod word_conv;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner};
@@ -38,178 +36,72 @@ use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner
 use crate::{Backend, Sharing};
 use trial::{Case, Threads, Trial};
 
-/// A family of cases: one method of [`Backend`], or one kind of integer convolution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operator {
+macro_rules! families {
+    ($($(#[$doc:meta])* $name:ident => $cases:expr,)*) => {
+        /// A family of cases: one method of [`Backend`], or one kind of integer convolution.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Operator {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Operator {
+            /// Every family.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            fn cases(self) -> BoxedStrategy<Box<dyn Case>> {
+                match self {
+                    $(Self::$name => $cases.prop_map(|case| Box::new(case) as _).boxed(),)*
+                }
+            }
+        }
+    };
+}
+
+families! {
     /// Integer convolutions with any window and groups, first layers among them.
-    Convolution,
+    Convolution => int_conv::cases(shapes::convolutions()),
     /// Integer 3x3 convolutions of stride 1, which Winograd's algorithm may take.
-    Convolution3x3,
+    Convolution3x3 => int_conv::cases(shapes::three_by_three()),
     /// Integer depthwise convolutions.
-    Depthwise,
+    Depthwise => int_conv::depthwise(),
     /// Integer linear layers and 1x1 convolutions.
-    Linear,
+    Linear => int_conv::cases(shapes::linear()),
     /// Integer layers on and just past the bounds within which products can be summed in 16 bits.
-    WordBounds,
+    WordBounds => int_conv::at_word_bounds(),
     /// Integer layers on and just past the bounds within which Winograd's algorithm is exact.
-    WinogradBounds,
+    WinogradBounds => int_conv::at_winograd_bounds(),
     /// Float convolutions of all those shapes.
-    FloatConvolution,
-    /// [`Backend::quantize`].
-    Quantize,
-    /// [`Backend::quantize_planes`].
-    QuantizePlanes,
-    /// [`Backend::dequantize`].
-    Dequantize,
-    /// [`Backend::add`].
-    Add,
-    /// [`Backend::lookup`].
-    Lookup,
-    /// [`Backend::max_pool`].
-    MaxPool,
-    /// [`Backend::average_pool`].
-    AveragePool,
-    /// [`VectorKernels::unary`](crate::VectorKernels::unary).
-    Unary,
-    /// [`VectorKernels::binary`](crate::VectorKernels::binary).
-    Binary,
-    /// [`VectorKernels::softmax`](crate::VectorKernels::softmax).
-    Softmax,
-    /// [`VectorKernels::layer_norm`](crate::VectorKernels::layer_norm).
-    LayerNorm,
-    /// [`VectorKernels::channelwise`](crate::VectorKernels::channelwise).
-    Channelwise,
+    FloatConvolution => float_conv::cases(),
+    Quantize => elementwise::quantize(),
+    QuantizePlanes => elementwise::quantize_planes(),
+    Dequantize => elementwise::dequantize(),
+    Add => elementwise::add(),
+    Lookup => elementwise::lookup(),
+    MaxPool => pool::max(),
+    AveragePool => pool::average(),
+    Unary => vector::unary(),
+    Binary => vector::binary(),
+    Softmax => vector::softmax(),
+    LayerNorm => vector::layer_norm(),
+    Channelwise => vector::channelwise(),
     /// [`Backend::range`] and [`Backend::quantize_rows`].
-    QuantizeRows,
-    /// [`Backend::matmul`].
-    MatMul,
+    QuantizeRows => dynamic::rows(),
+    MatMul => dynamic::products(),
     /// Integer 1x1 convolutions with a scale and a zero point for each pixel, and a real result.
-    ScaledPixels,
+    ScaledPixels => int_conv::scaled_pixels(),
     /// [`Backend::word_conv`] with a scale for each sample.
-    WordsBySample,
+    WordsBySample => word_conv::cases(Sharing::Sample),
     /// [`Backend::word_conv`] with a scale for each pixel.
-    WordsByPixel,
+    WordsByPixel => word_conv::cases(Sharing::Pixel),
     /// [`Backend::word_conv`] with a scale for each channel.
-    WordsByChannel,
-    /// [`VectorKernels::quantize_min_max`](crate::VectorKernels::quantize_min_max).
-    QuantizeMinMax,
-    /// [`VectorKernels::word_scales`](crate::VectorKernels::word_scales).
-    WordScales,
-    /// [`VectorKernels::mean`](crate::VectorKernels::mean).
-    Mean,
-}
-
-impl Operator {
-    /// Every family.
-    pub const ALL: &[Self] = &[
-        Self::Convolution,
-        Self::Convolution3x3,
-        Self::Depthwise,
-        Self::Linear,
-        Self::WordBounds,
-        Self::WinogradBounds,
-        Self::FloatConvolution,
-        Self::Quantize,
-        Self::QuantizePlanes,
-        Self::Dequantize,
-        Self::Add,
-        Self::Lookup,
-        Self::MaxPool,
-        Self::AveragePool,
-        Self::Unary,
-        Self::Binary,
-        Self::Softmax,
-        Self::LayerNorm,
-        Self::Channelwise,
-        Self::QuantizeRows,
-        Self::MatMul,
-        Self::ScaledPixels,
-        Self::WordsBySample,
-        Self::WordsByPixel,
-        Self::WordsByChannel,
-        Self::QuantizeMinMax,
-        Self::WordScales,
-        Self::Mean,
-    ];
-
-    fn cases(self) -> BoxedStrategy<Box<dyn Case>> {
-        fn boxed(
-            cases: impl Strategy<Value: Case + 'static> + 'static,
-        ) -> BoxedStrategy<Box<dyn Case>> {
-            cases.prop_map(|case| Box::new(case) as _).boxed()
-        }
-        match self {
-            Self::Convolution => boxed(int_conv::cases(shapes::convolutions())),
-            Self::Convolution3x3 => boxed(int_conv::cases(shapes::three_by_three())),
-            Self::Depthwise => boxed(int_conv::depthwise()),
-            Self::Linear => boxed(int_conv::cases(shapes::linear())),
-            Self::WordBounds => boxed(int_conv::at_word_bounds()),
-            Self::WinogradBounds => boxed(int_conv::at_winograd_bounds()),
-            Self::FloatConvolution => boxed(float_conv::cases()),
-            Self::Quantize => boxed(elementwise::quantize()),
-            Self::QuantizePlanes => boxed(elementwise::quantize_planes()),
-            Self::Dequantize => boxed(elementwise::dequantize()),
-            Self::Add => boxed(elementwise::add()),
-            Self::Lookup => boxed(elementwise::lookup()),
-            Self::MaxPool => boxed(pool::max()),
-            Self::AveragePool => boxed(pool::average()),
-            Self::Unary => boxed(vector::unary()),
-            Self::Binary => boxed(vector::binary()),
-            Self::Softmax => boxed(vector::softmax()),
-            Self::LayerNorm => boxed(vector::layer_norm()),
-            Self::Channelwise => boxed(vector::channelwise()),
-            Self::QuantizeRows => boxed(dynamic::rows()),
-            Self::MatMul => boxed(dynamic::products()),
-            Self::ScaledPixels => boxed(int_conv::scaled_pixels()),
-            Self::WordsBySample => boxed(word_conv::cases(Sharing::Sample)),
-            Self::WordsByPixel => boxed(word_conv::cases(Sharing::Pixel)),
-            Self::WordsByChannel => boxed(word_conv::cases(Sharing::Channel)),
-            Self::QuantizeMinMax => boxed(dynamic::min_max()),
-            Self::WordScales => boxed(dynamic::peaks()),
-            Self::Mean => boxed(vector::means()),
-        }
-    }
-}
-
-impl fmt::Display for Operator {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Convolution => "convolution",
-            Self::Convolution3x3 => "3x3 convolution",
-            Self::Depthwise => "depthwise convolution",
-            Self::Linear => "linear",
-            Self::WordBounds => "bounds of 16-bit sums",
-            Self::WinogradBounds => "bounds of Winograd",
-            Self::FloatConvolution => "float convolution",
-            Self::Quantize => "quantize",
-            Self::QuantizePlanes => "quantize planes",
-            Self::Dequantize => "dequantize",
-            Self::Add => "add",
-            Self::Lookup => "lookup",
-            Self::MaxPool => "max pool",
-            Self::AveragePool => "average pool",
-            Self::Unary => "float function",
-            Self::Binary => "float arithmetic",
-            Self::Softmax => "softmax",
-            Self::LayerNorm => "layer norm",
-            Self::Channelwise => "bytes by channel",
-            Self::QuantizeRows => "quantize rows",
-            Self::MatMul => "matmul",
-            Self::ScaledPixels => "1x1 convolution scaled by pixel",
-            Self::WordsBySample => "16-bit convolution by sample",
-            Self::WordsByPixel => "16-bit convolution by pixel",
-            Self::WordsByChannel => "16-bit convolution by channel",
-            Self::QuantizeMinMax => "quantize between extremes",
-            Self::WordScales => "scales of words",
-            Self::Mean => "mean",
-        })
-    }
+    WordsByChannel => word_conv::cases(Sharing::Channel),
+    QuantizeMinMax => dynamic::min_max(),
+    WordScales => dynamic::peaks(),
+    Mean => vector::means(),
 }
 
 /// What a backend passed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Report {
     /// The cases that ran.
     pub cases: u64,
@@ -229,10 +121,9 @@ impl Report {
 /// A case, shrunk, on which a backend and the reference differ.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "backend {backend} differs from the reference in {operator}{}: {difference}\n  case: {case}",
+    "backend {backend} differs from the reference in {operator:?}{}: {difference}\n  case: {case}",
     kernel.map(|kernel| format!(" (kernel \"{kernel}\")")).unwrap_or_default()
 )]
-#[non_exhaustive]
 pub struct Failure {
     /// The backend's name.
     pub backend: &'static str,

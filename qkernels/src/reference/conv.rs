@@ -109,7 +109,7 @@ impl IntConvKernel for Integer {
         "reference"
     }
 
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],

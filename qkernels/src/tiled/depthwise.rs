@@ -273,7 +273,7 @@ impl<S: Simd, D: Dot<S>> IntConvKernel for Depthwise<S, D> {
         D::NAMES[1]
     }
 
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],

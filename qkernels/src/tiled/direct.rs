@@ -52,7 +52,7 @@ impl<S: Simd> IntConvKernel for Direct<S> {
         self.groups[0].name()
     }
 
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],

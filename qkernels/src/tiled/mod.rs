@@ -46,6 +46,7 @@ pub use multiplier::{Candidate, Matrix, Multiplier};
 pub use simd::{Pair, Simd};
 use tile::multiply_tiles;
 pub use tile::{Lookahead, for_each_tile};
+use vector::Vectors;
 pub use words::WordProduct;
 
 pub use crate::contract::ROUNDER;
@@ -62,6 +63,13 @@ use crate::{
 pub trait InstructionSet: Simd {
     /// The backend's name.
     const NAME: &'static str;
+
+    /// The set with the same vectors and no extensions. Drivers that take no integer dot product run
+    /// on it, so that they are compiled once for each vector width.
+    type Base: Simd;
+
+    /// That set.
+    fn base(self) -> Self::Base;
 
     /// The fastest dot product that is exact for any bytes and any 8-bit weights.
     type Dot: Dot<Self>;
@@ -87,11 +95,10 @@ pub trait InstructionSet: Simd {
 /// The drivers size their unchecked reads and writes by what `set` and its products state. So vectors
 /// must have [`Simd::LANES`] lanes, and [`WordProduct::steps`] must depend on its argument alone.
 pub unsafe fn backend(set: impl InstructionSet) -> Arc<dyn Backend> {
-    Arc::new(Tiled(set))
+    Arc::new(Tiled(set, Vectors(set.base())))
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Tiled<S>(S);
+struct Tiled<S: InstructionSet>(S, Vectors<S::Base>);
 
 impl<S: InstructionSet> Backend for Tiled<S> {
     fn name(&self) -> &'static str {
@@ -143,11 +150,11 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if conv.weights.is_empty() {
             return Reference.float_conv(conv);
         }
-        Ok(float_conv::pack(self.0, conv))
+        Ok(float_conv::pack(self.0.base(), conv))
     }
 
     fn vectors(&self) -> &dyn crate::VectorKernels {
-        self
+        &self.1
     }
 
     fn quantize(
@@ -158,8 +165,9 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         workers: &mut dyn Workers,
     ) {
         assert_eq!(input.len(), output.len(), "the lengths");
+        let simd = self.0.base();
         elementwise::in_chunks(output, workers, |range, output| {
-            quantize_slice(self.0, quantizer, &input[range], 0, output)
+            quantize_slice(simd, quantizer, &input[range], 0, output)
         });
     }
 
@@ -179,11 +187,11 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if image.channels == 1 || image.pixels() == image.batch || input.is_empty() {
             return self.quantize(quantizer, input, output, workers);
         }
-        elementwise::quantize_planes(self.0, quantizer, image, input, output, workers);
+        elementwise::quantize_planes(self.0.base(), quantizer, image, input, output, workers);
     }
 
     fn range(&self, input: &[f32]) -> [f32; 2] {
-        self.0.vectorize(
+        self.0.base().vectorize(
             #[inline(always)]
             || row_ranges::range(input),
         )
@@ -197,7 +205,7 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         scales: &mut [f32],
         workers: &mut dyn Workers,
     ) {
-        row_ranges::quantize(self.0, zero_point, input, output, scales, workers);
+        row_ranges::quantize(self.0.base(), zero_point, input, output, scales, workers);
     }
 
     fn matmul(
@@ -221,8 +229,9 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         workers: &mut dyn Workers,
     ) {
         assert_eq!(input.len(), output.len(), "the lengths");
+        let simd = self.0.base();
         elementwise::in_chunks(output, workers, |range, output| {
-            dequantize_slice(self.0, dequantizer, &input[range], 0, output)
+            dequantize_slice(simd, dequantizer, &input[range], 0, output)
         });
     }
 
@@ -237,20 +246,17 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if !(add.inputs.iter().all(Dequantizer::stays_finite) && add.sum.keeps_numbers()) {
             return Reference.add(add, inputs, output, workers);
         }
+        let simd = self.0.base();
         elementwise::in_chunks(output, workers, |range, output| {
-            elementwise::add(
-                self.0,
-                add,
-                inputs.map(|input| &input[range.clone()]),
-                output,
-            )
+            elementwise::add(simd, add, inputs.map(|input| &input[range.clone()]), output)
         });
     }
 
     fn lookup(&self, table: &Table, input: &[u8], output: &mut [u8], workers: &mut dyn Workers) {
         assert_eq!(input.len(), output.len(), "the lengths");
+        let simd = self.0.base();
         elementwise::in_chunks(output, workers, |range, output| {
-            elementwise::lookup(self.0, table, &input[range], output)
+            elementwise::lookup(simd, table, &input[range], output)
         });
     }
 
@@ -262,7 +268,7 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         output: &mut [u8],
         workers: &mut dyn Workers,
     ) {
-        pool::max(self.0, pooling, image, input, output, workers);
+        pool::max(self.0.base(), pooling, image, input, output, workers);
     }
 
     fn average_pool(
@@ -276,6 +282,6 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if image.height.saturating_mul(image.width) > pool::MOST_PIXELS_IN_A_SUM {
             return Reference.average_pool(average, image, input, output, workers);
         }
-        pool::average(self.0, average, image, input, output, workers);
+        pool::average(self.0.base(), average, image, input, output, workers);
     }
 }

@@ -73,7 +73,7 @@ impl<S: ByteDot, const SIZE: usize, const STRIDE: usize> IntConvKernel
         "sliding bytes"
     }
 
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],
@@ -89,9 +89,7 @@ impl<S: ByteDot, const SIZE: usize, const STRIDE: usize> IntConvKernel
         } = &self.general;
         let result = shape.checked_output(image, input.len(), output.len());
         if scales.is_some() || input.is_empty() || result.elements() == 0 {
-            return self
-                .general
-                .run_scaled(image, input, scales, output, workers);
+            return self.general.run(image, input, scales, output, workers);
         }
         let output = finisher.destination(output, None, result);
         let (width, pairs) = (2 * S::LANES, result.height.div_ceil(2));

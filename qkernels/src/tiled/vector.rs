@@ -5,7 +5,7 @@ use bytemuck::cast_slice_mut;
 use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
-use super::{Simd, Tiled, extremes, normalize, tasks};
+use super::{Simd, extremes, normalize, tasks};
 use crate::float::real::{gelu, gelu_from_tail, log_tail};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
 use crate::vector::{row_length, scaled_length};
@@ -14,7 +14,9 @@ use crate::{Channelwise, Reference, VectorKernels, Workers};
 /// The floats that go through each half of GELU at a time: a multiple of every [`Quad::LEN`].
 const GELU_BLOCK: usize = 1024;
 
-impl<S: Simd> VectorKernels for Tiled<S> {
+pub(super) struct Vectors<S>(pub S);
+
+impl<S: Simd> VectorKernels for Vectors<S> {
     fn unary(&self, function: Unary, input: &[f32], output: &mut [f32]) {
         assert_eq!(input.len(), output.len(), "the lengths");
         let simd = self.0;

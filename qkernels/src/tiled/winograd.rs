@@ -294,7 +294,7 @@ impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
         "winograd"
     }
 
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],

@@ -32,7 +32,7 @@ impl IntConvKernel for Saturating {
     }
 
     /// Runs the reference on each row, with what saturation would lose taken from the bias.
-    fn run_scaled(
+    fn run(
         &self,
         image: Image,
         input: &[u8],
@@ -79,7 +79,6 @@ impl IntConvKernel for Saturating {
                     addend: &addend[part.clone()],
                     sum: &mut sum[part],
                 },
-                _ => unreachable!("no other output exists"),
             };
             let pixel = Image {
                 batch: 1,
@@ -90,7 +89,7 @@ impl IntConvKernel for Saturating {
             Reference
                 .int_conv(&conv)
                 .unwrap()
-                .run_scaled(pixel, row, scales, output, workers);
+                .run(pixel, row, scales, output, workers);
         }
     }
 }
@@ -277,7 +276,7 @@ fn a_saturating_kernel_is_caught_and_named() {
     for operator in [Operator::Linear, Operator::WordBounds] {
         let message = caught(Mutant::Saturates, operator).to_string();
         let start = format!(
-            "backend mutant differs from the reference in {operator} (kernel \"saturating\"): output"
+            "backend mutant differs from the reference in {operator:?} (kernel \"saturating\"): output"
         );
         assert!(message.starts_with(&start), "{message}");
     }

@@ -43,6 +43,7 @@ fn assert_gives(conv: &IntConv<'_>, image: Image, input: &[u8], expected: &[f32]
         kernel.run(
             image,
             input,
+            None,
             Output::Floats(&mut output),
             &mut Serial::default(),
         );
@@ -114,6 +115,7 @@ fn requantizing_rounds_ties_to_even_before_the_zero_point() {
         kernel.run(
             image(3, 1, 1),
             &[1, 3, 5],
+            None,
             Output::Bytes(&mut bytes),
             &mut Serial::default(),
         );
@@ -261,6 +263,7 @@ fn slices_of_the_wrong_length_panic_before_anything_is_written() {
                 kernel.run(
                     image(3, 1, 2),
                     &input,
+                    None,
                     Output::Floats(&mut output),
                     &mut Serial::default(),
                 )

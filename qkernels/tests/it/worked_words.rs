@@ -208,7 +208,13 @@ fn an_addend_comes_before_a_clamp_and_after_an_activation() {
                 sum: &mut sums,
             };
             let kernel = backend.int_conv(&conv).unwrap();
-            kernel.run(image(1, 3, 1), &[0, 2, 5], output, &mut Serial::default());
+            kernel.run(
+                image(1, 3, 1),
+                &[0, 2, 5],
+                None,
+                output,
+                &mut Serial::default(),
+            );
             assert_eq!(sums, expected);
         }
     }

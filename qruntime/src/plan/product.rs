@@ -69,7 +69,7 @@ impl Builder<'_> {
                         [&input],
                         addend,
                         &result,
-                        move |[x], y, workers| kernel.run(image, x, y, workers),
+                        move |[x], y, workers| kernel.run(image, x, None, y, workers),
                     );
                     self.count_products(&result, convolution.shape.depth(), true);
                     return Ok(result);
@@ -94,7 +94,7 @@ impl Builder<'_> {
                     move |[x, grids], y, workers| {
                         let (scales, zero_points) = Grids::read(grids, count);
                         let zero_points = moving_zero.then_some(zero_points);
-                        kernel.run_scaled(
+                        kernel.run(
                             image,
                             x,
                             Some(RowScales {

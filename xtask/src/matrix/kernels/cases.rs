@@ -308,7 +308,7 @@ fn int_conv(
         Some(kernel.name()),
         shape.output(image).elements(),
         move |output, workers| {
-            kernel.run(image, &input, Output::Bytes(output), workers);
+            kernel.run(image, &input, None, Output::Bytes(output), workers);
         },
     ))
 }

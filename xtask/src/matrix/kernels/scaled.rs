@@ -41,7 +41,7 @@ pub fn by_pixel(
                 zero_points: Some(&zero_points),
                 pixels: 1,
             };
-            kernel.run_scaled(image, &input, Some(rows), Output::Floats(output), workers);
+            kernel.run(image, &input, Some(rows), Output::Floats(output), workers);
         },
     ))
 }
