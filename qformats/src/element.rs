@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use half::{bf16, f16};
 use qgraph::{DType, Data, Tensor};
 
 use crate::region::reserved;
@@ -122,11 +121,13 @@ impl Encoding {
             values.extend(bytes.as_chunks().0.iter().map(|&chunk| decode(chunk)));
         }
         match (data, self.element) {
-            (Data::F32(to), Element::F16) => push(to, bytes, |b| f16::from_le_bytes(b).to_f32()),
-            (Data::F32(to), Element::BF16) => push(to, bytes, |b| bf16::from_le_bytes(b).to_f32()),
+            (Data::F32(to), Element::F16) => push(to, bytes, widen_f16),
+            (Data::F32(to), Element::BF16) => {
+                push(to, bytes, |[a, b]| f32::from_le_bytes([0, 0, a, b]))
+            }
             (Data::F32(to), Element::F64) => push(to, bytes, |b| f64::from_le_bytes(b) as f32),
             (Data::F32(to), _) => push(to, bytes, f32::from_le_bytes),
-            (Data::I8(to), _) => push(to, bytes, i8::from_le_bytes),
+            (Data::I8(to), _) => to.extend_from_slice(bytemuck::cast_slice(bytes)),
             (Data::U8(to), _) => to.extend_from_slice(bytes),
             (Data::I32(to), Element::I16) => push(to, bytes, |b| i16::from_le_bytes(b).into()),
             (Data::I32(to), Element::U16) => push(to, bytes, |b| u16::from_le_bytes(b).into()),
@@ -147,6 +148,17 @@ impl Encoding {
     pub fn unpacked_bytes(self, shape: &[usize]) -> Result<u64> {
         byte_count(shape, self.element.size().max(self.element.dtype().size()))
     }
+}
+
+/// The `half` crate would add 7 CPU seconds to a build for this one function.
+fn widen_f16(bytes: [u8; 2]) -> f32 {
+    let bits = u32::from(u16::from_le_bytes(bytes));
+    let magnitude = match bits & 0x7fff {
+        subnormal @ ..0x400 => (subnormal as f32 / (1 << 24) as f32).to_bits(),
+        not_finite @ 0x7c00.. => not_finite << 13 | 0xff << 23,
+        normal => (normal << 13) + ((127 - 15) << 23),
+    };
+    f32::from_bits(bits >> 15 << 31 | magnitude)
 }
 
 fn empty(dtype: DType, capacity: u64) -> Result<Data> {
@@ -204,4 +216,25 @@ pub(crate) fn little_endian_bytes(tensor: &Tensor) -> Cow<'_, [u8]> {
             .for_each(<[u8]>::reverse);
     }
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn float16_widens_exactly_at_the_ends_of_each_range() {
+        let least = 2f32.powi(-24);
+        for (bits, value) in [
+            (0x8000u16, -0.0),
+            (0x0001, least),
+            (0x03ff, 1023.0 * least),
+            (0x0400, 1024.0 * least),
+            (0x7bff, 65504.0),
+            (0xfc00, f32::NEG_INFINITY),
+            (0x7e00, f32::NAN),
+        ] {
+            assert_eq!(widen_f16(bits.to_le_bytes()).to_bits(), value.to_bits());
+        }
+    }
 }

@@ -84,7 +84,10 @@ pub fn backends() -> Vec<&'static str> {
 /// The backends for this kind of CPU that the build lacks, because its C compiler could not compile them.
 #[doc(hidden)]
 pub fn backends_not_built() -> &'static [&'static str] {
-    backend_arm::not_built()
+    #[cfg(target_arch = "aarch64")]
+    return backend_arm::not_built();
+    #[cfg(not(target_arch = "aarch64"))]
+    &[]
 }
 
 /// The kernels of one of [`backends`], or of the best for `None`.
@@ -102,7 +105,11 @@ pub fn find_backend(name: Option<&str>) -> Result<Arc<dyn Backend>> {
 
 fn available() -> impl Iterator<Item = Arc<dyn Backend>> {
     let everywhere = [qkernels::portable(), Arc::new(Reference)];
-    let tuned = [backend_x86::available(), backend_arm::available()];
+    let tuned = [
+        backend_x86::available(),
+        #[cfg(target_arch = "aarch64")]
+        backend_arm::available(),
+    ];
     tuned.into_iter().flatten().chain(everywhere)
 }
 
