@@ -19,17 +19,19 @@ jobs:
       matrix:
         include:
           - os: ubuntu-24.04
+            backends: avx2
           - os: ubuntu-24.04-arm
-            arm-backends: neon,neon-dotprod
+            backends: neon,neon-dotprod
           - os: macos-15
-            arm-backends: neon,neon-dotprod
+            backends: neon,neon-dotprod
           - os: windows-2025
+            backends: avx2
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     env:
-      QLOWER_EXPECT_BACKENDS: ${{ matrix.arm-backends }}
+      QLOWER_EXPECT_BACKENDS: ${{ matrix.backends }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: rustup toolchain install 1.95 --profile minimal --component clippy && rustup default 1.95
       - run: cargo test --workspace
       - run: cargo clippy --workspace --all-targets -- -D warnings
@@ -39,7 +41,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: rustup target add aarch64-unknown-linux-gnu aarch64-apple-darwin x86_64-pc-windows-gnu
       - run: |
