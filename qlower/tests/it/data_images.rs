@@ -176,6 +176,26 @@ fn jpegs_may_be_grey_cmyk_or_rotated() {
 }
 
 #[test]
+fn every_exif_orientation_is_applied() {
+    use image::{ImageEncoder, codecs::png::PngEncoder, metadata::Orientation};
+
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("turned.png");
+    for turn in 1..=8 {
+        let mut encoder = PngEncoder::new(fs::File::create(&path).unwrap());
+        let start = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0";
+        let exif = [&start[..], &[turn, 0, 0, 0, 0, 0, 0, 0]].concat();
+        encoder.set_exif_metadata(exif).unwrap();
+        grid(2, 3).write_with_encoder(encoder).unwrap();
+        let mut upright = DynamicImage::from(grid(2, 3));
+        upright.apply_orientation(Orientation::from_exif(turn).unwrap());
+        let paths = [path.clone(), save(&folder, "upright.png", upright)];
+        let [found, expected] = paths.map(|path| read(&path, "n,3,h,w", &raw()));
+        assert_eq!(found, expected, "orientation {turn}");
+    }
+}
+
+#[test]
 fn subfolders_are_classes() {
     let folder = tempdir().unwrap();
     for name in ["dog/1.png", "cat/2.png", "cat/more/1.png", ".cache/1.png"] {

@@ -1,12 +1,12 @@
 //! Image files to upright pixels.
+//!
+//! The decoders are called directly: the `image` crate around them takes 40 CPU seconds to build.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Cursor;
 use std::path::Path;
 
 use fast_image_resize::pixels::U16x3;
-use image::metadata::Orientation;
-use image::{DynamicImage, GenericImageView, GrayImage, ImageDecoder, ImageReader, RgbImage};
+use zune_bmp::BmpDecoder;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -32,17 +32,17 @@ impl Picture {
 
     /// Reads a file, told by its content, as grey (one channel) or RGB (three). Alpha is dropped.
     pub(super) fn open(path: &Path, channels: usize) -> Result<Self, Error> {
-        let mut file = BufReader::new(File::open(path).map_err(Error::io(path))?);
-        let start = file.fill_buf().map_err(Error::io(path))?;
-        let decoded = if start.starts_with(b"version https://git-lfs") {
+        let bytes = std::fs::read(path).map_err(Error::io(path))?;
+        if bytes.starts_with(b"version https://git-lfs") {
             let problem = "is a Git LFS pointer, not the image; fetch it with `git lfs pull`";
             return Err(Error::unusable(path.display(), problem));
-        } else if start.starts_with(&[0xff, 0xd8]) {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes).map_err(Error::io(path))?;
-            jpeg(&bytes)
-        } else {
-            other(file)
+        }
+        let decoded = match bytes[..] {
+            [0xff, 0xd8, ..] => jpeg(&bytes),
+            [0x89, b'P', b'N', b'G', ..] => png(&bytes),
+            [b'B', b'M', ..] => bmp(&bytes),
+            [b'R', b'I', b'F', b'F', ..] => webp(&bytes),
+            _ => Err("it starts like none of them".into()),
         };
         let image = decoded.map_err(|cause| {
             let problem = format!(
@@ -52,31 +52,103 @@ impl Picture {
             Error::unusable(path.display(), problem)
         })?;
 
-        let (height, width) = (image.height() as usize, image.width() as usize);
-        let is_deep = image.color().bytes_per_pixel() > image.color().channel_count();
-        let has_shapes = image.has_alpha() && varies(image.pixels().map(|(.., pixel)| pixel[3]));
-        let pixels = match is_deep {
-            true => image.into_rgb16().into_raw(),
-            false => Vec::from_iter(image.into_rgb8().iter().map(|&v| u16::from(v) * 257)),
-        };
-        if has_shapes && !varies(pixels.chunks_exact(3)) {
+        let ([height, width], mut pixels) = image.upright();
+        if image.alpha_varies() && !varies(pixels.iter().map(|pixel| pixel.0)) {
             let problem = "has one colour, and its picture is all in the transparency, which is \
                            dropped; put it on the background that the model was trained with";
             return Err(Error::unusable(path.display(), problem));
         }
-        let highest = pixels.iter().max().filter(|_| is_deep);
-        let has_spare_bits = highest.is_some_and(|level| (1..1 << 12).contains(level));
-        let pixel = |rgb: &[u16; 3]| U16x3::new(if channels == 1 { [luma(rgb); 3] } else { *rgb });
+        let highest = || pixels.iter().flat_map(|pixel| pixel.0).max().unwrap_or(0);
+        let has_spare_bits = image.depth == 2 && (1..1 << 12).contains(&highest());
+        if channels == 1 {
+            pixels
+                .iter_mut()
+                .for_each(|pixel| pixel.0 = [luma(&pixel.0); 3]);
+        }
         Ok(Self {
             height,
             width,
-            pixels: pixels.as_chunks().0.iter().map(pixel).collect(),
+            pixels,
             has_spare_bits,
         })
     }
 }
 
-type Decoded = Result<DynamicImage, Box<dyn std::error::Error>>;
+/// Pixels as a file stores them: grey or RGB, perhaps followed by alpha.
+struct Stored {
+    /// Width and height.
+    size: (usize, usize),
+    /// The bytes of a level, which is big-endian.
+    depth: usize,
+    bytes: Vec<u8>,
+    exif: Option<Vec<u8>>,
+}
+
+type Decoded = Result<Stored, Box<dyn std::error::Error>>;
+
+impl Stored {
+    fn pixel_bytes(&self) -> usize {
+        self.bytes.len() / (self.size.0 * self.size.1)
+    }
+
+    fn alpha_varies(&self) -> bool {
+        let step = self.pixel_bytes();
+        let alphas = self
+            .bytes
+            .chunks_exact(step)
+            .map(|pixel| pixel[step - self.depth]);
+        (step / self.depth).is_multiple_of(2) && varies(alphas)
+    }
+
+    /// The height and width, and the colours, as the Exif orientation says to show them.
+    fn upright(&self) -> ([usize; 2], Vec<U16x3>) {
+        let ((width, height), step) = (self.size, self.pixel_bytes());
+        let turn = self.exif.as_deref().and_then(orientation).unwrap_or(1);
+        // The length of each axis, and the bytes from one of its pixels to the next.
+        let mut axes = [(height, (width * step) as isize), (width, step as isize)];
+        let mut corner = 0;
+        for ((len, stride), mirrored) in axes.iter_mut().zip([[3, 4, 6, 7], [2, 3, 7, 8]]) {
+            if mirrored.contains(&turn) {
+                corner += (*len as isize - 1) * *stride;
+                *stride = -*stride;
+            }
+        }
+        if (5..=8).contains(&turn) {
+            axes.reverse();
+        }
+        let [(rows, down), (columns, across)] = axes;
+        let (low, next) = (
+            self.depth - 1,
+            if step < 3 * self.depth { 0 } else { self.depth },
+        );
+        let mut pixels = Vec::with_capacity(rows * columns);
+        for row in 0..rows as isize {
+            pixels.extend((0..columns as isize).map(|column| {
+                let pixel = &self.bytes[(corner + row * down + column * across) as usize..];
+                let level = |at: usize| u16::from_be_bytes([pixel[at], pixel[at + low]]);
+                U16x3::new([level(0), level(next), level(2 * next)])
+            }));
+        }
+        ([rows, columns], pixels)
+    }
+}
+
+/// The value of tag 0x112 in the first directory of Exif data.
+fn orientation(exif: &[u8]) -> Option<usize> {
+    let number = |at: usize, len: usize| {
+        let (bytes, join) = (exif.get(at..)?.get(..len)?.iter(), |high, &low| {
+            high << 8 | usize::from(low)
+        });
+        match exif.get(..2)? {
+            b"MM" => Some(bytes.fold(0, join)),
+            b"II" => Some(bytes.rev().fold(0, join)),
+            _ => None,
+        }
+    };
+    let directory = number(4, 4)?;
+    let mut entries = (0..number(directory, 2)?).map(|index| directory + 2 + 12 * index);
+    number(entries.find(|&at| number(at, 2) == Some(0x112))? + 8, 2)
+}
 
 fn varies(mut items: impl Iterator<Item: PartialEq>) -> bool {
     items
@@ -90,7 +162,7 @@ fn luma(rgb: &[u16; 3]) -> u16 {
     ((r * 19595 + g * 38470 + b * 7471 + 0x8000) >> 16) as u16
 }
 
-fn check_size(width: usize, height: usize) -> Result<(), String> {
+fn check_size((width, height): (usize, usize)) -> Result<(), String> {
     match width.checked_mul(height) {
         Some(1..=MAX_PIXELS) => Ok(()),
         _ => Err(format!(
@@ -99,19 +171,62 @@ fn check_size(width: usize, height: usize) -> Result<(), String> {
     }
 }
 
-fn other(file: BufReader<File>) -> Decoded {
-    let mut reader = ImageReader::new(file).with_guessed_format()?;
-    let mut limits = image::Limits::default();
+fn png(bytes: &[u8]) -> Decoded {
     // Four channels of 16 bits.
-    limits.max_alloc = Some(8 * MAX_PIXELS as u64);
-    reader.limits(limits);
-    let mut decoder = reader.into_decoder()?;
+    let limits = png::Limits {
+        bytes: 8 * MAX_PIXELS,
+    };
+    let mut decoder = png::Decoder::new_with_limits(Cursor::new(bytes), limits);
+    decoder.set_transformations(png::Transformations::EXPAND);
+    let (width, height) = decoder.read_header_info()?.size();
+    let size = (width as usize, height as usize);
+    check_size(size)?;
+    let mut reader = decoder.read_info()?;
+    let mut bytes = vec![0; reader.output_buffer_size().ok_or("it is too large")?];
+    let depth = reader.next_frame(&mut bytes)?.bit_depth as usize / 8;
+    let exif = reader.info().exif_metadata.as_deref().map(Vec::from);
+    Ok(Stored {
+        size,
+        depth,
+        bytes,
+        exif,
+    })
+}
+
+fn webp(bytes: &[u8]) -> Decoded {
+    let mut decoder = image_webp::WebPDecoder::new(Cursor::new(bytes))?;
+    decoder.set_memory_limit(bytes.len());
     let (width, height) = decoder.dimensions();
-    check_size(width as usize, height as usize)?;
-    let orientation = decoder.orientation()?;
-    let mut image = DynamicImage::from_decoder(decoder)?;
-    image.apply_orientation(orientation);
-    Ok(image)
+    let size = (width as usize, height as usize);
+    check_size(size)?;
+    let mut bytes = vec![0; decoder.output_buffer_size().ok_or("it is too large")?];
+    decoder.read_image(&mut bytes)?;
+    let exif = decoder.exif_metadata()?;
+    Ok(Stored {
+        size,
+        depth: 1,
+        bytes,
+        exif,
+    })
+}
+
+fn bmp(bytes: &[u8]) -> Decoded {
+    let options = DecoderOptions::default()
+        .set_strict_mode(true)
+        .set_max_width(MAX_PIXELS)
+        .set_max_height(MAX_PIXELS);
+    let mut decoder = BmpDecoder::new_with_options(ZCursor::new(bytes), options);
+    let describe = |error| format!("{error:?}");
+    decoder.decode_headers().map_err(describe)?;
+    let size = decoder.dimensions().ok_or("it has no size")?;
+    check_size(size)?;
+    let bytes = decoder.decode().map_err(describe)?;
+    Ok(Stored {
+        size,
+        depth: 1,
+        bytes,
+        exif: None,
+    })
 }
 
 fn jpeg(bytes: &[u8]) -> Decoded {
@@ -128,7 +243,7 @@ fn jpeg(bytes: &[u8]) -> Decoded {
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     decoder.decode_headers()?;
     let (width, height) = decoder.dimensions().ok_or("it has no size")?;
-    check_size(width, height)?;
+    check_size((width, height))?;
     // Even a blank image takes a bit for each block of 8 by 8 pixels.
     if width * height / (64 * 8) > bytes.len() {
         return Err(format!("it is too short for {height}x{width} pixels").into());
@@ -140,18 +255,16 @@ fn jpeg(bytes: &[u8]) -> Decoded {
         ColorSpace::RGB
     };
     decoder.set_options(options.jpeg_set_out_colorspace(space));
-    let pixels = decoder.decode()?;
-    let (width, height) = (width as u32, height as u32);
-    let image = if grey {
-        GrayImage::from_raw(width, height, pixels).map(DynamicImage::from)
-    } else {
-        RgbImage::from_raw(width, height, pixels).map(DynamicImage::from)
-    };
-    let mut image = image.ok_or("it has too few pixels")?;
-    if let Some(orientation) = decoder.exif().and_then(|e| Orientation::from_exif_chunk(e)) {
-        image.apply_orientation(orientation);
+    let bytes = decoder.decode()?;
+    if bytes.len() != width * height * space.num_components() {
+        return Err("it has too few pixels".into());
     }
-    Ok(image)
+    Ok(Stored {
+        size: (width, height),
+        depth: 1,
+        bytes,
+        exif: decoder.exif().cloned(),
+    })
 }
 
 /// Whether the markers lead to the end of the image. Segments are stepped over, since the
