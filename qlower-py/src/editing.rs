@@ -154,68 +154,37 @@ pub fn define(py: Python<'_>, model: &Model, name: &str, bodies: Vec<Py<Body>>) 
     .map(Model)
 }
 
-/// The library's builder, changed in place.
-#[pyclass(module = "qlower._native")]
-#[derive(Default)]
-pub struct Edit(qlower::Edit);
+/// One change: the keyword of `edit` that gave it, the value's name, and what is given for that.
+#[derive(FromPyObject)]
+pub struct Change<'py>(String, String, Bound<'py, PyAny>);
 
-#[pymethods]
-impl Edit {
-    #[new]
-    fn new() -> Self {
-        Self::default()
-    }
-
-    fn constant(&mut self, name: &str, elements: Array<'_>) -> PyResult<()> {
-        self.add(elements.to_tensor(), |edit, tensor| {
-            edit.constant(name, tensor)
-        })
-    }
-
-    fn weight(&mut self, name: &str, values: Array<'_>) -> PyResult<()> {
-        self.add(values.to_tensor(), |edit, tensor| edit.weight(name, tensor))
-    }
-
-    fn grid(&mut self, name: &str, grid: &str) -> PyResult<()> {
-        let grid = parse(&format!("the grid of {name:?}"), grid);
-        self.add(grid, |edit, grid| edit.grid(name, grid))
-    }
-
-    fn op(&mut self, name: &str, definition: &str) -> PyResult<()> {
-        let op = parse(&format!("the operator of {name:?}"), definition);
-        self.add(op, |edit, op| edit.op(name, op))
-    }
-
-    fn inputs(&mut self, name: &str, inputs: Vec<String>) -> PyResult<()> {
-        self.add(Ok(inputs), |edit, inputs| edit.inputs(name, inputs))
-    }
-
-    fn attribute(&mut self, name: &str, key: &str, value: &str) -> PyResult<()> {
-        let value = parse::<Attribute>(key, value);
-        self.add(value, |edit, value| edit.attribute(name, key, value))
-    }
-
-    fn body(&mut self, name: &str, body: &Body) -> PyResult<()> {
-        self.add(Ok(body.0.clone()), |edit, body| edit.body(name, body))
-    }
-
-    fn inside(&mut self, name: &str, inner: &Self) -> PyResult<()> {
-        self.add(Ok(inner.0.clone()), |edit, inner| edit.inside(name, inner))
-    }
-
-    fn apply(&self, py: Python<'_>, model: &Model) -> PyResult<Model> {
-        call(py, || model.0.edit(&self.0)).map(Model)
-    }
+#[pyfunction]
+pub fn edit(py: Python<'_>, model: &Model, changes: Vec<Change<'_>>) -> PyResult<Model> {
+    let edit = edit_of(changes)?;
+    call(py, || model.0.edit(&edit)).map(Model)
 }
 
-impl Edit {
-    fn add<T>(
-        &mut self,
-        value: PyResult<T>,
-        change: impl FnOnce(qlower::Edit, T) -> qlower::Edit,
-    ) -> PyResult<()> {
-        let value = value?;
-        self.0 = change(std::mem::take(&mut self.0), value);
-        Ok(())
+fn edit_of(changes: Vec<Change<'_>>) -> PyResult<qlower::Edit> {
+    let mut edit = qlower::Edit::default();
+    for Change(kind, name, given) in changes {
+        let tensor = || given.extract::<Array<'_>>()?.to_tensor();
+        let what = |part: &str| format!("the {part} of {name:?}");
+        edit = match kind.as_str() {
+            "weights" => edit.weight(&name, tensor()?),
+            "constants" => edit.constant(&name, tensor()?),
+            "grids" => edit.grid(&name, parse(&what("grid"), given.extract()?)?),
+            "operators" => edit.op(&name, parse(&what("operator"), given.extract()?)?),
+            "inputs" => edit.inputs(&name, given.extract::<Vec<String>>()?),
+            "attributes" => {
+                let attributes: Attributes = parse(&what("attributes"), given.extract()?)?;
+                let set = |edit: qlower::Edit, (key, value): (String, _)| {
+                    edit.attribute(&name, &key, value)
+                };
+                attributes.into_iter().fold(edit, set)
+            }
+            "bodies" => edit.body(&name, given.cast::<Body>()?.get().0.clone()),
+            _ => edit.inside(&name, edit_of(given.extract()?)?),
+        };
     }
+    Ok(edit)
 }

@@ -41,7 +41,7 @@ mod native {
         command,
         compare::compare,
         data::Data,
-        editing::{Body, Edit, Pattern, define, inline, replace},
+        editing::{Body, Pattern, define, edit, inline, replace},
         errors::{Error, panic_for_test},
         graph::{Graph, evaluate_size},
         kernels::check_kernels,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use qlower::QuantizeOptions;
+use qlower_cli::{inspection, overview};
 
 use crate::data::{Data, Pixels};
 use crate::errors::{call, refusal};
@@ -66,11 +67,9 @@ impl Model {
 
     /// The summary as JSON, as a few lines, and with a line for each layer.
     fn summary(&self, py: Python<'_>) -> PyResult<(String, String, String)> {
-        let (summary, overview, inspection) = call(py, || {
+        let (overview, inspection, summary) = call(py, || {
             let summary = self.0.summary();
-            let overview = qlower_cli::overview(&summary);
-            let inspection = qlower_cli::inspection(&summary);
-            Ok((summary, overview, inspection))
+            Ok((overview(&summary), inspection(&summary), summary))
         })?;
         Ok((json(&summary)?, overview, inspection))
     }

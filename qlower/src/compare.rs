@@ -30,7 +30,6 @@ mod display;
 mod html;
 mod ideal;
 mod layers;
-mod noise;
 mod outputs;
 mod pair;
 mod ranges;

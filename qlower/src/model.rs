@@ -250,16 +250,12 @@ impl Model {
 
     /// This model with an edited graph, prepared as loading it would be.
     pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
-        Ok(Self {
-            graph: Self::from_graph(graph)?.graph,
-            path: None,
-            ..self.clone()
-        })
+        Ok(self.succeeded_by(Self::from_graph(graph)?.graph))
     }
 
-    pub(crate) fn succeeded_by(&self, graph: Graph) -> Self {
+    pub(crate) fn succeeded_by(&self, graph: impl Into<Arc<Graph>>) -> Self {
         Self {
-            graph: Arc::new(graph),
+            graph: graph.into(),
             path: None,
             ..self.clone()
         }

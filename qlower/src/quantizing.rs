@@ -4,13 +4,12 @@ use std::iter;
 use std::ops::ControlFlow;
 
 use qgraph::Graph;
-use qquantize::{Answers, Measure, Pass, Quantized, Report, Statistics};
-use qruntime::FloatEnvironment;
+use qquantize::{Answers, Measure, Pass, Report, Statistics};
 
 use crate::data::{self, Source};
 use crate::mixing::run_sizes;
 use crate::record::Record;
-use crate::{Error, Metric, Model, Progress, QuantizeOptions, Result, SessionOptions, State};
+use crate::{Error, Metric, Model, QuantizeOptions, Result, SessionOptions, State};
 
 impl Model {
     /// Quantizes a float model to 8 bits, with activation ranges measured on `data`.
@@ -34,13 +33,11 @@ impl Model {
         &self,
         data: &dyn Source,
         options: &QuantizeOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+        progress: &mut Report,
     ) -> Result<Self> {
         let answers = Answers::of(self.graph());
-        let model = match data
-            .preprocessing()
-            .filter(|named| **named != Default::default())
-        {
+        let named = data.preprocessing();
+        let model = match named.filter(|named| **named != Default::default()) {
             Some(named) => &self.with_preprocessing(named)?,
             None => self,
         };
@@ -61,7 +58,7 @@ impl Model {
         &self,
         measure: &mut dyn FnMut(&Pass) -> Result<Statistics>,
         options: &QuantizeOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+        progress: &mut Report,
     ) -> Result<Self> {
         self.quantize_by(options, progress, &mut |pass, _| {
             measure(pass).map_err(carried)
@@ -77,7 +74,7 @@ impl Model {
     pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
         self.check_quantizable()?;
         let quantized = qquantize::quantize_dynamic(self.graph(), options)?;
-        Ok(self.succeeded_by(recorded(quantized)))
+        Ok(self.succeeded_by(Record::written(quantized)))
     }
 
     /// Gives the error that [`Model::quantize`] has for a model that is not float, so that it can
@@ -100,7 +97,7 @@ impl Model {
         self.check_quantizable()?;
         let mut quantized = qquantize::quantize_with(self.graph(), measure, options, progress)?;
         let data_warning = quantized.warning.take();
-        let mut model = self.succeeded_by(recorded(quantized));
+        let mut model = self.succeeded_by(Record::written(quantized));
         model.data_warning = data_warning;
         Ok(model)
     }
@@ -145,22 +142,4 @@ fn batches(
 /// Wraps an error so that it comes out of the quantizer as it went in.
 fn carried(error: impl Into<Error>) -> qquantize::Error {
     qquantize::Error::Data(Box::<Error>::new(error.into()))
-}
-
-fn recorded(quantized: Quantized) -> Graph {
-    // Numbers are printed into the record.
-    let _environment = FloatEnvironment::standard();
-    let mut graph = quantized.graph;
-    let record = Record {
-        options: Some(quantized.options),
-        sqnr_db: quantized.sqnr_db,
-        accuracy: quantized.accuracy,
-        kept: quantized.kept,
-        unscalable: quantized.unscalable,
-        equalizers: quantized.equalizers,
-        rescaled: quantized.rescaled,
-        notices: quantized.notices,
-    };
-    record.write(&mut graph);
-    graph
 }

@@ -3,67 +3,49 @@
 use std::collections::BTreeSet;
 
 use qgraph::Graph;
-use serde::de::DeserializeOwned;
 
-#[cfg(feature = "quantize")]
-use crate::{Accuracy, QuantizeOptions};
+/// Declares the record, with each part as JSON under a key of its own.
+macro_rules! record {
+    ($($(#[$attribute:meta])* $key:literal => $part:ident: $type:ty,)*) => {
+        pub(crate) struct Record {
+            $($(#[$attribute])* pub $part: $type,)*
+        }
 
-#[cfg(feature = "quantize")]
-const OPTIONS: &str = "qlower.options";
-const SQNR: &str = "qlower.sqnr_db";
-#[cfg(feature = "quantize")]
-const ACCURACY: &str = "qlower.accuracy";
-const KEPT: &str = "qlower.kept_float";
-const UNSCALABLE: &str = "qlower.unscalable";
-const EQUALIZERS: &str = "qlower.equalizers";
-#[cfg(feature = "quantize")]
-const RESCALED: &str = "qlower.rescaled";
-const NOTICES: &str = "qlower.notices";
+        impl Record {
+            /// A part that cannot be read counts as absent.
+            pub(crate) fn of(graph: &Graph) -> Self {
+                Self { $($(#[$attribute])* $part: read(graph, $key),)* }
+            }
 
-/// Each part is JSON under a key of its own. One that cannot be read counts as absent.
-#[derive(Default)]
-pub(crate) struct Record {
+            /// Names of values that the graph no longer has are dropped.
+            #[cfg(feature = "quantize")]
+            pub(crate) fn written(mut made: qquantize::Quantized) -> Graph {
+                for names in [&mut made.kept, &mut made.unscalable, &mut made.equalizers, &mut made.rescaled] {
+                    names.retain(|name| made.graph.find(name).is_some());
+                }
+                $(write(&mut made.graph, $key, &made.$part);)*
+                made.graph
+            }
+        }
+    };
+}
+
+// Each part is the field of that name in `qquantize::Quantized`.
+record! {
     #[cfg(feature = "quantize")]
-    pub options: Option<QuantizeOptions>,
-    /// Measured on the calibration data.
-    pub sqnr_db: Option<f64>,
+    "qlower.options" => options: Option<crate::QuantizeOptions>,
     #[cfg(feature = "quantize")]
-    pub accuracy: Option<Accuracy>,
-    /// The results of nodes that were asked to stay in float.
-    pub kept: BTreeSet<String>,
-    /// Those of layers that the quantizer left in float, for lack of a fixed scale.
-    pub unscalable: BTreeSet<String>,
-    /// The results of multiplications that were added to even out channels.
-    pub equalizers: BTreeSet<String>,
-    /// Values that are the float model's times a gain for each channel.
+    "qlower.accuracy" => accuracy: Option<crate::Accuracy>,
     #[cfg(feature = "quantize")]
-    pub rescaled: BTreeSet<String>,
-    /// What quantizing found that the graph does not show.
-    pub notices: Vec<String>,
+    "qlower.rescaled" => rescaled: BTreeSet<String>,
+    "qlower.sqnr_db" => sqnr_db: Option<f64>,
+    "qlower.kept_float" => kept: BTreeSet<String>,
+    "qlower.unscalable" => unscalable: BTreeSet<String>,
+    "qlower.equalizers" => equalizers: BTreeSet<String>,
+    "qlower.notices" => notices: Vec<String>,
 }
 
 impl Record {
-    pub(crate) fn of(graph: &Graph) -> Self {
-        fn read<T: DeserializeOwned + Default>(graph: &Graph, key: &str) -> T {
-            let text = graph.metadata().get(key);
-            text.and_then(|text| serde_json::from_str(text).ok())
-                .unwrap_or_default()
-        }
-        Self {
-            #[cfg(feature = "quantize")]
-            options: read(graph, OPTIONS),
-            sqnr_db: read(graph, SQNR),
-            #[cfg(feature = "quantize")]
-            accuracy: read(graph, ACCURACY),
-            kept: read(graph, KEPT),
-            unscalable: read(graph, UNSCALABLE),
-            equalizers: read(graph, EQUALIZERS),
-            #[cfg(feature = "quantize")]
-            rescaled: read(graph, RESCALED),
-            notices: read(graph, NOTICES),
-        }
-    }
-
     /// The light arithmetic around such layers is left in float on purpose.
     pub(crate) fn has_raised_layers(&self) -> bool {
         #[cfg(feature = "quantize")]
@@ -71,33 +53,20 @@ impl Record {
         #[cfg(not(feature = "quantize"))]
         false
     }
+}
 
-    /// Names of values that the graph no longer has are dropped.
-    #[cfg(feature = "quantize")]
-    pub(crate) fn write(mut self, graph: &mut Graph) {
-        fn write(graph: &mut Graph, key: &str, part: &impl serde::Serialize) {
-            match serde_json::to_string(part) {
-                Ok(text) if text != "null" && text != "[]" => {
-                    graph.metadata_mut().insert(key.into(), text)
-                }
-                _ => graph.metadata_mut().remove(key),
-            };
-        }
-        for names in [
-            &mut self.kept,
-            &mut self.unscalable,
-            &mut self.equalizers,
-            &mut self.rescaled,
-        ] {
-            names.retain(|name| graph.find(name).is_some());
-        }
-        write(graph, OPTIONS, &self.options);
-        write(graph, SQNR, &self.sqnr_db);
-        write(graph, ACCURACY, &self.accuracy);
-        write(graph, KEPT, &self.kept);
-        write(graph, UNSCALABLE, &self.unscalable);
-        write(graph, EQUALIZERS, &self.equalizers);
-        write(graph, RESCALED, &self.rescaled);
-        write(graph, NOTICES, &self.notices);
-    }
+fn read<T: serde::de::DeserializeOwned + Default>(graph: &Graph, key: &str) -> T {
+    let text = graph.metadata().get(key);
+    let part = text.and_then(|text| serde_json::from_str(text).ok());
+    part.unwrap_or_default()
+}
+
+#[cfg(feature = "quantize")]
+fn write(graph: &mut Graph, key: &str, part: &impl serde::Serialize) {
+    // Numbers are printed.
+    let _environment = qruntime::FloatEnvironment::standard();
+    match serde_json::to_string(part) {
+        Ok(text) if text != "null" && text != "[]" => graph.metadata_mut().insert(key.into(), text),
+        _ => graph.metadata_mut().remove(key),
+    };
 }

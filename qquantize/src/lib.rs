@@ -62,6 +62,9 @@ pub use stats::Statistics;
 pub use stats::agreement::{Fidelity, Grade, OutputKind};
 #[doc(hidden)]
 pub use {
-    collect::Answers, options::named_outputs, padding::trim::Trimmer, roles::saturation,
-    stats::agreement::Agreement,
+    collect::Answers,
+    options::named_outputs,
+    padding::trim::Trimmer,
+    roles::saturation,
+    stats::agreement::{Agreement, Noise},
 };

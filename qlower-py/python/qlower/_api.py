@@ -126,7 +126,7 @@ def quantize(
         raise _native.Error("give typical inputs as `data`, or use dynamic=True, which needs none")
     if data is None:
         options.check_without_data()
-    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
+    pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = None if data is None else calibration(data, pixels, max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)
@@ -196,7 +196,7 @@ def lower(
     The preprocessing is stored as by `quantize`. The other arguments are those of `load`.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
-    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, None)
+    pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, None)
     native = to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True))
     return Model(native.with_preprocessing(pixels, native).lower(), settings)
 
@@ -293,7 +293,7 @@ def compare(
         "time": time,
         "advice": bool(advice),
     }
-    pixels = Pixels.from_keywords(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
+    pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = Data(data, pixels, max_samples)
     with reporting(progress) as report:
         report(_READING_THE_MODEL, 0, None)

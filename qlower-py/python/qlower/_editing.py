@@ -141,7 +141,7 @@ class Editing:
         """
         changes = {"weights": weights, "constants": constants, "grids": grids, "operators": operators}
         changes |= {"inputs": inputs, "attributes": attributes, "bodies": bodies, "inside": inside}
-        return self._derive(_native_edit(self.graph, changes, self.graph).apply(self._native))
+        return self._derive(_native.edit(self._native, _listed(self.graph, changes, self.graph)))
 
     def with_kernels(self, kernels: Kernels) -> "Model":
         """The same model, but that these functions run in the place of the users' operators of these names.
@@ -189,50 +189,45 @@ def _chosen(search: Search, where: Condition | None) -> list[Match]:
     return [match for match in matches.found if where is None or where(match)]
 
 
-def _native_edit(graph: Graph, changes: Mapping[str, Any], whole: Graph) -> _native.Edit:
+def _listed(graph: Graph, changes: Mapping[str, Any], whole: Graph) -> list[tuple[str, str, Any]]:
     """`graph` is `whole`, or a body within it."""
-    edit = _native.Edit()
-    for kind, by_name in changes.items():
-        for name, change in (by_name or {}).items():
-            value = graph.values.get(name)
-            if value is None:
-                # Any change will do: the library's refusal says which name was meant.
-                edit.inputs(name, [])
-            else:
-                _add_change(edit, kind, value, change, whole)
-    return edit
+    return [
+        # For a name that is unknown any change will do: the library's refusal says which was meant.
+        (kind, name, _converted(kind, graph.values[name], new, whole)) if name in graph.values else ("inputs", name, [])
+        for kind, by_name in changes.items()
+        for name, new in (by_name or {}).items()
+    ]
 
 
-def _add_change(edit: _native.Edit, kind: str, value: Value, change: Any, whole: Graph) -> None:
+def _converted(kind: str, value: Value, change: Any, whole: Graph) -> Any:
     name = value.name
     match kind:
         case "weights":
-            edit.weight(name, convert(change, np.dtype(np.float32), f"the weight {name!r}"))
+            return convert(change, np.dtype(np.float32), f"the weight {name!r}")
         case "constants":
             # Codes of the other 8-bit type come with a grid for them.
             given = to_numpy(change).dtype
             dtype = given if value.grid and given in (np.int8, np.uint8) else value.dtype
-            edit.constant(name, convert(change, dtype, f"the constant {name!r}"))
+            return convert(change, dtype, f"the constant {name!r}")
         case "grids":
             if not isinstance(change, Grid):
                 raise TypeError(f"the grid of {name!r} must be a qlower.Grid, such as `value.grid.replace(scale=0.5)`")
-            edit.grid(name, change._to_json())
+            return change._to_json()
         case "operators":
-            edit.op(name, json.dumps(_with_text_for_infinity(change)))
+            return json.dumps(_with_text_for_infinity(change))
         case "inputs":
-            edit.inputs(name, [item.name if isinstance(item, Value) else item for item in change])
+            return [item.name if isinstance(item, Value) else item for item in change]
         case "attributes":
-            for key, setting in change.items():
-                edit.attribute(name, key, _attributes.dumps(setting))
+            return _attributes.dumps(change)
         case "bodies":
             from ._torch import bodies
 
-            edit.body(name, *bodies.for_nodes(change, [_user_node(value)], whole))
+            return bodies.for_nodes(change, [_user_node(value)], whole)[0]
         case "inside":
             body = _user_node(value).body
             if body is None:
                 raise Error(f"{name!r} has no body to edit")
-            edit.inside(name, _native_edit(body, change, whole))
+            return _listed(body, change, whole)
         case _:
             raise TypeError(f"{kind!r} is not a keyword of `edit`")
 

@@ -12,33 +12,23 @@ Levels: TypeAlias = float | Sequence[float] | None
 Size: TypeAlias = int | tuple[int, int] | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pixels:
-    """How images become a model's input, and where their labels are. Sizes are written as on the command line."""
+    """How images become a model's input, and where their labels are."""
 
     preprocess: StrPath | None
-    mean: list[float] | None
-    std: list[float] | None
+    mean: Levels
+    std: Levels
     raw_pixels: bool
-    resize: str | None
-    crop: str | None
+    resize: Size | str
+    crop: Size | str
     interpolation: str | None
     labels: StrPath | None
 
-    @classmethod
-    def from_keywords(
-        cls,
-        preprocess: StrPath | None,
-        mean: Levels,
-        std: Levels,
-        raw_pixels: bool,
-        resize: Size,
-        crop: Size,
-        interpolation: str | None,
-        labels: StrPath | None,
-    ) -> "Pixels":
-        levels, sizes = (_levels(mean), _levels(std)), (_size(resize), _size(crop))
-        return cls(preprocess, *levels, raw_pixels, *sizes, interpolation, labels)
+    def __post_init__(self) -> None:
+        """The library takes lists of levels, and sizes as they are written on the command line."""
+        self.mean, self.std = _levels(self.mean), _levels(self.std)
+        self.resize, self.crop = _size(self.resize), _size(self.crop)
 
     def without_labels(self) -> "Pixels":
         return replace(self, labels=None)
@@ -52,5 +42,5 @@ def _levels(levels: Levels) -> list[float] | None:
     return None if levels is None else [float(level) for level in np.ravel(levels)]
 
 
-def _size(size: Size) -> str | None:
+def _size(size: Size | str) -> str | None:
     return None if size is None else "x".join(map(str, np.ravel(size)))

@@ -139,7 +139,7 @@ impl Trials<'_> {
         let data = &self.parts.calibration;
         match self.float.quantize_with_progress(data, &options, progress) {
             // These are the caller's own.
-            Err(error @ (Error::Cancelled | Error::Quantize(qquantize::Error::Data(_)))) => {
+            Err(error @ (Error::Cancelled | Error::Quantize(crate::QuantizeError::Data(_)))) => {
                 Err(error)
             }
             outcome => Ok(outcome.ok()),

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use qgraph::{Graph, Node, Op, Quantization, Tensor};
-use qquantize::saturation;
+use qquantize::{Noise, saturation};
 
 use super::anchors::Anchors;
 use super::codes::{self, floats};
 use super::ideal::Ideal;
-use super::noise::Noise;
 use super::pair::Pair;
 use super::ranges::Occupancy;
 use super::stepper::Stepper;

@@ -2,10 +2,10 @@
 
 use qgraph::Quantization;
 use qobserve::{Histogram, Observer};
+use qquantize::Noise;
 
 use super::RangeReport;
 use super::codes::bounds;
-use super::noise::Noise;
 
 const BINS: usize = 64;
 

@@ -46,7 +46,7 @@ pub struct Comparison {
 
 impl Comparison {
     /// The signal-to-noise ratio that stands for no error at all. It is beyond what f32 resolves.
-    pub const EXACT_DB: f64 = 150.0;
+    pub const EXACT_DB: f64 = qquantize::Noise::EXACT_DB;
 }
 
 /// A judgement of the outputs.

@@ -72,7 +72,11 @@ impl Dataset {
         let paths = entries.iter().map(|entry| entry.path.clone()).collect();
         let content = match files {
             Files::Arrays(files) => {
-                open_arrays(path, &files, &slots, (options, &named), &mut notes)?
+                let how = (&named, &options.limits);
+                let open =
+                    |file: &Entry| Arrays::open(&file.path, file.label, &slots, how, &mut notes);
+                let parts = files.iter().map(open).collect::<Result<_, _>>()?;
+                content_of_arrays(path.display(), parts, options)?
             }
             #[cfg(feature = "images")]
             Files::Images(files) => {
@@ -212,26 +216,6 @@ fn classes(graph: &Graph) -> Option<usize> {
             .collect::<Option<_>>()?;
         (value.dtype == DType::F32 && crate::scores::is_row(&row)).then(|| row.iter().product())
     })
-}
-
-fn open_arrays(
-    path: &Path,
-    files: &[Entry],
-    slots: &[Slot],
-    (options, named): (&Options, &Preprocessing),
-    notes: &mut Vec<String>,
-) -> Result<Content, Error> {
-    let open = |file: &Entry| {
-        Arrays::open(
-            &file.path,
-            file.label,
-            slots,
-            (named, &options.limits),
-            notes,
-        )
-    };
-    let parts = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    content_of_arrays(path.display(), parts, options)
 }
 
 /// Refuses options that would have no effect on these arrays.

@@ -13,21 +13,7 @@ use super::{Error, Sample, Samples, Source};
 ///
 /// The samples go to a temporary file that has no name, so memory stays flat and nothing is left
 /// behind however the process ends.
-///
-/// ```
-/// use qlower::Tensor;
-/// use qlower::data::{Sample, Source, Spool};
-///
-/// let sample = Sample::new("first", vec![Tensor::new([1, 2], vec![0.5f32, 2.0])?]);
-/// let mut spool = Spool::new()?;
-/// spool.push(&sample)?;
-/// for _pass in 0..2 {
-///     assert_eq!(spool.samples().collect::<Result<Vec<_>, _>>()?, [sample.clone()]);
-/// }
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Spool {
     /// Each sample is the length of its header, the header, and the elements of its tensors.
     file: Mutex<File>,

@@ -101,7 +101,7 @@ fn advice_gains_what_it_says_on_other_data() {
         };
         assert_eq!(
             (&advice.hints[..], advice.grade),
-            (&std::slice::from_ref(&hint)[..], Grade::Good)
+            (std::slice::from_ref(&hint), Grade::Good)
         );
         let [before, after] = [&advice.before, &advice.after].map(|it| it[0].typical_db.unwrap());
         assert!(after > before + 15.0 && advice.reason.contains(&format!("{after:.1} dB")));

@@ -109,19 +109,13 @@ impl Gauge {
         }
     }
 
-    /// Lowering may have reshaped a layer's input; such a one is left out.
     fn layers<'a>(
         &self,
         recipe: &'a Recipe,
     ) -> impl Iterator<Item = (usize, ValueId, Filters<'a>)> {
         self.inputs.iter().filter_map(|&(layer, input)| {
-            let node = &recipe.graph.nodes()[layer];
-            let alike = self.graph.value(input).shape == recipe.graph.value(node.inputs[0]).shape;
-            Some((
-                layer,
-                input,
-                Filters::of(&recipe.graph, node).filter(|_| alike)?,
-            ))
+            let filters = Filters::of(&recipe.graph, &recipe.graph.nodes()[layer])?;
+            Some((layer, input, filters))
         })
     }
 }

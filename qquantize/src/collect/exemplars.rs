@@ -38,7 +38,10 @@ impl Exemplars {
             let stored = |t: &Tensor| (t.dtype(), t.shape().to_vec(), t.bytes().to_vec());
             self.insert(
                 fingerprint,
-                (inputs.iter().map(stored).collect(), round.labels.len()),
+                (
+                    inputs.iter().map(stored).collect(),
+                    round.batch.labels.len(),
+                ),
             );
         }
     }

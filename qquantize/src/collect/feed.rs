@@ -43,8 +43,6 @@ pub(crate) struct Round {
     pub batch: Batch,
     /// Whether it falls short of the model's fixed batch, and so cannot be run.
     pub is_short: bool,
-    /// One for each sample.
-    pub labels: Vec<Option<i64>>,
     /// The number of samples up to and including these.
     pub end: usize,
 }
@@ -69,7 +67,6 @@ pub(crate) fn rounds<'a>(
         end += batch.names.len();
         Ok(Round {
             is_short: batch.names.len() < fixed,
-            labels: batch.labels.clone(),
             end,
             batch,
         })

@@ -1,7 +1,7 @@
 //! One pass of a model over calibration data, or over a shard of it.
 
 use std::io::Cursor;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
@@ -143,7 +143,7 @@ impl Pass {
         batches: &mut dyn Iterator<Item = Result<Batch>>,
         samples: usize,
         options: &SessionOptions,
-        progress: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
+        progress: &mut Report,
     ) -> Result<Statistics> {
         self.measure_knowing(&Answers::default(), batches, samples, options, progress)
     }
@@ -300,7 +300,7 @@ impl<'a> Runner<'a> {
         let agreements = [&mut statistics.agreement].into_iter().chain(held_out);
         for (rival, agreement) in self.rivals.iter().zip(agreements) {
             let (float, quantized) = (judged(&outputs), judged(&rival.run(&inputs)?));
-            agreement.add(&float, &quantized, &round.labels);
+            agreement.add(&float, &quantized, &round.batch.labels);
         }
         outcome
     }

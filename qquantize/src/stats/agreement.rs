@@ -5,6 +5,7 @@ mod detections;
 mod fidelity;
 mod grade;
 mod levels;
+mod noise;
 
 use std::ops::RangeInclusive;
 
@@ -12,15 +13,15 @@ use qgraph::Tensor;
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
-use choices::{Choices, sum};
+use choices::Choices;
 use detections::{Answer, Detections};
 pub use fidelity::{Fidelity, OutputKind};
 pub use grade::Grade;
 use levels::{Levels, decibels};
+use noise::MASKED;
+pub use noise::Noise;
 use qgraph::scores::{best_class, is_row, stray_label};
 
-/// Masks stand in for infinity with values this large, which would drown every real one.
-const MASKED: f64 = 1e30;
 const EMBEDDING_WIDTHS: RangeInclusive<usize> = 64..=8192;
 
 /// Sums over samples, which merge exactly.
@@ -281,10 +282,10 @@ impl Output {
 
     /// Elements that are no ordinary numbers in float are left out.
     fn add_noise(&mut self, float: &[f32], quantized: &[f32]) {
-        let counted = |x: f64, term: f64| if x.abs() < MASKED { term } else { 0.0 };
-        let signal = sum(float, float, |x, _| counted(x, x * x));
-        let noise = sum(float, quantized, |x, y| counted(x, (x - y) * (x - y)));
-        let noise = if noise.is_nan() { f64::INFINITY } else { noise };
+        let mut sums = Noise::default();
+        sums.add_where(float, quantized, |x, _| x.abs() < MASKED);
+        let Noise { signal, error } = sums;
+        let noise = if error.is_nan() { f64::INFINITY } else { error };
         self.energies[0].add(signal);
         self.energies[1].add(noise);
         if signal > 0.0 {

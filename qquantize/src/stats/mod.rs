@@ -114,7 +114,7 @@ impl Statistics {
     }
 
     pub(crate) fn count(&mut self, round: &Round) {
-        let samples = round.labels.len() as u64;
+        let samples = round.batch.labels.len() as u64;
         self.samples += samples;
         if round.is_short {
             self.unused_samples += samples;

@@ -1,9 +1,9 @@
 //! The figures of one output that a comparison has beyond the quantizer's.
 
 use qgraph::Tensor;
+use qquantize::Noise;
 
 use crate::compare::codes::floats;
-use crate::compare::noise::Noise;
 use crate::data::Batch;
 use crate::scores::{best_class, is_row};
 

@@ -171,50 +171,34 @@ impl HuggingFace {
     fn sizes(&self) -> (Option<Size>, Option<Size>) {
         let crop = self
             .crop_size
-            .filter(|_| self.do_center_crop != Some(false))
-            .map(|extent| match extent {
-                Extent::Number(side)
-                | Extent::Shortest {
-                    shortest_edge: side,
-                } => Size::Side(side),
-                Extent::Exact { height, width } => Size::Exact(height, width),
-            });
-        let resize = match (
-            self.size.filter(|_| self.do_resize != Some(false)),
-            self.crop_pct,
-        ) {
-            (None, _) => None,
-            (Some(Extent::Exact { height, width }), _) => Some(Size::Exact(height, width)),
-            (
-                Some(
-                    Extent::Number(side)
-                    | Extent::Shortest {
-                        shortest_edge: side,
-                    },
-                ),
-                Some(share),
-            ) => {
-                if side < STRETCHED_FROM || crop.is_some() {
-                    return (
-                        Some(Size::Side((side as f64 / share) as usize)),
-                        crop.or(Some(Size::Side(side))),
-                    );
-                }
-                Some(Size::Exact(side, side))
+            .filter(|_| self.do_center_crop != Some(false));
+        let crop = crop.map(Extent::size);
+        let Some(extent) = self.size.filter(|_| self.do_resize != Some(false)) else {
+            return (None, crop);
+        };
+        let square = |side| (Some(Size::Exact(side, side)), None);
+        match (extent.size(), self.crop_pct) {
+            (Size::Side(side), Some(_)) if side >= STRETCHED_FROM && crop.is_none() => square(side),
+            (size @ Size::Side(side), Some(share)) => {
+                let resize = Size::Side((side as f64 / share) as usize);
+                (Some(resize), crop.or(Some(size)))
             }
             // A lone number is a square, unless a crop makes one afterwards.
-            (Some(Extent::Number(side)), None) if crop.is_none() => Some(Size::Exact(side, side)),
-            (
-                Some(
-                    Extent::Number(side)
-                    | Extent::Shortest {
-                        shortest_edge: side,
-                    },
-                ),
-                None,
-            ) => Some(Size::Side(side)),
-        };
-        (resize, crop)
+            (Size::Side(side), _) if matches!(extent, Extent::Number(_)) && crop.is_none() => {
+                square(side)
+            }
+            (size, _) => (Some(size), crop),
+        }
+    }
+}
+
+impl Extent {
+    fn size(self) -> Size {
+        match self {
+            Self::Number(side) => Size::Side(side),
+            Self::Shortest { shortest_edge } => Size::Side(shortest_edge),
+            Self::Exact { height, width } => Size::Exact(height, width),
+        }
     }
 }
 

@@ -140,7 +140,7 @@ impl<'a> Screener<'a> {
                 let mut pairs = levels.zip(limits);
                 let is_outlier = pairs.any(|(level, &limit)| limit.is_some() && level > limit);
                 if is_outlier {
-                    seen.add_outliers(round.labels.len() as u64, round.largest(self.graph));
+                    seen.add_outliers(round.batch.labels.len() as u64, round.largest(self.graph));
                 }
                 Ok(!is_outlier)
             }
