@@ -196,6 +196,62 @@ fn every_exif_orientation_is_applied() {
 }
 
 #[test]
+fn every_kind_of_bitmap_reads_as_in_the_image_crate() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("a.bmp");
+    let noise = |len: u32| Vec::from_iter((0..len).map(|at| (at * at * 37 + at * 11) as u8));
+    let masks = |masks: [u32; 3]| masks.map(u32::to_le_bytes).concat();
+    let runs = |literal: &[u8]| [&[2, 0x5c, 0, 3], literal, &[0, 0]].concat().repeat(3);
+    for (bits, compression, height, table, data) in [
+        (1, 0, 3, noise(8), noise(12)),
+        (4, 0, 3, noise(64), noise(12)),
+        (8, 0, -3, noise(1024), noise(24)),
+        (16, 0, 3, vec![], noise(36)),
+        (24, 0, -3, vec![], noise(48)),
+        (16, 3, 3, masks([0xf800, 0x7e0, 0x1f]), noise(36)),
+        (32, 3, 3, masks([0xff, 0xff00, 0xff_0000]), noise(60)),
+        (8, 1, 3, noise(1024), runs(&[7, 8, 9, 0])),
+        (4, 2, 3, noise(64), runs(&[0x78, 0x90])),
+    ] {
+        let start = 54 + table.len() as i32;
+        let header = [
+            0,
+            0,
+            start,
+            40,
+            5,
+            height,
+            bits << 16 | 1,
+            compression,
+            0,
+            0,
+            0,
+            0,
+            0,
+        ];
+        let file = [
+            b"BM",
+            header.map(i32::to_le_bytes).as_flattened(),
+            &table,
+            &data,
+        ]
+        .concat();
+        fs::write(&path, &file).unwrap();
+        let paths = [
+            path.clone(),
+            save(&folder, "a.png", image::open(&path).unwrap()),
+        ];
+        let [found, expected] = paths.map(|path| read(&path, "n,3,h,w", &raw()));
+        assert_eq!(found, expected, "{bits} bits, compression {compression}");
+        fs::write(&path, &file[..file.len() - 5]).unwrap();
+        refused(
+            Dataset::open(&path, &takes_floats("n,3,h,w"), &raw()),
+            &["a.bmp"],
+        );
+    }
+}
+
+#[test]
 fn subfolders_are_classes() {
     let folder = tempdir().unwrap();
     for name in ["dog/1.png", "cat/2.png", "cat/more/1.png", ".cache/1.png"] {

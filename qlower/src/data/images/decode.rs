@@ -2,11 +2,12 @@
 //!
 //! The decoders are called directly: the `image` crate around them takes 40 CPU seconds to build.
 
+mod bmp;
+
 use std::io::Cursor;
 use std::path::Path;
 
 use fast_image_resize::pixels::U16x3;
-use zune_bmp::BmpDecoder;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
@@ -40,7 +41,7 @@ impl Picture {
         let decoded = match bytes[..] {
             [0xff, 0xd8, ..] => jpeg(&bytes),
             [0x89, b'P', b'N', b'G', ..] => png(&bytes),
-            [b'B', b'M', ..] => bmp(&bytes),
+            [b'B', b'M', ..] => bmp::bmp(&bytes),
             [b'R', b'I', b'F', b'F', ..] => webp(&bytes),
             _ => Err("it starts like none of them".into()),
         };
@@ -207,25 +208,6 @@ fn webp(bytes: &[u8]) -> Decoded {
         depth: 1,
         bytes,
         exif,
-    })
-}
-
-fn bmp(bytes: &[u8]) -> Decoded {
-    let options = DecoderOptions::default()
-        .set_strict_mode(true)
-        .set_max_width(MAX_PIXELS)
-        .set_max_height(MAX_PIXELS);
-    let mut decoder = BmpDecoder::new_with_options(ZCursor::new(bytes), options);
-    let describe = |error| format!("{error:?}");
-    decoder.decode_headers().map_err(describe)?;
-    let size = decoder.dimensions().ok_or("it has no size")?;
-    check_size(size)?;
-    let bytes = decoder.decode().map_err(describe)?;
-    Ok(Stored {
-        size,
-        depth: 1,
-        bytes,
-        exif: None,
     })
 }
 
