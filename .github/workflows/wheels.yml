@@ -37,7 +37,7 @@ jobs:
         with:
           rust-toolchain: "1.95"
           manylinux: "2_28"
-          args: --release --out dist
+          args: --profile python --out dist
       - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.os }}

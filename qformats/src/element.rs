@@ -126,6 +126,11 @@ impl Encoding {
                 push(to, bytes, |[a, b]| f32::from_le_bytes([0, 0, a, b]))
             }
             (Data::F32(to), Element::F64) => push(to, bytes, |b| f64::from_le_bytes(b) as f32),
+            (Data::F32(to), _) if cfg!(target_endian = "little") => {
+                let start = to.len();
+                to.resize(start + bytes.len() / 4, 0.0);
+                bytemuck::cast_slice_mut(&mut to[start..]).copy_from_slice(bytes);
+            }
             (Data::F32(to), _) => push(to, bytes, f32::from_le_bytes),
             (Data::I8(to), _) => to.extend_from_slice(bytemuck::cast_slice(bytes)),
             (Data::U8(to), _) => to.extend_from_slice(bytes),

@@ -15,6 +15,7 @@
 
 mod binary;
 mod copy;
+mod lines;
 pub(crate) mod math;
 mod normalize;
 mod pool;
@@ -26,6 +27,7 @@ mod walk;
 
 pub use binary::{Binary, Broadcast};
 pub use copy::StridedCopy;
+pub use lines::{add_scaled, dot};
 pub use normalize::BatchNorm;
 pub use pool::{average_pool, max_pool};
 pub use reduce::mean;

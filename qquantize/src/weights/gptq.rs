@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 
 use qgraph::{Graph, Node, Tensor, ValueId};
+use qkernels::float::{add_scaled, dot};
 
 use super::nearest::{LIMIT, Weight};
 use crate::activations::per_token::takes_tokens;
@@ -25,7 +26,6 @@ const DAMPING: f64 = 0.1;
 const DOUBT: f64 = 1.0;
 /// Outputs that are rounded together, so that each row of the factor is read once for all.
 const TOGETHER: usize = 8;
-const LANES: usize = 8;
 
 /// By value and node, as [`Statistics::grams`](crate::Statistics) has them.
 type Grams = BTreeMap<(usize, usize), Gram>;
@@ -120,10 +120,7 @@ fn round_block(block: &Block, filters: &Filters, weight: &Weight, codes: &mut [i
                 let code = aim.round_ties_even().clamp((-LIMIT).into(), LIMIT.into());
                 codes[at] = code as i8;
                 let error = code - exact;
-                left_over[..k]
-                    .iter_mut()
-                    .zip(line)
-                    .for_each(|(sum, l)| *sum += error * l);
+                add_scaled(&mut left_over[..k], error, line);
             }
         }
     }
@@ -147,15 +144,4 @@ fn factor(block: &Block, order: &[usize]) -> Option<Vec<Vec<f32>>> {
     }
     let narrow = |line: Vec<f64>| line.into_iter().map(|x| x as f32).collect();
     Some(lines.into_iter().map(narrow).collect())
-}
-
-/// Over the length of `a`, in a fixed number of lanes.
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b[..a.len()].as_chunks::<LANES>());
-    let mut sums = [0.0; LANES];
-    for (a, b) in a.iter().zip(b) {
-        (0..LANES).for_each(|lane| sums[lane] += a[lane] * b[lane]);
-    }
-    let tail = a_tail.iter().zip(b_tail).map(|(a, b)| a * b);
-    sums.into_iter().chain(tail).sum()
 }
