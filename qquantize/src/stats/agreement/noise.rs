@@ -30,8 +30,14 @@ impl Noise {
 
     /// Leaves out a pair unless both are ordinary numbers.
     pub fn add(&mut self, expected: &[f32], actual: &[f32]) {
-        let counts = |x: f64, y: f64| (x - y).is_finite() && x.abs().min(y.abs()) <= MASKED;
-        self.add_where(expected, actual, counts);
+        // One pass, since a comparison sends every value of every layer through here.
+        let Self { signal, error } = self;
+        for (&x, &y) in expected.iter().zip(actual) {
+            let (x, y) = (f64::from(x), f64::from(y));
+            if (x - y).is_finite() && (x.abs() <= MASKED || y.abs() <= MASKED) {
+                (*signal, *error) = (*signal + x * x, *error + (x - y) * (x - y));
+            }
+        }
     }
 
     /// The ratio, within [`Noise::EXACT_DB`] either way.
