@@ -8,8 +8,11 @@ use qlower::{DType, Model, QuantizeOptions, Tensor};
 /// Channels and the side of the image: whole vectors and tails, and enough for Winograd's algorithm.
 pub const SIZES: [[usize; 2]; 4] = [[5, 9], [16, 7], [32, 12], [41, 6]];
 
-/// A model in float, with fixed scales and with scales taken at run time; and its input.
-pub fn of_size([channels, side]: [usize; 2]) -> Result<([(&'static str, Model); 3], Vec<Tensor>)> {
+/// A model in float, with fixed scales, and with scales taken at run time.
+type Forms = [(&'static str, Model); 3];
+
+/// A model and its input.
+pub fn of_size([channels, side]: [usize; 2]) -> Result<(Forms, Vec<Tensor>)> {
     let mut net = Net(Graph::new(), fastrand::Rng::with_seed(channels as u64));
     let shape = [1, 3, 2 * side, 2 * side];
     let x = net.0.add_input("x", DType::F32, Dim::shape(&shape))?;
