@@ -1,6 +1,6 @@
 //! The models. Most are built from seeds; a few are files that PyTorch wrote.
 //!
-//! A new operator joins a case in [`operators`]. Then `cargo xtask parity --update` lists its hashes.
+//! An operator's examples are among them, so for a new one `cargo xtask parity --update` lists its hashes.
 
 mod custom;
 mod dynamic;

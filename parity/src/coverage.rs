@@ -3,37 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use qlower::qgraph::{Binary, Op, RangeRule, Scope, Unary};
+use qlower::qgraph::ops::Role;
+use qlower::qgraph::{Op, RangeRule, Scope};
 use qlower::qruntime::{Input, backends};
 use qlower::{Model, SessionOptions, Tensor};
 use serde::de::{self, DeserializeOwned, value::StrDeserializer};
 use serde_json::json;
 
 use crate::corpus::{self, Case};
-
-/// Operators that lowering never puts inside `Op::Integer`.
-const WITHOUT_INTEGER_FORM: &[&str] = &[
-    "and",
-    "arg_max",
-    "batch_norm",
-    "cast",
-    "compare",
-    "cum_sum",
-    "custom",
-    "dequantize",
-    "dynamic_quantize",
-    "exact_softmax",
-    "layer_norm",
-    "or",
-    "quantize",
-    "range",
-    "reduce",
-    "safe_softmax",
-    "softmax",
-    "where",
-];
-/// Operators that are simplified away unless they are inside it.
-const WITHOUT_FLOAT_FORM: &[&str] = &["identity"];
 
 /// The ways to convolve that each backend chooses among, as profiles name them.
 const ALGORITHMS: [(&str, &str); 5] = [
@@ -78,23 +55,6 @@ fn variants<T: DeserializeOwned + fmt::Debug>() -> &'static [&'static str] {
         .0
 }
 
-/// The stored name of each operator, straight from the types, so that none can be forgotten.
-fn operators() -> BTreeSet<String> {
-    let names = [variants::<Op>(), variants::<Unary>(), variants::<Binary>()].concat();
-    let families = ["unary", "binary", "integer"];
-    let names = names.into_iter().filter(|name| !families.contains(name));
-    names.map(String::from).collect()
-}
-
-fn stored_name(op: &Op) -> String {
-    let stored = match op {
-        Op::Unary(function) => serde_json::to_value(function),
-        Op::Binary(operator) => serde_json::to_value(operator),
-        _ => serde_json::to_value(op),
-    };
-    tag(stored.unwrap())
-}
-
 fn tag(variant: serde_json::Value) -> String {
     match variant {
         serde_json::Value::String(name) => name,
@@ -117,26 +77,29 @@ fn models(cases: impl IntoIterator<Item = Case>) -> Vec<(Model, Vec<Tensor>)> {
 
 #[test]
 fn every_operator_is_in_the_corpus_in_float_and_in_integers() {
-    let (mut without_float, mut without_integer) = (operators(), operators());
+    let mut met = BTreeSet::new();
     for (model, _) in models(corpus::all().unwrap()) {
-        for node in model.graph().nodes() {
-            match &node.op {
-                Op::Integer(integer) => without_integer.remove(&stored_name(&integer.op)),
-                op => without_float.remove(&stored_name(op)),
-            };
-        }
+        let ops = model.graph().nodes().iter().map(|node| &node.op);
+        met.extend(ops.map(|op| (op.name().to_owned(), matches!(op, Op::Integer(_)))));
     }
-    let advice = "add the operator to corpus/operators.rs, then run `cargo xtask parity --update`";
-    assert_eq!(
-        Vec::from_iter(without_float),
-        WITHOUT_FLOAT_FORM,
-        "{advice}"
+    let ops = Vec::from_iter(Op::examples().into_iter().map(|example| example.op));
+    let forms = |op: &Op| {
+        [false, op.role().takes_codes() || op.role() == Role::Layer]
+            .map(|form| (op.name().to_owned(), form))
+    };
+    let missing = Vec::from_iter(
+        ops.iter()
+            .flat_map(forms)
+            .filter(|form| !met.contains(form)),
     );
-    assert_eq!(
-        Vec::from_iter(without_integer),
-        WITHOUT_INTEGER_FORM,
-        "{advice}"
-    );
+    // It is simplified away unless it changes a scale.
+    assert_eq!(missing, [("identity".to_owned(), false)]);
+
+    let stored = Vec::from_iter(ops.iter().map(|op| tag(json!(op))));
+    let without_example = variants::<Op>()
+        .iter()
+        .filter(|&&name| !stored.contains(&name.into()));
+    assert_eq!(Vec::from_iter(without_example), [&"integer", &"custom"]);
 }
 
 /// Of the layers in `models`: each scope, rule, activation and type of weight, and each scope with its rule.

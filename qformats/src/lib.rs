@@ -34,6 +34,7 @@ mod limits;
 mod manual;
 #[cfg(feature = "onnx")]
 pub mod onnx;
+mod ops;
 mod problems;
 mod pt2;
 pub mod qmodel;

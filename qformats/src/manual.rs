@@ -3,13 +3,12 @@
 //! The test fails when the page is stale. `QLOWER_UPDATE_DOCS=1 cargo test -p qformats --lib`
 //! rewrites it.
 
-mod entries;
-
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
-use entries::{describe, operators};
+use qgraph::Op;
+use qgraph::ops::Role;
 
 /// A format's name for an operator, and the names of ours that it becomes.
 type Spellings = Vec<(String, &'static str)>;
@@ -34,13 +33,33 @@ fn cell(spellings: &Spellings, operator: &str) -> String {
     Vec::from_iter(names).join(", ")
 }
 
+/// One of each name.
+fn operators() -> Vec<Op> {
+    let (mut names, all) = (BTreeSet::new(), Op::examples().into_iter());
+    Vec::from_iter(
+        all.map(|example| example.op)
+            .filter(|op| names.insert(op.name().to_owned())),
+    )
+}
+
+fn describe(op: &Op) -> (&'static str, &'static str) {
+    let form = match op.role() {
+        Role::Layer => "exact sums",
+        Role::Arithmetic => "8 bits",
+        Role::Delicate => "8 bits, if another tool quantized it",
+        Role::Selection | Role::Movement => "pass-through",
+        _ => "",
+    };
+    (op.description(), form)
+}
+
 fn page() -> String {
     let (mut forms, mut spellings) = (String::new(), String::new());
     let formats = formats();
     for family in operators().chunk_by(|a, b| describe(a) == describe(b)) {
         let names: Vec<_> = family.iter().map(|op| format!("`{}`", op.name())).collect();
-        let (integer, limits) = describe(&family[0]);
-        writeln!(forms, "| {} | {integer} | {limits} |", names.join(", ")).unwrap();
+        let (meaning, integer) = describe(&family[0]);
+        writeln!(forms, "| {} | {meaning} | {integer} |", names.join(", ")).unwrap();
         for (op, name) in family.iter().zip(names) {
             let [aten, onnx] = formats.each_ref().map(|format| cell(format, op.name()));
             writeln!(spellings, "| {name} | {aten} | {onnx} |").unwrap();

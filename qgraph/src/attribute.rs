@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Clamp, Dim, Op, Pool, Quantization, RangeRule, Unary};
+use crate::{Coordinates, DType, Dim, RangeRule, Rounding, Sampling, Scope};
 
 /// Attributes by name.
 pub type Attributes = BTreeMap<String, Attribute>;
@@ -122,6 +122,12 @@ attribute_from! {
     f64 => |number| Self::Float(number),
     &str => |text| Self::Text(text.into()),
     String => |text| Self::Text(text),
+    DType => |dtype| dtype.name().into(),
+    Sampling => |choice| word(choice),
+    Coordinates => |choice| word(choice),
+    Rounding => |choice| word(choice),
+    Scope => |choice| word(choice),
+    RangeRule => |rule| if rule == RangeRule::MinMax { "min_max".into() } else { word(rule) },
     Dim => |dim| dim.as_number().map_or_else(|| dim.to_string().into(), Self::Int),
 }
 
@@ -162,126 +168,12 @@ impl fmt::Display for Attribute {
     }
 }
 
-/// Attributes that are named after the variables that hold them.
-macro_rules! named {
-    ($($name:ident),*) => {
-        Attributes::from([$((stringify!($name).to_owned(), $name.to_owned().into())),*])
-    };
-}
-
 /// The name of a variant, in lower case.
-fn word(variant: impl fmt::Debug) -> String {
+fn word(variant: impl fmt::Debug) -> Attribute {
     let text = format!("{variant:?}").to_lowercase();
-    text.chars()
-        .take_while(char::is_ascii_alphanumeric)
-        .collect()
-}
-
-impl Quantization {
-    pub(crate) fn attributes(&self) -> Attributes {
-        let (scale, zero_point): (Attribute, Attribute) =
-            match (self.axis, &self.scales[..], &self.zero_points[..]) {
-                (None, &[scale], &[zero_point]) => (scale.into(), zero_point.into()),
-                _ => (self.scales.clone().into(), self.zero_points.clone().into()),
-            };
-        let (axis, qmin, qmax) = (self.axis, self.qmin, self.qmax);
-        let (dtype, rounding) = (self.dtype.name(), word(self.rounding));
-        named!(scale, zero_point, axis, qmin, qmax, dtype, rounding)
-    }
-}
-
-impl Pool {
-    fn attributes(&self) -> Attributes {
-        let Self {
-            kernel,
-            stride,
-            dilation,
-            pad_before,
-            pad_after,
-            ceil_mode,
-        } = self;
-        named!(kernel, stride, dilation, pad_before, pad_after, ceil_mode)
-    }
-}
-
-impl Op {
-    /// The settings by the names that patterns use: those of the operator's fields, and for a grid
-    /// `scale`, `zero_point`, `axis`, `qmin`, `qmax`, `dtype` and `rounding`. An integer operator
-    /// has those of its float form.
-    pub fn attributes(&self) -> Attributes {
-        match self {
-            Self::Conv(crate::Conv {
-                stride,
-                dilation,
-                pad_before,
-                pad_after,
-                groups,
-            }) => named!(stride, dilation, pad_before, pad_after, groups),
-            Self::BatchNorm { epsilon } | Self::LayerNorm { epsilon } => named!(epsilon),
-            Self::Clamp(Clamp { min, max }) => named!(min, max),
-            Self::Unary(Unary::LeakyRelu(slope)) => named!(slope),
-            Self::Unary(Unary::Elu(alpha)) => named!(alpha),
-            Self::Softmax { axis, .. }
-            | Self::SafeSoftmax { axis }
-            | Self::ExactSoftmax { axis }
-            | Self::ArgMax { axis }
-            | Self::CumSum { axis }
-            | Self::Gather { axis }
-            | Self::Concat { axis } => named!(axis),
-            Self::MaxPool(pool) => pool.attributes(),
-            Self::AvgPool {
-                pool,
-                count_include_pad,
-            } => (pool.attributes().into_iter())
-                .chain(named!(count_include_pad))
-                .collect(),
-            Self::AdaptiveAvgPool { size } => named!(size),
-            Self::Mean { axes, keep_dims }
-            | Self::Reduce {
-                axes, keep_dims, ..
-            } => named!(axes, keep_dims),
-            Self::Resize(resize) => {
-                let (sampling, coordinates) = (word(resize.sampling), word(resize.coordinates));
-                let (size, factors) = (&resize.size, &resize.factors);
-                named!(size, factors, sampling, coordinates)
-            }
-            Self::DepthToSpace { block } => named!(block),
-            Self::Range { start, count, step } => named!(start, count, step),
-            Self::Reshape { shape } | Self::Expand { shape } => named!(shape),
-            Self::Permute { axes } => named!(axes),
-            Self::Slice {
-                axis,
-                start,
-                end,
-                step,
-            } => named!(axis, start, end, step),
-            Self::Pad {
-                before,
-                after,
-                value,
-            } => named!(before, after, value),
-            Self::Cast { to } => {
-                let to = to.name();
-                named!(to)
-            }
-            Self::Quantize(grid) | Self::Dequantize(grid) => grid.attributes(),
-            Self::DynamicQuantize(dynamic) => {
-                let rule = match dynamic.rule {
-                    RangeRule::MinMax => "min_max".into(),
-                    rule => word(rule),
-                };
-                let scope = word(dynamic.scope);
-                named!(scope, rule)
-            }
-            Self::Integer(integer) => integer.op.attributes(),
-            Self::Custom(custom) => custom.attributes().clone(),
-            Self::Linear
-            | Self::MatMul
-            | Self::Binary(_)
-            | Self::Compare(_)
-            | Self::Where
-            | Self::Unary(_)
-            | Self::Identity => Attributes::new(),
-        }
-    }
+    Attribute::Text(
+        text.chars()
+            .take_while(char::is_ascii_alphanumeric)
+            .collect(),
+    )
 }

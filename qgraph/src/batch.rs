@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Body, Dim, Graph, Node, Op, Quantization, Result, Value, ValueId};
+use crate::ops::Axis;
+use crate::{Body, Dim, Graph, Node, Op, Result, Value, ValueId};
 
 /// Where a value holds the samples.
 #[derive(Clone, Copy, PartialEq)]
@@ -262,118 +263,33 @@ impl Tracer<'_> {
                 && (x.len() < result.len() || x[0].size() == Some(1));
             return Some(if repeats { Along(0) } else { Shared });
         }
-        // For an operator whose other inputs are parameters.
-        let first = match inputs[..] {
-            [Along(axis), ref rest @ ..] if rest.iter().all(|&samples| samples == Shared) => {
-                Some(axis)
+        let axes = |(at, &id): (usize, &ValueId)| {
+            let shape = self.graph.value(id).shape.iter().enumerate();
+            shape.map(move |(axis, length)| {
+                (
+                    at,
+                    axis,
+                    length,
+                    self.graph.follow(node, at, axis, self.batch),
+                )
+            })
+        };
+        let all = || node.inputs.iter().enumerate().flat_map(axes);
+        let target = all()
+            .find(|&(at, axis, ..)| inputs[at] == Along(axis))?
+            .3
+            .target()?;
+        // Whatever else reaches that axis must be the same for every sample.
+        let fits = |(at, axis, length, goes): (usize, usize, &Dim, Axis)| match goes {
+            Axis::Broadcast(to) if inputs[at] == Along(axis) => {
+                to == target && *length == result[to]
             }
-            _ => None,
-        };
-        let dynamic = match &node.op {
-            Op::DynamicQuantize(dynamic) => Some(dynamic),
-            Op::Integer(integer) => integer.dynamic.as_ref(),
-            _ => None,
-        };
-        if let (Some(dynamic), Along(axis)) = (dynamic, inputs[0])
-            && dynamic.scope.axes(x.len()).contains(&axis)
-        {
-            return None;
-        }
-        let axis = match op {
-            Op::Binary(_) | Op::Compare(_) | Op::Where => self.broadcast(node, 0),
-            Op::MatMul => self.broadcast(node, 2).or_else(|| {
-                first
-                    .filter(|axis| axis + 2 == x.len())
-                    .map(|_| result.len() - 2)
-            }),
-            Op::Expand { .. } => self.broadcast(node, 0),
-            Op::Concat { axis: joined } => match inputs[0] {
-                Along(axis)
-                    if axis != *joined && inputs.iter().all(|&other| other == inputs[0]) =>
-                {
-                    Some(axis)
-                }
-                _ => None,
-            },
-            Op::Conv(_)
-            | Op::MaxPool(_)
-            | Op::AvgPool { .. }
-            | Op::AdaptiveAvgPool { .. }
-            | Op::Resize(_)
-            | Op::DepthToSpace { .. } => first.filter(|&axis| axis == 0),
-            Op::BatchNorm { .. } => first.filter(|&axis| axis != 1),
-            Op::Linear | Op::LayerNorm { .. } => first.filter(|axis| axis + 1 < x.len()),
-            Op::Clamp(_)
-            | Op::Unary(_)
-            | Op::Cast { .. }
-            | Op::Identity
-            | Op::DynamicQuantize(_) => first,
-            Op::Quantize(Quantization { axis: channels, .. })
-            | Op::Dequantize(Quantization { axis: channels, .. }) => {
-                first.filter(|&axis| Some(axis) != *channels)
+            _ if inputs[at] == Along(axis) => goes.target() == Some(target),
+            Axis::Broadcast(to) => {
+                to != target || (inputs[at] == Shared && length.size() == Some(1))
             }
-            Op::Softmax { axis: summed, .. }
-            | Op::SafeSoftmax { axis: summed }
-            | Op::ExactSoftmax { axis: summed }
-            | Op::CumSum { axis: summed } => first.filter(|axis| axis != summed),
-            Op::ArgMax { axis: gone } => first
-                .filter(|axis| axis != gone)
-                .map(|axis| axis - usize::from(axis > *gone)),
-            Op::Gather { axis: indexed } => match inputs[..] {
-                [Shared, Along(axis)] => Some(indexed + axis),
-                [Along(axis), Shared] if axis < *indexed => Some(axis),
-                [Along(axis), Shared] if axis > *indexed => Some(axis + result.len() - x.len()),
-                _ => None,
-            },
-            Op::Mean { axes, keep_dims }
-            | Op::Reduce {
-                axes, keep_dims, ..
-            } => first.filter(|axis| !axes.contains(axis)).map(|axis| {
-                axis - axes
-                    .iter()
-                    .filter(|&&gone| gone < axis && !keep_dims)
-                    .count()
-            }),
-            Op::Permute { axes } => axes.iter().position(|&axis| Some(axis) == first),
-            Op::Slice {
-                axis: cut, step, ..
-            } => first.filter(|axis| axis != cut || (x == result && *step == 1)),
-            Op::Pad { .. } => first.filter(|&axis| x[axis] == result[axis]),
-            Op::Reshape { .. } => {
-                // Samples stay apart on the axis that has as many elements outside it as before.
-                let outer = Dim::product(&x[..first?]).ok()?;
-                let whole = |shape: &[Dim]| Dim::product(shape).ok();
-                (0..result.len())
-                    .filter(|_| whole(x) == whole(result))
-                    .find(|&axis| {
-                        whole(&result[..axis]).as_ref() == Some(&outer)
-                            && result[axis].exact_div(self.batch).is_some()
-                    })
-            }
-            Op::Range { .. } | Op::Integer(_) | Op::Custom(_) => None,
+            _ => goes.target() != Some(target) || node.inputs.len() == 1,
         };
-        axis.map(Along)
-    }
-
-    /// The result's axis of samples, where all but the last `inner` axes of the inputs broadcast.
-    fn broadcast(&self, node: &Node, inner: usize) -> Option<usize> {
-        let result = &self.graph.value(node.output()).shape;
-        let inputs = || {
-            node.inputs
-                .iter()
-                .map(|&id| (&self.graph.value(id).shape, self.samples[id.index()]))
-        };
-        let axis = inputs().find_map(|(shape, samples)| match samples {
-            Along(axis) => Some(axis + result.len() - shape.len()),
-            Shared => None,
-        })?;
-        let fits = |(shape, samples): (&Vec<Dim>, Samples)| match (axis + shape.len())
-            .checked_sub(result.len())
-        {
-            Some(own) if samples == Shared => shape[own].size() == Some(1),
-            Some(own) => samples == Along(own) && shape[own] == result[axis],
-            None => samples == Shared,
-        };
-        (axis + inner < result.len() && inputs().all(fits)).then_some(axis)
+        all().all(fits).then_some(Along(target))
     }
 }

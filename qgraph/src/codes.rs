@@ -38,35 +38,38 @@ impl Quantization {
     /// The real value of a code.
     pub(crate) fn real(&self, channel: usize, code: i32) -> f32 {
         let (scale, zero_point) = self.channel(channel);
-        (code as f32 - zero_point as f32) * scale as f32
+        (i64::from(code) - i64::from(zero_point)) as f32 * scale as f32
+    }
+
+    /// The kernels' quantizer for one channel of an 8-bit grid.
+    #[doc(hidden)]
+    pub fn quantizer(&self, channel: usize) -> Quantizer {
+        let (
+            (scale, zero),
+            Self {
+                qmin,
+                qmax,
+                rounding,
+                ..
+            },
+        ) = (self.channel(channel), self);
+        match self.dtype {
+            DType::I8 => Quantizer::new(scale, zero as i8, *qmin as i8..=*qmax as i8, *rounding),
+            _ => Quantizer::new(scale, zero as u8, *qmin as u8..=*qmax as u8, *rounding),
+        }
     }
 
     /// The code of a real value.
     pub(crate) fn code(&self, channel: usize, value: f32) -> i32 {
         let (scale, zero_point) = self.channel(channel);
-        let (low, high) = (self.qmin, self.qmax);
-        let rule = match self.rounding {
-            Rounding::PyTorch => qkernels::Rounding::PyTorch,
-            Rounding::Onnx => qkernels::Rounding::Onnx,
+        let steps = match (self.dtype, self.rounding) {
+            (DType::I8, _) => return i8::from_byte(self.quantizer(channel).quantize(value)).into(),
+            (DType::U8, _) => return self.quantizer(channel).quantize(value).into(),
+            (_, Rounding::PyTorch) => value * (1.0 / scale) as f32,
+            (_, Rounding::Onnx) => value / scale as f32,
         };
-        match self.dtype {
-            DType::I8 => {
-                let quantizer =
-                    Quantizer::new(scale, zero_point as i8, low as i8..=high as i8, rule);
-                i8::from_byte(quantizer.quantize(value)).into()
-            }
-            DType::U8 => Quantizer::new(scale, zero_point as u8, low as u8..=high as u8, rule)
-                .quantize(value)
-                .into(),
-            _ => {
-                let steps = match self.rounding {
-                    Rounding::PyTorch => value * (1.0 / scale) as f32,
-                    Rounding::Onnx => value / scale as f32,
-                };
-                let code = f64::from(steps.round_ties_even()) + f64::from(zero_point);
-                code.clamp(low.into(), high.into()) as i32
-            }
-        }
+        let code = f64::from(steps.round_ties_even()) + f64::from(zero_point);
+        code.clamp(self.qmin.into(), self.qmax.into()) as i32
     }
 
     /// Whether `value` survives a trip through this per-tensor grid.
@@ -84,6 +87,21 @@ impl Quantization {
 }
 
 impl Graph {
+    /// A constant's elements with no grid, or the codes and grid of a dequantized constant.
+    pub(crate) fn stored(&self, id: ValueId) -> Option<(ValueId, &Tensor, Option<&Quantization>)> {
+        let (id, grid) =
+            (self.dequantized(id)).map_or((id, None), |(codes, grid)| (codes, Some(grid)));
+        Some((id, self.constant(id)?, grid))
+    }
+
+    /// The elements of a constant or of a dequantized constant.
+    pub(crate) fn real_constant(&self, id: ValueId) -> Option<Tensor> {
+        match self.stored(id)? {
+            (_, tensor, None) => Some(tensor.clone()),
+            (_, codes, Some(grid)) => Op::Dequantize(grid.clone()).evaluate(&[codes]).ok(),
+        }
+    }
+
     /// The codes that a quantized value can take.
     pub(crate) fn possible_codes(&self, id: ValueId) -> RangeInclusive<i32> {
         let grid = match self.producer(id).map(|node| &node.op) {

@@ -98,6 +98,6 @@ impl Composer<'_> {
     }
 
     fn length(&self, x: ValueId, axis: usize) -> Result<Dim> {
-        crate::infer::length(&self.graph.value(x).shape, axis).cloned()
+        crate::ops::types::length(&self.graph.value(x).shape, axis).cloned()
     }
 }

@@ -8,10 +8,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
+use crate::ops::types::Inferred;
+use crate::ops::{Example, Field, Kernel, Layout, Operator, Role, Settings, Type, family, view};
 use crate::{Attribute, Attributes, DType, Dim, Graph, Node, Op, Value, ValueId};
 pub use body::Body;
 pub use inline::{inline, inline_where};
+
+family! {
+    /// A user's own operator.
+    Custom "custom" (custom: Box<Custom>),
+}
 
 /// Short enough that a graph never cuts a name, nor one that is made from it.
 const LONGEST_NAME: usize = 256;
@@ -110,10 +117,6 @@ impl Custom {
         self.body.as_deref()
     }
 
-    pub(crate) fn result_type(&self) -> (DType, &[Dim]) {
-        (self.dtype, &self.shape)
-    }
-
     /// The same with a body that has operands of its own, by name.
     pub(crate) fn reshaped(&self, body: Body) -> Self {
         let mut custom = self.clone();
@@ -175,11 +178,36 @@ impl Custom {
         }
         Ok(())
     }
+}
 
-    pub(crate) fn dims_mut(&mut self) -> Vec<&mut Dim> {
-        let inner = self.body.iter_mut().map(Arc::make_mut);
+impl Field for Box<Custom> {
+    fn settings(&self, _: &str) -> Settings {
+        self.attributes.clone().into_iter().collect()
+    }
+
+    fn dims_mut(&mut self) -> Vec<&mut Dim> {
+        let Custom { shape, body, .. } = &mut **self;
+        let inner = body.iter_mut().map(Arc::make_mut);
         let inner = inner.flat_map(Body::dims_mut);
-        self.shape.iter_mut().chain(inner).collect()
+        shape.iter_mut().chain(inner).collect()
+    }
+}
+
+impl Operator for view::Custom<'_> {
+    fn infer(&self, _: &[Type]) -> Result<Inferred> {
+        Ok((self.custom.dtype, self.custom.shape.clone()))
+    }
+
+    fn kernel(&self, _: &[Layout], _: &Layout) -> Result<Kernel> {
+        Err(invalid!("only a session runs a user's operator"))
+    }
+
+    fn role(&self) -> Role {
+        Role::Custom
+    }
+
+    fn examples() -> Vec<Example> {
+        Vec::new()
     }
 }
 

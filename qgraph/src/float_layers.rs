@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::op::Kind;
+use crate::ops::Role;
 use crate::passes::operands::operands;
 use crate::{DType, Graph, Hint, Node, Op, ValueId};
 
@@ -229,9 +229,9 @@ impl Graph {
         let (by_design, multiply_adds) = (self.float_by_design(), self.multiply_adds());
         let computes = |node: &Node| {
             self.value(node.output()).dtype == DType::F32
-                && matches!(
-                    node.op.kind(),
-                    Kind::Weighted | Kind::Arithmetic | Kind::FloatOnly | Kind::Custom
+                && !matches!(
+                    node.op.role(),
+                    Role::Movement | Role::Conversion | Role::Integer
                 )
         };
         let layers = self
@@ -258,11 +258,7 @@ impl Graph {
     fn float_by_design(&self) -> Vec<bool> {
         let mut marked = vec![false; self.values().len()];
         let light = |node: &Node| {
-            node.op != Op::MatMul
-                && matches!(
-                    node.op.kind(),
-                    Kind::Arithmetic | Kind::Movement | Kind::FloatOnly
-                )
+            node.op != Op::MatMul && (node.op.role().takes_codes() || node.op.role() == Role::Float)
         };
         let wants_floats = |node: &Node| match &node.op {
             Op::Integer(integer) => integer.dynamic.is_some(),
@@ -270,10 +266,7 @@ impl Graph {
         };
         for node in self.nodes() {
             let follows = light(node) && node.inputs.iter().any(|id| marked[id.index()]);
-            let softmax = matches!(
-                node.op,
-                Op::Softmax { .. } | Op::SafeSoftmax { .. } | Op::ExactSoftmax { .. }
-            );
+            let softmax = node.op.as_softmax().is_some();
             marked[node.output().index()] = follows || softmax || wants_floats(node);
         }
         // What only leads to a softmax, as a classifier's last steps do, might as well be integer.
@@ -297,9 +290,9 @@ impl Graph {
 
     fn reason(&self, node: &Node) -> FloatReason {
         match operands(self, &node.op, &node.inputs) {
-            _ if node.op.kind() == Kind::Custom => FloatReason::Opaque,
+            _ if node.op.role() == Role::Custom => FloatReason::Opaque,
             Err(reason) => reason,
-            Ok(_) if node.op.kind() == Kind::Weighted => FloatReason::NotLowered,
+            Ok(_) if node.op.role() == Role::Layer => FloatReason::NotLowered,
             Ok(_) => FloatReason::ResultNotQuantized,
         }
     }

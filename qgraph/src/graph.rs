@@ -3,7 +3,8 @@ pub(crate) mod copy;
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result, ensure};
-use crate::infer::{check_shape, infer};
+use crate::ops::Type;
+use crate::ops::types::check_shape;
 use crate::{DType, Dim, Dynamic, Guard, Op, Quantization, Tensor};
 
 /// Names are copied from node to node, so a long one would take memory many times over.
@@ -353,7 +354,14 @@ impl Graph {
         if let Op::Custom(custom) = op {
             op = custom.applied_to(&inputs)?.into();
         }
-        let (dtype, shape) = infer(&op, &inputs)?;
+        let types = inputs.iter().map(|&Value { dtype, shape, .. }| Type {
+            dtype: *dtype,
+            shape,
+        });
+        let (dtype, shape) = op.infer(&Vec::from_iter(types))?;
+        if let Op::Integer(integer) = &op {
+            crate::integer_rules::check(integer, &inputs, &shape)?;
+        }
         Ok((op, dtype, shape))
     }
 

@@ -46,13 +46,14 @@ mod dot;
 mod dynamic;
 mod edit;
 mod error;
-mod evaluate;
 mod float_layers;
 mod graph;
 mod guard;
 mod hint;
-mod infer;
-mod op;
+mod integer_rules;
+// How operators compute, for the crates that are released with this one.
+#[doc(hidden)]
+pub mod ops;
 mod passes;
 mod pattern;
 mod quantization;
@@ -74,12 +75,13 @@ pub use float_layers::{FloatLayer, FloatReason};
 pub use graph::{Graph, Node, Output, Value, ValueId};
 pub use guard::Guard;
 pub use hint::{Hint, Interface, Setting};
-pub use op::{
+pub use ops::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,
 };
 pub use passes::{lower, lower_bodies, prune, raise, simplify};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
-pub use quantization::{Quantization, Rounding};
+pub use qkernels::Rounding;
+pub use quantization::Quantization;
 pub use symbols::Bindings;
 pub use tensor::{DType, Data, Element, Tensor};

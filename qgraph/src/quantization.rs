@@ -1,17 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure, invalid};
-use crate::{DType, Dim};
-
-/// How a real value is brought to the scale before it is rounded, ties to even.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Rounding {
-    /// `x * f32(1 / scale)`, the reciprocal taken in f64.
-    PyTorch,
-    /// `x / f32(scale)`.
-    Onnx,
-}
+use crate::{DType, Dim, Rounding};
 
 /// A grid of integer codes: code `q` stands for `(q - zero_point) * scale`.
 ///
@@ -79,7 +69,8 @@ impl Quantization {
     }
 
     /// Whether this is one 8-bit grid for a whole tensor, as kernels want for activations.
-    pub(crate) fn suits_activations(&self) -> bool {
+    #[doc(hidden)]
+    pub fn suits_activations(&self) -> bool {
         self.axis.is_none() && self.dtype.size() == 1
     }
 

@@ -55,13 +55,6 @@ macro_rules! element_types {
                 match self { $(Self::$variant(values) => bytemuck::cast_slice(values),)* }
             }
 
-            /// Appends `other`, if it is of the same type.
-            pub(crate) fn append(&mut self, other: &Self) {
-                match self {
-                    $(Self::$variant(values) => values.extend($type::slice(other).unwrap_or_default()),)*
-                }
-            }
-
             /// The elements at `indices`, which must be in range.
             #[doc(hidden)]
             pub fn gather(&self, indices: impl Iterator<Item = usize>) -> Self {
@@ -91,6 +84,32 @@ macro_rules! element_types {
 }
 
 element_types!(F32 f32, I8 i8, U8 u8, I32 i32, I64 i64, Bool bool);
+
+impl Data {
+    /// `len` elements, whose bytes start as zeros and are then written.
+    pub(crate) fn written(
+        dtype: DType,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        fn of<T: Element + bytemuck::Pod>(
+            len: usize,
+            write: impl FnOnce(&mut [u8]) -> Result<()>,
+        ) -> Result<Data> {
+            let mut values = vec![T::default(); len];
+            write(bytemuck::cast_slice_mut(&mut values)).map(|()| T::wrap(values))
+        }
+        match dtype {
+            DType::F32 => of::<f32>(len, write),
+            DType::I8 => of::<i8>(len, write),
+            DType::U8 => of::<u8>(len, write),
+            DType::I32 => of::<i32>(len, write),
+            DType::I64 => of::<i64>(len, write),
+            DType::Bool => of::<u8>(len, write)
+                .map(|data| Self::Bool(data.bytes().iter().map(|&byte| byte != 0).collect())),
+        }
+    }
+}
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

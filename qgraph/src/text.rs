@@ -8,8 +8,8 @@ use std::fmt::{self, Debug, Display, Formatter};
 
 use crate::codes::type_range;
 use crate::{
-    Clamp, Codes, Data, Dynamic, Graph, Node, Op, Pool, Quantization, RangeRule, Rounding, Tensor,
-    Unary, ValueId,
+    Attribute, Clamp, Codes, Data, Dynamic, Graph, Node, Op, Quantization, RangeRule, Rounding,
+    Tensor, ValueId,
 };
 
 /// Lists longer than this are not written out.
@@ -97,74 +97,8 @@ impl Graph {
 
 fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
     match op {
-        Op::Conv(conv) => {
-            write_window(
-                f,
-                [
-                    &conv.stride,
-                    &conv.dilation,
-                    &conv.pad_before,
-                    &conv.pad_after,
-                ],
-            )?;
-            write_if(f, conv.groups != 1, format_args!("groups={}", conv.groups))
-        }
-        Op::BatchNorm { epsilon } | Op::LayerNorm { epsilon } => write!(f, " epsilon={epsilon:?}"),
         Op::Clamp(Clamp::RELU | Clamp::RELU6) => Ok(()),
-        Op::Clamp(Clamp { min, max }) => write!(f, " min={min:?} max={max:?}"),
-        Op::Unary(Unary::LeakyRelu(slope)) => write!(f, " slope={slope:?}"),
-        Op::Unary(Unary::Elu(alpha)) => write!(f, " alpha={alpha:?}"),
-        Op::Resize(resize) => {
-            write!(
-                f,
-                " sampling={:?} coordinates={:?}",
-                resize.sampling, resize.coordinates
-            )?;
-            resize
-                .factors
-                .iter()
-                .try_for_each(|factors| write!(f, " factors={}", List(factors)))
-        }
-        Op::DepthToSpace { block } => write!(f, " block={}", List(block)),
-        Op::Range { start, step, .. } => write!(f, " start={start} step={step}"),
         Op::DynamicQuantize(dynamic) => write!(f, " {dynamic}"),
-        Op::Softmax { axis, .. }
-        | Op::SafeSoftmax { axis }
-        | Op::ExactSoftmax { axis }
-        | Op::ArgMax { axis }
-        | Op::CumSum { axis }
-        | Op::Gather { axis }
-        | Op::Concat { axis } => write!(f, " axis={axis}"),
-        Op::MaxPool(pool) => write_pool(f, pool),
-        Op::AvgPool {
-            pool,
-            count_include_pad,
-        } => {
-            write_pool(f, pool)?;
-            write_if(f, *count_include_pad, "count_include_pad")
-        }
-        Op::Mean { axes, .. } | Op::Reduce { axes, .. } | Op::Permute { axes } => {
-            write!(f, " axes={}", List(axes))
-        }
-        Op::Slice {
-            axis,
-            start,
-            end,
-            step,
-        } => {
-            write!(f, " axis={axis} start={start} end={end}")?;
-            write_if(f, *step != 1, format_args!("step={step}"))
-        }
-        Op::Pad {
-            before,
-            after,
-            value,
-        } => write!(
-            f,
-            " before={} after={} value={value:?}",
-            List(before),
-            List(after)
-        ),
         Op::Quantize(grid) | Op::Dequantize(grid) => write!(f, " {grid}"),
         Op::Integer(integer) => {
             write_attributes(f, &integer.op)?;
@@ -172,69 +106,39 @@ fn write_attributes(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
                 write!(f, " then {}", next.name())?;
                 write_attributes(f, &next)?;
             }
-            integer
-                .output
-                .iter()
-                .try_for_each(|grid| write!(f, " {grid}"))
+            (integer.output.iter()).try_for_each(|grid| write!(f, " {grid}"))
         }
         Op::Custom(custom) => (custom.attributes().iter())
             .try_for_each(|(name, value)| write!(f, " {}={value}", Name(name))),
-        // The name and the result's type say it all.
-        Op::Linear
-        | Op::MatMul
-        | Op::Binary(_)
-        | Op::Compare(_)
-        | Op::Where
-        | Op::Unary(_)
-        | Op::AdaptiveAvgPool { .. }
-        | Op::Reshape { .. }
-        | Op::Expand { .. }
-        | Op::Cast { .. }
-        | Op::Identity => Ok(()),
+        _ => write_settings(f, &op.settings()),
     }
 }
 
-fn write_pool(f: &mut Formatter<'_>, pool: &Pool) -> fmt::Result {
-    write!(f, " kernel={}", List(&pool.kernel))?;
-    write_window(
-        f,
-        [
-            &pool.stride,
-            &pool.dilation,
-            &pool.pad_before,
-            &pool.pad_after,
-        ],
-    )?;
-    write_if(f, pool.ceil_mode, "ceil_mode")
-}
-
-fn write_window(
-    f: &mut Formatter<'_>,
-    [stride, dilation, before, after]: [&[usize]; 4],
-) -> fmt::Result {
-    for (name, list, usual) in [
-        ("stride", stride, 1),
-        ("dilation", dilation, 1),
-        ("pad", before, 0),
-    ] {
-        write_if(
-            f,
-            list.iter().any(|&n| n != usual),
-            format_args!("{name}={}", List(list)),
-        )?;
+fn write_settings(f: &mut Formatter<'_>, settings: &[(String, Attribute)]) -> fmt::Result {
+    for (at, (name, value)) in settings.iter().enumerate() {
+        let items = value.as_list().unwrap_or(std::slice::from_ref(value));
+        let all = |usual| items.iter().all(|item| item.as_int() == Some(usual));
+        match (name.as_str(), value) {
+            // The name or the result's type says these.
+            ("log" | "shape" | "size" | "count" | "to" | "keep_dims", _) => {}
+            ("stride" | "dilation" | "groups" | "step", _) if all(1) => {}
+            ("pad_before", _) if all(0) => {}
+            ("pad_before", _) => write!(f, " pad={}", bare(value))?,
+            ("pad_after", _) if *value == settings[at - 1].1 => {}
+            (_, Attribute::None | Attribute::Bool(false)) => {}
+            (_, Attribute::Bool(true)) => write!(f, " {name}")?,
+            _ => write!(f, " {name}={}", bare(value))?,
+        }
     }
-    write_if(
-        f,
-        after != before,
-        format_args!("pad_after={}", List(after)),
-    )
+    Ok(())
 }
 
-fn write_if(f: &mut Formatter<'_>, wanted: bool, attribute: impl Display) -> fmt::Result {
-    if wanted {
-        write!(f, " {attribute}")
-    } else {
-        Ok(())
+fn bare(value: &Attribute) -> String {
+    match value {
+        Attribute::Text(text) => text.clone(),
+        &Attribute::Float(real) if f64::from(real as f32) == real => format!("{:?}", real as f32),
+        Attribute::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(bare)).join(",")),
+        _ => value.to_string(),
     }
 }
 

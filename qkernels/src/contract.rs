@@ -1,5 +1,6 @@
 //! The numeric contract in plain scalar Rust. Every backend gives these bits.
 
+use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
 /// 1.5 * 2^23, whose last bit is worth 1. Adding it rounds a small float to an integer, ties to even,
@@ -39,8 +40,8 @@ impl Code for i8 {
 }
 
 /// How a real value is divided by its scale. The two rules differ next to ties.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Rounding {
     /// Multiply by `1 / scale`, taken in `f64` and rounded to `f32`.
     PyTorch,
@@ -218,11 +219,14 @@ impl Dequantizer {
 }
 
 /// Bounds on a real value, as in ReLU and hardtanh.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Clamp {
     /// The lower bound, or minus infinity.
+    #[serde(with = "crate::float::stored")]
     pub min: f32,
     /// The upper bound, or infinity. It wins where the bounds cross.
+    #[serde(with = "crate::float::stored")]
     pub max: f32,
 }
 
@@ -232,6 +236,24 @@ impl Clamp {
         min: f32::NEG_INFINITY,
         max: f32::INFINITY,
     };
+
+    /// `max(x, 0)`.
+    pub const RELU: Self = Self {
+        min: 0.0,
+        ..Self::NONE
+    };
+    /// `min(max(x, 0), 6)`.
+    pub const RELU6: Self = Self { min: 0.0, max: 6.0 };
+
+    /// The one clamp that does `first`, if there is one, and then `next`.
+    #[doc(hidden)]
+    pub fn chain(first: Option<Self>, next: Self) -> Self {
+        let Self { min, max } = first.unwrap_or(Self::NONE);
+        Self {
+            min: next.apply(min),
+            max: next.apply(max),
+        }
+    }
 
     /// Bounds one value. NaN stays NaN, and a zero result is +0, on which all CPUs then agree.
     #[inline(always)]

@@ -9,7 +9,7 @@ use qgraph::{Binary, DType, Graph, Node, Op, ValueId};
 
 use crate::equalize::groups::Groups;
 use crate::recipe::{Precision, Precisions};
-use crate::roles::{Role, role, saturation};
+use crate::roles::{Role, is_concat, role, saturation};
 
 /// Where a graph's values are rounded.
 pub(crate) struct Placement {
@@ -61,7 +61,7 @@ impl Placement {
                 continue;
             };
             let uses_values = |&node: &usize| {
-                let passes_on = matches!(facts.roles[node], Role::Selection | Role::Concat)
+                let passes_on = facts.roles[node] == Role::Selection
                     && placement.integer[node]
                     && groups.root(graph.nodes()[node].output().index()) == groups.root(id.index());
                 placement.reads_rounded(node, id) && !passes_on
@@ -198,9 +198,9 @@ impl<'a> Facts<'a> {
             let can = match role {
                 Role::Layer => true,
                 _ if self.follows_dynamic_layer(node) => false,
+                Role::Selection if is_concat(node) => operands.any(|codes| codes),
                 Role::Arithmetic | Role::Selection => operands.all(|codes| codes),
-                Role::Concat => operands.any(|codes| codes),
-                Role::Float => false,
+                _ => false,
             };
             let can = can && !self.needs_floats[node.output().index()];
             has_codes[node.output().index()] |= can;
@@ -283,8 +283,7 @@ impl<'a> Facts<'a> {
             let result = node.output().index();
             let free = |id: ValueId| unshared[id.index()] && self.has_one_use(id);
             let joined: Vec<ValueId> = match self.roles[index] {
-                Role::Selection => self.activations(node).collect(),
-                Role::Concat => {
+                Role::Selection if is_concat(node) => {
                     let roots = self.activations(node).map(|id| groups.root(id.index()));
                     let roots: Vec<usize> = roots.collect();
                     let alike = roots.iter().all(|&root| root == roots[0]);
@@ -293,7 +292,8 @@ impl<'a> Facts<'a> {
                         .filter(|&id| alike || free(id))
                         .collect()
                 }
-                Role::Layer | Role::Arithmetic | Role::Float => continue,
+                Role::Selection => self.activations(node).collect(),
+                _ => continue,
             };
             unshared[result] = joined.iter().all(|&id| free(id));
             joined.iter().for_each(|id| groups.join(id.index(), result));

@@ -1,72 +1,40 @@
 //! What each operator can do with codes.
 
-use qgraph::{Binary, DType, Graph, Node, Op, Sampling, Unary, ValueId};
+pub(crate) use qgraph::ops::Role;
+use qgraph::{Binary, DType, Graph, Node, Op, Unary, ValueId};
 
 /// A table with fewer elements saves too little to be worth any error.
 const SMALLEST_TABLE: usize = 1024;
 /// Each row needs a scale, which in shorter rows would take much of the saving.
 const SHORTEST_TABLE_ROW: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Multiplies codes by constant weights, and gives codes or floats.
-    Layer,
-    /// Computes new values, which need a grid of their own.
-    Arithmetic,
-    /// Selects or limits its input's values. It gives the same result whether they are rounded
-    /// before or after it, so one rounding serves both sides.
-    Selection,
-    /// A selection from several inputs.
-    Concat,
-    /// Has no integer form, or one that 8 bits would ruin.
-    Float,
-}
-
+/// The operator's own role, as far as its operands allow it: a layer, arithmetic, a selection or float.
 pub(crate) fn role(graph: &Graph, node: &Node) -> Role {
-    if graph.value(node.output()).dtype != DType::F32 {
-        return Role::Float;
-    }
     let constant = |&id: &ValueId| graph.constant(id).is_some_and(|tensor| !tensor.is_empty());
-    let parameters_are_constant = || node.inputs[1..].iter().all(constant);
-    match &node.op {
-        Op::Conv(_) | Op::Linear if parameters_are_constant() => Role::Layer,
-        Op::BatchNorm { .. } | Op::Binary(Binary::Div | Binary::Prelu)
-            if parameters_are_constant() =>
-        {
-            Role::Arithmetic
+    let has_parameters = || node.inputs[1..].iter().all(constant);
+    match (&node.op, node.op.role()) {
+        _ if graph.value(node.output()).dtype != DType::F32 => Role::Float,
+        (_, Role::Layer) if has_parameters() => Role::Layer,
+        (Op::BatchNorm { .. } | Op::Binary(Binary::Div | Binary::Prelu), _) => {
+            match has_parameters() {
+                true => Role::Arithmetic,
+                false => Role::Float,
+            }
         }
         // A mask of minus infinity has no place on a grid.
-        Op::Binary(_) if node.inputs.iter().any(|&id| holds_non_finite(graph, id)) => Role::Float,
-        Op::Unary(
-            Unary::Exp
-            | Unary::Sqrt
-            | Unary::Log
-            | Unary::Sin
-            | Unary::Cos
-            | Unary::Floor
-            | Unary::Round,
-        ) => Role::Float,
-        Op::Resize(resize) if resize.sampling == Sampling::Linear => Role::Arithmetic,
-        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max)
-        | Op::Unary(_)
-        | Op::AvgPool { .. }
-        | Op::AdaptiveAvgPool { .. }
-        | Op::Mean { .. } => Role::Arithmetic,
-        Op::Gather { .. } if constant(&node.inputs[0]) => Role::Float,
-        Op::Clamp(_)
-        | Op::MaxPool(_)
-        | Op::Resize(_)
-        | Op::DepthToSpace { .. }
-        | Op::Gather { .. }
-        | Op::Reshape { .. }
-        | Op::Permute { .. }
-        | Op::Slice { .. }
-        | Op::Expand { .. }
-        | Op::Pad { .. }
-        | Op::Identity => Role::Selection,
-        Op::Concat { .. } => Role::Concat,
+        (Op::Binary(_), _) if node.inputs.iter().any(|&id| holds_non_finite(graph, id)) => {
+            Role::Float
+        }
+        (Op::Gather { .. }, _) if constant(&node.inputs[0]) => Role::Float,
+        (_, Role::Arithmetic) => Role::Arithmetic,
+        (_, Role::Selection | Role::Movement) => Role::Selection,
         _ => Role::Float,
     }
+}
+
+/// Whether a node is a selection from several inputs.
+pub(crate) fn is_concat(node: &Node) -> bool {
+    matches!(node.op, Op::Concat { .. })
 }
 
 /// Whether a node looks rows up in a table that is worth storing in 8 bits.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use qkernels::Image;
+pub(crate) use qgraph::ops::image;
 
 /// A logical shape, and each axis's stride in elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,16 +24,6 @@ pub(crate) fn innermost(rank: usize, axis: usize) -> Vec<usize> {
 /// The order of the axes of `[batch, channels, ..]` in which kernels take it.
 pub(crate) fn channels_last(rank: usize) -> Vec<usize> {
     innermost(rank, 1)
-}
-
-/// The kernels' view of `[batch, channels, width]` or `[batch, channels, height, width]`.
-pub(crate) fn image(shape: &[usize]) -> Image {
-    Image {
-        batch: shape[0],
-        height: if shape.len() == 4 { shape[2] } else { 1 },
-        width: shape[shape.len() - 1],
-        channels: shape[1],
-    }
 }
 
 impl Layout {

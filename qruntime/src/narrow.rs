@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use qgraph::{Graph, Node, Op, Scope, ValueId};
+use qgraph::{Graph, Node, Op, ValueId};
 
 use crate::Result;
 
@@ -97,45 +97,34 @@ fn cuts(graph: &Graph) -> Vec<Option<&Op>> {
 }
 
 fn treats_rows_alone(graph: &Graph, node: &Node, slice: &Op) -> bool {
-    let is_row_wise = |op: &Op| {
-        matches!(
-            op,
-            Op::Linear | Op::LayerNorm { .. } | Op::Unary(_) | Op::Clamp(_) | Op::Binary(_)
-        )
+    let &Op::Slice { axis: rows, .. } = slice else {
+        return false;
     };
-    let fits = match &node.op {
-        Op::Quantize(grid) | Op::Dequantize(grid) => grid.axis.is_none(),
-        Op::Integer(integer) => {
-            is_row_wise(&integer.op) && integer.dynamic.is_none_or(|grid| grid.scope == Scope::Row)
+    // Any operand without the rows must be the same for all of them.
+    let fits = |(at, &id): (usize, &ValueId)| {
+        let mut axes = graph.value(id).shape.iter().enumerate();
+        let goes = |axis, length| graph.follow(node, at, axis, length).target();
+        match has_rows(graph, node, id, slice) {
+            true => goes(rows, &graph.value(id).shape[rows]) == Some(rows),
+            false => axes
+                .all(|(axis, length)| length.size() == Some(1) || goes(axis, length) != Some(rows)),
         }
-        op => is_row_wise(op),
     };
-    // Any other operand must be the same for every row.
-    let is_shared = |id: ValueId| match node.op.inner() {
-        Op::Linear | Op::LayerNorm { .. } => true,
-        _ => length_along(graph, node, id, slice).is_none_or(|length| length.size() == Some(1)),
-    };
-    let rows = |&id: &ValueId| has_rows(graph, node, id, slice);
-    fits && node.inputs.iter().any(rows) && node.inputs.iter().all(|id| rows(id) || is_shared(*id))
+    // Other operators may state their result's shape.
+    (node.op.inner().is_elementwise()
+        || matches!(
+            node.op.inner(),
+            Op::Linear | Op::LayerNorm { .. } | Op::Quantize(_) | Op::Dequantize(_)
+        ))
+        && node
+            .inputs
+            .iter()
+            .any(|&id| has_rows(graph, node, id, slice))
+        && node.inputs.iter().enumerate().all(fits)
 }
 
 /// Whether an operand has the axes of the node's result, and its length along that of the slice.
 fn has_rows(graph: &Graph, node: &Node, operand: ValueId, slice: &Op) -> bool {
-    let result = node.output();
-    graph.value(operand).shape.len() == graph.value(result).shape.len()
-        && length_along(graph, node, operand, slice) == length_along(graph, node, result, slice)
-}
-
-/// The length of a value along the axis that broadcasts to the sliced one of the node's result.
-fn length_along<'a>(
-    graph: &'a Graph,
-    node: &Node,
-    id: ValueId,
-    slice: &Op,
-) -> Option<&'a qgraph::Dim> {
-    let &Op::Slice { axis, .. } = slice else {
-        return None;
-    };
-    let from_end = graph.value(node.output()).shape.len() - 1 - axis;
-    graph.value(id).shape.iter().rev().nth(from_end)
+    let [own, result] = [operand, node.output()].map(|id| &graph.value(id).shape);
+    matches!(*slice, Op::Slice { axis, .. } if own.len() == result.len() && own[axis] == result[axis])
 }

@@ -1,6 +1,7 @@
 //! A graph's shapes without its weights.
 
-use qgraph::{Bindings, Dim, Graph, Op, ValueId};
+use qgraph::ops::Type;
+use qgraph::{Bindings, DType, Dim, Graph, Op, ValueId};
 
 use crate::{Input, Result};
 
@@ -23,7 +24,7 @@ enum Source {
     Computed {
         layer: String,
         op: Op,
-        inputs: Vec<ValueId>,
+        inputs: Vec<(ValueId, DType)>,
     },
 }
 
@@ -57,10 +58,14 @@ impl Sizes {
             {
                 return stated();
             }
+            let typed = |(at, &id): (usize, &ValueId)| match &node.op {
+                Op::Integer(integer) if integer.inputs[at].is_some() => (id, DType::F32),
+                _ => (id, graph.value(id).dtype),
+            };
             Source::Computed {
                 layer: graph.label(node).into(),
                 op,
-                inputs: node.inputs.clone(),
+                inputs: node.inputs.iter().enumerate().map(typed).collect(),
             }
         };
         Ok(Self {
@@ -161,20 +166,19 @@ impl Shapes {
         dim.substitute(&|symbol| self.bindings.get(symbol).map(|&size| size.into()))
     }
 
-    fn infer(&self, op: &Op, inputs: &[ValueId]) -> qgraph::Result<Vec<Dim>> {
-        let mut op = op.clone();
-        for dim in op.dims_mut() {
-            *dim = self.bind(dim)?;
-        }
-        let inputs: Vec<_> = inputs
-            .iter()
-            .map(|id| &self.values[id.index()][..])
-            .collect();
-        op.result_shape(&inputs)
+    /// Puts numbers in the place of an operator's symbols.
+    pub fn bind_all(&self, op: &mut Op) -> qgraph::Result<()> {
+        (op.dims_mut().into_iter()).try_for_each(|dim| self.bind(dim).map(|bound| *dim = bound))
     }
 
-    pub fn number(&self, dim: &Dim) -> Result<i64> {
-        self.bind(dim)?.as_number().ok_or_else(|| unknown(dim))
+    fn infer(&self, op: &Op, inputs: &[(ValueId, DType)]) -> qgraph::Result<Vec<Dim>> {
+        let mut op = op.clone();
+        self.bind_all(&mut op)?;
+        let types = inputs.iter().map(|&(id, dtype)| Type {
+            dtype,
+            shape: &self.values[id.index()],
+        });
+        Ok(op.infer(&Vec::from_iter(types))?.1)
     }
 
     pub fn size(&self, dim: &Dim) -> Result<usize> {

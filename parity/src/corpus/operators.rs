@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use qlower::RangeMethod;
+use qlower::qgraph::ops::Example;
 use qlower::qgraph::{Binary, Clamp, Compare, Conv, DType, Dim, Op, Pool, Reduction, Unary};
 use qlower::qgraph::{Coordinates, Resize, Sampling};
+use xxhash_rust::xxh64::xxh64;
 
-use super::Case;
 use super::net::{Net, batch_of};
+use super::{Case, Source};
 use crate::form::Form;
 
 /// Those that take floats.
@@ -57,7 +59,26 @@ pub fn cases() -> Result<Vec<Case>> {
         convolutions,
         blocks,
     ];
-    cases.iter().map(|case| case()).collect()
+    let examples = Op::examples().into_iter();
+    // An archive of no inputs is no file; `logic` has the one such operator.
+    let examples = examples.filter(|it| !it.operands.is_empty()).map(example);
+    cases.iter().map(|case| case()).chain(examples).collect()
+}
+
+/// It is named by what it holds, so that a new example renames no other.
+fn example(example: Example) -> Result<Case> {
+    let (graph, inputs) = example.graph()?;
+    let hash = xxh64(format!("{graph}{inputs:?}").as_bytes(), 0) as u16;
+    let has_integer_form =
+        example.op.role().takes_codes() && inputs.iter().any(|x| x.dtype() == DType::F32);
+    Ok(Case {
+        name: format!("example-{}-{hash:04x}", example.op.name()),
+        source: Source::Graph(graph),
+        forms: &WITHOUT_WEIGHTS[..1 + usize::from(has_integer_form)],
+        range: RangeMethod::MinMax,
+        calibration: Vec::new(),
+        inputs,
+    })
 }
 
 fn elementwise() -> Result<Case> {

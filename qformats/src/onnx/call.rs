@@ -6,16 +6,17 @@ use std::mem::{replace, take};
 
 use qgraph::{Binary, Composer, DType, Dim, Element, Graph, Op, Tensor, Unary, ValueId};
 
-use super::known::{self, Known, Number};
+use super::known::{self, Elements, Known, Number};
 use super::nodes::Node;
-use super::ops::{Origin, Translate};
 use super::proto::{self, Attribute};
 use super::tensors::Reader;
+use super::translation::Translate;
+use super::translation::dynamic::Origin;
 use crate::error::printable;
 use crate::{Error, Limits, Result};
 
 /// The graph so far, and what is known about its values.
-pub(super) struct Builder<'a> {
+pub(crate) struct Builder<'a> {
     pub graph: Graph,
     pub tensors: Reader<'a>,
     pub limits: &'a Limits,
@@ -36,7 +37,7 @@ impl<'a> Builder<'a> {
 
     /// The size that a value of one element holds.
     pub fn size_in(&mut self, id: ValueId) -> Option<Dim> {
-        match &self.known.get(&self.graph, id)?[..] {
+        match &self.known.get(&self.graph, id)?.numbers[..] {
             [Number::Whole(size)] => Some(size.clone()),
             _ => None,
         }
@@ -59,13 +60,13 @@ impl<'a> Builder<'a> {
 }
 
 /// A graph that waits while a body is built.
-pub(super) struct SetAside(Graph, Known, BTreeMap<ValueId, Origin>);
+pub(crate) struct SetAside(Graph, Known, BTreeMap<ValueId, Origin>);
 
-pub(super) fn refuse<T>(reason: impl Display) -> Result<T> {
+pub(crate) fn refuse<T>(reason: impl Display) -> Result<T> {
     Err(Error::unsupported(printable(reason)))
 }
 
-pub(super) struct Call<'c, 'a> {
+pub(crate) struct Call<'c, 'a> {
     pub builder: &'c mut Builder<'a>,
     pub opset: i64,
     pub outputs: usize,
@@ -116,7 +117,9 @@ impl<'c, 'a> Call<'c, 'a> {
         let (Some(_), Some(shape)) = (value.producer, value.sizes()) else {
             return Ok(id);
         };
-        let Some(numbers) = known.get(graph, id) else {
+        let Some(Elements { numbers, .. }) =
+            known.get(graph, id).filter(|it| it.assumed.is_empty())
+        else {
             return Ok(id);
         };
         if let Some(tensor) = known::tensor(&numbers, value.dtype, &shape) {
@@ -173,11 +176,21 @@ impl<'c, 'a> Call<'c, 'a> {
     pub fn dims(&mut self, id: ValueId, what: &str) -> Result<Vec<Dim>> {
         let Builder { graph, known, .. } = &mut *self.builder;
         let numbers = graph.constant(id).map(known::numbers);
-        let Some(numbers) = numbers.or_else(|| known.get(graph, id)) else {
+        let constant = numbers.map(|numbers| Elements {
+            numbers,
+            assumed: Vec::new(),
+        });
+        let Some(Elements { numbers, assumed }) = constant.or_else(|| known.get(graph, id)) else {
             return refuse(format!(
                 "its {what} must follow from constants and shapes alone"
             ));
         };
+        for size in assumed {
+            let guard = format!("{size} >= 0").parse()?;
+            if !graph.guards().contains(&guard) {
+                graph.guards_mut().push(guard);
+            }
+        }
         let dims: Option<_> = numbers.iter().map(|n| n.whole().cloned()).collect();
         dims.map_or_else(|| refuse(format!("its {what} must be integers")), Ok)
     }
@@ -347,7 +360,7 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 }
 
-pub(super) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
+pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
     if !(-count..count).contains(&axis) {
         return refuse(format!("a tensor of {rank} axes has no axis {axis}"));
@@ -356,7 +369,7 @@ pub(super) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
 }
 
 /// Axes in the order given, none of them twice.
-pub(super) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+pub(crate) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     let mut seen = vec![false; rank];
     let resolve = |&axis: &i64| match resolve_axis(axis, rank)? {
         axis if std::mem::replace(&mut seen[axis], true) => {
@@ -367,6 +380,6 @@ pub(super) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     axes.iter().map(resolve).collect()
 }
 
-pub(super) fn size(number: i64, what: &str) -> Result<usize> {
+pub(crate) fn size(number: i64, what: &str) -> Result<usize> {
     usize::try_from(number).or_else(|_| refuse(format!("its {what} cannot be {number}")))
 }

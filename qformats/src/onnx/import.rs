@@ -9,7 +9,7 @@ use qgraph::{Body, Custom, Dim, Op, ValueId};
 use super::call::{Builder, Call};
 use super::nodes::{self, Node};
 use super::tensors::{self, Reader};
-use super::{NEWEST_OPSET, ops, proto};
+use super::{NEWEST_OPSET, proto, translation};
 use crate::error::printable;
 use crate::problems::Problems;
 use crate::region::Region;
@@ -114,7 +114,7 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, node: &'a Node) -> Result<()> {
-        let results = match (&node.custom, ops::find(&node.operator())) {
+        let results = match (&node.custom, translation::find(&node.operator())) {
             (Some(custom), _) => Vec::from_iter(self.custom(node, custom.clone())?),
             (None, Some(translate)) => self.translate(node, translate)?,
             (None, None) => {
@@ -129,7 +129,11 @@ impl<'a> Importer<'a> {
     }
 
     /// The node's results; none if it, or a node before it, is refused.
-    fn translate(&mut self, node: &'a Node, translate: ops::Translate) -> Result<Vec<ValueId>> {
+    fn translate(
+        &mut self,
+        node: &'a Node,
+        translate: translation::Translate,
+    ) -> Result<Vec<ValueId>> {
         let mut inputs = Vec::new();
         for name in &node.stored.input {
             inputs.push(match name.as_str() {

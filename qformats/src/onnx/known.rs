@@ -2,7 +2,9 @@
 //! sizes. ONNX computes shapes, paddings and slices with ordinary operators, and this follows them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
+use qgraph::ops::Role;
 use qgraph::{
     Binary, Compare, DType, Data, Dim, Graph, Node, Op, Reduction, Tensor, Unary, ValueId,
 };
@@ -11,10 +13,10 @@ use qgraph::{
 const MOST_ELEMENTS: usize = 64;
 
 /// Exporters write "up to the end" as a number at least this large.
-pub(super) const ENDLESS: i64 = i32::MAX as i64;
+pub(crate) const ENDLESS: i64 = i32::MAX as i64;
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Number {
+pub(crate) enum Number {
     /// An integer, or a bool as 0 or 1.
     Whole(Dim),
     Real(f32),
@@ -41,14 +43,14 @@ impl Number {
 }
 
 /// `real` as a whole number over a small power of two.
-pub(super) fn fraction(real: f32) -> Option<(i64, i64)> {
+pub(crate) fn fraction(real: f32) -> Option<(i64, i64)> {
     let mut scaled = (0..=10).map(|power| (real * (1 << power) as f32, 1 << power));
     let (above, by) = scaled.find(|(above, _)| above.fract() == 0.0 && above.abs() < 1e9)?;
     Some((above as i64, by))
 }
 
 /// Whether `a > b` (with a `margin` of 1) or `a >= b` (0) whatever sizes the symbols have.
-pub(super) fn exceeds(a: &Dim, b: &Dim, margin: i64) -> bool {
+pub(crate) fn exceeds(a: &Dim, b: &Dim, margin: i64) -> bool {
     match (a.as_number(), b.as_number()) {
         (Some(a), Some(b)) => i128::from(a) - i128::from(b) >= margin.into(),
         (Some(ENDLESS..), None) => true,
@@ -57,61 +59,72 @@ pub(super) fn exceeds(a: &Dim, b: &Dim, margin: i64) -> bool {
     }
 }
 
+/// The elements of a value.
+#[derive(Clone)]
+pub(crate) struct Elements {
+    pub numbers: Vec<Number>,
+    /// Sizes that must not be negative for them to be right: a size divides by flooring, an integer by truncating.
+    pub assumed: Vec<Dim>,
+}
+
 #[derive(Default)]
-pub(super) struct Known {
-    results: BTreeMap<ValueId, Vec<Number>>,
+pub(crate) struct Known {
+    results: BTreeMap<ValueId, Elements>,
     /// How many of the graph's nodes have been looked at.
     followed: usize,
 }
 
 impl Known {
-    pub fn get(&mut self, graph: &Graph, id: ValueId) -> Option<Vec<Number>> {
+    pub fn get(&mut self, graph: &Graph, id: ValueId) -> Option<Elements> {
         for node in &graph.nodes()[self.followed..] {
-            if let Some(numbers) = self.evaluate(graph, node) {
-                self.results.insert(node.output(), numbers);
+            if let Some(elements) = self.evaluate(graph, node) {
+                self.results.insert(node.output(), elements);
             }
         }
         self.followed = graph.nodes().len();
         self.elements(graph, id)
     }
 
-    fn elements(&self, graph: &Graph, id: ValueId) -> Option<Vec<Number>> {
-        match graph.constant(id) {
-            Some(tensor) => (tensor.len() <= MOST_ELEMENTS).then(|| numbers(tensor)),
-            None => self.results.get(&id).cloned(),
-        }
+    fn elements(&self, graph: &Graph, id: ValueId) -> Option<Elements> {
+        let Some(tensor) = graph.constant(id) else {
+            return self.results.get(&id).cloned();
+        };
+        (tensor.len() <= MOST_ELEMENTS).then(|| Elements {
+            numbers: numbers(tensor),
+            assumed: Vec::new(),
+        })
     }
 
-    fn evaluate(&self, graph: &Graph, node: &Node) -> Option<Vec<Number>> {
+    fn evaluate(&self, graph: &Graph, node: &Node) -> Option<Elements> {
         let result = graph.value(node.output());
         let shape = result.sizes()?;
-        let count: usize = shape.iter().product();
-        // Arithmetic on narrower integers wraps around, which sizes do not.
-        if count > MOST_ELEMENTS || matches!(result.dtype, DType::I8 | DType::U8) {
+        // Codes are left to lowering.
+        let is_codes = matches!(result.dtype, DType::I8 | DType::U8)
+            || matches!(node.op, Op::Dequantize(_) | Op::Quantize(_));
+        if is_codes || shape.iter().product::<usize>() > MOST_ELEMENTS {
             return None;
         }
-        let operand = |&id: &ValueId| {
-            Some(Operand {
-                elements: self.elements(graph, id)?,
-                shape: graph.value(id).sizes()?,
-            })
+        let (mut operands, mut assumed) = (Vec::new(), Vec::new());
+        for &id in &node.inputs {
+            let (elements, value) = (self.elements(graph, id)?, graph.value(id));
+            operands.push(Operand {
+                numbers: elements.numbers,
+                dtype: value.dtype,
+                shape: value.sizes()?,
+            });
+            assumed.extend(elements.assumed);
+        }
+        let plain: Option<Vec<Tensor>> = operands.iter().map(Operand::tensor).collect();
+        let numbers = match plain.map(|all| node.op.evaluate(&Vec::from_iter(&all))) {
+            Some(Ok(result)) => numbers(&result),
+            _ => symbolic(&node.op, &operands, &shape, &mut assumed)?,
         };
-        let inputs: Vec<Operand> = node.inputs.iter().map(operand).collect::<Option<_>>()?;
-        let fits = |number: &Number| match number {
-            // CPUs differ in the NaN that they produce.
-            Real(real) => !real.is_nan(),
-            Whole(dim) if result.dtype == DType::I32 => {
-                dim.as_number().is_none_or(|n| i32::try_from(n).is_ok())
-            }
-            Whole(_) | Ratio(..) => true,
-        };
-        (0..count)
-            .map(|flat| element(&node.op, &inputs, flat, &position(flat, &shape)).filter(fits))
-            .collect()
+        assumed.dedup();
+        (assumed.len() <= MOST_ELEMENTS).then_some(Elements { numbers, assumed })
     }
 }
 
-pub(super) fn numbers(tensor: &Tensor) -> Vec<Number> {
+pub(crate) fn numbers(tensor: &Tensor) -> Vec<Number> {
     fn whole<T: Copy + Into<i64>>(values: &[T]) -> Vec<Number> {
         values
             .iter()
@@ -129,7 +142,7 @@ pub(super) fn numbers(tensor: &Tensor) -> Vec<Number> {
 }
 
 /// The constant that holds `numbers`, if there is no symbol in them.
-pub(super) fn tensor(numbers: &[Number], dtype: DType, shape: &[usize]) -> Option<Tensor> {
+pub(crate) fn tensor(numbers: &[Number], dtype: DType, shape: &[usize]) -> Option<Tensor> {
     let real = |number: &Number| match number {
         Real(real) => Some(*real),
         Whole(_) | Ratio(..) => None,
@@ -146,123 +159,146 @@ pub(super) fn tensor(numbers: &[Number], dtype: DType, shape: &[usize]) -> Optio
 }
 
 struct Operand {
-    elements: Vec<Number>,
+    numbers: Vec<Number>,
+    dtype: DType,
     shape: Vec<usize>,
 }
 
 impl Operand {
-    /// The element at a position, which may be one of a shape that this broadcasts to.
-    fn at(&self, position: &[usize]) -> Number {
-        let own = &position[position.len() - self.shape.len()..];
-        let step = |flat, (&size, &at): (&usize, &usize)| flat * size + at.min(size - 1);
-        self.elements[self.shape.iter().zip(own).fold(0, step)].clone()
+    fn tensor(&self) -> Option<Tensor> {
+        tensor(&self.numbers, self.dtype, &self.shape)
     }
 }
 
-fn position(mut flat: usize, shape: &[usize]) -> Vec<usize> {
-    let mut position = vec![0; shape.len()];
-    for (at, &size) in position.iter_mut().zip(shape).rev() {
-        (*at, flat) = (flat % size, flat / size);
+/// The result of an operator that only picks among the elements of the operands in `data`. It is evaluated on
+/// their positions.
+fn picked(op: &Op, operands: &[Operand], data: Range<usize>) -> Option<Vec<Number>> {
+    let (mut all, mut tensors) = (Vec::new(), Vec::new());
+    for (at, operand) in operands.iter().enumerate() {
+        tensors.push(match data.contains(&at) {
+            true => {
+                let positions = (all.len()..)
+                    .take(operand.numbers.len())
+                    .map(|at| at as i64);
+                all.extend(&operand.numbers);
+                Tensor::new(&operand.shape[..], positions.collect()).ok()?
+            }
+            false => operand.tensor()?,
+        });
     }
-    position
+    let positions = op.evaluate(&Vec::from_iter(&tensors)).ok()?;
+    Some(Vec::from_iter(
+        positions
+            .as_slice::<i64>()?
+            .iter()
+            .map(|&at| all[at as usize].clone()),
+    ))
 }
 
-/// One element of an operator's result, which is the `flat`th and lies `at` that position.
-fn element(op: &Op, inputs: &[Operand], flat: usize, at: &[usize]) -> Option<Number> {
-    let operand = |input: usize| inputs[input].at(at);
-    let mut from = at.to_vec();
-    Some(match op {
-        Op::Range { start, step, .. } => Whole(start.plus(step.checked_mul(flat as i64)?).ok()?),
-        Op::Identity | Op::Reshape { .. } => inputs[0].elements[flat].clone(),
-        Op::Expand { .. } => operand(0),
-        Op::Permute { axes } => {
-            axes.iter().zip(at).for_each(|(&axis, &at)| from[axis] = at);
-            inputs[0].at(&from)
+/// The result where a symbol is involved.
+fn symbolic(
+    op: &Op,
+    operands: &[Operand],
+    shape: &[usize],
+    assumed: &mut Vec<Dim>,
+) -> Option<Vec<Number>> {
+    let pairs = || {
+        let spread = Op::Expand {
+            shape: Dim::shape(shape),
+        };
+        let [a, b] = [0, 1].map(|at| picked(&spread, &operands[at..=at], 0..1));
+        Some(a?.into_iter().zip(b?))
+    };
+    let each = || operands[0].numbers.iter().cloned();
+    match op {
+        Op::Range { start, step, .. } => {
+            let number = |at| Some(Whole(start.plus(step.checked_mul(at as i64)?).ok()?));
+            (0..shape[0]).map(number).collect()
         }
-        Op::Slice {
-            axis, start, step, ..
-        } => {
-            from[*axis] = start.size()? + at[*axis] * step;
-            (from[*axis] < inputs[0].shape[*axis]).then(|| inputs[0].at(&from))?
-        }
-        Op::Concat { axis } => inputs.iter().find_map(|input| {
-            let Some(rest) = from[*axis].checked_sub(input.shape[*axis]) else {
-                return Some(input.at(&from));
-            };
-            from[*axis] = rest;
-            None
-        })?,
-        Op::Gather { axis } => {
-            let own = *axis..axis + inputs[1].shape.len();
-            let index = inputs[1].at(&at[own.clone()]).whole()?.as_number()?;
-            let length = inputs[0].shape[*axis] as i64;
-            let index = (-length..length)
-                .contains(&index)
-                .then(|| index.rem_euclid(length))?;
-            from.splice(own, [index as usize]);
-            inputs[0].at(&from)
-        }
-        Op::Reduce { reduction, .. } if inputs[0].shape.len() == 1 => {
+        Op::Pad { .. } => None,
+        Op::Concat { .. } => picked(op, operands, 0..operands.len()),
+        Op::Where => picked(op, operands, 1..3),
+        _ if op.role() == Role::Movement => picked(op, operands, 0..1),
+        Op::Reduce { reduction, .. } if operands[0].shape.len() == 1 => {
             let op = match reduction {
                 Reduction::Sum => Binary::Add,
                 Reduction::Product => Binary::Mul,
                 Reduction::Min => Binary::Min,
                 Reduction::Max => Binary::Max,
             };
-            let (first, rest) = inputs[0].elements.split_first()?;
-            rest.iter()
-                .try_fold(first.clone(), |a, b| binary(op, &a, b))?
+            let total = each()
+                .map(Some)
+                .reduce(|a, b| binary(op, &a?, &b?, assumed));
+            Some(vec![total??])
         }
-        Op::Binary(op) => binary(*op, &operand(0), &operand(1))?,
-        Op::Compare(op) => truth(compare(*op, &operand(0), &operand(1))?),
-        Op::Where => operand(if operand(0).whole()?.as_number()? == 0 {
-            2
-        } else {
-            1
-        }),
-        Op::Cast { to } => cast(operand(0), *to)?,
-        Op::Unary(op) => match (op, operand(0)) {
-            (Unary::Neg, Real(real)) => Real(-real),
-            (Unary::Sqrt, Real(real)) => Real(real.sqrt()),
-            (Unary::Floor, Real(real)) => Real(real.floor()),
-            (Unary::Neg, Ratio(dim, by)) => Ratio(dim.mul(&Dim::number(-1)).ok()?, by),
-            (Unary::Floor, Ratio(dim, by)) => Ratio(dim.floor_div(by).ok()?, 1),
-            _ => return None,
-        },
-        _ => return None,
-    })
+        Op::Binary(op) => pairs()?
+            .map(|(a, b)| binary(*op, &a, &b, assumed))
+            .collect(),
+        Op::Compare(op) => pairs()?
+            .map(|(a, b)| compare(*op, &a, &b).map(truth))
+            .collect(),
+        Op::Cast { to } => each().map(|number| cast(number, *to, assumed)).collect(),
+        Op::Unary(function) => {
+            let apply = |number| match (function, number) {
+                (_, Real(real)) => numbers(&op.evaluate(&[&Tensor::scalar(real)]).ok()?).pop(),
+                (Unary::Neg, Ratio(dim, by)) => Some(Ratio(dim.mul(&Dim::number(-1)).ok()?, by)),
+                (Unary::Floor, Ratio(dim, by)) => Some(Ratio(dim.floor_div(by).ok()?, 1)),
+                _ => None,
+            };
+            each().map(apply).collect()
+        }
+        _ => None,
+    }
 }
 
 fn truth(holds: bool) -> Number {
     Whole(Dim::number(holds.into()))
 }
 
-fn cast(number: Number, to: DType) -> Option<Number> {
+fn cast(number: Number, to: DType, assumed: &mut Vec<Dim>) -> Option<Number> {
     Some(match (number, to) {
         (number, DType::Bool) => truth(compare(Compare::NotEqual, &number, &truth(false))?),
         (Whole(dim), DType::F32) => dim.as_number().map_or(Ratio(dim, 1), |n| Real(n as f32)),
         (number, DType::F32) | (number @ Whole(_), _) => number,
         (Real(real), _) => Whole(Dim::number(real as i64)),
-        (Ratio(dim, by), _) => Whole(divide(&dim, &Dim::number(by))?),
+        (Ratio(dim, by), _) => Whole(divide(&dim, &Dim::number(by), assumed)?),
     })
 }
 
 /// The quotient, rounded towards 0.
-fn divide(a: &Dim, b: &Dim) -> Option<Dim> {
+fn divide(a: &Dim, b: &Dim, assumed: &mut Vec<Dim>) -> Option<Dim> {
+    let (zero, negated) = (Dim::number(0), |size: &Dim| size.mul(&Dim::number(-1)).ok());
     match (a.as_number(), b.as_number()) {
         (Some(a), Some(b)) => a.checked_div(b).map(Dim::number),
-        (None, Some(b @ 1..)) if !exceeds(&Dim::number(0), a, 0) => a.floor_div(b).ok(),
+        (None, Some(b @ 2..)) => {
+            // Where the sign is open, it is taken to be that for large inputs.
+            let large = a
+                .substitute(&|_| Some(Dim::number(1 << 10)))
+                .ok()?
+                .as_number()?;
+            let size = if large < 0 { negated(a)? } else { a.clone() };
+            assumed.extend(
+                (!exceeds(&size, &zero, 0) && size.exact_div(&Dim::number(b)).is_none())
+                    .then(|| size.clone()),
+            );
+            let quotient = size.floor_div(b).ok()?;
+            if large < 0 {
+                negated(&quotient)
+            } else {
+                Some(quotient)
+            }
+        }
         _ => a.exact_div(b),
     }
 }
 
-fn binary(op: Binary, a: &Number, b: &Number) -> Option<Number> {
+fn binary(op: Binary, a: &Number, b: &Number, assumed: &mut Vec<Dim>) -> Option<Number> {
     Some(match (a, b) {
         (Whole(a), Whole(b)) => Whole(match op {
             Binary::Add => a.add(b).ok()?,
             Binary::Sub => a.sub(b).ok()?,
             Binary::Mul => a.mul(b).ok()?,
-            Binary::Div => divide(a, b)?,
+            Binary::Div => divide(a, b, assumed)?,
             Binary::Remainder => {
                 let multiple = a.floor_div(b.as_number()?).ok()?.mul(b).ok()?;
                 a.sub(&multiple).ok()?
@@ -273,13 +309,7 @@ fn binary(op: Binary, a: &Number, b: &Number) -> Option<Number> {
             Binary::Min | Binary::And if exceeds(b, a, 0) => a.clone(),
             _ => return None,
         }),
-        (Real(a), Real(b)) => Real(match op {
-            Binary::Add => a + b,
-            Binary::Sub => a - b,
-            Binary::Mul => a * b,
-            Binary::Div => a / b,
-            _ => return None,
-        }),
+        (Real(a), Real(b)) => Real(op.apply(*a, *b)),
         _ => {
             let ((a, a_by), (b, b_by)) = (a.ratio()?, b.ratio()?);
             let times = |dim: &Dim, by: i64| dim.mul(&Dim::number(by)).ok();

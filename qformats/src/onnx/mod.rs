@@ -5,14 +5,14 @@ mod export;
 mod import;
 mod known;
 mod nodes;
-mod ops;
 mod proto;
 mod tensors;
+pub(crate) mod translation;
 
 pub use export::{ExportOptions, Exported, save, write};
 pub(crate) use import::import;
 #[cfg(test)]
-pub(crate) use ops::spellings;
+pub(crate) use translation::spellings;
 
 /// Opens the note on a node that is a user's operator. The operator follows as JSON, since ONNX's own
 /// attributes have no doubles, bools or names of operands.
@@ -23,7 +23,7 @@ const USER_OPERATOR: &str = "qlower.operator:";
 const RUN_TIME_GRID: &str = "qlower.dynamic_quantize:";
 
 /// The note on a softmax whose sum is exact here.
-const EXACT_SOFTMAX: &str = "qlower.exact_softmax";
+pub(crate) const EXACT_SOFTMAX: &str = "qlower.exact_softmax";
 
 /// The newest version of ONNX's operator set whose meaning is known here.
 const NEWEST_OPSET: i64 = 29;

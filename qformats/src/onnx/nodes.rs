@@ -12,7 +12,7 @@ use super::proto::{self, decode};
 use super::{EXACT_SOFTMAX, RUN_TIME_GRID, USER_OPERATOR};
 use crate::{Error, Limits, Result, json};
 
-pub(super) struct Node {
+pub(crate) struct Node {
     pub stored: proto::Node,
     /// The version of the standard operator set in force.
     pub opset: i64,
@@ -22,7 +22,7 @@ pub(super) struct Node {
 }
 
 /// The function behind a user's operator.
-pub(super) struct Body {
+pub(crate) struct Body {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub nodes: Vec<Node>,
@@ -76,7 +76,7 @@ impl Node {
     }
 }
 
-pub(super) fn standard_version(imports: &[proto::Opset]) -> Option<i64> {
+pub(crate) fn standard_version(imports: &[proto::Opset]) -> Option<i64> {
     let standard = |opset: &&proto::Opset| matches!(opset.domain(), "" | "ai.onnx");
     imports.iter().find(standard).map(|opset| opset.version)
 }
@@ -134,7 +134,7 @@ impl Budget<'_> {
     }
 }
 
-pub(super) fn inline(
+pub(crate) fn inline(
     top: &[Bytes],
     functions: &[proto::Function],
     opset: i64,
@@ -241,7 +241,7 @@ fn expand(
 
 /// The nodes that `outputs` need, and every name that is read. The file's order is kept, except
 /// that a node which comes after its reader, as some tools leave it, moves before it.
-pub(super) fn schedule<'a>(
+pub(crate) fn schedule<'a>(
     nodes: &'a [Node],
     outputs: impl Iterator<Item = &'a str>,
 ) -> Result<(Vec<&'a Node>, BTreeSet<&'a str>)> {

@@ -16,7 +16,7 @@ use crate::{Error, Limits, Result, detect};
 const EXTERNAL: i32 = 1;
 
 /// ONNX's numbers for the element types that can be read.
-pub(super) const ELEMENTS: [(i32, Element); 9] = [
+pub(crate) const ELEMENTS: [(i32, Element); 9] = [
     (1, Element::F32),
     (2, Element::U8),
     (3, Element::I8),
@@ -28,7 +28,7 @@ pub(super) const ELEMENTS: [(i32, Element); 9] = [
     (16, Element::BF16),
 ];
 
-pub(super) fn element(number: i64) -> Result<Element> {
+pub(crate) fn element(number: i64) -> Result<Element> {
     let found = ELEMENTS.iter().find(|row| i64::from(row.0) == number);
     found.map(|row| row.1).ok_or_else(|| {
         let name = match number {
@@ -45,7 +45,7 @@ pub(super) fn element(number: i64) -> Result<Element> {
 }
 
 /// Reads the tensors of one model, within its limits.
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     model: Option<&'a Path>,
     limits: &'a Limits,
     unpacked: u64,

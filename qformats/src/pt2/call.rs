@@ -8,21 +8,21 @@ use std::collections::BTreeMap;
 
 use qgraph::{DType, Dim, ValueId};
 
-use super::aten::dynamic::{Chosen, Part};
 use super::memory::{Memory, Place, SlotId};
 use super::schema::{self, Argument, Node, SizeArgument, TensorMeta};
+use super::translation::dynamic::{Chosen, Part};
 use crate::element::Element;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub(super) enum Binding {
+pub(crate) enum Binding {
     Tensor(SlotId),
     Size(Dim),
     Dynamic(Chosen, Part),
 }
 
 /// What the names in one of the file's graphs stand for.
-pub(super) struct Scope<'a> {
+pub(crate) struct Scope<'a> {
     pub source: &'a schema::Graph,
     bindings: BTreeMap<&'a str, Binding>,
 }
@@ -73,7 +73,7 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub(super) struct Call<'c, 'a> {
+pub(crate) struct Call<'c, 'a> {
     pub node: &'a Node,
     pub place: Place<'a>,
     pub scope: &'c Scope<'a>,
@@ -81,7 +81,7 @@ pub(super) struct Call<'c, 'a> {
 }
 
 /// Turns an absent argument into an error.
-pub(super) trait Required<T> {
+pub(crate) trait Required<T> {
     fn required(self) -> Result<T>;
 }
 
@@ -96,7 +96,7 @@ fn expected(name: &str, what: &str) -> Error {
 }
 
 /// An axis counted from the front. As in PyTorch, a scalar has axis 0.
-pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank.max(1) as i64;
     if !(-count..count).contains(&axis) {
         return Err(Error::damaged(format!(

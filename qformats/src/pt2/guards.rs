@@ -14,11 +14,11 @@ use qgraph::{Bindings, Dim, Graph, Guard};
 use super::schema::Program;
 use super::sizes::Symbols;
 use crate::{Limits, Result};
-pub(super) use slices::Slices;
+pub(crate) use slices::Slices;
 use sources::Sources;
 
 /// Adds the guards of `program` to `graph`, which holds its inputs.
-pub(super) fn record(
+pub(crate) fn record(
     program: &Program,
     (symbols, slices): (&Symbols, &Slices),
     graph: &mut Graph,

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use qgraph::{Graph, Tensor, ValueId};
 
-use super::aten::{self, Form, Made};
 use super::call::{Binding, Call, Scope};
 use super::guards::{self, Slices};
 use super::memory::{Memory, Place};
 use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
+use super::translation::{self, Form, Made};
 use super::weights::Weights;
 use super::{custom, liveness, nesting, own, signature};
 use crate::error::printable;
@@ -110,7 +110,8 @@ impl<'a> Importer<'a> {
                     custom::translate(call, &name, symbols)
                 }))
             } else {
-                aten::find(node.operator()).map(|form| self.translate(node, form, place, scope))
+                translation::find(node.operator())
+                    .map(|form| self.translate(node, form, place, scope))
             };
             match made.map(|made| self.bind_results(&results, made?, &live.used, scope)) {
                 Some(Ok(())) => continue,

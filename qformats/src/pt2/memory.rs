@@ -13,7 +13,7 @@ use crate::error::printable;
 use crate::{Error, Limits, Result};
 
 #[derive(Clone, Copy)]
-pub(super) struct SlotId(usize);
+pub(crate) struct SlotId(usize);
 
 #[derive(Clone, Copy)]
 enum Content<'a> {
@@ -37,13 +37,13 @@ struct Slot<'a> {
 
 /// What to call the nodes that are added.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     pub name: &'a str,
     pub module: &'a str,
 }
 
 /// The graph so far, and the tensors that stand for its values.
-pub(super) struct Memory<'a> {
+pub(crate) struct Memory<'a> {
     pub graph: Graph,
     pub limits: &'a Limits,
     pub slices: Slices,

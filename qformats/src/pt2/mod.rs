@@ -1,9 +1,8 @@
 //! The archives that `torch.export.save` writes.
 //!
-//! `schema` is the JSON, `weights` finds tensors in each layout, `import` walks the nodes, `aten`
-//! translates each of them, and `memory` keeps in-place operators right.
+//! `schema` is the JSON, `weights` finds tensors in each layout, `import` walks the nodes, `translation`
+//! finds the translation of each of them, and `memory` keeps in-place operators right.
 
-mod aten;
 mod call;
 mod custom;
 mod guards;
@@ -16,10 +15,11 @@ mod problems;
 mod schema;
 mod signature;
 mod sizes;
+pub(crate) mod translation;
 mod weights;
 
 #[cfg(all(test, feature = "onnx"))]
-pub(crate) use aten::spellings;
+pub(crate) use translation::spellings;
 
 use qgraph::Graph;
 use serde::Deserialize;

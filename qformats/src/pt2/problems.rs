@@ -5,7 +5,7 @@ use crate::Error;
 use crate::error::printable;
 use crate::problems::Problems;
 
-pub(super) fn add(problems: &mut Problems, node: &Node, name: &str, reason: Option<String>) {
+pub(crate) fn add(problems: &mut Problems, node: &Node, name: &str, reason: Option<String>) {
     let place = match node.module() {
         "" => format!("the model's own forward (`{name}`)"),
         module => module.into(),
@@ -14,7 +14,7 @@ pub(super) fn add(problems: &mut Problems, node: &Node, name: &str, reason: Opti
 }
 
 /// The reason to refuse a node that runs graphs of its own, depending on the data.
-pub(super) fn control_flow(node: &Node) -> Option<String> {
+pub(crate) fn control_flow(node: &Node) -> Option<String> {
     let name = node.operator().strip_prefix("higher_order.")?;
     let branches = ["cond", "while_loop", "map_impl", "scan", "associative_scan"].contains(&name);
     branches
@@ -22,7 +22,7 @@ pub(super) fn control_flow(node: &Node) -> Option<String> {
 }
 
 /// Ends the import at once: it is the cause of whatever else is wrong.
-pub(super) fn training_mode(what: &str, module: &str) -> Error {
+pub(crate) fn training_mode(what: &str, module: &str) -> Error {
     let place = if module.is_empty() {
         String::new()
     } else {
@@ -34,7 +34,7 @@ pub(super) fn training_mode(what: &str, module: &str) -> Error {
     ))
 }
 
-pub(super) fn changes_state(weight: &str) -> Error {
+pub(crate) fn changes_state(weight: &str) -> Error {
     Error::unsupported(format!(
         "each call changes `{}`, and qlower keeps no state; call `model.eval()` before exporting, or pass the state in and out",
         printable(weight)

@@ -9,7 +9,7 @@ use crate::element::Element;
 use crate::{Error, Result};
 
 #[derive(Deserialize)]
-pub(super) struct Program {
+pub(crate) struct Program {
     pub graph_module: GraphModule,
     pub schema_version: Version,
     /// By symbol, or by expression.
@@ -21,7 +21,7 @@ pub(super) struct Program {
 
 /// An open end is null, or infinity.
 #[derive(Deserialize)]
-pub(super) struct Range {
+pub(crate) struct Range {
     #[serde(default)]
     pub min_val: serde_json::Value,
     #[serde(default)]
@@ -29,13 +29,13 @@ pub(super) struct Range {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Version {
+pub(crate) struct Version {
     pub major: u32,
     pub minor: u32,
 }
 
 #[derive(Deserialize)]
-pub(super) struct GraphModule {
+pub(crate) struct GraphModule {
     pub graph: Graph,
     pub signature: Signature,
     #[serde(default)]
@@ -45,12 +45,12 @@ pub(super) struct GraphModule {
 }
 
 #[derive(Deserialize)]
-pub(super) struct NamedTuple {
+pub(crate) struct NamedTuple {
     pub field_names: Vec<String>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Graph {
+pub(crate) struct Graph {
     pub inputs: Vec<Argument>,
     pub outputs: Vec<Argument>,
     pub nodes: Vec<Node>,
@@ -58,7 +58,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Node {
+pub(crate) struct Node {
     pub target: String,
     pub inputs: Vec<NamedArgument>,
     pub outputs: Vec<Argument>,
@@ -67,7 +67,7 @@ pub(super) struct Node {
 }
 
 #[derive(Default, Deserialize)]
-pub(super) struct Metadata {
+pub(crate) struct Metadata {
     /// `key,path,class` for each enclosing module, joined by `;`.
     #[serde(default)]
     nn_module_stack: String,
@@ -105,18 +105,18 @@ impl Node {
 }
 
 #[derive(Deserialize)]
-pub(super) struct NamedArgument {
+pub(crate) struct NamedArgument {
     pub name: String,
     pub arg: Argument,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Named {
+pub(crate) struct Named {
     pub name: String,
 }
 
 #[derive(Deserialize)]
-pub(super) enum Argument {
+pub(crate) enum Argument {
     #[serde(rename = "as_none")]
     None(IgnoredAny),
     #[serde(rename = "as_tensor")]
@@ -172,7 +172,7 @@ impl Argument {
 /// A number, or `Infinity`, `-Infinity` or `NaN` as text.
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub(super) enum Float {
+pub(crate) enum Float {
     Number(f64),
     Text(String),
 }
@@ -187,7 +187,7 @@ impl Float {
 }
 
 #[derive(Deserialize)]
-pub(super) enum SizeArgument {
+pub(crate) enum SizeArgument {
     #[serde(rename = "as_name")]
     Name(String),
     #[serde(rename = "as_int")]
@@ -204,7 +204,7 @@ impl SizeArgument {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-pub(super) struct ScalarType(u32);
+pub(crate) struct ScalarType(u32);
 
 impl ScalarType {
     pub fn element(self) -> Result<Element> {
@@ -234,7 +234,7 @@ impl ScalarType {
 }
 
 #[derive(Deserialize)]
-pub(super) struct TensorMeta {
+pub(crate) struct TensorMeta {
     pub dtype: ScalarType,
     pub sizes: Vec<Size>,
     pub strides: Vec<Size>,
@@ -242,7 +242,7 @@ pub(super) struct TensorMeta {
 }
 
 #[derive(Deserialize)]
-pub(super) enum Size {
+pub(crate) enum Size {
     #[serde(rename = "as_int")]
     Int(i64),
     #[serde(rename = "as_expr")]
@@ -271,14 +271,14 @@ impl TensorMeta {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Signature {
+pub(crate) struct Signature {
     pub input_specs: Vec<InputSpec>,
     pub output_specs: Vec<OutputSpec>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum InputSpec {
+pub(crate) enum InputSpec {
     UserInput {
         arg: Argument,
     },
@@ -303,7 +303,7 @@ pub(super) enum InputSpec {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum OutputSpec {
+pub(crate) enum OutputSpec {
     UserOutput {
         arg: Argument,
     },
@@ -318,12 +318,12 @@ pub(super) enum OutputSpec {
 }
 
 #[derive(Deserialize)]
-pub(super) struct ModuleCall {
+pub(crate) struct ModuleCall {
     pub signature: Option<CallSignature>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct CallSignature {
+pub(crate) struct CallSignature {
     /// How `forward` nests its arguments, as JSON.
     #[serde(default)]
     pub in_spec: String,
@@ -334,12 +334,12 @@ pub(super) struct CallSignature {
 
 /// The list of raw weights or constants.
 #[derive(Deserialize)]
-pub(super) struct PayloadConfig {
+pub(crate) struct PayloadConfig {
     pub config: BTreeMap<String, Payload>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Payload {
+pub(crate) struct Payload {
     pub path_name: String,
     pub use_pickle: bool,
     pub tensor_meta: Option<TensorMeta>,

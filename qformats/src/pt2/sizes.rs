@@ -11,7 +11,7 @@ use crate::{Error, Limits, Result};
 
 /// Gives PyTorch's arbitrary symbols names that mean something: `batch`, or the input and its axis.
 #[derive(Default)]
-pub(super) struct Symbols {
+pub(crate) struct Symbols {
     names: BTreeMap<String, Dim>,
     examples: Bindings,
     has_batch: bool,

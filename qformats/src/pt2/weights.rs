@@ -13,7 +13,7 @@ use crate::torch::saved;
 use crate::torch::stored::StoredTensor;
 use crate::{Error, Limits, Result, json};
 
-pub(super) struct Weights<'a> {
+pub(crate) struct Weights<'a> {
     archive: &'a Archive<'a>,
     limits: &'a Limits,
     big_endian: bool,

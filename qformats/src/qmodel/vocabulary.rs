@@ -48,9 +48,42 @@ impl Vocabulary {
     }
 }
 
+/// Gives a golden file to each operator that is in none. Files that exist are never written again.
+fn add_golden_files(folder: &Path) {
+    let models = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|case| case.unwrap().path().join("model.qmodel"));
+    let graphs =
+        Vec::from_iter(models.map(|path| crate::load_model(path, &Default::default()).unwrap().0));
+    let nodes = graphs.iter().flat_map(|graph| graph.walk());
+    let mut names = BTreeSet::from_iter(nodes.map(|(_, node)| node.op.name().to_owned()));
+    for example in qgraph::Op::examples()
+        .iter()
+        .filter(|it| names.insert(it.op.name().into()))
+    {
+        let (case, (graph, inputs)) = (folder.join(example.op.name()), example.graph().unwrap());
+        std::fs::create_dir(&case).unwrap();
+        super::save(&graph, case.join("model.qmodel")).unwrap();
+        let names = graph
+            .inputs()
+            .iter()
+            .map(|&id| graph.value(id).name.as_str());
+        crate::array::save_npz(case.join("input.npz"), &Vec::from_iter(names.zip(&inputs)))
+            .unwrap();
+        crate::array::save_npz(
+            case.join("expected.npz"),
+            &[("y", &graph.evaluate(&inputs).unwrap()[0])],
+        )
+        .unwrap();
+    }
+}
+
 #[test]
 fn every_name_is_in_a_golden_file_and_in_the_specification() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    if std::env::var_os("QLOWER_UPDATE_DOCS").is_some() {
+        add_golden_files(&root.join("testdata/qmodel"));
+    }
     let mut vocabulary = Vocabulary::default();
     for case in std::fs::read_dir(root.join("testdata/qmodel")).unwrap() {
         let bytes = std::fs::read(case.unwrap().path().join("model.qmodel")).unwrap();

@@ -4,15 +4,23 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub struct Random(fastrand::Rng);
+pub struct Random {
+    rng: fastrand::Rng,
+    /// Whether it does no damage.
+    harmless: bool,
+}
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self(fastrand::Rng::with_seed(seed))
+        Self { rng: fastrand::Rng::with_seed(seed), harmless: false }
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
-        self.0.usize(..bound)
+        self.rng.usize(..bound)
+    }
+
+    pub fn blows(&mut self, most: usize) -> usize {
+        if self.harmless { 0 } else { 1 + self.below(most) }
     }
 
     pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
@@ -21,18 +29,19 @@ impl Random {
 }
 
 /// Runs `attempt`, which says whether the damaged file was accepted, `QLOWER_MUTATIONS` times as
-/// often if that is set. Some must be refused, or the damage reaches nothing.
+/// often if that is set. The whole file must be accepted, and some damage refused.
 pub fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
     let factor = std::env::var("QLOWER_MUTATIONS").map_or(1, |factor| factor.parse().unwrap());
     let refused = (0..count * factor)
         .filter(|&seed| !attempt(&mut Random::new(seed as u64)))
         .count();
     assert!(refused > 0);
+    assert!(attempt(&mut Random { harmless: true, ..Random::new(0) }));
 }
 
 pub fn damage_bytes(original: &[u8], random: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
-    for _ in 0..=random.below(3) {
+    for _ in 0..random.blows(3) {
         let at = random.below(bytes.len());
         match random.below(8) {
             0 => bytes.truncate(at + 1),
@@ -69,7 +78,7 @@ fn pointers(value: &Value, path: String, found: &mut Vec<String>) {
 
 /// Damage that keeps the types, so that it gets past the parser.
 fn damage_json(json: &mut Value, places: &[String], random: &mut Random) {
-    for _ in 0..=random.below(2) {
+    for _ in 0..random.blows(2) {
         let place = random.pick(places);
         // Another value of the same field: an operator for an operator, a name for a name.
         let field = |path: &str| path.replace(|character: char| character.is_ascii_digit(), "");
@@ -159,9 +168,9 @@ fn files_that_are_no_models() {
         "weights.safetensors",
     ] {
         let original = without_checksums(file(&format!("refused/{name}")));
-        repeat(300, |random| {
-            model(&damage_bytes(&original, random)).is_ok()
-        });
+        for seed in 0..300 {
+            assert!(model(&damage_bytes(&original, &mut Random::new(seed))).is_err());
+        }
     }
 }
 

@@ -276,7 +276,7 @@ fn seeded_damage_never_panics() {
         places(&original, &[], &mut all);
         repeat(80, |random| {
             let mut message = original.clone();
-            (0..=random.below(2)).for_each(|_| damage_fields(&mut message, &all, random));
+            (0..random.blows(2)).for_each(|_| damage_fields(&mut message, &all, random));
             survives(&encode(&message))
         });
     }

@@ -148,7 +148,7 @@ impl Composer<'_> {
 
     /// The position along `axis` of each element of `shape`, ready to broadcast.
     pub fn positions(&mut self, shape: &[Dim], axis: usize) -> Result<ValueId> {
-        let length = crate::infer::length(shape, axis)?;
+        let length = crate::ops::types::length(shape, axis)?;
         let positions = self.range(Dim::number(0), length.clone(), 1)?;
         let mut column = vec![Dim::number(1); shape.len() - axis];
         column[0] = length.clone();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Link;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::copy::Adder;
+use crate::ops::Field;
 use crate::{Attribute, Dim, Graph, Op, Quantization, Value, ValueId};
 
 /// A graph with one output, and the values in it that stand for a node's operands.
@@ -96,7 +97,8 @@ impl Body {
             Some(name) => self.graph.find(name)?,
             None => self.result_id(),
         };
-        grids[id.index()]?.attributes().remove(&link.field)
+        let mut settings = grids[id.index()]?.settings("").into_iter();
+        Some(settings.find(|(name, _)| *name == link.field)?.1)
     }
 
     pub(super) fn dims_mut(&mut self) -> Vec<&mut Dim> {

@@ -1,7 +1,6 @@
 //! The grid of a value, which the nodes around it state.
 
 use crate::error::{Result, ensure, invalid};
-use crate::evaluate::evaluate;
 use crate::{DType, Dim, Graph, Op, Quantization, Tensor, ValueId};
 
 impl Graph {
@@ -29,7 +28,7 @@ impl Graph {
         let _environment = qkernels::FloatEnvironment::standard();
         let tensor = self.constant(id)?;
         match self.grid(id) {
-            Some(grid) => evaluate(&Op::Dequantize(grid.clone()), &[tensor], tensor.shape()),
+            Some(grid) => Op::Dequantize(grid.clone()).evaluate(&[tensor]).ok(),
             None => Some(tensor.clone()),
         }
     }
@@ -100,6 +99,8 @@ pub(super) fn round(values: &Tensor, grid: Option<&Quantization>) -> Result<Tens
             "{real} is beyond its grid, which runs from {low} to {high}; give it a wider grid in the same edit"
         );
     }
-    evaluate(&Op::Quantize(grid.clone()), &[values], shape)
+    Op::Quantize(grid.clone())
+        .evaluate(&[values])
+        .ok()
         .ok_or_else(|| invalid!("it cannot be rounded to its grid"))
 }

@@ -4,7 +4,6 @@ use super::constants::add_weight;
 use super::rewrite::{Patch, Rewrite, Site};
 use super::route::Route;
 use crate::codes::{codes, store, type_range};
-use crate::evaluate::floats;
 use crate::{Binary, Conv, DType, Graph, Op, Quantization, Tensor, ValueId};
 
 /// `x * gain + shift`, for one channel.
@@ -287,4 +286,13 @@ fn scale_codes(weight: &Tensor, grid: &Quantization, affines: &[Affine]) -> Opti
         Tensor::from_data(weight.shape(), store(grid.dtype, new_codes.into_iter())).ok()?,
         Some(scaled),
     ))
+}
+
+/// CPUs differ in the NaN that they produce, and a file must not.
+fn floats(values: impl Iterator<Item = f32>) -> crate::Data {
+    crate::Data::F32(
+        values
+            .map(|value| if value.is_nan() { f32::NAN } else { value })
+            .collect(),
+    )
 }

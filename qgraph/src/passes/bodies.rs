@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::op::Kind;
+use crate::ops::Role;
 use crate::{Body, Custom, Graph, Node, Op, Quantization, Result, ValueId};
 
 /// The body in integers, if it is in Q/DQ form. Any other stays exactly as it is.
@@ -117,7 +117,7 @@ fn weights(body: &Body) -> Vec<bool> {
         for (position, input) in node.inputs.iter().enumerate() {
             marked[input.index()] |= match &inner {
                 Some(inner) => inner[position],
-                None => position > 0 && node.op.kind() == Kind::Weighted,
+                None => position > 0 && node.op.role() == Role::Layer,
             };
         }
     }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::rewrite::{Patch, Rewrite, Site};
 use crate::codes::store;
-use crate::evaluate::{evaluate, indices, pad};
-use crate::{Graph, Op, Quantization, Result, Tensor, ValueId};
+use crate::ops::{Role, position};
+use crate::{
+    Binary, DType, Dim, Graph, Op, Quantization, Reduction, Result, Tensor, Unary, ValueId,
+};
 
 /// Elements that folding may always produce; beyond them it must not make a model larger.
 const SMALL: usize = 4096;
@@ -56,7 +58,8 @@ impl Folder {
         };
         let inputs: Vec<Tensor> = site.inputs.iter().map(operand).collect::<Option<_>>()?;
         let inputs: Vec<&Tensor> = inputs.iter().collect();
-        evaluate(site.op, &inputs, &self.afford(site, &inputs)?)
+        is_folded(site.op, site.result.dtype).then(|| self.afford(site, &inputs))??;
+        site.op.evaluate(&inputs).ok()
     }
 
     /// A dequantized constant that is rearranged: do that to its codes instead.
@@ -75,11 +78,8 @@ impl Folder {
         let grid = moved_grid(grid, site.op, &inputs, &shape)?;
         self.afford(site, &inputs)?;
         let codes = match site.op {
-            Op::Pad { before, .. } => {
-                let zeros = store(grid.dtype, grid.zero_points.iter().copied());
-                Tensor::from_data(&shape[..], pad(codes, before, &shape, &zeros, grid.axis)).ok()?
-            }
-            op => evaluate(op, &inputs, &shape)?,
+            Op::Pad { .. } => pad_codes(site.op, codes, &grid, shape.len()).ok()?,
+            op => op.evaluate(&inputs).ok()?,
         };
         Some((id, codes, grid))
     }
@@ -106,11 +106,45 @@ impl Folder {
     }
 }
 
+/// A float `.qmodel` is simplified as it loads, and a new constant can fold on into a weight. So this set
+/// cannot grow without changing the bits of old files. A session computes the other operators once.
+fn is_folded(op: &Op, dtype: DType) -> bool {
+    match op {
+        Op::Binary(Binary::Remainder | Binary::Pow | Binary::Prelu) => false,
+        Op::Resize(_) | Op::DepthToSpace { .. } => false,
+        Op::Reduce { reduction, .. } => *reduction == Reduction::Sum && dtype == DType::F32,
+        Op::Unary(function) => matches!(
+            function,
+            Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Floor
+        ),
+        Op::Quantize(_) => true,
+        op => op.is_elementwise() || op.role() == Role::Movement,
+    }
+}
+
+/// Pads each channel with its zero point.
+fn pad_codes(pad: &Op, codes: &Tensor, grid: &Quantization, rank: usize) -> Result<Tensor> {
+    let along = |axis| {
+        if Some(axis) == grid.axis {
+            grid.zero_points.len()
+        } else {
+            1
+        }
+    };
+    let zeros = store(grid.dtype, grid.zero_points.iter().copied());
+    let zeros = Tensor::from_data(Vec::from_iter((0..rank).map(along)), zeros)?;
+    let inside = Op::Expand {
+        shape: Dim::shape(codes.shape()),
+    }
+    .evaluate(&[&Tensor::scalar(true)])?;
+    Op::Where.evaluate(&[&pad.evaluate(&[&inside])?, &pad.evaluate(&[codes])?, &zeros])
+}
+
 /// The elements of a constant, or of a short range of known numbers.
 fn known(graph: &Graph, id: ValueId) -> Option<Tensor> {
     match graph.producer(id).map(|node| &node.op) {
         Some(range @ Op::Range { count, .. }) => {
-            evaluate(range, &[], &[count.size().filter(|&count| count <= SMALL)?])
+            (count.size()? <= SMALL).then(|| range.evaluate(&[]).ok())?
         }
         _ => graph.constant(id).cloned(),
     }
@@ -139,8 +173,10 @@ fn moved_grid(
             });
         }
         (Op::Gather { axis }, Some(_)) if to.len() == from.len() => {
-            (grid.scales, grid.zero_points) =
-                pick(&mut indices(inputs[1], from[*axis])?.into_iter());
+            let row =
+                |number| position(inputs[1].bytes(), inputs[1].dtype(), number, from[*axis]).ok();
+            let rows: Option<Vec<usize>> = (0..inputs[1].len()).map(row).collect();
+            (grid.scales, grid.zero_points) = pick(&mut rows?.into_iter());
         }
         (Op::Permute { axes }, Some(channels)) => {
             grid.axis = axes.iter().position(|&axis| axis == channels)
@@ -197,11 +233,9 @@ pub(super) fn matmul_to_linear(
         let transpose = Op::Permute { axes: vec![1, 0] };
         let weight = match transposes.get(&id) {
             Some(weight) => weight.clone(),
-            None => evaluate(
-                &transpose,
-                &[&matrix.reshape([depth, outputs]).ok()?],
-                &[outputs, depth],
-            )?,
+            None => transpose
+                .evaluate(&[&matrix.reshape([depth, outputs]).ok()?])
+                .ok()?,
         };
         transposes.insert(id, weight.clone());
         let grid = grid.map(|grid| Quantization {

@@ -2,8 +2,8 @@
 
 use super::operands::{Operand, operands};
 use super::rewrite::{Patch, Rewrite, Site};
-use crate::infer::integer::takes_activation;
-use crate::op::Kind;
+use crate::integer_rules::takes_activation;
+use crate::ops::Role;
 use crate::{Binary, Clamp, Graph, Integer, Node, Op, Quantization, Unary, ValueId};
 
 /// Dequantize, operator, perhaps a clamp, quantize.
@@ -38,7 +38,7 @@ pub(super) fn quantized_result(rewrite: &mut Rewrite, site: &Site) -> Patch {
 
 /// A product or an embedding on quantized operands whose result is wanted unrounded.
 pub(super) fn float_result(rewrite: &mut Rewrite, site: &Site) -> Patch {
-    if site.op.kind() != Kind::Weighted && !matches!(site.op, Op::MatMul | Op::Gather { .. }) {
+    if site.op.role() != Role::Layer && !matches!(site.op, Op::MatMul | Op::Gather { .. }) {
         return Ok(None);
     }
     let Ok(operands) = operands(rewrite.graph(), site.op, &site.inputs) else {
@@ -104,7 +104,7 @@ pub(super) fn clamp_on_codes(rewrite: &mut Rewrite, site: &Site) -> Patch {
     };
 
     let (low, high) = (grid.code(0, clamp.min), grid.code(0, clamp.max));
-    let stated = |code| to.code(0, clamp.for_kernels().apply(from.real(0, code)));
+    let stated = |code| to.code(0, clamp.apply(from.real(0, code)));
     let same_bits = (grid.qmin..=grid.qmax).all(|code| stated(code) == code.max(low).min(high));
     // NaN passes a clamp and becomes code 0, which only a separate clamp would then limit.
     if !same_bits || (stated(0) != 0 && may_give_nan(rewrite.graph(), &node, producer)) {

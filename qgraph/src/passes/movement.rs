@@ -3,7 +3,7 @@
 
 use super::rewrite::{Patch, Rewrite, Site};
 use crate::codes::type_range;
-use crate::op::Kind;
+use crate::ops::Role;
 use crate::{Clamp, Graph, Integer, Op, Quantization, ValueId};
 
 /// `op(dequantize(x))` becomes `dequantize(op(x))`, where that is exact.
@@ -14,7 +14,7 @@ pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
         Op::MaxPool(_) => true,
         // A table is read straight into floats.
         Op::Gather { .. } if rewrite.graph().stored(site.inputs[0]).is_some() => false,
-        op => op.kind() == Kind::Movement,
+        op => op.role() == Role::Movement,
     };
     let (data, indices) = site
         .inputs
@@ -29,7 +29,7 @@ pub(super) fn sink_dequantize(rewrite: &mut Rewrite, site: &Site) -> Patch {
         Op::Pad { value, .. } => grid.holds(*value),
         Op::Clamp(clamp) => [grid.qmin, grid.qmax]
             .iter()
-            .all(|&end| grid.holds(clamp.for_kernels().apply(grid.real(0, end)))),
+            .all(|&end| grid.holds(clamp.apply(grid.real(0, end)))),
         _ => true,
     };
     if !exact {

@@ -1,7 +1,7 @@
 //! Whether a node's operands let it run in integers. Lowering and its report both ask here.
 
-use crate::infer::integer::{InputGrid, Product, takes_grid};
-use crate::op::Kind;
+use crate::integer_rules::{InputGrid, Product, takes_grid};
+use crate::ops::Role;
 use crate::{Dynamic, FloatReason, Graph, Op, Quantization, Tensor, ValueId};
 
 /// An operand of an integer operator.
@@ -20,15 +20,15 @@ pub(crate) fn operands(
     op: &Op,
     inputs: &[ValueId],
 ) -> Result<Vec<Operand>, FloatReason> {
-    match op.kind() {
-        Kind::Weighted => weighted(graph, op, inputs),
-        Kind::FloatOnly if *op == Op::MatMul => match [0, 1].map(|i| graph.dynamic(inputs[i])) {
+    match op.role() {
+        Role::Layer => weighted(graph, op, inputs),
+        _ if *op == Op::MatMul => match [0, 1].map(|i| graph.dynamic(inputs[i])) {
             [Some((a, &left)), Some((b, &right))] if left.partner(op) == Some(right) => {
                 Ok(vec![Operand::Dynamic(a, left), Operand::Plain(b)])
             }
             _ => Err(FloatReason::OperandsNotScaled),
         },
-        Kind::Arithmetic | Kind::Movement => {
+        role if role.takes_codes() => {
             let operand = |&id: &ValueId| match graph.dequantized(id) {
                 Some((codes, grid)) if takes_grid(op, grid) => Operand::Codes(codes, grid.clone()),
                 _ => Operand::Plain(id),
@@ -45,9 +45,7 @@ pub(crate) fn operands(
                 Err(FloatReason::InputNotQuantized)
             }
         }
-        Kind::FloatOnly | Kind::Conversion | Kind::Integer | Kind::Custom => {
-            Err(FloatReason::NoIntegerKernel)
-        }
+        _ => Err(FloatReason::NoIntegerKernel),
     }
 }
 

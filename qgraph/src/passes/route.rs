@@ -1,7 +1,7 @@
 //! The way from a layer to a later node, through operators that a gain or shift can pass.
 
 use super::rewrite::Rewrite;
-use crate::{Dim, Graph, Node, Op, Result, ValueId};
+use crate::{Graph, Node, Op, Result, ValueId};
 
 const MAX_STEPS: usize = 8;
 
@@ -42,22 +42,15 @@ impl Route {
             Op::Conv(_) => 1,
             _ => shape(self.layer.output()).len() - 1,
         };
-        self.steps
-            .iter()
-            .try_fold(first, |channels, node| match &node.op {
-                Op::Permute { axes } => axes.iter().position(|&axis| axis == channels),
-                Op::Slice { axis, .. } => (*axis != channels).then_some(channels),
+        self.steps.iter().try_fold(first, |channels, node| {
+            let count = &shape(node.inputs[0])[channels];
+            match node.op {
                 Op::DepthToSpace { .. } => (channels == 1).then_some(1),
-                Op::Reshape { shape: to } => {
-                    let from = shape(node.inputs[0]);
-                    let inner = |shape: &[Dim], axis: usize| Dim::product(&shape[axis + 1..]).ok();
-                    let wanted = inner(from, channels)?;
-                    (0..to.len()).find(|&axis| {
-                        to[axis] == from[channels] && inner(to, axis).as_ref() == Some(&wanted)
-                    })
-                }
-                _ => None,
-            })
+                Op::MatMul => None,
+                _ => (graph.follow(node, 0, channels, count).target())
+                    .filter(|&axis| shape(node.output())[axis] == *count),
+            }
+        })
     }
 
     /// Adds the route again, with other operands for its layer.

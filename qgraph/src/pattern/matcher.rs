@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::shapes::Shapes;
 use super::{DeclineReason, Declined, Match, Matches, Pattern, Step, Test};
 use crate::custom::Link;
-use crate::op::Kind;
+use crate::ops::Role;
 use crate::{Attributes, Graph, Integer, Node, Op, ValueId};
 
 impl Pattern {
@@ -266,9 +266,9 @@ impl<'a> Attempt<'a> {
         let nodes = self.nodes.iter().filter_map(|&id| self.graph.producer(id));
         let main = nodes
             .filter(|node| !node.module.is_empty())
-            .min_by_key(|node| match node.op.inner().kind() {
-                Kind::Weighted => 0,
-                Kind::Conversion => 2,
+            .min_by_key(|node| match node.op.inner().role() {
+                Role::Layer => 0,
+                Role::Conversion => 2,
                 _ => 1,
             });
         Match {

@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use qgraph::{Graph, Op, Tensor, free_batch, lower, raise, simplify};
 
-use crate::interpret::interpret;
 use crate::parse;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -98,9 +97,9 @@ proptest! {
         text in models().prop_map(|text| text.replace("batch_norm(", "silu(").replace(", b, b, b, b", "")),
         input in prop::collection::vec(-8.0..8.0f32, 8),
     ) {
-        let (graph, input) = (simplify(&parse(&text))?, Tensor::new([1, 2, 2, 2], input)?);
+        let (graph, input) = (simplify(&parse(&text))?, [Tensor::new([1, 2, 2, 2], input)?]);
         let lowered = lower(&graph)?;
-        prop_assert_eq!(interpret(&raise(&lowered)?, &input), interpret(&graph, &input), "{}", lowered);
+        prop_assert_eq!(raise(&lowered)?.evaluate(&input)?, graph.evaluate(&input)?, "{}", lowered);
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! Arithmetic on two tensors that broadcast.
 
+use serde::{Deserialize, Serialize};
+
 use super::math::maximum;
 use super::walk::{self, Axis};
 
-/// Arithmetic on two operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A function of two operands of one type: f32, i32 or i64 unless it says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Binary {
     /// `a + b`.
@@ -13,7 +16,7 @@ pub enum Binary {
     Sub,
     /// `a * b`.
     Mul,
-    /// `a / b`.
+    /// `a / b`; integers round towards 0.
     Div,
     /// `a - floor(a / b) * b`, exactly, which has the sign of `b`.
     Remainder,
@@ -21,14 +24,18 @@ pub enum Binary {
     Min,
     /// The larger, likewise.
     Max,
-    /// `a` to the power `b`; squares and cubes are products.
+    /// `a` to the power `b`, in f32; squares and cubes are products.
     Pow,
-    /// `a` where it is positive, and else `a * b`.
+    /// `a` where it is positive, and else `a * b`, in f32.
     Prelu,
+    /// Both, of bools.
+    And,
+    /// Either, of bools.
+    Or,
 }
 
 impl Binary {
-    /// The result for one pair.
+    /// The result for one pair of floats.
     #[inline(always)]
     pub fn apply(self, a: f32, b: f32) -> f32 {
         match self {
@@ -40,8 +47,8 @@ impl Binary {
                 rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
                 rest => rest,
             },
-            Self::Min => -maximum(-a, -b),
-            Self::Max => maximum(a, b),
+            Self::Min | Self::And => -maximum(-a, -b),
+            Self::Max | Self::Or => maximum(a, b),
             Self::Pow if b == 2.0 => a * a,
             Self::Pow if b == 3.0 => a * a * a,
             Self::Pow => libm::powf(a, b),

@@ -22,6 +22,8 @@ mod pool;
 pub(crate) mod real;
 mod reduce;
 pub(crate) mod rows;
+#[doc(hidden)]
+pub mod stored;
 mod unary;
 mod walk;
 

@@ -2,56 +2,97 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use serde::{Deserialize, Serialize};
+
 use super::math::{erf, exp, limit, tanh};
 use super::real::gelu;
 use crate::Clamp;
 
-/// A function of one element, with PyTorch's meaning.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Unary {
-    /// [`Clamp::apply`].
-    Clamp(Clamp),
+const SQRT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+
+/// Makes [`Unary`] from a row for each function: its name, any parameter with an example of it, and its value.
+macro_rules! functions {
+    (|$x:ident| $($(#[$doc:meta])* $variant:ident $(($parameter:ident = $example:literal))? $name:literal => $y:expr,)*) => {
+        /// A function of one f32, with PyTorch's meaning.
+        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Unary {
+            $($(#[$doc])* #[serde(rename = $name)] $variant $((#[doc = stringify!($parameter)] f32))?,)*
+            /// For kernels alone. In a graph it is an operator of its own.
+            #[doc(hidden)]
+            #[serde(skip)]
+            Clamp(Clamp),
+        }
+
+        impl Unary {
+            /// One of each.
+            #[doc(hidden)]
+            pub const ALL: &[Self] = &[$(Self::$variant $(($example))?),*];
+
+            /// Its name, and that of its parameter with the value.
+            #[doc(hidden)]
+            pub fn describe(self) -> (&'static str, Option<(&'static str, f32)>) {
+                match self {
+                    $(Self::$variant $(($parameter))? => ($name, None $(.or(Some((stringify!($parameter), $parameter))))?),)*
+                    Self::Clamp(_) => ("clamp", None),
+                }
+            }
+
+            /// As [`Unary::apply`], compiled for the caller's instruction set.
+            #[inline(always)]
+            pub(crate) fn apply_inline(self, input: &[f32], output: &mut [f32]) {
+                assert_eq!(input.len(), output.len(), "the output's length");
+                let pairs = output.iter_mut().zip(input);
+                match self {
+                    $(Self::$variant $(($parameter))? => for (y, &$x) in pairs { *y = $y },)*
+                    Self::Clamp(clamp) => for (y, &x) in pairs { *y = clamp.apply(x) },
+                }
+            }
+        }
+    };
+}
+
+functions! { |x|
     /// `1 / (1 + exp(-x))`.
-    Sigmoid,
+    Sigmoid "sigmoid" => 1.0 / (1.0 + exp(-x)),
     /// The hyperbolic tangent.
-    Tanh,
+    Tanh "tanh" => tanh(x),
     /// `x * sigmoid(x)`.
-    Silu,
+    Silu "silu" => x / (1.0 + exp(-x)),
     /// `x * clamp(x + 3, 0, 6) / 6`.
-    Hardswish,
+    Hardswish "hardswish" => x * limit(x + 3.0, 0.0, 6.0) / 6.0,
     /// `clamp(x + 3, 0, 6) / 6`.
-    Hardsigmoid,
+    Hardsigmoid "hardsigmoid" => limit(x + 3.0, 0.0, 6.0) / 6.0,
     /// GELU by the error function.
-    Gelu,
+    Gelu "gelu" => gelu(x),
     /// GELU by its tanh approximation.
-    GeluTanh,
+    GeluTanh "gelu_tanh" => 0.5 * x * (1.0 + tanh(SQRT_2_OVER_PI * (x + 0.044_715 * (x * x * x)))),
     /// `x`, times this slope where it is negative.
-    LeakyRelu(f32),
-    /// `-x`.
-    Neg,
-    /// `|x|`.
-    Abs,
-    /// `e` to the power `x`.
-    Exp,
-    /// The error function.
-    Erf,
-    /// The square root.
-    Sqrt,
-    /// The natural logarithm.
-    Log,
-    /// The sine.
-    Sin,
-    /// The cosine.
-    Cos,
-    /// The whole number below.
-    Floor,
-    /// The nearest whole number; a tie goes to the even one.
-    Round,
-    /// `log(1 + exp(x))`, without overflow.
-    Softplus,
+    LeakyRelu(slope = 0.1) "leaky_relu" => if x > 0.0 { x } else { x * slope },
     /// `x` where it is positive, and else this factor times `exp(x) - 1`.
-    Elu(f32),
+    Elu(alpha = 0.7) "elu" => if x > 0.0 { x } else { alpha * libm::expm1f(x) },
+    /// `log(1 + exp(x))`, without overflow.
+    Softplus "softplus" => limit(x, 0.0, f32::INFINITY) + libm::log1pf(exp(-x.abs())),
+    /// `-x`.
+    Neg "neg" => -x,
+    /// `|x|`.
+    Abs "abs" => x.abs(),
+    /// `e` to the power `x`.
+    Exp "exp" => exp(x),
+    /// The natural logarithm.
+    Log "log" => libm::logf(x),
+    /// The square root.
+    Sqrt "sqrt" => x.sqrt(),
+    /// The error function.
+    Erf "erf" => erf(x),
+    /// The sine.
+    Sin "sin" => libm::sinf(x),
+    /// The cosine.
+    Cos "cos" => libm::cosf(x),
+    /// The whole number below.
+    Floor "floor" => x.floor(),
+    /// The nearest whole number; a tie goes to the even one.
+    Round "round" => x.round_ties_even(),
 }
 
 impl Unary {
@@ -61,45 +102,6 @@ impl Unary {
     /// If the slices differ in length.
     pub fn apply(self, input: &[f32], output: &mut [f32]) {
         self.apply_inline(input, output);
-    }
-
-    /// The same, compiled for the caller's instruction set.
-    #[inline(always)]
-    pub(crate) fn apply_inline(self, input: &[f32], output: &mut [f32]) {
-        assert_eq!(input.len(), output.len(), "the output's length");
-        macro_rules! map {
-            (|$x:ident| $y:expr) => {
-                for (y, &$x) in output.iter_mut().zip(input) {
-                    *y = $y;
-                }
-            };
-        }
-        const SQRT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-        match self {
-            Self::Clamp(clamp) => map!(|x| clamp.apply(x)),
-            Self::Sigmoid => map!(|x| 1.0 / (1.0 + exp(-x))),
-            Self::Tanh => map!(|x| tanh(x)),
-            Self::Silu => map!(|x| x / (1.0 + exp(-x))),
-            Self::Hardswish => map!(|x| x * limit(x + 3.0, 0.0, 6.0) / 6.0),
-            Self::Hardsigmoid => map!(|x| limit(x + 3.0, 0.0, 6.0) / 6.0),
-            Self::Gelu => map!(|x| gelu(x)),
-            Self::GeluTanh => {
-                map!(|x| 0.5 * x * (1.0 + tanh(SQRT_2_OVER_PI * (x + 0.044_715 * (x * x * x)))))
-            }
-            Self::LeakyRelu(slope) => map!(|x| if x > 0.0 { x } else { x * slope }),
-            Self::Neg => map!(|x| -x),
-            Self::Abs => map!(|x| x.abs()),
-            Self::Exp => map!(|x| exp(x)),
-            Self::Erf => map!(|x| erf(x)),
-            Self::Sqrt => map!(|x| x.sqrt()),
-            Self::Log => map!(|x| libm::logf(x)),
-            Self::Sin => map!(|x| libm::sinf(x)),
-            Self::Cos => map!(|x| libm::cosf(x)),
-            Self::Floor => map!(|x| x.floor()),
-            Self::Round => map!(|x| x.round_ties_even()),
-            Self::Softplus => map!(|x| limit(x, 0.0, f32::INFINITY) + libm::log1pf(exp(-x.abs()))),
-            Self::Elu(factor) => map!(|x| if x > 0.0 { x } else { factor * libm::expm1f(x) }),
-        }
     }
 }
 

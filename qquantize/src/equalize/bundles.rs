@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use qgraph::{Binary, Clamp, Dim, Graph, Node, Op, Unary, ValueId};
+use qgraph::{Binary, Clamp, Dim, Graph, Node, Op, ValueId};
 
 use super::features;
 use super::filters::Filters;
@@ -222,10 +222,9 @@ impl<'a> Tracer<'a> {
                 }
                 Some((all[0].clone(), (0..all.len()).collect()))
             }
-            op => {
-                let input = *node.inputs.first()?;
-                let channels = self.channels[input.index()].as_ref()?;
-                Some((moved(op, channels, self.shape(input), result)?, vec![0]))
+            _ => {
+                let channels = self.channels[node.inputs.first()?.index()].as_ref()?;
+                Some((moved(self.graph, node, channels)?, vec![0]))
             }
         }
     }
@@ -303,54 +302,31 @@ impl<'a> Tracer<'a> {
 }
 
 /// Where an operator with one operand leaves its channels, if it carries their gains through.
-fn moved(op: &Op, channels: &Channels, from: &[Dim], to: &[Dim]) -> Option<Channels> {
-    let (axis, ids) = (channels.axis, channels.ids.clone());
-    let on = |axis| {
-        Some(Channels {
-            axis,
-            ids: ids.clone(),
-        })
-    };
-    match op {
-        Op::Identity | Op::Unary(Unary::LeakyRelu(_) | Unary::Neg | Unary::Abs) => on(axis),
-        Op::Clamp(clamp) if clamp.min <= 0.0 && clamp.max >= 0.0 => on(axis),
-        Op::MaxPool(_) | Op::AvgPool { .. } | Op::AdaptiveAvgPool { .. } | Op::Resize(_)
-            if axis == 1 =>
-        {
-            on(1)
-        }
-        Op::Pad { value, .. } if *value == 0.0 && from[axis] == to[axis] => on(axis),
-        Op::Mean { axes, keep_dims } if !axes.contains(&axis) => on(axis
-            - axes
-                .iter()
-                .filter(|&&gone| !keep_dims && gone < axis)
-                .count()),
-        Op::Permute { axes } => on(axes.iter().position(|&source| source == axis)?),
-        Op::Slice { axis: cut, .. } if *cut != axis => on(axis),
-        Op::Slice {
-            start, end, step, ..
-        } => {
-            let part = ids.get(start.size()?..end.size()?)?;
-            let ids = part.iter().copied().step_by(*step).collect();
-            Some(Channels { axis, ids })
-        }
-        // The channels keep an axis of their own, or are flattened with the axes behind them.
-        Op::Reshape { .. } => {
-            let before = Dim::product(&from[..axis]).ok()?;
-            (0..to.len()).find_map(|axis| {
-                let length = to[axis]
-                    .size()
-                    .filter(|length| (1..=MOST_CHANNELS).contains(length))?;
-                let starts_alike = Dim::product(&to[..axis]).is_ok_and(|size| size == before);
-                (starts_alike && length.is_multiple_of(ids.len())).then(|| {
-                    let repeated = ids
-                        .iter()
-                        .flat_map(|&id| std::iter::repeat_n(id, length / ids.len()));
-                    let ids = repeated.collect();
-                    Channels { axis, ids }
-                })
-            })
-        }
-        _ => None,
+fn moved(graph: &Graph, node: &Node, Channels { axis, ids }: &Channels) -> Option<Channels> {
+    if let Op::Slice {
+        axis: cut,
+        start,
+        end,
+        step,
+    } = &node.op
+        && cut == axis
+    {
+        let ids = ids
+            .get(start.size()?..end.size()?)?
+            .iter()
+            .copied()
+            .step_by(*step)
+            .collect();
+        return Some(Channels { axis: *axis, ids });
     }
+    let axis = graph.follow(node, 0, *axis, &ids.len().into()).target();
+    let axis = axis.filter(|_| node.op.is_homogeneous())?;
+    // A reshape may flatten the channels with the axes behind them.
+    let length = graph.value(node.output()).shape[axis].size();
+    let each = length.filter(|length| (1..=MOST_CHANNELS).contains(length))? / ids.len().max(1);
+    let ids = ids
+        .iter()
+        .flat_map(|&id| std::iter::repeat_n(id, each))
+        .collect();
+    Some(Channels { axis, ids })
 }

@@ -33,7 +33,7 @@ pub(crate) fn raw(graph: &Graph) -> Vec<bool> {
         let mut floats = floats.map(|id| raw[id.index()]).peekable();
         raw[node.output().index()] = match (&node.op, role(graph, node)) {
             (Op::Cast { .. }, _) => raw[node.inputs[0].index()],
-            (_, Role::Concat) => floats.any(|raw| raw),
+            (Op::Concat { .. }, Role::Selection) => floats.any(|raw| raw),
             (Op::Where, _) | (_, Role::Selection | Role::Arithmetic) => {
                 floats.peek().is_some() && floats.all(|raw| raw)
             }

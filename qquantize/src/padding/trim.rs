@@ -24,9 +24,7 @@ impl<'a> Trimmer<'a> {
     pub fn new(graph: &'a Graph, options: &SessionOptions) -> Result<Self> {
         let mut scores = graph.without_outputs();
         for node in graph.nodes() {
-            let (Op::Softmax { axis, .. } | Op::SafeSoftmax { axis } | Op::ExactSoftmax { axis }) =
-                node.op
-            else {
+            let Some((axis, _)) = node.op.as_softmax() else {
                 continue;
             };
             let operand = graph.value(node.inputs[0]);

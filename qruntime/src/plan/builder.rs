@@ -13,7 +13,6 @@ use crate::layout::{Layout, row_major};
 use crate::options::Target;
 use crate::program::{Kind, Layer, Program, Region, Slot, SlotId};
 use crate::sizes::Shapes;
-use crate::tensors::flip_signed;
 
 /// A value as it lies in a buffer.
 #[derive(Clone)]
@@ -177,6 +176,10 @@ impl<'a> Builder<'a> {
         Ok(self.views[&slot].clone())
     }
 
+    pub fn operands(&mut self, layer: &Layer) -> Result<Vec<View>> {
+        layer.inputs.iter().map(|&slot| self.view(slot)).collect()
+    }
+
     /// An `i8` constant as it is stored, where [`Builder::view`] would turn all of it into bytes in each run.
     pub fn signed_constant(&mut self, slot: SlotId) -> Option<View> {
         let constant = self.slots[slot]
@@ -256,11 +259,7 @@ impl<'a> Builder<'a> {
             dtype,
         };
         if dtype == DType::I8 {
-            let codes = view;
-            view = self.allocate(dtype, &shape, &order);
-            self.step("signed-to-bytes", [&codes], &view, |[codes], bytes, _| {
-                flip_signed(codes, bytes)
-            });
+            view = self.flipped(&view);
         }
         let bytes = view.place().bytes.len();
         self.views.insert(slot, view);

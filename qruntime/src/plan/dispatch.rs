@@ -10,6 +10,7 @@ impl Builder<'_> {
     /// Adds the steps of a layer whose result is not empty.
     pub(super) fn steps_of(&mut self, layer: &Layer) -> Result<View> {
         match &layer.kind {
+            Kind::Generic(op) => self.generic(layer, op),
             Kind::Convolution(convolution) => self.convolution(layer, convolution),
             Kind::MatMul(operands) => self.matmul(layer, *operands),
 
@@ -22,12 +23,9 @@ impl Builder<'_> {
             &Kind::WordScales { scope, limit } => self.word_scales(layer, scope, limit),
             Kind::RoundToScales(scope) => self.round_to_scales(layer, *scope),
             Kind::RoundToWords(axes) => self.round_to_words(layer, axes),
-            Kind::Cast => self.cast(layer),
 
             Kind::Unary(function) => self.unary(layer, *function),
             Kind::Binary(op) => self.binary(layer, *op),
-            Kind::Whole(op) => self.whole(layer, *op),
-            Kind::Compare(compare) => self.compare(layer, *compare),
             Kind::Where => self.select(layer),
             Kind::BatchNorm { epsilon } => self.batch_norm(layer, *epsilon),
             Kind::Lookup(table) => self.lookup(layer, **table),
@@ -51,16 +49,13 @@ impl Builder<'_> {
                 self.mean(layer, axes, *keep_dims, *exact)
             }
             Kind::Reduce {
-                reduction,
+                op,
                 axes,
                 keep_dims,
-            } => self.reduce(layer, *reduction, axes, *keep_dims),
-            Kind::ArgMax { axis } => self.argmax(layer, *axis),
-            Kind::CumSum { axis } => self.running_sum(layer, *axis),
+            } => self.reduce(layer, op, axes, *keep_dims),
 
             Kind::Resize(resize) => self.resize(layer, resize),
             Kind::Gather { axis, grids } => self.gather(layer, *axis, grids.clone()),
-            Kind::Range { start, step } => self.range(layer, start, *step),
             Kind::DepthToSpace(block) => self.depth_to_space(layer, block),
 
             Kind::Identity => self.view(layer.inputs[0]),

@@ -1,10 +1,11 @@
 //! Steps that work on each element, and so keep the layout that they are given.
 
+use bytemuck::Pod;
 use qkernels::float::{BatchNorm, Binary, Broadcast, Unary};
 use qkernels::{Addition, Channelwise, Quantizer, Table};
 
 use super::builder::{Builder, View};
-use super::{floats, floats_mut, in_parts};
+use super::{elements, floats, floats_mut, in_parts};
 use crate::Result;
 use crate::layout::{channels_last, innermost, row_major};
 use crate::program::{Affine, Layer};
@@ -36,7 +37,7 @@ impl Builder<'_> {
     }
 
     /// The order of an operand that has the result's shape; channels-last if there is a choice.
-    fn leading_order(&self, layer: &Layer, operands: &[View]) -> Result<Vec<usize>> {
+    pub(super) fn leading_order(&self, layer: &Layer, operands: &[View]) -> Result<Vec<usize>> {
         let shape = self.shape(layer.output)?;
         let full = || {
             operands
@@ -60,11 +61,7 @@ impl Builder<'_> {
         &mut self,
         layer: &Layer,
     ) -> Result<([View; N], View, Broadcast<N>)> {
-        let views = layer
-            .inputs
-            .iter()
-            .map(|&slot| self.view(slot))
-            .collect::<Result<Vec<_>>>()?;
+        let views = self.operands(layer)?;
         let order = self.leading_order(layer, &views)?;
         let result = self.result(layer, &order)?;
         let views: [View; N] = std::array::from_fn(|index| views[index].clone());
@@ -89,6 +86,29 @@ impl Builder<'_> {
                     backend
                         .vectors()
                         .binary(op, &pairing, operands.map(floats), first, part)
+                });
+            },
+        );
+        Ok(result)
+    }
+
+    pub(super) fn select(&mut self, layer: &Layer) -> Result<View> {
+        match self.view(layer.inputs[1])?.dtype.size() {
+            1 => self.select_as::<u8>(layer),
+            4 => self.select_as::<u32>(layer),
+            _ => self.select_as::<u64>(layer),
+        }
+    }
+
+    fn select_as<T: Pod + Send + Sync>(&mut self, layer: &Layer) -> Result<View> {
+        let (operands, result, pairing) = self.broadcast(layer)?;
+        self.step(
+            "where",
+            operands.each_ref(),
+            &result,
+            move |[conditions, a, b], y, workers| {
+                in_parts(workers, y, 1, 1, |first, part: &mut [T]| {
+                    pairing.select(conditions, [a, b].map(elements), first, part);
                 });
             },
         );

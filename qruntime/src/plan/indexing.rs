@@ -1,33 +1,15 @@
-//! Picking by index, and counting.
+//! Picking by index.
 
 use std::sync::Arc;
 
-use qgraph::{DType, Dim};
+use qgraph::ops::position;
 use qkernels::{Code, Dequantizer};
 
 use super::builder::{Builder, View};
-use super::{elements, elements_mut, floats_mut};
+use super::floats_mut;
 use crate::Result;
 use crate::layout::row_major;
 use crate::program::Layer;
-
-/// The position on an axis of `len` that index number `number` stands for.
-fn position(indices: &[u8], dtype: DType, number: usize, len: usize) -> Result<usize, String> {
-    let index = match dtype {
-        DType::I32 => elements::<i32>(indices)[number].into(),
-        _ => elements::<i64>(indices)[number],
-    };
-    let from_start = if index < 0 { index + len as i64 } else { index };
-    usize::try_from(from_start)
-        .ok()
-        .filter(|&position| position < len)
-        .ok_or_else(|| {
-            format!(
-                "the index {index} is outside its table of {len} entries; check that the inputs, \
-             such as token ids and their number, are meant for this model"
-            )
-        })
-}
 
 impl Builder<'_> {
     pub(super) fn gather(
@@ -64,7 +46,8 @@ impl Builder<'_> {
             move |[table, indices], y, _| {
                 for (outer, y) in y.chunks_mut(count * to).enumerate() {
                     for (number, y) in y.chunks_mut(to).enumerate() {
-                        let position = position(indices, dtype, number, len)?;
+                        let position =
+                            position(indices, dtype, number, len).map_err(|it| it.to_string())?;
                         let entry = &table[(outer * len + position) * from..][..from];
                         if let Some(grids) = &grids {
                             let grid = grids[position];
@@ -81,16 +64,6 @@ impl Builder<'_> {
                 Ok(())
             },
         );
-        Ok(result)
-    }
-
-    pub(super) fn range(&mut self, layer: &Layer, start: &Dim, step: i64) -> Result<View> {
-        let (start, result) = (self.shapes.number(start)?, self.result(layer, &[0])?);
-        self.step("range", [], &result, move |[], y, _| {
-            for (y, index) in elements_mut::<i64>(y).iter_mut().zip(0..) {
-                *y = start.wrapping_add(step.wrapping_mul(index));
-            }
-        });
         Ok(result)
     }
 }

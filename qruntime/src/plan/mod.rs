@@ -9,6 +9,7 @@ mod custom;
 mod dispatch;
 mod dynamic;
 mod elementwise;
+mod generic;
 mod indexing;
 mod matmul;
 mod movement;
@@ -16,8 +17,6 @@ mod product;
 mod reduction;
 mod resize;
 mod rows;
-mod scan;
-mod whole;
 mod words;
 
 use std::ops::Range;
@@ -26,7 +25,7 @@ use bytemuck::Pod;
 use qgraph::{DType, Tensor, ValueId};
 use qkernels::Workers;
 
-pub(crate) use conversion::element_bytes;
+pub(crate) use qgraph::ops::{elements, elements_mut};
 
 use crate::arena::Arena;
 use crate::batch::Slice;
@@ -177,7 +176,7 @@ impl Plan {
                 let written = offset + result.bytes.start..offset + result.bytes.end;
                 let (readable, result) = self.split(inputs, arena, written);
                 let (mut few, mut many): ([&[u8]; MAX_OPERANDS], Vec<&[u8]>) = Default::default();
-                // Only a user's kernel can have more.
+                // Only a user's kernel or a generic step can have more.
                 let operands = if step.operands.len() <= MAX_OPERANDS {
                     &mut few[..]
                 } else {
@@ -225,23 +224,6 @@ impl Plan {
             above_start: written.end,
         };
         (readable, result)
-    }
-}
-
-/// Buffers are aligned for their elements, except that an empty one may point anywhere.
-pub(crate) fn elements<T: Pod>(bytes: &[u8]) -> &[T] {
-    if bytes.is_empty() {
-        &[]
-    } else {
-        bytemuck::cast_slice(bytes)
-    }
-}
-
-pub(crate) fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
-    if bytes.is_empty() {
-        &mut []
-    } else {
-        bytemuck::cast_slice_mut(bytes)
     }
 }
 

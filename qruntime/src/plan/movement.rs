@@ -72,11 +72,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn concat(&mut self, layer: &Layer, axis: usize) -> Result<View> {
-        let parts = layer
-            .inputs
-            .iter()
-            .map(|&slot| self.view(slot))
-            .collect::<Result<Vec<_>>>()?;
+        let parts = self.operands(layer)?;
         let largest = parts
             .iter()
             .max_by_key(|part| part.layout.len())

@@ -1,7 +1,7 @@
 //! From the graph's quantization parameters to the kernels'.
 
 use qgraph::{DType, Quantization, RangeRule};
-use qkernels::{Clamp, Dequantizer, Quantizer, Rounding};
+use qkernels::{Clamp, Dequantizer};
 
 /// What bytes mean: `(byte - zero_point) * scale`.
 #[derive(Clone, Copy)]
@@ -26,29 +26,6 @@ impl Affine {
     }
 }
 
-/// The quantizer of one channel of an 8-bit grid.
-pub(crate) fn quantizer(grid: &Quantization, channel: usize) -> Quantizer {
-    let (scale, zero_point) = grid.channel(channel);
-    let rule = match grid.rounding {
-        qgraph::Rounding::PyTorch => Rounding::PyTorch,
-        qgraph::Rounding::Onnx => Rounding::Onnx,
-    };
-    match grid.dtype {
-        DType::I8 => Quantizer::new(
-            scale,
-            zero_point as i8,
-            grid.qmin as i8..=grid.qmax as i8,
-            rule,
-        ),
-        _ => Quantizer::new(
-            scale,
-            zero_point as u8,
-            grid.qmin as u8..=grid.qmax as u8,
-            rule,
-        ),
-    }
-}
-
 /// The byte that means zero under a rule, unless the data decide it.
 pub(crate) fn fixed_zero_point(rule: RangeRule) -> Option<u8> {
     match rule {
@@ -58,11 +35,6 @@ pub(crate) fn fixed_zero_point(rule: RangeRule) -> Option<u8> {
     }
 }
 
-/// Whether the byte kernels can take this grid: 8 bits, and one scale for the whole tensor.
-pub(super) fn is_plain(grid: &Quantization) -> bool {
-    grid.axis.is_none() && grid.dtype.size() == 1
-}
-
-pub(super) fn clamp(clamp: Option<qgraph::Clamp>) -> Clamp {
-    clamp.map_or(Clamp::NONE, |qgraph::Clamp { min, max }| Clamp { min, max })
+pub(super) fn clamp(clamp: Option<Clamp>) -> Clamp {
+    clamp.unwrap_or(Clamp::NONE)
 }

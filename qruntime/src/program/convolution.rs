@@ -9,8 +9,8 @@ use qkernels::{
     IntConvKernel, Sharing, WordConv, WordConvKernel, Workers,
 };
 
-use super::codes::{self, is_plain};
-use super::{Affine, Kind, Program, fixed_zero_point, geometry, quantizer};
+use super::codes::{self};
+use super::{Affine, Kind, Program, fixed_zero_point};
 use crate::options::Target;
 use crate::pool::{lock, share};
 use crate::sizes::{Shapes, typical_bindings};
@@ -56,20 +56,12 @@ pub(crate) enum Kernel {
 }
 
 impl Convolution {
-    pub(super) fn float(graph: &Graph, node: &Node) -> Result<Self, String> {
+    pub(super) fn float(graph: &Graph, node: &Node) -> qgraph::Result<Self> {
         let weight = graph.value(node.inputs[1]).sizes();
-        let weight =
-            weight.ok_or("the sizes of its weight must not depend on the inputs; use matmul")?;
+        let varies = "the sizes of its weight must not depend on the inputs; use matmul";
+        let weight = weight.ok_or_else(|| qgraph::Error::Invalid(varies.into()))?;
         let (shape, linear) = match node.op.inner() {
-            Op::Conv(conv) => {
-                let shape = ConvShape {
-                    inputs: weight[1] * conv.groups,
-                    outputs: weight[0],
-                    groups: conv.groups,
-                    window: geometry::convolution(conv, &weight[2..])?,
-                };
-                (shape, false)
-            }
+            Op::Conv(conv) => (conv.for_kernels(&weight)?, false),
             _ => (ConvShape::linear(weight[1], weight[0]), true),
         };
         Ok(Self {
@@ -85,7 +77,7 @@ impl Convolution {
         graph: &Graph,
         node: &Node,
         integer: &Integer,
-    ) -> Result<Option<Self>, String> {
+    ) -> qgraph::Result<Option<Self>> {
         let Some(weights) = IntegerWeights::new(graph, node, integer) else {
             return Ok(None);
         };
@@ -248,7 +240,12 @@ impl IntegerWeights {
         };
         let weight = graph.constant(node.inputs[1])?;
         let by_output = matches!(weight_grid.axis, None | Some(0));
-        if !(by_output && input.iter().chain(&integer.output).all(is_plain)) {
+        if !(by_output
+            && input
+                .iter()
+                .chain(&integer.output)
+                .all(qgraph::Quantization::suits_activations))
+        {
             return None;
         }
         let input = match integer.dynamic {
@@ -264,7 +261,7 @@ impl IntegerWeights {
         let clamp = codes::clamp(integer.clamp);
         let (output_scale, epilogue) = match &integer.output {
             Some(output) => {
-                let grid = quantizer(output, 0).after(clamp).grid();
+                let grid = output.quantizer(0).after(clamp).grid();
                 (
                     Affine::new(output, 0).scale,
                     Epilogue::Bytes { grid, table: None },

@@ -9,11 +9,10 @@ use qgraph::{
 };
 use qkernels::float::Unary;
 
-use super::codes::{self, is_plain};
+use super::codes;
 use super::kinds::{self, dequantize, quantize};
 use super::{
     Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, UserKernel,
-    quantizer,
 };
 use crate::options::Target;
 use crate::{Error, Result};
@@ -37,6 +36,11 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
         watched: watched.to_vec(),
     };
     let mut quantized = BTreeMap::new();
+    let kind_of = if target.fuses() {
+        kinds::fastest
+    } else {
+        kinds::plain
+    };
     for node in graph.nodes() {
         let mut expansion = Expansion {
             program: &mut program,
@@ -49,10 +53,10 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
             Op::Integer(integer) => expansion.integer(integer, target.fuses()),
             Op::Custom(operator) => expansion.custom(operator, target),
             Op::DynamicQuantize(dynamic) => Ok(expansion.round_trip(*dynamic)),
-            op => kinds::of(op, graph, node)
+            _ => kind_of(graph, node)
                 .map(|kind| expansion.push(kind, inputs, graph.value(node.output()).dtype)),
         };
-        result.map_err(|reason| Error::layer(graph.label(node), reason))?;
+        result.map_err(|reason| Error::layer(graph.label(node), reason.to_string()))?;
         if let Some(last) = program.layers.last_mut() {
             last.output = node.output().index();
         }
@@ -78,6 +82,7 @@ impl Expansion<'_> {
                 | Kind::QuantizeAny(_)
                 | Kind::Dequantize(_)
                 | Kind::DequantizeAny(_)
+                | Kind::Generic(Op::Quantize(_) | Op::Dequantize(_))
                 | Kind::QuantizeDynamic(_)
                 | Kind::WordScales { .. }
                 | Kind::Unary(_)
@@ -107,7 +112,7 @@ impl Expansion<'_> {
         output
     }
 
-    fn integer(&mut self, integer: &Integer, keep_bytes: bool) -> Result<SlotId, String> {
+    fn integer(&mut self, integer: &Integer, keep_bytes: bool) -> qgraph::Result<SlotId> {
         let dtype = self.graph.value(self.node.output()).dtype;
         let mut first = vec![self.node.inputs[0].index()];
         if let Some(convolution) = Convolution::integer(self.graph, self.node, integer)? {
@@ -125,10 +130,15 @@ impl Expansion<'_> {
             let picked = self.gather(axis, grid);
             return Ok(self.finish(picked, integer));
         }
-        let mut kind = kinds::of(&integer.op, self.graph, self.node)?;
-        let output = integer.output.as_ref().filter(|grid| is_plain(grid));
-        let input = integer.inputs[0].as_ref().filter(|grid| is_plain(grid));
-        let rounding = output.map(|grid| quantizer(grid, 0).after(codes::clamp(integer.clamp)));
+        let mut kind = kinds::fastest(self.graph, self.node)?;
+        let output = integer
+            .output
+            .as_ref()
+            .filter(|grid| grid.suits_activations());
+        let input = integer.inputs[0]
+            .as_ref()
+            .filter(|grid| grid.suits_activations());
+        let rounding = output.map(|grid| grid.quantizer(0).after(codes::clamp(integer.clamp)));
 
         if let (Kind::Average(_, exact), Some(input), Some(output), Some(rounding)) =
             (&mut kind, input, output, rounding)
@@ -181,11 +191,16 @@ impl Expansion<'_> {
         Ok(self.finish(result, integer))
     }
 
-    fn custom(&mut self, operator: &Custom, target: &Target) -> Result<SlotId, String> {
+    fn custom(&mut self, operator: &Custom, target: &Target) -> qgraph::Result<SlotId> {
         let (graph, operands) = (self.graph, &self.node.inputs);
         let user = UserKernel {
             operator: operator.clone(),
-            function: Arc::clone(target.kernels.get(operator).ok_or("it has no kernel")?),
+            function: Arc::clone(
+                target
+                    .kernels
+                    .get(operator)
+                    .ok_or_else(|| qgraph::Error::Invalid("it has no kernel".into()))?,
+            ),
             constants: operands
                 .iter()
                 .map(|&id| graph.constant(id).cloned())

@@ -10,21 +10,19 @@ mod constants;
 mod convolution;
 mod expand;
 mod fuse;
-mod geometry;
 mod kinds;
 mod tables;
 
 use std::sync::Arc;
 
 use qgraph::{
-    Compare, Custom, DType, Dim, Dynamic, Graph, Quantization, Reduction, Resize, Scope, Tensor,
-    ValueId,
+    Custom, DType, Dim, Dynamic, Graph, Op, Quantization, Resize, Scope, Tensor, ValueId,
 };
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
 pub(crate) use chain::MAX_LINKS;
-pub(crate) use codes::{Affine, fixed_zero_point, quantizer};
+pub(crate) use codes::{Affine, fixed_zero_point};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
 
 use crate::Result;
@@ -52,14 +50,16 @@ pub(crate) struct Layer {
 
 /// What a layer does. Between layers an `i8` is held as the byte that stands for it in kernels.
 pub(crate) enum Kind {
+    /// The operator's own kernel. All other kinds are faster forms, or parts of integer operators.
+    Generic(Op),
     Convolution(Box<Convolution>),
     MatMul(qkernels::Operands),
 
     Quantize(Quantizer),
     Dequantize(Affine),
-    /// By channel, or to 32-bit codes.
+    /// By channel.
     QuantizeAny(Quantization),
-    /// By channel, or from 32-bit codes.
+    /// By channel.
     DequantizeAny(Quantization),
     /// To bytes with grids of their own, which only a convolution or the next kind can read. A second
     /// input holds gains for the channels, of each sample or of all.
@@ -74,13 +74,9 @@ pub(crate) enum Kind {
     RoundToScales(Scope),
     /// Rounds as an integer matrix product would that sums along these axes.
     RoundToWords(std::ops::Range<usize>),
-    Cast,
 
     Unary(Unary),
     Binary(Binary),
-    /// On integers or bools.
-    Whole(qgraph::Binary),
-    Compare(Compare),
     Where,
     BatchNorm {
         epsilon: f64,
@@ -111,16 +107,11 @@ pub(crate) enum Kind {
         floor: u8,
     },
     Average(Region, Option<Requantize>),
+    /// `op` reduces the middle one of three axes, which stands for `axes`.
     Reduce {
-        reduction: Reduction,
+        op: Op,
         axes: Vec<usize>,
         keep_dims: bool,
-    },
-    ArgMax {
-        axis: usize,
-    },
-    CumSum {
-        axis: usize,
     },
 
     Resize(Resize),
@@ -128,10 +119,6 @@ pub(crate) enum Kind {
     Gather {
         axis: usize,
         grids: Option<Arc<[Dequantizer]>>,
-    },
-    Range {
-        start: Dim,
-        step: i64,
     },
     DepthToSpace(Vec<usize>),
 

@@ -1,6 +1,7 @@
 //! The runtime through its public interface.
 
 mod dynamic;
+mod examples;
 mod fusions;
 mod generator;
 mod host;

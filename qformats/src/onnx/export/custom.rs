@@ -14,7 +14,7 @@ use crate::onnx::proto::{self, Attribute};
 
 /// The functions written so far, and the operators that are called.
 #[derive(Default)]
-pub(super) struct Library {
+pub(crate) struct Library {
     functions: Vec<proto::Function>,
     /// How many bodies each domain and name has.
     bodies: BTreeMap<(String, String), usize>,

@@ -7,11 +7,11 @@
 use qgraph::{DType, Dynamic, Node, Op, Quantization, RangeRule, Scope};
 
 use super::grids::{scales, stored};
-use super::images::conv_attributes;
 use super::weight::Weight;
 use super::writer::Writer;
 use crate::Result;
 use crate::onnx::RUN_TIME_GRID;
+use crate::onnx::translation::convolution::conv_attributes;
 
 /// The names of u8 codes, their scale and their zero point.
 type Codes = [String; 3];

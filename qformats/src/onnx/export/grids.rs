@@ -7,7 +7,7 @@ use crate::onnx::proto::Attribute;
 
 /// By value: whether it holds i8 codes that are only ever dequantized. Those are written as u8,
 /// which is what x86 kernels take.
-pub(super) fn shiftable(graph: &Graph) -> Vec<bool> {
+pub(crate) fn shiftable(graph: &Graph) -> Vec<bool> {
     let mut shiftable = vec![false; graph.values().len()];
     for node in graph.nodes() {
         let result = node.output();
@@ -26,7 +26,7 @@ pub(super) fn shiftable(graph: &Graph) -> Vec<bool> {
 }
 
 /// The same values, with i8 codes moved to u8.
-pub(super) fn unsigned(grid: &Quantization) -> Quantization {
+pub(crate) fn unsigned(grid: &Quantization) -> Quantization {
     let shift = if grid.dtype == DType::I8 { 128 } else { 0 };
     Quantization {
         zero_points: grid.zero_points.iter().map(|point| point + shift).collect(),
@@ -38,13 +38,13 @@ pub(super) fn unsigned(grid: &Quantization) -> Quantization {
 }
 
 /// A grid of 256 codes over a range, and over 0.
-pub(super) fn covering(min: f32, max: f32) -> Quantization {
+pub(crate) fn covering(min: f32, max: f32) -> Quantization {
     let (min, max) = (f64::from(min.min(0.0)), f64::from(max.max(0.0)));
     let scale = ((max - min) / 255.0).max(f32::MIN_POSITIVE.into());
     Quantization::per_tensor(DType::U8, scale, (-min / scale).round() as i32)
 }
 
-pub(super) fn stored(dtype: DType, codes: impl Iterator<Item = i32>) -> Data {
+pub(crate) fn stored(dtype: DType, codes: impl Iterator<Item = i32>) -> Data {
     match dtype {
         DType::I8 => Data::I8(codes.map(|code| code as i8).collect()),
         DType::U8 => Data::U8(codes.map(|code| code as u8).collect()),
@@ -52,7 +52,7 @@ pub(super) fn stored(dtype: DType, codes: impl Iterator<Item = i32>) -> Data {
     }
 }
 
-pub(super) fn scales(grid: &Quantization) -> Data {
+pub(crate) fn scales(grid: &Quantization) -> Data {
     Data::F32(grid.scales.iter().map(|&scale| scale as f32).collect())
 }
 

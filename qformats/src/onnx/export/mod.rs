@@ -2,16 +2,11 @@
 
 mod custom;
 mod dynamic;
-mod elementwise;
-mod grids;
-mod images;
+pub(super) mod grids;
 mod layers;
-mod operators;
-mod pooling;
-mod resize;
 mod sizes;
 mod weight;
-mod writer;
+pub(super) mod writer;
 
 use std::io::Write;
 use std::path::Path;
@@ -120,13 +115,6 @@ fn write_with(
     })
 }
 
-/// The refusal of something that a later version of qgraph has added.
-fn too_new(what: impl std::fmt::Debug) -> Error {
-    Error::unsupported(format!(
-        "{what:?} is newer than this exporter; upgrade qformats"
-    ))
-}
-
 fn port(name: String, value: &Value) -> proto::ValueInfo {
     let dims = value.shape.iter().map(|dim| proto::Dimension {
         dim_value: dim.as_number(),
@@ -146,7 +134,7 @@ fn port(name: String, value: &Value) -> proto::ValueInfo {
 
 /// How many operators are written in a form that computes or runs differently.
 #[derive(Default)]
-struct Changes {
+pub(crate) struct Changes {
     saturating: usize,
     rounded: usize,
     unrounded: usize,

@@ -8,7 +8,7 @@ use super::grids::unsigned;
 const LARGEST_BIAS: f64 = (1 << 30) as f64;
 
 /// A layer's weight, with the output channels on its first axis until it is transposed.
-pub(super) struct Weight {
+pub(crate) struct Weight {
     pub id: ValueId,
     pub shape: Vec<usize>,
     pub codes: Vec<i32>,
@@ -90,7 +90,7 @@ impl Weight {
     }
 }
 
-pub(super) fn codes(tensor: &Tensor) -> Vec<i32> {
+pub(crate) fn codes(tensor: &Tensor) -> Vec<i32> {
     match tensor.data() {
         Data::I8(codes) => codes.iter().map(|&code| code.into()).collect(),
         Data::U8(codes) => codes.iter().map(|&code| code.into()).collect(),

@@ -12,8 +12,9 @@ use crate::Result;
 use crate::element::little_endian_bytes;
 use crate::onnx::proto::{self, Attribute};
 use crate::onnx::tensors::ELEMENTS;
+use crate::onnx::translation::{EXPORTERS, refuse};
 
-pub(super) struct Writer<'g> {
+pub(crate) struct Writer<'g> {
     pub graph: &'g Graph,
     pub options: ExportOptions,
     pub nodes: Vec<Bytes>,
@@ -36,6 +37,21 @@ pub(super) struct Writer<'g> {
     taken: BTreeSet<String>,
     /// What the names of the current node's parts begin with.
     scope: String,
+}
+
+/// A float operator that is to be written.
+#[derive(Clone, Copy)]
+pub(crate) struct Export<'a> {
+    pub node: &'a Node,
+    /// The node's operator, or the one inside it.
+    pub op: &'a Op,
+    /// The names of the operands.
+    pub all: &'a [&'a str],
+    /// The name and the shape of the first.
+    pub x: &'a str,
+    pub shape: &'a [Dim],
+    /// The type of the last.
+    pub dtype: DType,
 }
 
 impl<'g> Writer<'g> {
@@ -97,6 +113,31 @@ impl<'g> Writer<'g> {
         };
         self.names.insert(result, name);
         Ok(())
+    }
+
+    /// Writes `op`, which is the node's or the one inside it. The last operand is of type `dtype`.
+    pub fn operator(
+        &mut self,
+        node: &Node,
+        op: &Op,
+        operands: &[String],
+        dtype: DType,
+    ) -> Result<String> {
+        let all = &Vec::from_iter(operands.iter().map(String::as_str));
+        let x = all.first().copied().unwrap_or_default();
+        let shape = node.inputs.first().map_or(&[][..], |&id| self.shape(id));
+        let at = Export {
+            node,
+            op,
+            all,
+            x,
+            shape,
+            dtype,
+        };
+        let written = EXPORTERS
+            .iter()
+            .find_map(|export| export(self, at).transpose());
+        written.unwrap_or_else(|| refuse(format!("{} cannot be exported", op.name())))
     }
 
     /// The name of a value. A constant is written when it is first asked for.
@@ -256,7 +297,7 @@ impl<'g> Writer<'g> {
     }
 }
 
-pub(super) fn type_number(dtype: DType) -> i32 {
+pub(crate) fn type_number(dtype: DType) -> i32 {
     let found = ELEMENTS
         .iter()
         .find(|(_, element)| element.dtype() == dtype);
@@ -265,7 +306,7 @@ pub(super) fn type_number(dtype: DType) -> i32 {
         .0
 }
 
-pub(super) fn attribute(name: &str, kind: i32) -> Attribute {
+pub(crate) fn attribute(name: &str, kind: i32) -> Attribute {
     Attribute {
         name: name.into(),
         kind,
@@ -273,28 +314,28 @@ pub(super) fn attribute(name: &str, kind: i32) -> Attribute {
     }
 }
 
-pub(super) fn int(name: &str, value: impl TryInto<i64>) -> Attribute {
+pub(crate) fn int(name: &str, value: impl TryInto<i64>) -> Attribute {
     Attribute {
         i: value.try_into().ok(),
         ..attribute(name, Attribute::INT)
     }
 }
 
-pub(super) fn ints(name: &str, values: &[usize]) -> Attribute {
+pub(crate) fn ints(name: &str, values: &[usize]) -> Attribute {
     Attribute {
         ints: values.iter().map(|&value| value as i64).collect(),
         ..attribute(name, Attribute::INTS)
     }
 }
 
-pub(super) fn float(name: &str, value: f32) -> Attribute {
+pub(crate) fn float(name: &str, value: f32) -> Attribute {
     Attribute {
         f: Some(value),
         ..attribute(name, Attribute::FLOAT)
     }
 }
 
-pub(super) fn text(name: &str, value: &'static str) -> Attribute {
+pub(crate) fn text(name: &str, value: &'static str) -> Attribute {
     Attribute {
         s: Some(value.into()),
         ..attribute(name, Attribute::STRING)

@@ -4,8 +4,8 @@ use qgraph::{Binary, Composer, DType, Dim, Op, Tensor, ValueId};
 
 use super::{Call, Required};
 use crate::Result;
-use crate::pt2::aten::Made;
 use crate::pt2::schema::Argument;
+use crate::pt2::translation::Made;
 
 impl Call<'_, '_> {
     /// The type in which the result is computed: its own, or i32 for a narrower integer or a bool.

@@ -12,7 +12,7 @@ use crate::{Limits, Result};
 
 /// What the slices of a program explain of its guards.
 #[derive(Default)]
-pub(in crate::pt2) struct Slices {
+pub(crate) struct Slices {
     /// The symbols that the program computes with; `None` if that may be any.
     read: Option<BTreeSet<String>>,
     /// Lengths with a bound that the example did not reach, and that the graph applies at run time.
@@ -78,12 +78,12 @@ fn add_read(
     Some(())
 }
 
-pub(super) fn reads_size(node: &Node) -> bool {
+pub(crate) fn reads_size(node: &Node) -> bool {
     node.operator().starts_with("aten.sym_size") || node.operator().starts_with("aten.sym_numel")
 }
 
 /// The length of an axis or the number of elements, as export recorded it.
-pub(super) fn size_read_by(
+pub(crate) fn size_read_by(
     node: &Node,
     graph: &Graph,
     symbols: &Symbols,

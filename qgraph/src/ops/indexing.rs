@@ -1,0 +1,124 @@
+//! Picking by index, and counting.
+
+use super::*;
+
+family! {
+    /// `data` and `indices` (i32 or i64), whose shape replaces one axis: an embedding, on axis 0.
+    /// A negative index counts from the end, and one outside the axis is an error of the run.
+    Gather "gather" {
+        /// The axis that is indexed.
+        axis: usize,
+    },
+    /// `start + i * step` for each `i` below `count`, as i64. It has no inputs, and is how a
+    /// symbolic size becomes a value.
+    Range "range" {
+        /// The first number.
+        start: Dim,
+        /// The result's length.
+        count: Dim,
+        /// The distance between numbers.
+        step: i64,
+    },
+}
+
+pub(super) fn check_indices(Type { dtype, .. }: Type) -> Result<()> {
+    ensure!(
+        matches!(dtype, DType::I32 | DType::I64),
+        "its indices are {dtype}, not i32 or i64"
+    );
+    Ok(())
+}
+
+/// The position on an axis of `len` that index number `number` stands for.
+#[inline]
+pub fn position(indices: &[u8], dtype: DType, number: usize, len: usize) -> Result<usize> {
+    let index = match dtype {
+        DType::I32 => elements::<i32>(indices)[number].into(),
+        _ => elements::<i64>(indices)[number],
+    };
+    let from_start = if index < 0 { index + len as i64 } else { index };
+    usize::try_from(from_start)
+        .ok()
+        .filter(|&position| position < len)
+        .ok_or_else(|| {
+            invalid!(
+                "the index {index} is outside its table of {len} entries; check that the inputs, \
+             such as token ids and their number, are meant for this model"
+            )
+        })
+}
+
+impl Operator for view::Gather<'_> {
+    fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
+        let ([x, indices], axis) = (exactly(inputs)?, *self.axis);
+        length(x.shape, axis).and(check_indices(indices))?;
+        Ok((
+            x.dtype,
+            [&x.shape[..axis], indices.shape, &x.shape[axis + 1..]].concat(),
+        ))
+    }
+
+    fn kernel(&self, inputs: &[Layout], result: &Layout) -> Result<Kernel> {
+        let [_, len, inner] = inputs[0].around(*self.axis..self.axis + 1);
+        let (entry, count, dtype) = (
+            inner * result.dtype.size(),
+            inputs[1].len(),
+            inputs[1].dtype,
+        );
+        Ok(Box::new(move |x, y| {
+            for (at, y) in y.chunks_mut(entry).enumerate() {
+                let row = at / count * len + position(x[1], dtype, at % count, len)?;
+                y.copy_from_slice(&x[0][row * entry..][..entry]);
+            }
+            Ok(())
+        }))
+    }
+
+    fn axis(&self, at: &AxisOf) -> Axis {
+        match at.input {
+            1 => Axis::Kept(self.axis + at.axis),
+            _ if at.axis > *self.axis => Axis::Kept(at.axis + at.inputs[1].len() - 1),
+            _ => at.stays_if(at.axis < *self.axis),
+        }
+    }
+
+    fn role(&self) -> Role {
+        Role::Movement
+    }
+
+    fn examples() -> Vec<Example> {
+        vec![
+            example(Op::Gather { axis: 1 })
+                .on(&[2, 4, 3])
+                .on_type(DType::I64, &[5, 2]),
+            (example(Op::Gather { axis: 0 })
+                .given(&[3], &[7i8, 8, -9])
+                .given(&[2], &[-1, 0]))
+            .gives(&[2], &[-9i8, 7]),
+        ]
+    }
+}
+
+impl Operator for view::Range<'_> {
+    fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
+        exactly(inputs).map(|[]| (DType::I64, vec![self.count.clone()]))
+    }
+
+    fn kernel(&self, _: &[Layout], _: &Layout) -> Result<Kernel> {
+        let (start, step) = (types::known(self.start)?, *self.step);
+        kernel::<u8, i64>(move |_, y| {
+            for (y, index) in y.iter_mut().zip(0..) {
+                *y = start.wrapping_add(step.wrapping_mul(index));
+            }
+        })
+    }
+
+    fn examples() -> Vec<Example> {
+        let range = Op::Range {
+            start: 5.into(),
+            count: 3.into(),
+            step: -2,
+        };
+        vec![example(range).gives(&[3], &[5i64, 3, 1])]
+    }
+}
