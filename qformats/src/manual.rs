@@ -19,7 +19,9 @@ fn formats() -> [Spellings; 2] {
     [
         aten.map(|(name, becomes)| (name.trim_start_matches("aten.").into(), becomes))
             .collect(),
-        onnx.map(|(name, becomes)| (name.into(), becomes)).collect(),
+        (onnx.chain([("If", "if tuple item")]))
+            .map(|(name, becomes)| (name.into(), becomes))
+            .collect(),
     ]
 }
 

@@ -49,6 +49,9 @@ struct Step {
     /// The position of the body's result, if there is a body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     result: Option<usize>,
+    /// The values and the result of each, likewise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    subgraphs: Vec<(Vec<BodyValue>, usize)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,28 +169,31 @@ impl Description {
 impl Step {
     /// The constants of a body are added to `operands`.
     fn of<'a>(graph: &'a Graph, node: &'a Node, operands: &mut Vec<&'a Value>) -> Self {
-        let mut values = Vec::new();
-        if let Some(body) = node.op.body() {
+        let mut describe = |body: &'a Body| {
             let inner = body.graph();
-            for id in inner.value_ids().skip(body.operands().len()) {
-                values.push(match inner.producer(id) {
-                    Some(node) => BodyValue::Node(Box::new(Self::of(inner, node, operands))),
-                    None => {
-                        operands.push(inner.value(id));
-                        BodyValue::Constant(operands.len() - 1)
-                    }
-                });
-            }
-        }
-        let result = graph.value(node.output());
+            let value = |id| match inner.producer(id) {
+                Some(node) => BodyValue::Node(Box::new(Self::of(inner, node, operands))),
+                None => {
+                    operands.push(inner.value(id));
+                    BodyValue::Constant(operands.len() - 1)
+                }
+            };
+            let values = inner.value_ids().skip(body.operands().len()).map(value);
+            (values.collect(), inner.outputs()[0].value.index())
+        };
+        let ((body, result), value) = (
+            node.op.body().map(&mut describe).unzip(),
+            graph.value(node.output()),
+        );
         Self {
-            name: result.name.clone(),
+            name: value.name.clone(),
             module: node.module.clone(),
             op: node.op.clone(),
             inputs: node.inputs.iter().map(|id| id.index()).collect(),
-            range: result.range,
-            body: values,
-            result: (node.op.body()).map(|body| body.graph().outputs()[0].value.index()),
+            range: value.range,
+            body: body.unwrap_or_default(),
+            result,
+            subgraphs: node.op.subgraphs().iter().map(describe).collect(),
         }
     }
 }
@@ -212,16 +218,22 @@ impl Builder<'_> {
         }
         if let Some(result) = step.result {
             let custom = op.as_custom().ok_or_else(mismatch)?.clone();
-            let (mut inner, operands) = graph.start_body(custom.operands(), &inputs)?;
-            let mut ids = operands.clone();
-            for value in &step.body {
-                ids.push(match value {
-                    BodyValue::Node(step) => self.add(&mut inner, step, &ids)?,
-                    BodyValue::Constant(position) => self.add_constant(&mut inner, *position)?,
-                });
-            }
-            inner.add_output("result", at(&ids, result)?)?;
-            op = (custom.with_body(Body::with_operands(inner, operands)?)).into();
+            let body = self.body(
+                graph.start_body(custom.operands(), &inputs)?,
+                &step.body,
+                result,
+            )?;
+            op = custom.with_body(body).into();
+        }
+        // A description that has not been through JSON still holds them.
+        op.subgraphs_mut().into_iter().for_each(Vec::clear);
+        for (values, result) in &step.subgraphs {
+            let body = self.body(
+                graph.start_body(&Body::numbered(inputs.len()), &inputs)?,
+                values,
+                *result,
+            )?;
+            op.subgraphs_mut().ok_or_else(mismatch)?.push(body);
         }
         let id = graph.add_node(&step.name, &step.module, op, &inputs)?;
         self.limits.check_rank(graph.value(id).shape.len())?;
@@ -229,6 +241,23 @@ impl Builder<'_> {
             graph.set_range(id, min, max)?;
         }
         Ok(id)
+    }
+
+    fn body(
+        &mut self,
+        (mut graph, operands): (Graph, Vec<ValueId>),
+        values: &[BodyValue],
+        result: usize,
+    ) -> Result<Body> {
+        let mut ids = operands.clone();
+        for value in values {
+            ids.push(match value {
+                BodyValue::Node(step) => self.add(&mut graph, step, &ids)?,
+                BodyValue::Constant(position) => self.add_constant(&mut graph, *position)?,
+            });
+        }
+        graph.add_output("result", at(&ids, result)?)?;
+        Ok(Body::with_operands(graph, operands)?)
     }
 
     fn add_constant(&mut self, graph: &mut Graph, position: usize) -> Result<ValueId> {

@@ -245,6 +245,9 @@ impl Tracer<'_> {
                     .then_some(Shared),
             };
         }
+        if !node.op.subgraphs().is_empty() {
+            return None;
+        }
         if let Op::Range { start, .. } = &node.op {
             return (!self.depends_on_batch(start)).then_some(Shared);
         }

@@ -1,5 +1,6 @@
 //! Operators of the frameworks that are made of several of ours.
 
+mod control;
 mod indexing;
 mod normalization;
 mod transposed;
@@ -75,6 +76,16 @@ impl Composer<'_> {
         }
         let one = self.range(size.clone(), Dim::number(1), 1)?;
         self.reshape(one, [])
+    }
+
+    /// One or more sizes, as i64 of this shape.
+    pub fn sizes(&mut self, sizes: &[Dim], shape: &[Dim]) -> Result<ValueId> {
+        let each = sizes
+            .iter()
+            .map(|size| self.range(size.clone(), Dim::number(1), 1));
+        let each = each.collect::<Result<Vec<_>>>()?;
+        let all = self.node(Op::Concat { axis: 0 }, &each)?;
+        self.reshape(all, shape)
     }
 
     /// `count` numbers of type i64, from `start` on and `step` apart.

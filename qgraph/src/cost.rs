@@ -38,11 +38,10 @@ impl Graph {
     /// [bind](Graph::bind) them first for others.
     pub fn multiply_adds(&self) -> Vec<u64> {
         let sizes = self.typical_bindings();
-        let of = |node: &Node| match node.op.body() {
-            Some(body) => (body.graph().walk())
-                .map(|(graph, node)| graph.products(node, &sizes))
-                .fold(0, u64::saturating_add),
-            None => self.products(node, &sizes),
+        let of = |node: &Node| {
+            let inner = node.op.bodies().iter().flat_map(|body| body.graph().walk());
+            (inner.map(|(graph, node)| graph.products(node, &sizes)))
+                .fold(self.products(node, &sizes), u64::saturating_add)
         };
         self.nodes().iter().map(of).collect()
     }

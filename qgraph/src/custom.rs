@@ -224,10 +224,16 @@ impl Op {
     pub fn body(&self) -> Option<&Body> {
         self.as_custom()?.body()
     }
+
+    /// That body, or the subgraphs of control flow.
+    #[doc(hidden)]
+    pub fn bodies(&self) -> &[Body] {
+        self.body().map_or(self.subgraphs(), std::slice::from_ref)
+    }
 }
 
 impl Graph {
-    /// Every node, with the graph that holds it. A user's operator is followed by its body's nodes.
+    /// Every node, with the graph that holds it. A node is followed by those of its body or subgraphs.
     pub fn walk(&self) -> impl Iterator<Item = (&Graph, &Node)> {
         let mut open = vec![(self, self.nodes().iter())];
         std::iter::from_fn(move || {
@@ -237,8 +243,8 @@ impl Graph {
                     open.pop();
                     continue;
                 };
-                let body = node.op.body().map(Body::graph);
-                open.extend(body.map(|body| (body, body.nodes().iter())));
+                let bodies = node.op.bodies().iter().rev().map(Body::graph);
+                open.extend(bodies.map(|body| (body, body.nodes().iter())));
                 return Some((graph, node));
             }
         })

@@ -169,14 +169,9 @@ impl Graph {
 
     /// The float layers of this graph's inlined form, each under the node that it came from.
     fn float_layers_by_owner(&self, inlined: &Self) -> Vec<FloatLayer> {
-        let size = |node: &Node| {
-            node.op.body().map_or(1, |body| {
-                body.graph()
-                    .walk()
-                    .filter(|(_, node)| node.op.body().is_none())
-                    .count()
-            })
-        };
+        fn size(node: &Node) -> usize {
+            (node.op.body()).map_or(1, |body| body.graph().nodes().iter().map(size).sum())
+        }
         let nodes = self.nodes().iter().enumerate();
         let owners = Vec::from_iter(nodes.flat_map(|(index, node)| vec![index; size(node)]));
         let is_lowered = self.has_op(|op| matches!(op, Op::Integer(_)));
@@ -228,7 +223,7 @@ impl Graph {
         };
         let (by_design, multiply_adds) = (self.float_by_design(), self.multiply_adds());
         let computes = |node: &Node| {
-            self.value(node.output()).dtype == DType::F32
+            (self.value(node.output()).dtype == DType::F32 || !node.op.subgraphs().is_empty())
                 && !matches!(
                     node.op.role(),
                     Role::Movement | Role::Conversion | Role::Integer
@@ -258,7 +253,9 @@ impl Graph {
     fn float_by_design(&self) -> Vec<bool> {
         let mut marked = vec![false; self.values().len()];
         let light = |node: &Node| {
-            node.op != Op::MatMul && (node.op.role().takes_codes() || node.op.role() == Role::Float)
+            node.op != Op::MatMul
+                && node.op.subgraphs().is_empty()
+                && (node.op.role().takes_codes() || node.op.role() == Role::Float)
         };
         let wants_floats = |node: &Node| match &node.op {
             Op::Integer(integer) => integer.dynamic.is_some(),

@@ -354,6 +354,7 @@ impl Graph {
         if let Op::Custom(custom) = op {
             op = custom.applied_to(&inputs)?.into();
         }
+        op.apply_subgraphs(&inputs)?;
         let types = inputs.iter().map(|&Value { dtype, shape, .. }| Type {
             dtype: *dtype,
             shape,

@@ -50,7 +50,7 @@ impl Graph {
                 (None, None) => write!(f, "input {typed}")?,
             }
             writeln!(f)?;
-            if let Some(body) = self.producer(id).and_then(|node| node.op.body()) {
+            for body in self.producer(id).iter().flat_map(|node| node.op.bodies()) {
                 let operands = body.operands().iter().copied().collect();
                 body.graph()
                     .write_lines(f, &format!("{indent}    "), &operands)?;

@@ -48,7 +48,7 @@ impl Sizes {
                 return stated();
             };
             let mut op = match node.op.inner() {
-                Op::Custom(_) => return stated(),
+                Op::Custom(_) | Op::If { .. } => return stated(),
                 Op::Quantize(_) | Op::Dequantize(_) => Op::Identity,
                 op => op.clone(),
             };
@@ -115,10 +115,17 @@ impl Sizes {
     /// Every value's shape for inputs of these; refused if some operator does not fit them.
     pub fn bind(&self, inputs: &[Vec<usize>]) -> Result<Shapes> {
         let inputs: Vec<_> = inputs.iter().map(Vec::as_slice).collect();
-        let mut shapes = Shapes {
-            values: Vec::with_capacity(self.sources.len()),
-            bindings: self.signature.bindings(&inputs)?,
-        };
+        self.with(self.signature.bindings(&inputs)?)
+    }
+
+    /// The same for a subgraph, whose symbols are those of the graph around it.
+    pub fn bind_within(&self, outer: &Shapes) -> Result<Shapes> {
+        self.with(outer.bindings.clone())
+    }
+
+    fn with(&self, bindings: Bindings) -> Result<Shapes> {
+        let values = Vec::with_capacity(self.sources.len());
+        let mut shapes = Shapes { values, bindings };
         for source in &self.sources {
             let shape = match source {
                 Source::Stated(shape) => shape.iter().map(|dim| shapes.bind(dim)).collect(),

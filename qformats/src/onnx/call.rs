@@ -37,10 +37,31 @@ impl<'a> Builder<'a> {
 
     /// The size that a value of one element holds.
     pub fn size_in(&mut self, id: ValueId) -> Option<Dim> {
-        match &self.known.get(&self.graph, id)?.numbers[..] {
+        match &self
+            .known
+            .get(&self.graph, id)
+            .filter(|it| it.assumed.is_empty())?
+            .numbers[..]
+        {
             [Number::Whole(size)] => Some(size.clone()),
             _ => None,
         }
+    }
+
+    /// The elements of an i64 value that follows from the inputs' sizes alone.
+    pub fn sizes_in(&mut self, id: ValueId) -> Option<Vec<Dim>> {
+        let known = self
+            .known
+            .get(&self.graph, id)
+            .filter(|it| it.assumed.is_empty())?;
+        let is_plain = self.graph.value(id).dtype == DType::I64 && !known.numbers.is_empty();
+        is_plain.then(|| {
+            known
+                .numbers
+                .iter()
+                .map(|number| number.whole().cloned())
+                .collect()
+        })?
     }
 
     /// Goes on with another graph.

@@ -1,5 +1,7 @@
 //! From the bytes of a model to a graph, node by node.
 
+mod control;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::path::Path;
@@ -116,11 +118,14 @@ impl<'a> Importer<'a> {
     fn node(&mut self, node: &'a Node) -> Result<()> {
         let results = match (&node.custom, translation::find(&node.operator())) {
             (Some(custom), _) => Vec::from_iter(self.custom(node, custom.clone())?),
-            (None, Some(translate)) => self.translate(node, translate)?,
-            (None, None) => {
-                let branches = matches!(&*node.operator(), "If" | "Loop" | "Scan" | "SequenceMap");
-                self.refuse(node, branches.then(|| "control flow".into()))
-            }
+            (None, Some(translate)) => self.attempt(node, |this, node, inputs| {
+                Call::new(&mut this.builder, node, inputs).run(translate)
+            })?,
+            (None, None) if node.operator() == "If" => self.attempt(node, Self::branch)?,
+            (None, None) => self.refuse(
+                node,
+                (!node.subgraphs.is_empty()).then(|| "control flow".into()),
+            ),
         };
         for (position, name) in node.stored.output.iter().enumerate() {
             self.values.insert(name, results.get(position).copied());
@@ -129,10 +134,10 @@ impl<'a> Importer<'a> {
     }
 
     /// The node's results; none if it, or a node before it, is refused.
-    fn translate(
+    fn attempt(
         &mut self,
         node: &'a Node,
-        translate: translation::Translate,
+        translate: impl FnOnce(&mut Self, &'a Node, Vec<Option<ValueId>>) -> Result<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
         let mut inputs = Vec::new();
         for name in &node.stored.input {
@@ -144,7 +149,7 @@ impl<'a> Importer<'a> {
                 },
             });
         }
-        match Call::new(&mut self.builder, node, inputs).run(translate) {
+        match translate(self, node, inputs) {
             Ok(results) => {
                 let mut others = node.stored.output.iter().skip(results.len());
                 let Some(name) = others.find(|name| self.read.contains(name.as_str())) else {
@@ -195,7 +200,6 @@ impl<'a> Importer<'a> {
         ) else {
             return Err(misfit());
         };
-        let (order, read) = nodes::schedule(&body.nodes, [output.as_str()].into_iter())?;
         let (mut graph, operands) = self.builder.graph.start_body(names, inputs)?;
         let mut given = operands.clone();
         for &id in sizes {
@@ -211,23 +215,11 @@ impl<'a> Importer<'a> {
                 &[size],
             )?);
         }
-        let values = body
-            .inputs
-            .iter()
-            .map(String::as_str)
-            .zip(given.into_iter().map(Some));
-        let outer = (
-            replace(&mut self.values, values.collect()),
-            replace(&mut self.read, read),
-            take(&mut self.initializers),
-        );
+        let given = body.inputs.iter().map(String::as_str).zip(given);
         let waiting = self.builder.set_aside(graph);
-        order.into_iter().try_for_each(|node| self.node(node))?;
-        let result = self.value(output)?;
+        let results = self.scoped((&body.nodes, &[]), given, vec![output])?;
         let mut graph = self.builder.resume(waiting);
-        (self.values, self.read, self.initializers) = outer;
-
-        let Some(result) = result else {
+        let Some(&[result]) = results.as_deref() else {
             return Ok(None);
         };
         graph.add_output("result", result)?;
@@ -243,6 +235,31 @@ impl<'a> Importer<'a> {
             });
         let kept = kept.collect();
         Ok(Some(Body::with_operands(pruned, kept)?))
+    }
+
+    /// Adds nodes that have names of their own, and gives the named results; `None` if a node is refused.
+    fn scoped(
+        &mut self,
+        (nodes, initializers): (&'a [Node], &'a [proto::Tensor]),
+        given: impl Iterator<Item = (&'a str, ValueId)>,
+        results: Vec<&'a str>,
+    ) -> Result<Option<Vec<ValueId>>> {
+        let (order, read) = nodes::schedule(nodes, results.iter().copied())?;
+        let outer = (
+            replace(
+                &mut self.values,
+                given.map(|(name, id)| (name, Some(id))).collect(),
+            ),
+            replace(&mut self.read, read),
+            replace(
+                &mut self.initializers,
+                initializers.iter().map(|t| (&*t.name, t)).collect(),
+            ),
+        );
+        order.into_iter().try_for_each(|node| self.node(node))?;
+        let results = results.into_iter().map(|name| self.value(name)).collect();
+        (self.values, self.read, self.initializers) = outer;
+        results
     }
 
     fn refuse(&mut self, node: &Node, reason: Option<String>) -> Vec<ValueId> {

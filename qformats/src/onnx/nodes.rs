@@ -19,6 +19,46 @@ pub(crate) struct Node {
     /// The user's operator that it is marked as, which is not inlined.
     pub custom: Option<Custom>,
     pub body: Option<Body>,
+    /// By the name of their attribute. What they capture follows the node's own inputs.
+    pub subgraphs: Vec<(String, Subgraph)>,
+}
+
+/// A graph of control flow.
+pub(crate) struct Subgraph {
+    pub stored: proto::Graph,
+    pub nodes: Vec<Node>,
+    /// The names that it reads from outside, and their positions among its node's inputs.
+    pub captured: BTreeMap<String, usize>,
+}
+
+impl Subgraph {
+    /// Adds what it captures to `inputs`.
+    fn new(stored: proto::Graph, nodes: Vec<Node>, inputs: &mut Vec<String>) -> Self {
+        let given = stored
+            .input
+            .iter()
+            .map(|it| &it.name)
+            .chain(stored.initializer.iter().map(|it| &it.name));
+        let own =
+            BTreeSet::from_iter(given.chain(nodes.iter().flat_map(|node| &node.stored.output)));
+        let read = nodes
+            .iter()
+            .flat_map(|node| &node.stored.input)
+            .chain(stored.output.iter().map(|it| &it.name));
+        let outer =
+            BTreeSet::from_iter(read.filter(|name| !name.is_empty() && !own.contains(name)));
+        let captured = outer
+            .iter()
+            .map(|&name| name.clone())
+            .zip(inputs.len()..)
+            .collect();
+        inputs.extend(outer.into_iter().cloned());
+        Self {
+            stored,
+            nodes,
+            captured,
+        }
+    }
 }
 
 /// The function behind a user's operator.
@@ -168,10 +208,23 @@ fn expand(
     let mut nodes = Vec::new();
     while let Some((bytes, outer)) = pending.pop() {
         let mut stored: proto::Node = decode(&bytes)?;
+        let (opset, depth) =
+            (outer.as_ref()).map_or((opset, depth), |scope| (scope.opset, scope.depth));
+        let mut subgraphs = Vec::new();
+        for attribute in stored.attribute.extract_if(.., |it| it.g.is_some()) {
+            limits.check_body_depth(depth + 1)?;
+            let graph = proto::decode_graph(&attribute.g.unwrap_or_default(), limits)?;
+            budget.nodes += graph.node.len();
+            limits.check_nodes(budget.nodes)?;
+            let nodes = expand(&graph.node, functions, opset, depth + 1, budget)?;
+            subgraphs.push((
+                attribute.name,
+                Subgraph::new(graph, nodes, &mut stored.input),
+            ));
+        }
         if let Some(scope) = &outer {
             scope.apply(&mut stored, budget)?;
         }
-        let (opset, depth) = outer.map_or((opset, depth), |scope| (scope.opset, scope.depth));
         let note = stored.doc_string.strip_prefix(USER_OPERATOR);
         let custom = note
             .map(|note| json::parse(note.as_bytes(), limits))
@@ -183,6 +236,7 @@ fn expand(
                 opset,
                 custom,
                 body: None,
+                subgraphs,
             });
             continue;
         };
@@ -203,6 +257,7 @@ fn expand(
                 opset,
                 custom,
                 body,
+                subgraphs,
             });
             continue;
         }

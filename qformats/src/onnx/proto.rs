@@ -1,7 +1,6 @@
 //! The fields of ONNX's protobuf messages that qlower uses; a decoder skips the others.
 //!
-//! Nodes stay encoded until they have been counted, and the graphs inside control flow are never
-//! decoded, so no message here contains itself.
+//! Nodes and subgraphs stay encoded until they have been counted, so no message here contains itself.
 
 use std::collections::BTreeMap;
 
@@ -31,6 +30,13 @@ pub fn check_lists(model: &[u8], limits: &Limits) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The same for a subgraph.
+pub fn decode_graph(graph: &Bytes, limits: &Limits) -> Result<Graph> {
+    limits
+        .check_nodes(lists(graph).count())
+        .and_then(|()| decode(graph))
 }
 
 /// The tags and contents of the fields that could be items of a list, up to any damage.
@@ -144,6 +150,8 @@ pub struct Attribute {
     pub s: Option<Bytes>,
     #[prost(bytes = "bytes", optional, tag = "5")]
     pub t: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    pub g: Option<Bytes>,
     #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
@@ -160,6 +168,7 @@ impl Attribute {
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
     pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
 }

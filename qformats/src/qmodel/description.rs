@@ -62,6 +62,9 @@ enum StoredValue {
         /// For a user's operator, a position in [`Description::bodies`].
         #[serde(default, skip_serializing_if = "Option::is_none")]
         body: Option<usize>,
+        /// Likewise for control flow.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        subgraphs: Vec<usize>,
     },
 }
 
@@ -115,12 +118,12 @@ fn store_values<'a>(
                 .map(|grid| move_out(grid, &name, tensors))
                 .collect();
             let inputs = node.inputs.iter().map(|input| input.index()).collect();
-            let body = node.op.body().map(|body| {
+            let mut store = |body: &'a Body| {
                 let values = store_values(body.graph(), body.operands().len(), tensors, bodies);
                 let result = body.graph().outputs()[0].value.index();
                 bodies.push(StoredBody { values, result });
                 bodies.len() - 1
-            });
+            };
             StoredValue::Node {
                 name,
                 module: node.module.clone(),
@@ -128,7 +131,8 @@ fn store_values<'a>(
                 inputs,
                 channels,
                 range: value.range,
-                body,
+                body: node.op.body().map(&mut store),
+                subgraphs: node.op.subgraphs().iter().map(store).collect(),
             }
         } else if let Some(tensor) = &value.constant {
             let key = tensors.add_constant(&name, tensor);
@@ -262,6 +266,7 @@ impl Builder<'_> {
                 channels,
                 range,
                 body,
+                subgraphs,
             } => {
                 for (grid, channels) in per_channel_grids(&mut op).zip(channels) {
                     move_in(grid, &channels, &mut self.tensors)?;
@@ -276,6 +281,13 @@ impl Builder<'_> {
                     };
                     let body = self.body(position, custom.operands(), graph, &inputs)?;
                     op = custom.with_body(body).into();
+                }
+                for position in subgraphs {
+                    let body =
+                        self.body(position, &Body::numbered(inputs.len()), graph, &inputs)?;
+                    (op.subgraphs_mut()
+                        .ok_or_else(|| Error::damaged("only control flow has subgraphs"))?)
+                    .push(body);
                 }
                 let id = graph.add_node(&name, &module, op, &inputs)?;
                 if let Some([min, max]) = range {

@@ -12,7 +12,10 @@ pub struct Random {
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self { rng: fastrand::Rng::with_seed(seed), harmless: false }
+        Self {
+            rng: fastrand::Rng::with_seed(seed),
+            harmless: false,
+        }
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
@@ -20,7 +23,11 @@ impl Random {
     }
 
     pub fn blows(&mut self, most: usize) -> usize {
-        if self.harmless { 0 } else { 1 + self.below(most) }
+        if self.harmless {
+            0
+        } else {
+            1 + self.below(most)
+        }
     }
 
     pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
@@ -36,7 +43,10 @@ pub fn repeat(count: usize, mut attempt: impl FnMut(&mut Random) -> bool) {
         .filter(|&seed| !attempt(&mut Random::new(seed as u64)))
         .count();
     assert!(refused > 0);
-    assert!(attempt(&mut Random { harmless: true, ..Random::new(0) }));
+    assert!(attempt(&mut Random {
+        harmless: true,
+        ..Random::new(0)
+    }));
 }
 
 pub fn damage_bytes(original: &[u8], random: &mut Random) -> Vec<u8> {

@@ -46,7 +46,7 @@ impl Body {
                 && graph.inputs().iter().all(|id| distinct.contains(id)),
             "a body's operands must be each of its inputs, and any of its constants, once"
         );
-        let inner = graph.nodes().iter().filter_map(|node| node.op.body());
+        let inner = graph.nodes().iter().flat_map(|node| node.op.bodies());
         let depth = 1 + inner.map(|body| body.depth).max().unwrap_or(0);
         ensure!(
             depth <= Self::MAX_DEPTH,
@@ -58,6 +58,12 @@ impl Body {
             operands,
             depth,
         })
+    }
+
+    /// The names that a subgraph has for so many operands.
+    #[doc(hidden)]
+    pub fn numbered(count: usize) -> Vec<String> {
+        (0..count).map(|at| format!("operand.{at}")).collect()
     }
 
     /// The operators.
@@ -101,7 +107,7 @@ impl Body {
         Some(settings.find(|(name, _)| *name == link.field)?.1)
     }
 
-    pub(super) fn dims_mut(&mut self) -> Vec<&mut Dim> {
+    pub(crate) fn dims_mut(&mut self) -> Vec<&mut Dim> {
         self.graph.dims_mut()
     }
 

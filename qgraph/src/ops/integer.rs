@@ -96,7 +96,8 @@ impl Operator for view::Integer<'_> {
             ..
         } = &**self.integer;
         ensure!(
-            !matches!(op.role(), Role::Conversion | Role::Integer | Role::Custom),
+            !matches!(op.role(), Role::Conversion | Role::Integer | Role::Custom)
+                && op.subgraphs().is_empty(),
             "it has no integer form"
         );
         ensure!(

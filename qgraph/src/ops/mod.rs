@@ -1,6 +1,7 @@
 //! The operators. Each family's file declares its variants of [`Op`], and says all about each in an [`Operator`].
 
 mod arithmetic;
+mod control;
 mod conversion;
 mod convolution;
 mod example;
@@ -23,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::custom;
 use crate::error::{Result, ensure, invalid};
-use crate::{Attributes, Custom, DType, Dim, Dynamic, Quantization, Tensor};
+use crate::{Attributes, Body, Custom, DType, Dim, Dynamic, Quantization, Tensor};
 pub use convolution::Conv;
 pub use example::Example;
 use example::example;
@@ -43,7 +44,7 @@ pub use types::{Type, broadcast};
 pub(crate) use unary::check_clamp;
 
 table::gather! {
-    [convolution products normalization arithmetic logic unary pooling reduce resize indexing joins views conversion integer custom]
+    [convolution products normalization arithmetic logic unary pooling reduce resize indexing joins views conversion control integer custom]
     [] []
 }
 

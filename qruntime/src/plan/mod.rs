@@ -4,6 +4,7 @@
 //! into steps.
 
 mod builder;
+mod control;
 mod conversion;
 mod custom;
 mod dispatch;

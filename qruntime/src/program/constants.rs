@@ -48,10 +48,11 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
     let mut room = allowance(graph).saturating_add(target.max_arena_bytes / GROWTH);
     for layer in std::mem::take(&mut program.layers) {
         let slots = &mut program.slots;
-        // A broadcast is free in a run, and would be large as a constant. Run-time grids are no tensor.
+        // A broadcast is free in a run, and would be large as a constant. Run-time grids are no tensor,
+        // and a subgraph may need sizes.
         let is_constant = !matches!(
             layer.kind,
-            Kind::Expand | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+            Kind::Expand | Kind::If(_) | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
         ) && layer
             .inputs
             .iter()

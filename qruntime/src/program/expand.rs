@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use qgraph::{
-    Custom, DType, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Sampling, Scope,
-    ValueId,
+    Body, Custom, DType, Dynamic, Graph, Integer, Node, Op, Quantization, RangeRule, Sampling,
+    Scope, ValueId,
 };
+use qkernels::Serial;
 use qkernels::float::Unary;
 
 use super::codes;
 use super::kinds::{self, dequantize, quantize};
 use super::{
-    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, UserKernel,
+    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, Subprogram,
+    UserKernel,
 };
 use crate::options::Target;
+use crate::sizes::Sizes;
 use crate::{Error, Result};
 
 /// If the target fuses, integer operators that only select elements do so on bytes.
@@ -52,6 +55,10 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
         let result = match &node.op {
             Op::Integer(integer) => expansion.integer(integer, target.fuses()),
             Op::Custom(operator) => expansion.custom(operator, target),
+            Op::If { .. } => {
+                let (inputs, branches) = subprograms(node, target)?;
+                Ok(expansion.push(Kind::If(branches), inputs, graph.value(node.output()).dtype))
+            }
             Op::DynamicQuantize(dynamic) => Ok(expansion.round_trip(*dynamic)),
             _ => kind_of(graph, node)
                 .map(|kind| expansion.push(kind, inputs, graph.value(node.output()).dtype)),
@@ -62,6 +69,33 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
         }
     }
     Ok(program)
+}
+
+/// The operands that a node's subgraphs take as inputs, after the first in any case, and their programs.
+fn subprograms(node: &Node, target: &Target) -> Result<(Vec<SlotId>, Arc<[Subprogram]>)> {
+    let first = &node.op.subgraphs()[0];
+    let is_input = |&at: &usize| first.graph().constant(first.operands()[at]).is_none();
+    let passed = Vec::from_iter((0..node.inputs.len()).filter(|at| *at == 0 || is_input(at)));
+    let takes = Vec::from_iter((0..passed.len()).filter(|&at| is_input(&passed[at])));
+    let subprogram = |body: &Body| {
+        let graph = &*target.kernels.runnable(body.graph())?;
+        let program = Program::new(graph, &[], target, &mut Serial::default())?;
+        Ok(Subprogram {
+            program,
+            sizes: Sizes::new(graph)?,
+            takes: takes.clone(),
+        })
+    };
+    let programs = node
+        .op
+        .subgraphs()
+        .iter()
+        .map(subprogram)
+        .collect::<Result<_>>()?;
+    Ok((
+        passed.iter().map(|&at| node.inputs[at].index()).collect(),
+        programs,
+    ))
 }
 
 /// Adds the layers of one node. The last of them gives its result.

@@ -28,6 +28,7 @@ pub(crate) use convolution::{Convolution, Kernel, Weights};
 use crate::Result;
 use crate::kernels::Function;
 use crate::options::Target;
+use crate::sizes::Sizes;
 
 /// A position in [`Program::slots`]. The graph's values keep their indices.
 pub(crate) type SlotId = usize;
@@ -140,7 +141,16 @@ pub(crate) enum Kind {
         element: Vec<u8>,
     },
 
+    If(Arc<[Subprogram]>),
     Custom(Arc<UserKernel>),
+}
+
+/// A subgraph of control flow.
+pub(crate) struct Subprogram {
+    pub program: Program,
+    pub sizes: Sizes,
+    /// For each of its inputs, the position among the layer's. It holds its constants itself.
+    pub takes: Vec<usize>,
 }
 
 /// A user's operator and its kernel.

@@ -34,7 +34,6 @@ fn files_keep_each_example() {
         let (graph, inputs) = example.graph().unwrap();
         let (mut own, mut onnx) = (Vec::new(), Vec::new());
         qformats::qmodel::write(&graph, &mut own).unwrap();
-        qformats::onnx::write(&graph, &mut onnx).unwrap();
         let read = |file| {
             qformats::read_model(Cursor::new(file), &Default::default())
                 .unwrap()
@@ -42,7 +41,12 @@ fn files_keep_each_example() {
         };
         assert!(read(own) == graph, "{graph}");
 
-        // ONNX spells some operators by several, which round otherwise.
+        // In ONNX a tuple stands only around control flow.
+        if matches!(example.op, Op::Tuple | Op::Item { .. }) {
+            continue;
+        }
+        qformats::onnx::write(&graph, &mut onnx).unwrap();
+        // It spells some operators by several, which round otherwise.
         let exported = read(onnx);
         let [want, got] = [&graph, &exported].map(|graph| reference(graph, &inputs).remove(0));
         let close = |(a, b): (f64, f64)| {

@@ -131,10 +131,7 @@ impl Writer<'_> {
     fn function(&mut self, call: &mut proto::Node, node: &Node, body: &Body) -> Result<()> {
         self.changes.functions += 1;
         let graph = body.graph();
-        let mut inner = Writer::new(graph, self.options);
-        inner.may_hold_codes = self.may_hold_codes;
-        inner.passed_sizes = Some(BTreeMap::new());
-        (inner.library, inner.changes) = (take(&mut self.library), take(&mut self.changes));
+        let mut inner = self.nested(graph);
         graph
             .nodes()
             .iter()
@@ -143,7 +140,7 @@ impl Writer<'_> {
             .outputs()
             .iter()
             .map(|output| inner.output(output))
-            .collect();
+            .collect::<Result<_>>()?;
         (self.library, self.changes) = (take(&mut inner.library), take(&mut inner.changes));
 
         let constants = take(&mut inner.initializers).into_iter();

@@ -1,5 +1,6 @@
 //! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
 
+mod control;
 mod custom;
 mod dynamic;
 pub(super) mod grids;
@@ -80,8 +81,8 @@ fn write_with(
         .collect();
     let outputs = graph.outputs().iter();
     let outputs = outputs
-        .map(|output| port(writer.output(output), graph.value(output.value)))
-        .collect();
+        .map(|output| Ok(port(writer.output(output)?, graph.value(output.value))))
+        .collect::<Result<_>>()?;
 
     let ir_version = match writer.library.has_overloads() {
         true => IR_VERSION_WITH_OVERLOADS,

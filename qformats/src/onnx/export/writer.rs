@@ -1,6 +1,7 @@
 //! The nodes and initializers written so far, and their names.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -13,6 +14,8 @@ use crate::element::little_endian_bytes;
 use crate::onnx::proto::{self, Attribute};
 use crate::onnx::tensors::ELEMENTS;
 use crate::onnx::translation::{EXPORTERS, refuse};
+
+pub(super) const LOOSE_TUPLE: &str = "a tuple can be exported only around control flow";
 
 pub(crate) struct Writer<'g> {
     pub graph: &'g Graph,
@@ -34,7 +37,9 @@ pub(crate) struct Writer<'g> {
     /// Results that several nodes can share, by a description of what they are.
     shared: BTreeMap<String, String>,
     names: BTreeMap<ValueId, String>,
-    taken: BTreeSet<String>,
+    /// The names of their items.
+    pub tuples: BTreeMap<ValueId, Vec<String>>,
+    pub taken: BTreeSet<String>,
     /// What the names of the current node's parts begin with.
     scope: String,
 }
@@ -75,6 +80,7 @@ impl<'g> Writer<'g> {
             tolerated_steps: super::layers::tolerated_steps(graph),
             shared: BTreeMap::new(),
             names: BTreeMap::new(),
+            tuples: BTreeMap::new(),
             taken: BTreeSet::from([String::new()]),
             scope: String::new(),
         };
@@ -87,12 +93,34 @@ impl<'g> Writer<'g> {
         writer
     }
 
+    /// A writer for a body or a subgraph, which has the library and the changes until it gives them back.
+    pub fn nested<'i>(&mut self, graph: &'i Graph) -> Writer<'i> {
+        let mut inner = Writer::new(graph, self.options);
+        inner.may_hold_codes = self.may_hold_codes;
+        inner.passed_sizes = Some(BTreeMap::new());
+        (inner.library, inner.changes) = (take(&mut self.library), take(&mut self.changes));
+        inner
+    }
+
+    pub fn name(&mut self, id: ValueId, mut items: Vec<String>) {
+        match items.len() {
+            1 => self.names.extend(items.pop().map(|name| (id, name))),
+            _ => self.tuples.extend([(id, items)]),
+        }
+    }
+
     pub fn translate(&mut self, node: &Node) -> Result<()> {
         self.scope = match node.module.as_str() {
             "" => String::new(),
             module => format!("/{module}/"),
         };
         let result = node.output();
+        if matches!(node.op, Op::Tuple | Op::Item { .. }) || !node.op.subgraphs().is_empty() {
+            return self.control(node).map(|items| self.name(result, items));
+        }
+        if node.inputs.iter().any(|id| self.tuples.contains_key(id)) {
+            return refuse(LOOSE_TUPLE);
+        }
         let name = match &node.op {
             Op::Integer(integer) => self.integer(node, integer)?,
             Op::Custom(custom) => self.custom(node, custom)?,
@@ -160,7 +188,10 @@ impl<'g> Writer<'g> {
     }
 
     /// Gives an output its name, unless an input has that.
-    pub fn output(&mut self, output: &Output) -> String {
+    pub fn output(&mut self, output: &Output) -> Result<String> {
+        if self.tuples.contains_key(&output.value) {
+            return refuse(LOOSE_TUPLE);
+        }
         let value = self.operand(output.value);
         let graph = self.graph;
         let is_input = |id: ValueId| graph.inputs().binary_search(&id).is_ok();
@@ -169,7 +200,7 @@ impl<'g> Writer<'g> {
             false => output.name.clone(),
         };
         self.push("Identity", &[&value], vec![name.clone()], Vec::new());
-        name
+        Ok(name)
     }
 
     /// What `write` gives, which is called once for each `key`.
