@@ -6,6 +6,7 @@ import torch
 import qlower
 
 CASES = {
+    "cumprod": lambda x: x.cumprod(2),
     "cumsum": lambda x: x.cumsum(1),
     "cumsum of integers": lambda x: (x * 9).long().cumsum(-1),
 }

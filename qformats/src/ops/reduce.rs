@@ -33,10 +33,10 @@ pub(crate) mod aten {
             position(call, Reduction::Min).map(Made::Value)
         }),
         ("cumsum", "cumsum", |call| {
-            let x = call.operand("self")?;
-            let axis = call.axis("dim", call.shape(x).len()).required()?;
-            let sums = call.emit(Op::CumSum { axis }, &[x])?;
-            call.result(sums)
+            running(call, |axis| Op::CumSum { axis })
+        }),
+        ("cumprod", "cumprod", |call| {
+            running(call, |axis| Op::CumProd { axis })
         }),
         ("mean", "var var.dim var.correction", |call| {
             variance(call).map(Made::Value)
@@ -142,6 +142,13 @@ pub(crate) mod aten {
         };
         let reduced = Axes::of(call, x)?.reduce(call, reduction, x)?;
         call.result(reduced)
+    }
+
+    fn running(call: &mut Call<'_, '_>, op: fn(usize) -> Op) -> Result<Made> {
+        let x = call.operand("self")?;
+        let axis = call.axis("dim", call.shape(x).len()).required()?;
+        let totals = call.emit(op(axis), &[x])?;
+        call.result(totals)
     }
 
     fn extreme(call: &mut Call<'_, '_>, reduction: Reduction) -> Result<Made> {
@@ -292,7 +299,12 @@ pub(crate) mod onnx {
         ("LpNormalization", "sum sqrt div", normalize),
         ("ArgMax", "argmax", |c| extreme_position(c, false)),
         ("ArgMin", "argmax", |c| extreme_position(c, true)),
-        ("CumSum", "cumsum", running_sum),
+        ("CumSum", "cumsum", |c| {
+            running(c, |axis| Op::CumSum { axis }, 0.0)
+        }),
+        ("CumProd", "cumprod", |c| {
+            running(c, |axis| Op::CumProd { axis }, 1.0)
+        }),
     ];
 
     /// Reduces `x` along the node's axes; no `reduction` stands for the mean.
@@ -375,7 +387,7 @@ pub(crate) mod onnx {
         Ok(vec![position])
     }
 
-    fn running_sum(call: &mut Call<'_, '_>) -> Made {
+    fn running(call: &mut Call<'_, '_>, op: fn(usize) -> Op, neutral: f32) -> Made {
         let mut x = call.input(0)?;
         let [axis] = resolve_axes(&call.numbers(call.input(1)?, "axis")?, call.rank(x))?[..] else {
             return refuse("it takes one axis");
@@ -387,11 +399,9 @@ pub(crate) mod onnx {
         if call.flag("exclusive", false)? {
             let mut shift = vec![[Dim::number(0), Dim::number(0)]; call.rank(x)];
             shift[axis] = [Dim::number(1), Dim::number(-1)];
-            x = call
-                .compose()
-                .pad(x, &shift, qgraph::PadMode::Constant(0.0))?;
+            x = call.compose().pad(x, &shift, PadMode::Constant(neutral))?;
         }
-        x = call.emit(Op::CumSum { axis }, &[x])?;
+        x = call.emit(op(axis), &[x])?;
         if reverse {
             x = call.compose().flip(x, axis)?;
         }
@@ -437,6 +447,24 @@ pub(crate) mod onnx {
             Op::CumSum { axis } => {
                 let axis = w.scalar(*axis as i64);
                 w.plain("CumSum", &[x, &axis])
+            }
+            // ONNX has it only from opset 26, so each product is taken on its own, with ones for what follows.
+            &Op::CumProd { axis } => {
+                let positions = w.range(&0.into(), &shape[axis], 1)?;
+                let [results, factors] = [0, 1].map(|at| {
+                    let others =
+                        Vec::from_iter((0..=shape.len() - axis).filter(|&other| other != at));
+                    let others = w.axes(&others);
+                    w.plain("Unsqueeze", &[&positions, &others])
+                });
+                let (counts, at, one) = (
+                    w.plain("LessOrEqual", &[&factors, &results]),
+                    w.axes(&[axis]),
+                    w.scalar(1f32),
+                );
+                let (x, one) = (w.plain("Unsqueeze", &[x, &at]), w.cast(&one, dtype));
+                let factors = w.plain("Where", &[&counts, &x, &one]);
+                w.reduce("ReduceProd", &factors, &[axis + 1], false)
             }
             _ => return Ok(None),
         }))

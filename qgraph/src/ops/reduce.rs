@@ -31,6 +31,11 @@ family! {
         /// The axis to sum along.
         axis: usize,
     },
+    /// Running products, likewise.
+    CumProd "cumprod" {
+        /// The axis to multiply along.
+        axis: usize,
+    },
 }
 
 /// How many elements of f32, i32 or i64 become one. None at all give the neutral element.
@@ -321,20 +326,26 @@ impl Operator for view::ArgMax<'_> {
     }
 }
 
+macro_rules! running {
+    ($reduction:ident) => {
+        fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
+            let [x] = takes(inputs, types::NUMBERS)?;
+            length(x.shape, *self.axis).map(|_| x.again())
+        }
+
+        fn kernel(&self, _: &[Layout], result: &Layout) -> Result<Kernel> {
+            let sizes = result.around(*self.axis..self.axis + 1);
+            for_type!(result.dtype, combine)(Reduction::$reduction, sizes, true)
+        }
+
+        fn axis(&self, at: &AxisOf) -> Axis {
+            at.stays_if(at.axis != *self.axis)
+        }
+    };
+}
+
 impl Operator for view::CumSum<'_> {
-    fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
-        let [x] = takes(inputs, types::NUMBERS)?;
-        length(x.shape, *self.axis).map(|_| x.again())
-    }
-
-    fn kernel(&self, _: &[Layout], result: &Layout) -> Result<Kernel> {
-        let sizes = result.around(*self.axis..self.axis + 1);
-        for_type!(result.dtype, combine)(Reduction::Sum, sizes, true)
-    }
-
-    fn axis(&self, at: &AxisOf) -> Axis {
-        at.stays_if(at.axis != *self.axis)
-    }
+    running!(Sum);
 
     fn examples() -> Vec<Example> {
         let sums = |axis| example(Op::CumSum { axis });
@@ -343,6 +354,20 @@ impl Operator for view::CumSum<'_> {
             sums(0)
                 .given(&[3], &[1i64, 2, 3])
                 .gives(&[3], &[1i64, 3, 6]),
+        ]
+    }
+}
+
+impl Operator for view::CumProd<'_> {
+    running!(Product);
+
+    fn examples() -> Vec<Example> {
+        let products = |axis| example(Op::CumProd { axis });
+        vec![
+            products(1).on(&[2, 5, 3]),
+            products(0)
+                .given(&[3], &[2i64, -3, 4])
+                .gives(&[3], &[2i64, -6, -24]),
         ]
     }
 }
