@@ -122,10 +122,7 @@ impl<'a> Importer<'a> {
                 Call::new(&mut this.builder, node, inputs).run(translate)
             })?,
             (None, None) if node.operator() == "If" => self.attempt(node, Self::branch)?,
-            (None, None) => self.refuse(
-                node,
-                (!node.subgraphs.is_empty()).then(|| "control flow".into()),
-            ),
+            (None, None) => self.refuse(node, None),
         };
         for (position, name) in node.stored.output.iter().enumerate() {
             self.values.insert(name, results.get(position).copied());

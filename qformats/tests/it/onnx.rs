@@ -76,8 +76,13 @@ fn one_message_names_every_operator_that_cannot_be_read() {
     let mut custom = node("Warp", "", &["x"], &["warped"]);
     custom.push(text(7, "my.domain"));
     let nodes = vec![
-        node("If", "/blocks/blocks.3/gate/If", &["x"], &["a"]),
-        node("LSTM", "rnn\u{1b}[0m", &["a"], &["b"]),
+        node(
+            "RandomUniformLike",
+            "/blocks/blocks.3/gate/Noise",
+            &["x"],
+            &["a"],
+        ),
+        node("Bernoulli", "rnn\u{1b}[0m", &["a"], &["b"]),
         node("Det", "unused", &["x"], &["nothing"]),
         novel,
         custom,
@@ -86,8 +91,8 @@ fn one_message_names_every_operator_that_cannot_be_read() {
     let error = read(nodes).unwrap_err();
     assert!(!error.to_string().contains("Det"));
     let phrases = [
-        "If (control flow) in blocks.3.gate",
-        "LSTM in rnn\\u{1b}[0m",
+        "RandomUniformLike in blocks.3.gate",
+        "Bernoulli in rnn\\u{1b}[0m",
         "Relu (its attribute `leak` is not supported) in novel",
         "my.domain.Warp in warped",
     ];

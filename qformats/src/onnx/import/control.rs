@@ -12,7 +12,7 @@ use crate::{Error, Result};
 fn subgraph<'a>(node: &'a Node, name: &str) -> Result<&'a Subgraph> {
     let found = node.subgraphs.iter().find(|(own, _)| own == name);
     (found.map(|(_, subgraph)| subgraph))
-        .ok_or_else(|| Error::damaged(format!("a {} has no `{name}`", node.operator())))
+        .ok_or_else(|| Error::damaged(format!("{} lacks its `{name}`", node.operator())))
 }
 
 impl<'a> Importer<'a> {
