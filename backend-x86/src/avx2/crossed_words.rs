@@ -7,7 +7,7 @@
 use std::arch::x86_64::*;
 
 use bytemuck::pod_read_unaligned as read;
-use qkernels::tiled::{Band, Lookahead, Pair, Simd, WordProduct, for_each_tile};
+use qkernels::tiled::{Band, Lookahead, Pair, Simd, WordProduct, for_each_tile, vectorized};
 
 use super::Avx2;
 use super::vector::pinned;
@@ -48,78 +48,66 @@ impl WordProduct<Avx2> for CrossedWords {
 
     fn complete_panel(self, panel: &mut [Pair<Avx2>]) {
         let (simd, (blocks, term)) = (self.0, panel.as_chunks_mut::<2>());
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                for (half, term) in term[0].iter_mut().enumerate() {
-                    let mut total = simd.splat(0);
-                    for block in &*blocks {
-                        total = simd.dot_words(total, block[0][half], block[1][half]);
-                    }
-                    *term = simd.sub(simd.splat(0), total);
+        vectorized!(simd, || {
+            for (half, term) in term[0].iter_mut().enumerate() {
+                let mut total = simd.splat(0);
+                for block in &*blocks {
+                    total = simd.dot_words(total, block[0][half], block[1][half]);
                 }
-            },
-        );
+                *term = simd.sub(simd.splat(0), total);
+            }
+        },);
     }
 
     fn complete_rows(self, rows: &mut [u8], stride: usize, steps: usize) {
         let (simd, data) = (self.0, steps - 1);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                for row in rows.chunks_exact_mut(stride) {
-                    let vectors = row.as_chunks::<32>().0;
-                    let mut total = simd.splat(0);
-                    for vector in &vectors[..data / 8] {
-                        total = self.add_row_terms(total, read(vector));
-                    }
-                    if data % 8 != 0 {
-                        total = self.add_row_terms(
-                            total,
-                            self.first_lanes(read(&vectors[data / 8]), data % 8),
-                        );
-                    }
-                    row[4 * data..][..4]
-                        .copy_from_slice(&self.sum_of_even_lanes(total).to_ne_bytes());
+        vectorized!(simd, move || {
+            for row in rows.chunks_exact_mut(stride) {
+                let vectors = row.as_chunks::<32>().0;
+                let mut total = simd.splat(0);
+                for vector in &vectors[..data / 8] {
+                    total = self.add_row_terms(total, read(vector));
                 }
-            },
-        );
+                if data % 8 != 0 {
+                    total = self
+                        .add_row_terms(total, self.first_lanes(read(&vectors[data / 8]), data % 8));
+                }
+                row[4 * data..][..4].copy_from_slice(&self.sum_of_even_lanes(total).to_ne_bytes());
+            }
+        },);
     }
 
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<Avx2>], sums: &mut [Pair<Avx2>]) {
         let simd = self.0;
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                let (blocks, &[term]) = panel.as_chunks::<2>() else {
-                    panic!("a panel ends in its term")
-                };
-                let mut ahead = Lookahead::new(panel, blocks.len() * (band.rows / 4));
-                let all = band.cursor(0..band.rows, panel.len());
-                for_each_tile!(band.rows, 4, |first, HEIGHT| {
-                    let (mut rows, mut tile) = (all.down(first), [term; HEIGHT]);
+        vectorized!(simd, move || {
+            let (blocks, &[term]) = panel.as_chunks::<2>() else {
+                panic!("a panel ends in its term")
+            };
+            let mut ahead = Lookahead::new(panel, blocks.len() * (band.rows / 4));
+            let all = band.cursor(0..band.rows, panel.len());
+            for_each_tile!(band.rows, 4, |first, HEIGHT| {
+                let (mut rows, mut tile) = (all.down(first), [term; HEIGHT]);
+                for (row, sums) in tile.iter_mut().enumerate() {
+                    // SAFETY: the cursor has this row, with as many steps as the panel.
+                    let own = simd.splat(unsafe { rows.read(row, panel.len() - 1) });
+                    *sums = [simd.sub(sums[0], own), simd.sub(sums[1], own)];
+                }
+                for &[even, odd] in blocks {
+                    ahead.step(simd);
                     for (row, sums) in tile.iter_mut().enumerate() {
-                        // SAFETY: the cursor has this row, with as many steps as the panel.
-                        let own = simd.splat(unsafe { rows.read(row, panel.len() - 1) });
-                        *sums = [simd.sub(sums[0], own), simd.sub(sums[1], own)];
+                        // SAFETY: as above.
+                        let inputs = unsafe {
+                            [simd.splat(rows.read(row, 0)), simd.splat(rows.read(row, 1))]
+                        };
+                        *sums = [
+                            self.add_crossed(sums[0], inputs, [even[0], odd[0]]),
+                            self.add_crossed(sums[1], inputs, [even[1], odd[1]]),
+                        ];
                     }
-                    for &[even, odd] in blocks {
-                        ahead.step(simd);
-                        for (row, sums) in tile.iter_mut().enumerate() {
-                            // SAFETY: as above.
-                            let inputs = unsafe {
-                                [simd.splat(rows.read(row, 0)), simd.splat(rows.read(row, 1))]
-                            };
-                            *sums = [
-                                self.add_crossed(sums[0], inputs, [even[0], odd[0]]),
-                                self.add_crossed(sums[1], inputs, [even[1], odd[1]]),
-                            ];
-                        }
-                        rows.advance(2);
-                    }
-                    sums[first..][..HEIGHT].copy_from_slice(&tile);
-                });
-            },
-        );
+                    rows.advance(2);
+                }
+                sums[first..][..HEIGHT].copy_from_slice(&tile);
+            });
+        },);
     }
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, for_each_tile};
+use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, for_each_tile, vectorized};
 
 use super::Avx2;
 
@@ -115,26 +115,23 @@ impl Multiplier<Avx2> for SplitWeights {
         let sums: &mut [Pair<Avx2>] =
             bytemuck::cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
         for panel in &self.panels[panels] {
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    for_each_tile!(band.rows, 4, |first, HEIGHT| {
-                        let rows = band.cursor(first..first + HEIGHT, self.steps);
-                        let mut tile = [[simd.splat(0); 2]; HEIGHT];
-                        for (&weights, &step) in panel.weights.iter().zip(&panel.input_steps) {
-                            for (row, sums) in tile.iter_mut().enumerate() {
-                                // SAFETY: the cursor has these rows, and `input_steps` are below `steps`.
-                                let inputs = simd.splat(unsafe { rows.read(row, step as usize) });
-                                for (sum, weights) in sums.iter_mut().zip(weights) {
-                                    *sum = simd
-                                        .add_word_pairs(*sum, simd.multiply_bytes(inputs, weights));
-                                }
+            vectorized!(simd, || {
+                for_each_tile!(band.rows, 4, |first, HEIGHT| {
+                    let rows = band.cursor(first..first + HEIGHT, self.steps);
+                    let mut tile = [[simd.splat(0); 2]; HEIGHT];
+                    for (&weights, &step) in panel.weights.iter().zip(&panel.input_steps) {
+                        for (row, sums) in tile.iter_mut().enumerate() {
+                            // SAFETY: the cursor has these rows, and `input_steps` are below `steps`.
+                            let inputs = simd.splat(unsafe { rows.read(row, step as usize) });
+                            for (sum, weights) in sums.iter_mut().zip(weights) {
+                                *sum =
+                                    simd.add_word_pairs(*sum, simd.multiply_bytes(inputs, weights));
                             }
                         }
-                        sums[first..][..HEIGHT].copy_from_slice(&tile);
-                    });
-                },
-            );
+                    }
+                    sums[first..][..HEIGHT].copy_from_slice(&tile);
+                });
+            },);
             emit(sums);
         }
     }

@@ -6,8 +6,8 @@ use proptest::sample::select;
 use super::operands::{rarities, zero_points};
 use super::random::Random;
 use super::shapes::channels;
-use super::trial::{Case, Trial, Verdict};
-use crate::{Backend, Image, LARGEST_WORD, MatMul, Operands, RowScales, Serial, Strides};
+use super::trial::{Cases, cases};
+use crate::{Backend, Image, LARGEST_WORD, MatMul, Operands, RowScales, Strides};
 
 /// What a [`RowScales`] borrows.
 pub(super) struct DrawnScales {
@@ -73,52 +73,31 @@ pub(super) fn values(len: usize, rarity: usize, random: &mut Random) -> Vec<f32>
     })
 }
 
-#[derive(Debug)]
-pub(super) struct Rows {
-    rows: usize,
-    len: usize,
-    zero_point: u8,
-    rarity: usize,
-}
-
-pub(super) fn rows() -> impl Strategy<Value = Rows> {
+pub(super) fn rows() -> Cases {
     let lens = prop_oneof![9 => 0..200usize, 1 => 3000..4000usize];
-    (0..12usize, lens, zero_points(), rarities()).prop_map(|(rows, len, zero_point, rarity)| Rows {
-        rows,
-        len,
-        zero_point,
-        rarity,
-    })
-}
-
-impl Case for Rows {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let input: Vec<f32> = (0..self.rows)
-            .flat_map(|_| values(self.len, self.rarity, &mut trial.random))
-            .collect();
-        let input = trial.place(input);
-        trial.compare(trial.backends(), 2, |backend, range, _| {
-            range.copy_from_slice(&backend.range(&input))
-        })?;
-        trial.compare(trial.backends(), self.rows, |backend, scales, _| {
-            backend.quantize_rows(
-                self.zero_point,
-                &input,
-                &mut vec![0; input.len()],
-                scales,
-                &mut Serial::default(),
-            );
-        })?;
-        trial.compare(trial.backends(), input.len(), |backend, bytes, workers| {
-            backend.quantize_rows(
-                self.zero_point,
-                &input,
-                bytes,
-                &mut vec![0.0; self.rows],
-                workers,
-            );
-        })
-    }
+    cases!(
+        [
+            rows = 0..12usize,
+            len = lens,
+            zero = zero_points(),
+            rarity = rarities()
+        ],
+        move |trial| {
+            let input = trial
+                .random
+                .many(rows, |random| values(len, rarity, random));
+            let input = trial.place(input.concat());
+            trial.compare(2, |backend, range, _| {
+                range.copy_from_slice(&backend.range(&input))
+            })?;
+            trial.compare(rows, |backend, scales, workers| {
+                backend.quantize_rows(zero, &input, &mut vec![0; input.len()], scales, workers)
+            })?;
+            trial.compare(input.len(), |backend, bytes, workers| {
+                backend.quantize_rows(zero, &input, bytes, &mut vec![0.0; rows], workers)
+            })
+        }
+    )
 }
 
 /// `[groups, len, inner]`, with one call of `draw` for each run of values along the middle axis.
@@ -145,26 +124,15 @@ pub(super) fn slabs() -> impl Strategy<Value = [usize; 3]> {
     ]
 }
 
-#[derive(Debug)]
-pub(super) struct MinMax {
-    rows: usize,
-    len: usize,
-    rarity: usize,
-}
-
-pub(super) fn min_max() -> impl Strategy<Value = MinMax> {
+pub(super) fn min_max() -> Cases {
     let sizes = prop_oneof![
         4 => (0..=70usize, 0..=70usize),
         4 => (0..=70usize, channels(200)),
         1 => (200..=700usize, channels(40)),
         1 => (1..=20usize, 500..=4000usize),
     ];
-    (sizes, rarities()).prop_map(|((rows, len), rarity)| MinMax { rows, len, rarity })
-}
-
-impl Case for MinMax {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let Self { rows, len, rarity } = *self;
+    cases!([sizes = sizes, rarity = rarities()], move |trial| {
+        let (rows, len) = sizes;
         let input = along_middle([rows, len, 1], &mut trial.random, |len, random| {
             if len < 2 || !random.one_in(4) {
                 return values(len, rarity, random);
@@ -176,60 +144,41 @@ impl Case for MinMax {
             halves.rotate_left(random.below(len));
             halves.into_iter().map(|half| half as f32 / 2.0).collect()
         });
-        let gains = trial
-            .random
-            .one_in(2)
-            .then(|| values(len, rarity, &mut trial.random));
-        let gains = gains.map(|gains| trial.place(gains));
+        let gains = values(len, rarity, &mut trial.random);
+        let gains = trial.random.one_in(2).then(|| trial.place(gains));
         let input = trial.place(input);
         // Only the scale of a row that is not finite is specified.
         let quantize =
             |backend: &dyn Backend, bytes: &mut [u8], scales: &mut [f32], zeros: &mut [u8]| {
-                backend
-                    .vectors()
-                    .quantize_min_max(&input, gains.as_deref(), bytes, scales, zeros);
+                let vectors = backend.vectors();
+                vectors.quantize_min_max(&input, gains.as_deref(), bytes, scales, zeros);
                 for row in (0..rows).filter(|&row| scales[row].is_nan()) {
                     bytes[row * len..][..len].fill(0);
                     zeros[row] = 0;
                 }
             };
-        trial.compare(trial.backends(), rows, |backend, scales, _| {
-            quantize(
-                backend,
-                &mut vec![0; input.len()],
-                scales,
-                &mut vec![0; rows],
-            )
+        let (bytes, scales, zeros) = (
+            || vec![0; input.len()],
+            || vec![0.0; rows],
+            || vec![0; rows],
+        );
+        trial.compare(rows, |backend, scales, _| {
+            quantize(backend, &mut bytes(), scales, &mut zeros())
         })?;
-        trial.compare(trial.backends(), rows, |backend, zeros, _| {
-            quantize(
-                backend,
-                &mut vec![0; input.len()],
-                &mut vec![0.0; rows],
-                zeros,
-            )
+        trial.compare(rows, |backend, zeros, _| {
+            quantize(backend, &mut bytes(), &mut scales(), zeros)
         })?;
-        trial.compare(trial.backends(), input.len(), |backend, bytes, _| {
-            quantize(backend, bytes, &mut vec![0.0; rows], &mut vec![0; rows])
+        trial.compare(input.len(), |backend, bytes, _| {
+            quantize(backend, bytes, &mut scales(), &mut zeros())
         })
-    }
+    })
 }
 
-#[derive(Debug)]
-pub(super) struct Peaks {
-    axes: [usize; 3],
-    limit: u16,
-}
-
-pub(super) fn peaks() -> impl Strategy<Value = Peaks> {
+pub(super) fn peaks() -> Cases {
     let limits = prop_oneof![Just(1), Just(LARGEST_WORD), 1..=LARGEST_WORD];
-    (slabs(), limits).prop_map(|(axes, limit)| Peaks { axes, limit })
-}
-
-impl Case for Peaks {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let [groups, _, inner] = self.axes;
-        let input = along_middle(self.axes, &mut trial.random, |len, random| {
+    cases!([axes = slabs(), limit = limits], move |trial| {
+        let [groups, _, inner] = axes;
+        let input = along_middle(axes, &mut trial.random, |len, random| {
             let mut values = values(len, 0, random);
             let (any, last) = (random.below(len), len.saturating_sub(1));
             if let Some(peak) = values.get_mut(random.pick(&[0, any, last])) {
@@ -238,22 +187,11 @@ impl Case for Peaks {
             values
         });
         let input = trial.place(input);
-        trial.compare(
-            trial.backends(),
-            groups * inner,
-            |backend, scales, workers| {
-                backend
-                    .vectors()
-                    .word_scales(self.limit, &input, inner, scales, workers)
-            },
-        )
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Product {
-    matmul: MatMul,
-    rarity: usize,
+        trial.compare(groups * inner, |backend, scales, workers| {
+            let vectors = backend.vectors();
+            vectors.word_scales(limit, &input, inner, scales, workers)
+        })
+    })
 }
 
 /// Row-major or column-major matrices with a gap between lines, perhaps repeated along the inner batch axis.
@@ -275,59 +213,41 @@ fn strides(
     }
 }
 
-pub(super) fn products() -> impl Strategy<Value = Product> {
+pub(super) fn products() -> Cases {
     let layout = || (any::<bool>(), 0..3usize, any::<bool>());
     let rows = prop_oneof![19 => 0..20usize, 1 => 250..270usize];
     let depths = prop_oneof![9 => 0..80usize, 1 => 250..530usize];
     let sizes = ([1..3usize, 1..3usize], rows, depths, 0..70usize);
+    // The reference is slow on a product that is both deep and tall.
+    let sizes = sizes.prop_map(|(batch, rows, depth, columns)| {
+        (
+            batch,
+            if depth > 80 { rows % 20 } else { rows },
+            depth,
+            columns,
+        )
+    });
     let forms = select(&[Operands::Floats, Operands::Words, Operands::WeightedRows][..]);
-    (
-        sizes,
-        layout(),
-        layout(),
-        (any::<bool>(), forms),
-        rarities(),
-    )
-        .prop_map(
-            |((batch, rows, depth, columns), left, right, (interleaved, operands), rarity)| {
-                // The reference is slow on a product that is both deep and tall.
-                let rows = if depth > 80 { rows % 20 } else { rows };
-                let (left, right) = (
-                    strides([rows, depth], batch[1], left),
-                    strides([depth, columns], batch[1], right),
-                );
-                Product {
-                    matmul: MatMul {
-                        batch,
-                        rows,
-                        depth,
-                        columns,
-                        left,
-                        right,
-                        interleaved,
-                        operands,
-                    },
-                    rarity,
-                }
-            },
-        )
-}
-
-impl Case for Product {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let matmul = &self.matmul;
+    let products = (sizes, layout(), layout(), any::<bool>(), forms).prop_map(
+        |((batch, rows, depth, columns), left, right, interleaved, operands)| MatMul {
+            batch,
+            rows,
+            depth,
+            columns,
+            left: strides([rows, depth], batch[1], left),
+            right: strides([depth, columns], batch[1], right),
+            interleaved,
+            operands,
+        },
+    );
+    cases!([matmul = products, rarity = rarities()], move |trial| {
         let [left, right] = [matmul.left, matmul.right].map(|strides| {
-            values(
-                matmul.batch[0] * strides.batch[0],
-                self.rarity,
-                &mut trial.random,
-            )
+            let len = matmul.batch[0] * strides.batch[0];
+            let operand = values(len, rarity, &mut trial.random);
+            trial.place(operand)
         });
-        let [left, right] = [left, right].map(|operand| trial.place(operand));
-        trial.compare(
-            trial.backends(),
-            matmul.outputs(),
-            |backend, output, workers| backend.matmul(matmul, [&left, &right], output, workers),
-        )
-    }
+        trial.compare(matmul.outputs(), |backend, output, workers| {
+            backend.matmul(&matmul, [&left, &right], output, workers)
+        })
+    })
 }

@@ -3,11 +3,12 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::guard::Guarded;
 use super::operands::rarities;
 use super::random::Random;
 use super::shapes;
-use super::trial::{Case, Trial, Verdict};
-use crate::{Addition, Code, Dequantizer, Image, Quantizer, Rounding};
+use super::trial::{Cases, Trial, cases};
+use crate::{Addition, Code, Dequantizer, Quantizer, Rounding};
 
 /// The scales of two operands and of their sum.
 #[derive(Clone, Copy, Debug)]
@@ -71,157 +72,92 @@ fn lengths() -> impl Strategy<Value = usize> {
     prop_oneof![6 => 0..=200usize, 3 => 0..=3000usize, 1 => 30_000..=70_000usize]
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Reals {
-    scales: Scales,
-    rule: Rounding,
-    wild_rarity: usize,
+/// How the values of a quantizer are drawn: its scale, its rule, and the rarity of wild ones.
+type Reals = (Scales, Rounding, usize);
+
+fn any_reals() -> impl Strategy<Value = Reals> {
+    (Scales::any(), rules(), rarities())
 }
 
-impl Reals {
-    fn any() -> impl Strategy<Value = Self> {
-        (Scales::any(), rules(), rarities()).prop_map(|(scales, rule, wild_rarity)| Self {
-            scales,
-            rule,
-            wild_rarity,
-        })
-    }
-
-    /// A quantizer, and values over its range and beyond, most of them on or next to a tie.
-    fn draw(self, len: usize, random: &mut Random) -> (Quantizer, Vec<f32>) {
-        let [.., scale] = self.scales.draw(random);
-        let quantizer = quantizer(scale, self.rule, random);
-        let [low, high] = quantizer.grid().steps();
-        let values = random.many(len, |random| {
-            let steps = random.real(low - 8.0, high + 8.0);
-            let [any, tie] =
-                [steps, steps.floor() + 0.5].map(|steps| (f64::from(steps) * scale) as f32);
-            let usual = random.pick(&[any, tie, tie.next_down(), tie.next_up()]);
-            random.wild_or(self.wild_rarity, usual)
-        });
-        (quantizer, values)
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Quantize {
+/// A quantizer, and values over its range and beyond, most of them on or next to a tie.
+fn draw(
+    (scales, rule, rarity): Reals,
     len: usize,
-    reals: Reals,
+    trial: &mut Trial<'_>,
+) -> (Quantizer, Guarded<f32>) {
+    let [.., scale] = scales.draw(&mut trial.random);
+    let quantizer = quantizer(scale, rule, &mut trial.random);
+    let [low, high] = quantizer.grid().steps();
+    let values = trial.input(len, |random| {
+        let steps = random.real(low - 8.0, high + 8.0);
+        let [any, tie] =
+            [steps, steps.floor() + 0.5].map(|steps| (f64::from(steps) * scale) as f32);
+        let usual = random.pick(&[any, tie, tie.next_down(), tie.next_up()]);
+        random.wild_or(rarity, usual)
+    });
+    (quantizer, values)
 }
 
-pub(super) fn quantize() -> impl Strategy<Value = Quantize> {
-    (lengths(), Reals::any()).prop_map(|(len, reals)| Quantize { len, reals })
-}
-
-impl Case for Quantize {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let (quantizer, input) = self.reals.draw(self.len, &mut trial.random);
-        let input = trial.place(input);
-        trial.compare(trial.backends(), self.len, |backend, output, workers| {
+pub(super) fn quantize() -> Cases {
+    cases!([len = lengths(), reals = any_reals()], move |trial| {
+        let (quantizer, input) = draw(reals, len, trial);
+        trial.compare(len, |backend, output, workers| {
             backend.quantize(&quantizer, &input, output, workers)
         })
-    }
+    })
 }
 
-#[derive(Debug)]
-pub(super) struct QuantizePlanes {
-    image: Image,
-    reals: Reals,
-}
-
-pub(super) fn quantize_planes() -> impl Strategy<Value = QuantizePlanes> {
+pub(super) fn quantize_planes() -> Cases {
     let sizes = prop_oneof![
         4 => (shapes::pixels(20, 20), 0..=5usize),
         2 => (shapes::pixels(90, 90), Just(3)),
         3 => (shapes::pixels(12, 12), shapes::channels(300)),
     ];
-    (sizes, Reals::any()).prop_map(|(([batch, height, width], channels), reals)| {
-        let image = Image {
-            batch,
-            height,
-            width,
-            channels,
-        };
-        QuantizePlanes { image, reals }
+    cases!(
+        [image = shapes::images(sizes), reals = any_reals()],
+        move |trial| {
+            let (quantizer, input) = draw(reals, image.elements(), trial);
+            trial.compare(input.len(), |backend, output, workers| {
+                backend.quantize_planes(&quantizer, image, &input, output, workers)
+            })
+        }
+    )
+}
+
+pub(super) fn dequantize() -> Cases {
+    cases!([len = lengths(), scales = Scales::any()], move |trial| {
+        let random = &mut trial.random;
+        let dequantizer = Dequantizer::new(scales.draw(random)[0], random.zero_point());
+        let input = trial.input(len, Random::byte);
+        trial.compare(len, |backend, output, workers| {
+            backend.dequantize(&dequantizer, &input, output, workers)
+        })
     })
 }
 
-impl Case for QuantizePlanes {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let len = self.image.elements();
-        let (quantizer, input) = self.reals.draw(len, &mut trial.random);
-        let input = trial.place(input);
-        trial.compare(trial.backends(), len, |backend, output, workers| {
-            backend.quantize_planes(&quantizer, self.image, &input, output, workers)
-        })
-    }
+pub(super) fn add() -> Cases {
+    cases!(
+        [len = lengths(), scales = Scales::any(), rule = rules()],
+        move |trial| {
+            let random = &mut trial.random;
+            let [scales @ .., sum] = scales.draw(random);
+            let add = Addition {
+                inputs: scales.map(|scale| Dequantizer::new(scale, random.zero_point())),
+                sum: quantizer(sum, rule, random),
+            };
+            let [left, right] = [(); 2].map(|()| trial.input(len, Random::byte));
+            trial.compare(len, |backend, output, workers| {
+                backend.add(&add, [&left, &right], output, workers)
+            })
+        }
+    )
 }
 
-#[derive(Debug)]
-pub(super) struct Dequantize {
-    len: usize,
-    scales: Scales,
-}
-
-pub(super) fn dequantize() -> impl Strategy<Value = Dequantize> {
-    (lengths(), Scales::any()).prop_map(|(len, scales)| Dequantize { len, scales })
-}
-
-impl Case for Dequantize {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let random = &mut trial.random;
-        let dequantizer = Dequantizer::new(self.scales.draw(random)[0], random.zero_point());
-        let input = random.many(self.len, Random::byte);
-        let input = trial.place(input);
-        trial.compare(trial.backends(), self.len, |backend, output, workers| {
-            backend.dequantize(&dequantizer, &input, output, workers)
-        })
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Add {
-    len: usize,
-    scales: Scales,
-    rule: Rounding,
-}
-
-pub(super) fn add() -> impl Strategy<Value = Add> {
-    (lengths(), Scales::any(), rules()).prop_map(|(len, scales, rule)| Add { len, scales, rule })
-}
-
-impl Case for Add {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let random = &mut trial.random;
-        let [scales @ .., sum] = self.scales.draw(random);
-        let add = Addition {
-            inputs: scales.map(|scale| Dequantizer::new(scale, random.zero_point())),
-            sum: quantizer(sum, self.rule, random),
-        };
-        let [left, right] = [(); 2].map(|()| random.many(self.len, Random::byte));
-        let [left, right] = [left, right].map(|operand| trial.place(operand));
-        trial.compare(trial.backends(), self.len, |backend, output, workers| {
-            backend.add(&add, [&left, &right], output, workers)
-        })
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Lookup {
-    len: usize,
-}
-
-pub(super) fn lookup() -> impl Strategy<Value = Lookup> {
-    lengths().prop_map(|len| Lookup { len })
-}
-
-impl Case for Lookup {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let table = trial.random.table();
-        let input = trial.random.many(self.len, Random::byte);
-        let input = trial.place(input);
-        trial.compare(trial.backends(), self.len, |backend, output, workers| {
+pub(super) fn lookup() -> Cases {
+    cases!([len = lengths()], move |trial| {
+        let (table, input) = (trial.random.table(), trial.input(len, Random::byte));
+        trial.compare(len, |backend, output, workers| {
             backend.lookup(&table, &input, output, workers)
         })
-    }
+    })
 }

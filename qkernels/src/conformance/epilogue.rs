@@ -210,8 +210,8 @@ impl Ending {
         }
     }
 
-    /// [`Trial::compare`] on the kind of output that this ending writes, with any addend.
-    pub(super) fn compare<K>(
+    /// [`Trial::compare_kernels`] on the kind of output that this ending writes, with any addend.
+    pub(super) fn compare<K: Copy>(
         self,
         trial: &mut Trial<'_>,
         kernels: [K; 2],
@@ -220,27 +220,25 @@ impl Ending {
     ) -> Verdict {
         match self {
             Self::Sums | Self::Floats { adds: false, .. } => {
-                trial.compare(kernels, len, |kernel, floats, workers| {
+                trial.compare_kernels(kernels, len, |kernel, floats, workers| {
                     run(kernel, Output::Floats(floats), workers)
                 })
             }
             Self::Floats { adds: true, .. } => {
-                let addend = trial.random.many(len, |random| {
+                let addend = &*trial.input(len, |random| {
                     let usual = random.real(-1.0, 1.0);
                     random.wild_or(100, usual)
                 });
-                let addend = &*trial.place(addend);
-                trial.compare(kernels, len, |kernel, sum, workers| {
+                trial.compare_kernels(kernels, len, |kernel, sum, workers| {
                     run(kernel, Output::FloatAdd { addend, sum }, workers)
                 })
             }
-            Self::Bytes { .. } => trial.compare(kernels, len, |kernel, bytes, workers| {
+            Self::Bytes { .. } => trial.compare_kernels(kernels, len, |kernel, bytes, workers| {
                 run(kernel, Output::Bytes(bytes), workers)
             }),
             Self::Add { .. } => {
-                let addend = trial.random.many(len, Random::byte);
-                let addend = &*trial.place(addend);
-                trial.compare(kernels, len, |kernel, sum, workers| {
+                let addend = &*trial.input(len, Random::byte);
+                trial.compare_kernels(kernels, len, |kernel, sum, workers| {
                     run(kernel, Output::Add { addend, sum }, workers)
                 })
             }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::random::Random;
 use super::shapes::{self, Layer};
-use super::trial::{Case, Trial, Verdict};
+use super::trial::{Cases, cases};
 use crate::FloatConv;
 
 #[derive(Clone, Copy, Debug)]
@@ -19,13 +19,7 @@ enum Values {
     Wild,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct FloatConvolution {
-    layer: Layer,
-    values: Values,
-}
-
-pub(super) fn cases() -> impl Strategy<Value = FloatConvolution> {
+pub(super) fn any() -> Cases {
     let layers = prop_oneof![
         2 => shapes::convolutions(),
         1 => shapes::linear(),
@@ -37,15 +31,11 @@ pub(super) fn cases() -> impl Strategy<Value = FloatConvolution> {
         1 => Just(Values::Tiny),
         5 => Just(Values::Wild),
     ];
-    (layers, values).prop_map(|(layer, values)| FloatConvolution { layer, values })
-}
-
-impl Case for FloatConvolution {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
+    cases!([layer = layers, values = values], move |trial| {
+        let (Layer { shape, image }, random) = (layer, &mut trial.random);
         let value = |random: &mut Random| {
             let ordinary = random.real(-1.0, 1.0) * random.pick(&[1.0, 0.1, 0.001]);
-            match self.values {
+            match values {
                 Values::Ordinary => ordinary,
                 Values::Zeros => random.pick(&[0.0, -0.0, -0.0, 1.0, -1.0]),
                 Values::Tiny => ordinary * 1e-19,
@@ -65,8 +55,8 @@ impl Case for FloatConvolution {
         trial.kernel = Some(kernels[1].name());
         let len = shape.output(image).elements();
         let input = trial.place(input);
-        trial.compare(kernels, len, |kernel, output, workers| {
+        trial.compare_kernels(kernels.each_ref(), len, |kernel, output, workers| {
             kernel.run(image, &input, output, workers)
         })
-    }
+    })
 }

@@ -1,14 +1,13 @@
 //! What [`conformance_tests!`](crate::conformance_tests) expands to.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-use super::trial::Trial;
 use super::{Failure, Operator, Report, search};
 use crate::Backend;
 
-/// Declares a module with a test for each [`Operator`], one that each backend ran exactly its kernels,
-/// and one with all inputs and outputs against guard pages.
+/// Declares a module with a test for each [`Operator`], and one that each backend ran exactly its kernels.
 ///
 /// Each test covers all of `$backends`, those that this CPU runs, so none passes for a backend that is
 /// absent. `$kernels` gives, for a backend's name, the kernels that it has beyond the portable ones.
@@ -38,12 +37,6 @@ macro_rules! conformance_tests {
             #[test]
             fn ceiling() {
                 SUITE.assert_ceiling();
-            }
-
-            #[test]
-            #[cfg_attr(not(unix), ignore = "guard pages need a Unix system")]
-            fn guard_pages() {
-                SUITE.assert_stays_in_bounds();
             }
 
             #[test]
@@ -101,8 +94,9 @@ impl Suite {
 
     /// Gives each backend's report.
     pub fn assert_conforms(&self, operator: Operator) -> &[Report] {
-        let (cases, seed) = settings();
-        let run = |backend: &Arc<_>| search(Trial::new(&**backend, false), operator, cases, seed);
+        let cases = setting("CONFORMANCE_CASES", 256);
+        let seed = setting("CONFORMANCE_SEED", 0);
+        let run = |backend: &Arc<_>| search(&**backend, operator, cases, seed);
         self.outcomes[operator as usize]
             .get_or_init(|| self.backends().iter().map(run).collect())
             .as_ref()
@@ -116,29 +110,18 @@ impl Suite {
         }
     }
 
-    /// A read or a write past a slice ends the process with a signal.
-    pub fn assert_stays_in_bounds(&self) {
-        let (cases, seed) = settings();
-        for backend in self.backends() {
-            for &operator in Operator::ALL {
-                search(Trial::new(&*backend, true), operator, cases / 4, !seed)
-                    .unwrap_or_else(|failure| panic!("{failure}"));
-            }
-        }
-    }
-
     pub fn assert_kernels(&self, own: fn(&str) -> &'static [&'static str]) {
         for (index, backend) in self.backends().iter().enumerate() {
-            let (name, mut all) = (backend.name(), Report::default());
-            for &operator in Operator::ALL {
-                all.merge(&self.assert_conforms(operator)[index]);
-            }
+            let reports = Operator::ALL
+                .iter()
+                .map(|&it| &self.assert_conforms(it)[index]);
+            let ran = BTreeSet::from_iter(reports.flat_map(|report| report.kernels.keys()));
+            let name = backend.name();
             // Unlike `eprintln!`, this shows when the test passes.
-            let line = format!("conformance of {name}: ran {all:?}\n");
-            _ = std::io::stderr().write_all(line.as_bytes());
-            let mut expected = [own(name), &PORTABLE_KERNELS].concat();
-            expected.sort_unstable();
-            assert_eq!(Vec::from_iter(all.kernels.into_keys()), expected, "{name}");
+            _ = std::io::stderr()
+                .write_all(format!("conformance of {name}: ran {ran:?}\n").as_bytes());
+            let expected = own(name).iter().chain(&PORTABLE_KERNELS);
+            assert_eq!(ran, expected.collect(), "{name}");
         }
     }
 
@@ -150,13 +133,6 @@ impl Suite {
         );
         backends
     }
-}
-
-fn settings() -> (u32, u64) {
-    (
-        setting("CONFORMANCE_CASES", 256),
-        setting("CONFORMANCE_SEED", 0),
-    )
 }
 
 fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {

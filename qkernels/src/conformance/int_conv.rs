@@ -8,88 +8,103 @@ use super::epilogue::{Channel, Ending, Finish, Scaling};
 use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
 use super::shapes::{self, Layer};
-use super::trial::{Case, Trial, Verdict};
-use crate::{Backend, Hints, Image, IntConv, Output, Reference, Serial};
+use super::trial::{Cases, Trial, Verdict, cases};
+use crate::{Backend, Hints, Image, IntConv, Output, Reference, Serial, Window};
 
+/// What a case draws its data from.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Convolution {
+struct Convolution {
     layer: Layer,
     input_zero_point: u8,
     inputs: Inputs,
     weights: Weights,
     ending: Ending,
-    /// The height and width that the backend is told to expect, whatever the real ones.
-    typical_size: usize,
-    compact: bool,
-    scales_pixels: bool,
 }
 
 fn combine(
     layers: BoxedStrategy<Layer>,
-    inputs: BoxedStrategy<(u8, Inputs)>,
-    weights: BoxedStrategy<Weights>,
-    endings: BoxedStrategy<Ending>,
+    inputs: impl Strategy<Value = (u8, Inputs)> + 'static,
+    weights: impl Strategy<Value = Weights> + 'static,
+    endings: impl Strategy<Value = Ending> + 'static,
 ) -> BoxedStrategy<Convolution> {
-    let typical_sizes = select(&[56, 56, 56, 224, 14, 7, 1, 0][..]);
-    let compact = prop::bool::weighted(0.15);
-    (layers, inputs, weights, endings, typical_sizes, compact)
+    (layers, inputs, weights, endings)
         .prop_map(
-            |(layer, (input_zero_point, inputs), weights, ending, typical_size, compact)| {
-                Convolution {
-                    layer,
-                    input_zero_point,
-                    inputs,
-                    weights,
-                    ending,
-                    typical_size,
-                    compact,
-                    scales_pixels: false,
-                }
+            |(layer, (input_zero_point, inputs), weights, ending)| Convolution {
+                layer,
+                input_zero_point,
+                inputs,
+                weights,
+                ending,
             },
         )
         .boxed()
 }
 
-pub(super) fn cases(layers: BoxedStrategy<Layer>) -> BoxedStrategy<Convolution> {
-    let inputs = (zero_points(), Inputs::any()).boxed();
-    combine(layers, inputs, Weights::any(), Ending::any())
+/// A backend is told to expect a height and width of `size`, whatever the real ones.
+fn hinted(convs: impl Strategy<Value = Convolution> + 'static, scales_pixels: bool) -> Cases {
+    let sizes = select(&[56, 56, 56, 224, 14, 7, 1, 0][..]);
+    cases!(
+        [
+            conv = convs,
+            size = sizes,
+            compact = prop::bool::weighted(0.15)
+        ],
+        move |trial| {
+            let image = shapes::image_for(
+                &Window::POINT,
+                [1, size, size],
+                [0; 2],
+                conv.layer.shape.inputs,
+            );
+            let hints = Hints::new(image).with_compact(compact);
+            conv.check(
+                hints.with_fills_range(trial.random.one_in(4)),
+                scales_pixels,
+                trial,
+            )
+        }
+    )
+}
+
+fn any_inputs() -> impl Strategy<Value = (u8, Inputs)> {
+    (zero_points(), Inputs::any())
+}
+
+pub(super) fn on(layers: BoxedStrategy<Layer>) -> Cases {
+    hinted(
+        combine(layers, any_inputs(), Weights::any(), Ending::any()),
+        false,
+    )
 }
 
 /// Any depthwise layers, and enough of the kind for which a backend may have a kernel of its own.
-pub(super) fn depthwise() -> BoxedStrategy<Convolution> {
-    let inputs = (zero_points(), Inputs::any()).boxed();
+pub(super) fn depthwise() -> Cases {
     let endings = (select(&[Scaling::Spread, Scaling::Ties][..]), any::<bool>())
         .prop_map(|(scaling, table)| Ending::Bytes { scaling, table });
     let usual = combine(
         shapes::usual_depthwise(),
-        inputs,
-        Just(Weights::Uniform).boxed(),
-        endings.boxed(),
+        any_inputs(),
+        Just(Weights::Uniform),
+        endings,
     );
-    prop_oneof![2 => cases(shapes::depthwise()), 1 => usual].boxed()
+    prop_oneof![2 => on(shapes::depthwise()), 1 => hinted(usual, false)].boxed()
 }
 
-pub(super) fn scaled_pixels() -> impl Strategy<Value = Convolution> {
-    let inputs = (zero_points(), Inputs::any()).boxed();
+pub(super) fn scaled_pixels() -> Cases {
     let endings = prop_oneof![1 => Just(Ending::Sums), 3 => Ending::floats()];
-    combine(shapes::pointwise(), inputs, Weights::any(), endings.boxed()).prop_map(|case| {
-        Convolution {
-            scales_pixels: true,
-            ..case
-        }
-    })
+    let convs = combine(shapes::pointwise(), any_inputs(), Weights::any(), endings);
+    hinted(convs, true)
 }
 
 fn exact_sums(
     layers: BoxedStrategy<Layer>,
     inputs: impl Strategy<Value = (u8, Inputs)> + 'static,
     weights: impl Strategy<Value = Weights> + 'static,
-) -> BoxedStrategy<Convolution> {
-    let ending = Just(Ending::Sums).boxed();
-    combine(layers, inputs.boxed(), weights.boxed(), ending)
+) -> Cases {
+    hinted(combine(layers, inputs, weights, Just(Ending::Sums)), false)
 }
 
-pub(super) fn at_word_bounds() -> BoxedStrategy<Convolution> {
+pub(super) fn at_word_bounds() -> Cases {
     let lanes = |centred| Lanes::any(centred).prop_map(Inputs::Lanes);
     let extreme = || (zero_points(), Inputs::extreme());
     let worst = || Just(Weights::ExtremeChannels);
@@ -105,7 +120,7 @@ pub(super) fn at_word_bounds() -> BoxedStrategy<Convolution> {
     .boxed()
 }
 
-pub(super) fn at_winograd_bounds() -> BoxedStrategy<Convolution> {
+pub(super) fn at_winograd_bounds() -> Cases {
     const SUM: i32 = (1 << 18) - 1;
     let extreme = || (zero_points(), Inputs::extreme());
     let largest = (
@@ -145,8 +160,8 @@ fn survey(conv: &IntConv<'_>, image: Image, input: &[u8], random: &mut Random) -
     (0..result.channels).map(channel).collect()
 }
 
-impl Case for Convolution {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
+impl Convolution {
+    fn check(&self, hints: Hints, scales_pixels: bool, trial: &mut Trial<'_>) -> Verdict {
         let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
         let zero = self.input_zero_point;
         let input = self.inputs.draw(image, zero, random);
@@ -161,16 +176,7 @@ impl Case for Convolution {
             multipliers: &plain.multipliers,
             offsets: &plain.offsets,
             epilogue: plain.epilogue.clone(),
-            hints: Hints {
-                fills_range: random.one_in(4),
-                typical_input: Image {
-                    batch: 1,
-                    height: self.typical_size,
-                    width: self.typical_size,
-                    channels: shape.inputs,
-                },
-                compact: self.compact,
-            },
+            hints,
         };
         let channels = survey(&conv, image, &input, random);
         let finish = self.ending.draw(&channels, random);
@@ -190,10 +196,11 @@ impl Case for Convolution {
         let (result, random) = (shape.output(image), &mut trial.random);
         let drawn = match self.ending {
             Ending::Add { .. } => None,
-            _ if self.scales_pixels => Some(DrawnScales::by_pixel(result, random)),
+            _ if scales_pixels => Some(DrawnScales::by_pixel(result, random)),
             _ => DrawnScales::sometimes(result, zero, random),
         };
         let (input, scales) = (trial.place(input), drawn.as_ref().map(DrawnScales::view));
+        let kernels = kernels.each_ref();
         self.ending
             .compare(trial, kernels, len, |kernel, output, workers| {
                 kernel.run(image, &input, scales, output, workers)

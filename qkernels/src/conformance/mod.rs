@@ -31,10 +31,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngAlgorithm, TestError, TestRng, TestRunner};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::{Backend, Sharing};
-use trial::{Case, Threads, Trial};
+use trial::{Cases, Threads, Trial};
 
 macro_rules! families {
     ($($(#[$doc:meta])* $name:ident => $cases:expr,)*) => {
@@ -48,9 +48,9 @@ macro_rules! families {
             /// Every family.
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
-            fn cases(self) -> BoxedStrategy<Box<dyn Case>> {
+            fn cases(self) -> Cases {
                 match self {
-                    $(Self::$name => $cases.prop_map(|case| Box::new(case) as _).boxed(),)*
+                    $(Self::$name => $cases,)*
                 }
             }
         }
@@ -59,19 +59,19 @@ macro_rules! families {
 
 families! {
     /// Integer convolutions with any window and groups, first layers among them.
-    Convolution => int_conv::cases(shapes::convolutions()),
+    Convolution => int_conv::on(shapes::convolutions()),
     /// Integer 3x3 convolutions of stride 1, which Winograd's algorithm may take.
-    Convolution3x3 => int_conv::cases(shapes::three_by_three()),
+    Convolution3x3 => int_conv::on(shapes::three_by_three()),
     /// Integer depthwise convolutions.
     Depthwise => int_conv::depthwise(),
     /// Integer linear layers and 1x1 convolutions.
-    Linear => int_conv::cases(shapes::linear()),
+    Linear => int_conv::on(shapes::linear()),
     /// Integer layers on and just past the bounds within which products can be summed in 16 bits.
     WordBounds => int_conv::at_word_bounds(),
     /// Integer layers on and just past the bounds within which Winograd's algorithm is exact.
     WinogradBounds => int_conv::at_winograd_bounds(),
     /// Float convolutions of all those shapes.
-    FloatConvolution => float_conv::cases(),
+    FloatConvolution => float_conv::any(),
     Quantize => elementwise::quantize(),
     QuantizePlanes => elementwise::quantize_planes(),
     Dequantize => elementwise::dequantize(),
@@ -90,11 +90,11 @@ families! {
     /// Integer 1x1 convolutions with a scale and a zero point for each pixel, and a real result.
     ScaledPixels => int_conv::scaled_pixels(),
     /// [`Backend::word_conv`] with a scale for each sample.
-    WordsBySample => word_conv::cases(Sharing::Sample),
+    WordsBySample => word_conv::sharing(Sharing::Sample),
     /// [`Backend::word_conv`] with a scale for each pixel.
-    WordsByPixel => word_conv::cases(Sharing::Pixel),
+    WordsByPixel => word_conv::sharing(Sharing::Pixel),
     /// [`Backend::word_conv`] with a scale for each channel.
-    WordsByChannel => word_conv::cases(Sharing::Channel),
+    WordsByChannel => word_conv::sharing(Sharing::Channel),
     QuantizeMinMax => dynamic::min_max(),
     WordScales => dynamic::peaks(),
     Mean => vector::means(),
@@ -103,19 +103,8 @@ families! {
 /// What a backend passed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    /// The cases that ran.
-    pub cases: u64,
     /// The convolution kernels that the backend chose, each with its number of cases.
     pub kernels: BTreeMap<&'static str, u64>,
-}
-
-impl Report {
-    fn merge(&mut self, other: &Self) {
-        self.cases += other.cases;
-        for (kernel, cases) in &other.kernels {
-            *self.kernels.entry(kernel).or_default() += cases;
-        }
-    }
 }
 
 /// A case, shrunk, on which a backend and the reference differ.
@@ -139,12 +128,16 @@ pub struct Failure {
 
 /// Runs `cases` cases of one family. They are the same on every call.
 pub fn check(backend: &dyn Backend, operator: Operator, cases: u32) -> Result<Report, Failure> {
-    search(Trial::new(backend, false), operator, cases, 0)
+    search(backend, operator, cases, 0)
 }
 
 /// As [`check`], with other cases for each `seed`.
-fn search(trial: Trial<'_>, operator: Operator, cases: u32, seed: u64) -> Result<Report, Failure> {
-    let backend = trial.backends()[1];
+fn search(
+    backend: &dyn Backend,
+    operator: Operator,
+    cases: u32,
+    seed: u64,
+) -> Result<Report, Failure> {
     let config = Config {
         cases,
         failure_persistence: None,
@@ -155,11 +148,12 @@ fn search(trial: Trial<'_>, operator: Operator, cases: u32, seed: u64) -> Result
     let generator = TestRng::from_seed(RngAlgorithm::ChaCha, key.as_flattened());
     let strategy = (operator.cases(), Threads::any(), any::<u64>().no_shrink());
 
-    let state = RefCell::new((trial, Report::default(), None));
+    let state = RefCell::new((Report::default(), None));
     let outcome =
         TestRunner::new_with_rng(config, generator).run(&strategy, |(case, threads, seed)| {
-            let (trial, report, failure) = &mut *state.borrow_mut();
-            if let Err(difference) = trial.run(&*case, threads, seed) {
+            let (report, failure) = &mut *state.borrow_mut();
+            let mut trial = Trial::new(backend, threads, seed);
+            if let Err(difference) = trial.run(&case) {
                 // Shrinking ends on the last case that failed.
                 *failure = Some(Failure {
                     backend: backend.name(),
@@ -170,18 +164,13 @@ fn search(trial: Trial<'_>, operator: Operator, cases: u32, seed: u64) -> Result
                 });
                 return Err(TestCaseError::fail("the backend differs"));
             }
-            report.cases += 1;
             if let Some(kernel) = trial.kernel {
                 *report.kernels.entry(kernel).or_default() += 1;
             }
             Ok(())
         });
-    let (_, report, failure) = state.into_inner();
-    match (failure, outcome) {
-        (Some(failure), _) => Err(failure),
-        (None, Ok(())) => Ok(report),
-        (None, Err(TestError::Abort(reason) | TestError::Fail(reason, _))) => {
-            unreachable!("no case is rejected, and every panic is caught: {reason}")
-        }
-    }
+    let (report, failure) = state.into_inner();
+    failure.map_or(Ok(()), Err)?;
+    outcome.expect("no case is rejected, and every panic is caught");
+    Ok(report)
 }

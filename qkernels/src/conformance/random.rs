@@ -1,5 +1,7 @@
 //! The data of a case. It comes from a seed, since shrinking a million values one by one finds nothing.
 
+use fastrand::Rng;
+
 use crate::{Clamp, Grid, Table};
 
 /// Floats at which conversions, comparisons and saturating packs change their behaviour.
@@ -18,24 +20,20 @@ const WILD: [f32; 12] = [
     0.0,
 ];
 
-/// SplitMix64.
-pub(super) struct Random(pub u64);
+pub(super) struct Random(Rng);
 
 impl Random {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
+    pub(super) fn new(seed: u64) -> Self {
+        Self(Rng::with_seed(seed))
     }
 
     pub(super) fn below(&mut self, end: usize) -> usize {
-        ((u128::from(self.next()) * end as u128) >> 64) as usize
+        self.0.usize(..end.max(1))
     }
 
     /// Both ends are included.
     pub(super) fn between(&mut self, low: i32, high: i32) -> i32 {
-        low + self.below((high - low) as usize + 1) as i32
+        self.0.i32(low..=high)
     }
 
     /// Never, for 0.
@@ -52,24 +50,18 @@ impl Random {
     }
 
     pub(super) fn byte(&mut self) -> u8 {
-        self.next() as u8
+        self.0.u8(..)
     }
 
     pub(super) fn real(&mut self, low: f32, high: f32) -> f32 {
-        low + (high - low) * (self.next() as u32 as f32 / u32::MAX as f32)
-    }
-
-    pub(super) fn wild(&mut self) -> f32 {
-        let magnitude = self.pick(&WILD);
-        self.pick(&[magnitude, -magnitude])
+        low + (high - low) * self.0.f32()
     }
 
     /// `usual`, or once in `rarity` a wild value.
     pub(super) fn wild_or(&mut self, rarity: usize, usual: f32) -> f32 {
-        if self.one_in(rarity) {
-            self.wild()
-        } else {
-            usual
+        match self.one_in(rarity) {
+            true => self.pick(&WILD).copysign(self.pick(&[1.0, -1.0])),
+            false => usual,
         }
     }
 
@@ -102,9 +94,7 @@ impl Random {
     /// A permutation, so that the table hides no wrong byte.
     pub(super) fn table(&mut self) -> Box<Table> {
         let mut table: Table = std::array::from_fn(|byte| byte as u8);
-        for last in 1..table.len() {
-            table.swap(last, self.below(last + 1));
-        }
+        self.0.shuffle(&mut table);
         Box::new(table)
     }
 }

@@ -57,6 +57,13 @@ pub(super) fn image_for(
     }
 }
 
+/// From `[batch, height, width]` and the channels.
+pub(super) fn images(
+    sizes: impl Strategy<Value = ([usize; 3], usize)>,
+) -> impl Strategy<Value = Image> {
+    sizes.prop_map(|(pixels, channels)| image_for(&Window::POINT, pixels, [0; 2], channels))
+}
+
 /// Any count up to `most`, and often a whole number of vectors or one off.
 pub(super) fn channels(most: usize) -> BoxedStrategy<usize> {
     prop_oneof![

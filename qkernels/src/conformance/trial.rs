@@ -1,22 +1,45 @@
 //! Runs one case on the reference and on the backend, in surroundings that hide no fault.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier;
 
 use bytemuck::Pod;
 use proptest::prelude::*;
 
-use super::guard::{Placed, Side};
+use super::guard::{Guarded, Side};
 use super::random::Random;
 use crate::{Backend, Error, Reference, Scratch, Serial, Workers};
 
 /// How the backend differs, if it does.
 pub(super) type Verdict = Result<(), String>;
 
-pub(super) trait Case: Debug {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict;
+/// A few sizes and choices, and what checks a backend on them.
+pub(super) struct Case {
+    pub choices: String,
+    pub check: Box<dyn Fn(&mut Trial<'_>) -> Verdict>,
 }
+
+impl Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.choices)
+    }
+}
+
+pub(super) type Cases = BoxedStrategy<Case>;
+
+/// The [`Cases`] in which each name has a value of its strategy, and `$check` gets a [`Trial`].
+macro_rules! cases {
+    ([$($name:ident = $strategy:expr),+ $(,)?], $check:expr $(,)?) => {
+        ($($strategy,)+)
+            .prop_map(move |($($name,)+)| $crate::conformance::trial::Case {
+                choices: [$(format!("{}: {:?}", stringify!($name), $name)),+].join(", "),
+                check: Box::new($check),
+            })
+            .boxed()
+    };
+}
+pub(super) use cases;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Threads {
@@ -106,54 +129,51 @@ impl Element for f32 {
 pub(super) struct Trial<'a> {
     backend: &'a dyn Backend,
     crew: Crew,
-    /// Where slices touch a guard page, if they do.
-    guarded: Option<Side>,
+    /// Where slices touch a guard page.
+    side: Side,
     pub random: Random,
     /// The convolution kernel that the backend chose for the last case.
     pub kernel: Option<&'static str>,
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn new(backend: &'a dyn Backend, guarded: bool) -> Self {
+    pub(super) fn new(backend: &'a dyn Backend, threads: Threads, seed: u64) -> Self {
+        let mut random = Random::new(seed);
+        let (dirt, scratches) = (random.pick(&[0xff, 0x7f, 0x80]), Default::default());
         Self {
             backend,
-            guarded: guarded.then_some(Side::End),
             crew: Crew {
-                threads: Threads::One,
-                dirt: 0,
-                scratches: Default::default(),
+                threads,
+                dirt,
+                scratches,
             },
-            random: Random(0),
+            // Vectors mostly run over the end.
+            side: random.pick(&[Side::Start, Side::End, Side::End, Side::End]),
+            random,
             kernel: None,
         }
     }
 
-    pub(super) fn run(&mut self, case: &dyn Case, threads: Threads, seed: u64) -> Verdict {
-        (self.random, self.kernel) = (Random(seed), None);
-        // Vectors mostly run over the end.
-        if let Some(side) = &mut self.guarded {
-            *side = if seed.is_multiple_of(4) {
-                Side::Start
-            } else {
-                Side::End
-            };
-        }
-        (self.crew.threads, self.crew.dirt) = (threads, self.random.pick(&[0xff, 0x7f, 0x80]));
-        catch_unwind(AssertUnwindSafe(|| case.check(self))).unwrap_or_else(|panic| {
+    pub(super) fn run(&mut self, case: &Case) -> Verdict {
+        catch_unwind(AssertUnwindSafe(|| (case.check)(self))).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             Err(format!("it panicked: {}", text.unwrap_or("no message")))
         })
     }
 
-    /// Puts an input where this trial wants it.
-    pub(super) fn place<T: Pod>(&self, input: Vec<T>) -> Placed<T> {
-        Placed::new(input, self.guarded)
+    /// Puts an input against a guard page.
+    pub(super) fn place<T: Pod>(&self, input: Vec<T>) -> Guarded<T> {
+        Guarded::new(&input, self.side)
     }
 
-    /// The reference and the backend.
-    pub(super) fn backends(&self) -> [&'a dyn Backend; 2] {
-        [&Reference, self.backend]
+    /// An input of `len` values, against a guard page.
+    pub(super) fn input<T: Pod>(
+        &mut self,
+        len: usize,
+        draw: impl FnMut(&mut Random) -> T,
+    ) -> Guarded<T> {
+        Guarded::new(&self.random.many(len, draw), self.side)
     }
 
     /// Both backends' kernels, or none where they refuse for the same reason.
@@ -161,7 +181,7 @@ impl<'a> Trial<'a> {
         &self,
         pack: impl Fn(&dyn Backend) -> Result<K, Error>,
     ) -> Result<Option<[K; 2]>, String> {
-        match self.backends().map(pack) {
+        match [&Reference, self.backend].map(pack) {
             [Ok(expected), Ok(found)] => Ok(Some([expected, found])),
             [Err(expected), Err(found)] if expected == found => Ok(None),
             [expected, found] => Err(format!(
@@ -172,11 +192,20 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// [`Trial::compare_kernels`] for a method of the backend itself.
+    pub(super) fn compare<T: Element>(
+        &mut self,
+        len: usize,
+        run: impl Fn(&dyn Backend, &mut [T], &mut dyn Workers),
+    ) -> Verdict {
+        self.compare_kernels([&Reference, self.backend], len, run)
+    }
+
     /// Calls `run` with the reference's and then the backend's `subject`, on an output of `len` elements.
     ///
-    /// The backend's output starts out wrong everywhere, at any alignment, between two margins or against
-    /// a guard page.
-    pub(super) fn compare<K, T: Element>(
+    /// The backend's output starts out wrong everywhere, at any alignment, between two margins. Now and then
+    /// it runs once more, against a guard page.
+    pub(super) fn compare_kernels<K: Copy, T: Element>(
         &mut self,
         [reference, subject]: [K; 2],
         len: usize,
@@ -195,14 +224,15 @@ impl<'a> Trial<'a> {
         for value in &mut found[inside.clone()] {
             *value = value.other();
         }
-        if self.guarded.is_some() {
-            let mut output = self.place(found[inside.clone()].to_vec());
-            run(subject, &mut output, &mut self.crew);
-            found[inside.clone()].copy_from_slice(&output);
-        } else {
-            run(subject, &mut found[inside.clone()], &mut self.crew);
+        let mut guarded =
+            (self.random.one_in(4)).then(|| Guarded::new(&found[inside.clone()], self.side));
+        for output in guarded
+            .as_deref_mut()
+            .into_iter()
+            .chain([&mut found[inside.clone()]])
+        {
+            run(subject, output, &mut self.crew);
         }
-
         let mut wrong = (0..found.len()).filter(|&index| !found[index].same(expected[index]));
         match wrong.next() {
             None => Ok(()),

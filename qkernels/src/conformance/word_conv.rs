@@ -7,20 +7,10 @@ use super::epilogue::{Channel, Ending, Finish};
 use super::operands::Weights;
 use super::random::Random;
 use super::shapes::{self, Layer};
-use super::trial::{Case, Trial, Verdict};
+use super::trial::{Cases, cases};
 use crate::{
     Backend, ConvShape, LARGEST_WORD, Output, Reference, Serial, Sharing, VectorKernels, WordConv,
 };
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct WordConvolution {
-    layer: Layer,
-    sharing: Sharing,
-    reals: Reals,
-    words: Words,
-    limit: Limit,
-    ending: Ending,
-}
 
 /// The inputs that share a scale. All but the last kind have scales of about 1/2, which endings can be fitted to.
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +105,7 @@ impl Limit {
     }
 }
 
-pub(super) fn cases(sharing: Sharing) -> impl Strategy<Value = WordConvolution> {
+pub(super) fn sharing(sharing: Sharing) -> Cases {
     let layers = match sharing {
         Sharing::Sample => prop_oneof![
             7 => shapes::convolutions(),
@@ -146,86 +136,78 @@ pub(super) fn cases(sharing: Sharing) -> impl Strategy<Value = WordConvolution> 
         7 => Just(Limit::Lower),
     ];
     let endings = prop_oneof![2 => Just(Ending::Sums), 3 => Ending::floats(), 3 => Ending::any()];
-    (layers, reals, words, limits, endings).prop_map(move |(layer, reals, words, limit, ending)| {
-        WordConvolution {
-            layer,
-            sharing,
-            reals,
-            words,
-            limit,
-            ending,
-        }
-    })
-}
+    cases!(
+        [
+            layer = layers,
+            reals = reals,
+            words = words,
+            limit = limits,
+            ending = endings
+        ],
+        move |trial| {
+            let (Layer { shape, image }, random) = (layer, &mut trial.random);
+            let weights = words.draw(&shape, random);
+            let limit = limit.draw(&weights, shape.depth(), random);
+            let axes @ [groups, _, inner] = sharing.axes(image);
+            let input = along_middle(axes, random, |len, random| reals.draw(len, limit, random));
+            let (mut scales, serial) = (vec![0.0; groups * inner], &mut Serial::default());
+            Reference.word_scales(limit, &input, inner, &mut scales, serial);
 
-impl Case for WordConvolution {
-    fn check(&self, trial: &mut Trial<'_>) -> Verdict {
-        let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
-        let weights = self.words.draw(&shape, random);
-        let limit = self.limit.draw(&weights, shape.depth(), random);
-        let axes @ [groups, _, inner] = self.sharing.axes(image);
-        let input = along_middle(axes, random, |len, random| {
-            self.reals.draw(len, limit, random)
-        });
-        let (mut scales, serial) = (vec![0.0; groups * inner], &mut Serial::default());
-        Reference.word_scales(limit, &input, inner, &mut scales, serial);
-
-        let (plain, len) = (Finish::plain(shape.outputs), shape.output(image).elements());
-        let mut conv = WordConv {
-            shape,
-            weights: &weights,
-            sharing: self.sharing,
-            limit,
-            multipliers: &plain.multipliers,
-            offsets: &plain.offsets,
-            epilogue: plain.epilogue.clone(),
-        };
-        let mut finish;
-        if !matches!(self.ending, Ending::Sums)
-            && let Ok(kernel) = Reference.word_conv(&conv)
-        {
-            const REACH: f32 = (1 << 30) as f32;
-            let mut sums = vec![0.0; len];
-            kernel.run(image, &input, &scales, Output::Floats(&mut sums), serial);
-            sums.iter_mut()
-                .for_each(|sum| *sum = sum.clamp(-REACH, REACH));
-            let channel = |channel| Channel::among(&sums, channel, shape.outputs, random);
-            let channels = Vec::from_iter((0..shape.outputs).map(channel));
-            finish = self.ending.draw(&channels, random);
-            // These layers have no integer bias.
-            for (channel, offset) in finish.offsets.iter_mut().enumerate() {
-                *offset += finish.bias[channel] as f32 * finish.multipliers[channel];
+            let (plain, len) = (Finish::plain(shape.outputs), shape.output(image).elements());
+            let mut conv = WordConv {
+                shape,
+                weights: &weights,
+                sharing,
+                limit,
+                multipliers: &plain.multipliers,
+                offsets: &plain.offsets,
+                epilogue: plain.epilogue.clone(),
+            };
+            let mut finish;
+            if !matches!(ending, Ending::Sums)
+                && let Ok(kernel) = Reference.word_conv(&conv)
+            {
+                const REACH: f32 = (1 << 30) as f32;
+                let mut sums = vec![0.0; len];
+                kernel.run(image, &input, &scales, Output::Floats(&mut sums), serial);
+                sums.iter_mut()
+                    .for_each(|sum| *sum = sum.clamp(-REACH, REACH));
+                let channel = |channel| Channel::among(&sums, channel, shape.outputs, random);
+                let channels = Vec::from_iter((0..shape.outputs).map(channel));
+                finish = ending.draw(&channels, random);
+                // These layers have no integer bias.
+                for (channel, offset) in finish.offsets.iter_mut().enumerate() {
+                    *offset += finish.bias[channel] as f32 * finish.multipliers[channel];
+                }
+                (conv.multipliers, conv.offsets) = (&finish.multipliers, &finish.offsets);
+                conv.epilogue = finish.epilogue.clone();
             }
-            (conv.multipliers, conv.offsets) = (&finish.multipliers, &finish.offsets);
-            conv.epilogue = finish.epilogue.clone();
-        }
 
-        let Some(kernels) = trial.pack(|backend| backend.word_conv(&conv))? else {
-            return Ok(());
-        };
-        let kernels = kernels.each_ref().map(|kernel| &**kernel);
-        let (reference, on_planes) = (kernels[0], kernels[1].on_planes());
-        trial.kernel = Some(kernels[1].name());
-        let [input, scales] = [input, scales].map(|operand| trial.place(operand));
-        self.ending
-            .compare(trial, kernels, len, |kernel, output, workers| {
+            let Some(kernels) = trial.pack(|backend| backend.word_conv(&conv))? else {
+                return Ok(());
+            };
+            let kernels = kernels.each_ref().map(|kernel| &**kernel);
+            let (reference, on_planes) = (kernels[0], kernels[1].on_planes());
+            trial.kernel = Some(kernels[1].name());
+            let [input, scales] = [input, scales].map(|operand| trial.place(operand));
+            ending.compare(trial, kernels, len, |kernel, output, workers| {
                 kernel.run(image, &input, &scales, output, workers)
             })?;
-        let Some(on_planes) = on_planes else {
-            return Ok(());
-        };
-        trial.kernel = Some(on_planes.name());
-        let pixels = image.height * image.width;
-        let planes = (0..input.len()).map(|index| {
-            let (plane, pixel) = (index / pixels, index % pixels);
-            input[(plane / image.channels * pixels + pixel) * image.channels
-                + plane % image.channels]
-        });
-        let planes = trial.place(planes.collect());
-        let pairs = [(reference, &input), (on_planes, &planes)];
-        self.ending
-            .compare(trial, pairs, len, |(kernel, input), output, workers| {
+            let Some(on_planes) = on_planes else {
+                return Ok(());
+            };
+            trial.kernel = Some(on_planes.name());
+            let pixels = image.height * image.width;
+            let planes = (0..input.len()).map(|index| {
+                let (plane, pixel) = (index / pixels, index % pixels);
+                input[(plane / image.channels * pixels + pixel) * image.channels
+                    + plane % image.channels]
+            });
+            let planes = trial.place(planes.collect());
+            let pairs = [(reference, &input), (on_planes, &planes)];
+            ending.compare(trial, pairs, len, |(kernel, input), output, workers| {
                 kernel.run(image, input, &scales, output, workers)
             })
-    }
+        }
+    )
 }

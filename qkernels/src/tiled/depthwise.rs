@@ -12,7 +12,7 @@ use bytemuck::Zeroable;
 use super::epilogue::{Destination, Finisher, load_panel};
 use super::multiplier::pack_channel;
 use super::simd::{each, prefetch_after};
-use super::{Checked, Dot, InstructionSet, Pair, Simd, Words, tasks};
+use super::{Checked, Dot, InstructionSet, Pair, Simd, Words, tasks, vectorized};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Scratch, Workers};
 
 /// The bytes of stacks that a strip of columns may keep in the first cache.
@@ -305,10 +305,9 @@ impl<S: Simd, D: Dot<S>> IntConvKernel for Depthwise<S, D> {
                     image: task / panel_parts / strips / bands,
                 };
                 // SAFETY: the regions of two tasks have no output in common.
-                self.simd.vectorize(
-                    #[inline(always)]
-                    || unsafe { self.convolve([image, result], input, region, &output, scratch) },
-                );
+                vectorized!(self.simd, || unsafe {
+                    self.convolve([image, result], input, region, &output, scratch)
+                },);
             },
         );
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::simd::{each, load, prefetch_ahead, store};
-use super::{Simd, tasks};
+use super::{Simd, tasks, vectorized};
 use crate::{Addition, Dequantizer, Image, Quantizer, Rounding, Table, Workers};
 
 /// The elements in a task: enough to outweigh handing it to another thread.
@@ -71,29 +71,26 @@ pub(crate) fn quantize_slice<S: Simd>(
             .zip(input)
             .for_each(|(byte, &value)| *byte = quantizer.quantize(value) ^ flip);
     };
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            // A copy of its own can stay in registers.
-            let (quantizer, width) = (&{ quantizer }, 4 * S::LANES);
-            for (input, output) in input
-                .chunks_exact(width)
-                .zip(output.chunks_exact_mut(width))
-            {
-                prefetch_ahead(simd, input, 512, 4 * S::LANES);
-                let values: [S::Floats; 4] = load(&input[..4 * S::LANES]);
-                let steps = each!(4, |part| to_steps(simd, quantizer, values[part]));
-                if simd.any_nan(steps) {
-                    one_by_one(input, output);
-                } else {
-                    store(
-                        flipped::<S>(simd.round_to_bytes(steps, quantizer.grid), flip),
-                        output,
-                    );
-                }
+    vectorized!(simd, || {
+        // A copy of its own can stay in registers.
+        let (quantizer, width) = (&{ quantizer }, 4 * S::LANES);
+        for (input, output) in input
+            .chunks_exact(width)
+            .zip(output.chunks_exact_mut(width))
+        {
+            prefetch_ahead(simd, input, 512, 4 * S::LANES);
+            let values: [S::Floats; 4] = load(&input[..4 * S::LANES]);
+            let steps = each!(4, |part| to_steps(simd, quantizer, values[part]));
+            if simd.any_nan(steps) {
+                one_by_one(input, output);
+            } else {
+                store(
+                    flipped::<S>(simd.round_to_bytes(steps, quantizer.grid), flip),
+                    output,
+                );
             }
-        },
-    );
+        }
+    },);
     let whole = input.len() / width * width;
     one_by_one(&input[whole..], &mut output[whole..]);
 }
@@ -108,63 +105,54 @@ pub(crate) fn dequantize_slice<S: Simd>(
     output: &mut [f32],
 ) {
     let width = 4 * S::LANES;
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let dequantizer = *dequantizer;
-            for (input, output) in input.chunks(width).zip(output.chunks_mut(width)) {
-                let bytes = flipped::<S>(load(input), flip);
-                store(
-                    each!(4, |part| dequantize_vector(
-                        simd,
-                        dequantizer,
-                        &bytemuck::bytes_of(&bytes)[part * S::LANES..]
-                    )),
-                    output,
-                );
-            }
-        },
-    );
+    vectorized!(simd, || {
+        let dequantizer = *dequantizer;
+        for (input, output) in input.chunks(width).zip(output.chunks_mut(width)) {
+            let bytes = flipped::<S>(load(input), flip);
+            store(
+                each!(4, |part| dequantize_vector(
+                    simd,
+                    dequantizer,
+                    &bytemuck::bytes_of(&bytes)[part * S::LANES..]
+                )),
+                output,
+            );
+        }
+    },);
 }
 
 pub(super) fn add<S: Simd>(simd: S, add: &Addition, [left, right]: [&[u8]; 2], output: &mut [u8]) {
     let width = 4 * S::LANES;
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let add = *add;
-            for ((left, right), output) in left
-                .chunks(width)
-                .zip(right.chunks(width))
-                .zip(output.chunks_mut(width))
-            {
-                let bytes: [S::Ints; 2] = [load(left), load(right)];
-                let steps = each!(4, |part| {
-                    let [a, b] = each!(2, |side| dequantize_vector(
-                        simd,
-                        add.inputs[side],
-                        &bytemuck::bytes_of(&bytes[side])[part * S::LANES..]
-                    ));
-                    to_steps(simd, &add.sum, simd.add_floats(a, b))
-                });
-                store(simd.round_to_bytes(steps, add.sum.grid), output);
-            }
-        },
-    );
+    vectorized!(simd, || {
+        let add = *add;
+        for ((left, right), output) in left
+            .chunks(width)
+            .zip(right.chunks(width))
+            .zip(output.chunks_mut(width))
+        {
+            let bytes: [S::Ints; 2] = [load(left), load(right)];
+            let steps = each!(4, |part| {
+                let [a, b] = each!(2, |side| dequantize_vector(
+                    simd,
+                    add.inputs[side],
+                    &bytemuck::bytes_of(&bytes[side])[part * S::LANES..]
+                ));
+                to_steps(simd, &add.sum, simd.add_floats(a, b))
+            });
+            store(simd.round_to_bytes(steps, add.sum.grid), output);
+        }
+    },);
 }
 
 pub(super) fn lookup<S: Simd>(simd: S, table: &Table, input: &[u8], output: &mut [u8]) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for (input, output) in input
-                .chunks(4 * S::LANES)
-                .zip(output.chunks_mut(4 * S::LANES))
-            {
-                store(simd.lookup(table, load(input)), output);
-            }
-        },
-    );
+    vectorized!(simd, || {
+        for (input, output) in input
+            .chunks(4 * S::LANES)
+            .zip(output.chunks_mut(4 * S::LANES))
+        {
+            store(simd.lookup(table, load(input)), output);
+        }
+    },);
 }
 
 /// Quantizes a stretch of each plane into the first cache, and interleaves the bytes from there.
@@ -198,10 +186,7 @@ pub(super) fn quantize_planes<S: Simd>(
                     );
                 }
                 let (pixels, rest) = output.split_at_mut(len * channels);
-                simd.vectorize(
-                    #[inline(always)]
-                    || interleave(planes, channels, pixels),
-                );
+                vectorized!(simd, || interleave(planes, channels, pixels),);
                 (output, pixel) = (rest, pixel + len);
             }
         },

@@ -9,7 +9,7 @@ use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut};
 
 use super::quad::Group;
 use super::simd::{inlined, load, prefetch_ahead, store};
-use super::{Simd, tasks};
+use super::{Simd, tasks, vectorized};
 use crate::Workers;
 use crate::dynamic::MinMaxGrid;
 use crate::word_conv::scale_of_peak;
@@ -93,23 +93,24 @@ pub(super) fn quantize_min_max<S: Simd>(
     zero_points: &mut [u8],
 ) {
     match gains {
-        None => simd.vectorize(
-            #[inline(always)]
-            || quantize_rows(simd, len, (input, None), output, scales, zero_points),
-        ),
-        Some(gains) => simd.vectorize(
-            #[inline(always)]
-            || {
-                quantize_rows(
-                    simd,
-                    len,
-                    (input, Some(&gains[..len])),
-                    output,
-                    scales,
-                    zero_points,
-                )
-            },
-        ),
+        None => vectorized!(simd, || quantize_rows(
+            simd,
+            len,
+            (input, None),
+            output,
+            scales,
+            zero_points
+        ),),
+        Some(gains) => vectorized!(simd, || {
+            quantize_rows(
+                simd,
+                len,
+                (input, Some(&gains[..len])),
+                output,
+                scales,
+                zero_points,
+            )
+        },),
     }
 }
 
@@ -189,21 +190,18 @@ pub(super) fn row_scales<S: Simd>(
 ) {
     let rows = TASK.div_ceil(len).next_multiple_of(S::LANES);
     tasks::run_on_chunks(workers, scales, rows, &|rows, scales, _| {
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                let mut lanes = [[simd.splat(0); MOST_LANES]; 2];
-                let rows = input[rows.start * len..rows.end * len].chunks(S::LANES * len);
-                for (rows, peaks) in rows.zip(scales.chunks_mut(S::LANES)) {
-                    let [low, high] = row_extremes(simd, (rows, None), len, &mut lanes);
-                    store(
-                        simd.max_signed(magnitude(simd, cast(low)), cast(high)),
-                        peaks,
-                    );
-                }
-                scale_peaks(scales, limit);
-            },
-        );
+        vectorized!(simd, || {
+            let mut lanes = [[simd.splat(0); MOST_LANES]; 2];
+            let rows = input[rows.start * len..rows.end * len].chunks(S::LANES * len);
+            for (rows, peaks) in rows.zip(scales.chunks_mut(S::LANES)) {
+                let [low, high] = row_extremes(simd, (rows, None), len, &mut lanes);
+                store(
+                    simd.max_signed(magnitude(simd, cast(low)), cast(high)),
+                    peaks,
+                );
+            }
+            scale_peaks(scales, limit);
+        },);
     });
 }
 
@@ -229,55 +227,49 @@ pub(super) fn channel_scales<S: Simd>(
         let input = &input[sample * len + pixels.start * channels..];
         let [peaks] = scratch.take([4 * channels.next_multiple_of(S::LANES)]);
         peaks.fill(0);
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                let vectors: &mut [S::Ints] = cast_slice_mut(peaks);
-                for first in (0..pixels.len()).step_by(STRETCH) {
-                    let count = STRETCH.min(pixels.len() - first);
-                    for (vector, peak) in vectors.iter_mut().enumerate() {
-                        // Lanes past a pixel's last channel hold its neighbour's, and are dropped.
-                        let column = &input[first * channels + vector * S::LANES..];
-                        let mut most = *peak;
-                        match column.get(..(STRETCH - 1) * channels + S::LANES) {
-                            Some(column) if count == STRETCH => {
-                                for pixel in 0..STRETCH {
-                                    // SAFETY: the last pixel's vector is in bounds.
-                                    let values = unsafe {
-                                        column.get_unchecked(
-                                            pixel * channels..pixel * channels + S::LANES,
-                                        )
-                                    };
-                                    prefetch_ahead(simd, values, 2 * STRETCH * channels, S::LANES);
-                                    most = simd.max_signed(most, magnitude(simd, load(values)));
-                                }
-                            }
-                            _ => {
-                                for pixel in 0..count {
-                                    most = simd.max_signed(
-                                        most,
-                                        magnitude(simd, load(&column[pixel * channels..])),
-                                    );
-                                }
+        vectorized!(simd, || {
+            let vectors: &mut [S::Ints] = cast_slice_mut(peaks);
+            for first in (0..pixels.len()).step_by(STRETCH) {
+                let count = STRETCH.min(pixels.len() - first);
+                for (vector, peak) in vectors.iter_mut().enumerate() {
+                    // Lanes past a pixel's last channel hold its neighbour's, and are dropped.
+                    let column = &input[first * channels + vector * S::LANES..];
+                    let mut most = *peak;
+                    match column.get(..(STRETCH - 1) * channels + S::LANES) {
+                        Some(column) if count == STRETCH => {
+                            for pixel in 0..STRETCH {
+                                // SAFETY: the last pixel's vector is in bounds.
+                                let values = unsafe {
+                                    column.get_unchecked(
+                                        pixel * channels..pixel * channels + S::LANES,
+                                    )
+                                };
+                                prefetch_ahead(simd, values, 2 * STRETCH * channels, S::LANES);
+                                most = simd.max_signed(most, magnitude(simd, load(values)));
                             }
                         }
-                        *peak = most;
+                        _ => {
+                            for pixel in 0..count {
+                                most = simd.max_signed(
+                                    most,
+                                    magnitude(simd, load(&column[pixel * channels..])),
+                                );
+                            }
+                        }
                     }
+                    *peak = most;
                 }
-                let mut merged = merged.lock().unwrap_or_else(PoisonError::into_inner);
-                for (merged, &peak) in merged[sample * channels..][..channels]
-                    .iter_mut()
-                    .zip(cast_slice(vectors))
-                {
-                    *merged = i32::max(*merged, peak);
-                }
-            },
-        );
+            }
+            let mut merged = merged.lock().unwrap_or_else(PoisonError::into_inner);
+            for (merged, &peak) in merged[sample * channels..][..channels]
+                .iter_mut()
+                .zip(cast_slice(vectors))
+            {
+                *merged = i32::max(*merged, peak);
+            }
+        },);
     });
-    simd.vectorize(
-        #[inline(always)]
-        || scale_peaks(scales, limit),
-    );
+    vectorized!(simd, || scale_peaks(scales, limit),);
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use super::epilogue::clamp_vector;
 use super::gather::Patches;
 use super::simd::{each, inlined, load, store};
 use super::tasks::{self, Partition, Shared};
-use super::{Band, Pair, Simd, multiply_tiles};
+use super::{Band, Pair, Simd, multiply_tiles, vectorized};
 use crate::{Clamp, ConvShape, FloatConv, FloatConvKernel, Image, Workers};
 
 pub(super) fn pack<S: Simd>(simd: S, conv: &FloatConv<'_>) -> Box<dyn FloatConvKernel> {
@@ -102,23 +102,20 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
                     group * outputs + panel * width,
                     width.min(outputs - panel * width),
                 );
-                simd.vectorize(
-                    #[inline(always)]
-                    || {
-                        let bias: [S::Floats; 2] = load(&self.bias[channel..]);
-                        for (pixel, sums) in pixels.clone().zip(&*sums) {
-                            let values = each!(2, |half| clamp_vector(
-                                simd,
-                                self.clamp,
-                                simd.add_floats(bytemuck::cast(sums[half]), bias[half])
-                            ));
-                            // SAFETY: no other task has both this panel and this pixel.
-                            store(values, unsafe {
-                                output.slice(pixel * shape.outputs + channel, len)
-                            });
-                        }
-                    },
-                );
+                vectorized!(simd, || {
+                    let bias: [S::Floats; 2] = load(&self.bias[channel..]);
+                    for (pixel, sums) in pixels.clone().zip(&*sums) {
+                        let values = each!(2, |half| clamp_vector(
+                            simd,
+                            self.clamp,
+                            simd.add_floats(bytemuck::cast(sums[half]), bias[half])
+                        ));
+                        // SAFETY: no other task has both this panel and this pixel.
+                        store(values, unsafe {
+                            output.slice(pixel * shape.outputs + channel, len)
+                        });
+                    }
+                },);
             }
         });
     }
@@ -202,10 +199,7 @@ impl<S: Simd> FloatConvKernel for Depthwise<S> {
                             *source = inside.map_or(usize::MAX, |(y, x)| image.offset(n, y, x));
                         }
                     }
-                    self.simd.vectorize(
-                        #[inline(always)]
-                        || self.pixel(input, sources, output),
-                    );
+                    vectorized!(self.simd, || self.pixel(input, sources, output),);
                 }
             },
         );

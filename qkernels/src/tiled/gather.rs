@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::Simd;
 use super::simd::inlined;
+use super::{Simd, vectorized};
 use crate::{ConvShape, Image};
 
 /// Short runs are copied as this many bytes; the next copy overwrites the excess.
@@ -72,10 +72,7 @@ impl<'a, T: Pod> Patches<'a, T> {
             let columns = x..self.result.width.min(x + pixels.len() - done);
             let target = &mut buffer[done * self.stride..];
             done += columns.len();
-            simd.vectorize(
-                #[inline(always)]
-                || self.gather_line(image, y, columns, target),
-            );
+            vectorized!(simd, || self.gather_line(image, y, columns, target),);
         }
         &buffer[..pixels.len() * self.stride]
     }

@@ -43,7 +43,7 @@ pub use dot::{ByteDot, Bytes, Checked, Dot, Words};
 pub(crate) use elementwise::{dequantize_slice, quantize_slice};
 pub use epilogue::Target;
 pub use multiplier::{Candidate, Matrix, Multiplier};
-pub use simd::{Pair, Simd};
+pub use simd::{Pair, Simd, vectorized};
 use tile::multiply_tiles;
 pub use tile::{Lookahead, for_each_tile};
 use vector::Vectors;
@@ -191,10 +191,7 @@ impl<S: InstructionSet> Backend for Tiled<S> {
     }
 
     fn range(&self, input: &[f32]) -> [f32; 2] {
-        self.0.base().vectorize(
-            #[inline(always)]
-            || row_ranges::range(input),
-        )
+        vectorized!(self.0.base(), || row_ranges::range(input),)
     }
 
     fn quantize_rows(

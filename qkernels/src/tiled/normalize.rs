@@ -2,9 +2,9 @@
 
 use bytemuck::{cast, cast_slice};
 
-use super::Simd;
 use super::quad::Quad;
 use super::simd::{load, prefetch_ahead, store};
+use super::{Simd, vectorized};
 use crate::float::real::decay;
 use crate::float::rows::{LANES, RUN, log_total};
 use crate::float::{LayerNorm, Softmax};
@@ -163,50 +163,47 @@ pub(super) fn softmax<S: Simd>(
     output: &mut [f32],
 ) {
     let block = BLOCK.next_multiple_of(len);
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for (input, output) in input.chunks(block).zip(output.chunks_mut(block)) {
-                for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                    let mut shift = -largest(simd, row);
-                    if matches!(softmax, Softmax::Safe | Softmax::Exact) && shift == f32::INFINITY {
-                        shift = 0.0;
+    vectorized!(simd, || {
+        for (input, output) in input.chunks(block).zip(output.chunks_mut(block)) {
+            for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                let mut shift = -largest(simd, row);
+                if matches!(softmax, Softmax::Safe | Softmax::Exact) && shift == f32::INFINITY {
+                    shift = 0.0;
+                }
+                let add = both!(|x| simd.add_floats(x, simd.splat_float(shift)), |x| x
+                    + shift);
+                map_row::<S>(Some(row), results, add);
+            }
+            let mut quads = output.chunks_exact_mut(Quad::<S>::LEN);
+            for (values, beside) in quads.by_ref().zip(input.chunks_exact(Quad::<S>::LEN)) {
+                // The next block arrives while this stage, which waits for no memory, runs.
+                prefetch_ahead(simd, beside, input.len(), Quad::<S>::LEN);
+                prefetch_ahead(simd, values, input.len(), Quad::<S>::LEN);
+                store(decay(Quad::load(simd, values)).1, values);
+            }
+            for value in quads.into_remainder() {
+                *value = decay(*value);
+            }
+            for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                let total = match softmax {
+                    Softmax::Exact => exact_sum(simd, results),
+                    _ => sum(simd, results),
+                };
+                if softmax == Softmax::Log {
+                    let largest = largest(simd, row);
+                    let log = log_total(row, largest, total);
+                    for (y, &x) in results.iter_mut().zip(row) {
+                        *y = (x - largest) - log;
                     }
-                    let add = both!(|x| simd.add_floats(x, simd.splat_float(shift)), |x| x
-                        + shift);
-                    map_row::<S>(Some(row), results, add);
-                }
-                let mut quads = output.chunks_exact_mut(Quad::<S>::LEN);
-                for (values, beside) in quads.by_ref().zip(input.chunks_exact(Quad::<S>::LEN)) {
-                    // The next block arrives while this stage, which waits for no memory, runs.
-                    prefetch_ahead(simd, beside, input.len(), Quad::<S>::LEN);
-                    prefetch_ahead(simd, values, input.len(), Quad::<S>::LEN);
-                    store(decay(Quad::load(simd, values)).1, values);
-                }
-                for value in quads.into_remainder() {
-                    *value = decay(*value);
-                }
-                for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                    let total = match softmax {
-                        Softmax::Exact => exact_sum(simd, results),
-                        _ => sum(simd, results),
-                    };
-                    if softmax == Softmax::Log {
-                        let largest = largest(simd, row);
-                        let log = log_total(row, largest, total);
-                        for (y, &x) in results.iter_mut().zip(row) {
-                            *y = (x - largest) - log;
-                        }
-                    } else if total != 0.0 {
-                        let factor = 1.0 / total;
-                        let scale = both!(|y| simd.mul_floats(y, simd.splat_float(factor)), |y| y
-                            * factor);
-                        map_row::<S>(None, results, scale);
-                    }
+                } else if total != 0.0 {
+                    let factor = 1.0 / total;
+                    let scale = both!(|y| simd.mul_floats(y, simd.splat_float(factor)), |y| y
+                        * factor);
+                    map_row::<S>(None, results, scale);
                 }
             }
-        },
-    );
+        }
+    },);
 }
 
 pub(super) fn layer_norm<S: Simd>(
@@ -216,30 +213,27 @@ pub(super) fn layer_norm<S: Simd>(
     input: &[f32],
     output: &mut [f32],
 ) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                let (mut total, mut squares) = (0.0, 0.0);
-                for run in row.chunks(RUN) {
-                    total += f64::from(sum(simd, run));
+    vectorized!(simd, || {
+        for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+            let (mut total, mut squares) = (0.0, 0.0);
+            for run in row.chunks(RUN) {
+                total += f64::from(sum(simd, run));
+            }
+            let mean = (total / len as f64) as f32;
+            for run in row.chunks(RUN) {
+                squares += f64::from(squared_distances(simd, run, mean));
+            }
+            let factor = norm.factor(squares, len);
+            if let Some([weight, bias]) = norm.affine {
+                let (weight, bias) = (&weight[..len], &bias[..len]);
+                for index in 0..len {
+                    results[index] = (row[index] - mean) * factor * weight[index] + bias[index];
                 }
-                let mean = (total / len as f64) as f32;
-                for run in row.chunks(RUN) {
-                    squares += f64::from(squared_distances(simd, run, mean));
-                }
-                let factor = norm.factor(squares, len);
-                if let Some([weight, bias]) = norm.affine {
-                    let (weight, bias) = (&weight[..len], &bias[..len]);
-                    for index in 0..len {
-                        results[index] = (row[index] - mean) * factor * weight[index] + bias[index];
-                    }
-                } else {
-                    for (y, &x) in results.iter_mut().zip(row) {
-                        *y = (x - mean) * factor;
-                    }
+            } else {
+                for (y, &x) in results.iter_mut().zip(row) {
+                    *y = (x - mean) * factor;
                 }
             }
-        },
-    );
+        }
+    },);
 }

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::epilogue::load_panel;
-use super::{Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Target, WordProduct};
+use super::{
+    Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Target, WordProduct, vectorized,
+};
 
 /// The multiply-adds of one row, with the channels padded to a multiple of `vectors` vectors.
 fn padded_macs<S: Simd>(weights: &Matrix<'_>, depth: usize, vectors: usize) -> f64 {
@@ -147,27 +149,23 @@ impl<S: Simd, P: WordProduct<S>> Multiplier<S> for Widening<S, P> {
             vectors * size_of::<S::Ints>(),
         );
         let rows: &mut [S::Ints] = bytemuck::cast_slice_mut(words);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                for (row, words) in rows.chunks_exact_mut(vectors).enumerate() {
-                    let bytes = &band.bytes[row * band.stride..];
-                    // A row's padding takes the next row's first inputs, which meet zero weights.
-                    if bytes.len() >= vectors * 2 * S::LANES {
-                        for (words, bytes) in words.iter_mut().zip(bytes.chunks_exact(2 * S::LANES))
-                        {
-                            *words = simd.widen_to_words(bytes);
-                        }
-                    } else {
-                        for (part, words) in words.iter_mut().enumerate() {
-                            *words = simd.widen_to_words(bytemuck::bytes_of(&load_panel::<S>(
-                                bytes.get(part * 2 * S::LANES..).unwrap_or_default(),
-                            )));
-                        }
+        vectorized!(simd, move || {
+            for (row, words) in rows.chunks_exact_mut(vectors).enumerate() {
+                let bytes = &band.bytes[row * band.stride..];
+                // A row's padding takes the next row's first inputs, which meet zero weights.
+                if bytes.len() >= vectors * 2 * S::LANES {
+                    for (words, bytes) in words.iter_mut().zip(bytes.chunks_exact(2 * S::LANES)) {
+                        *words = simd.widen_to_words(bytes);
+                    }
+                } else {
+                    for (part, words) in words.iter_mut().enumerate() {
+                        *words = simd.widen_to_words(bytemuck::bytes_of(&load_panel::<S>(
+                            bytes.get(part * 2 * S::LANES..).unwrap_or_default(),
+                        )));
                     }
                 }
-            },
-        );
+            }
+        },);
         self.product.complete_rows(words, stride, steps);
         for panel in panels {
             self.product.multiply_words(

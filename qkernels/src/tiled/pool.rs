@@ -1,7 +1,7 @@
 //! Max and average pooling of bytes, a vector of channels at a time.
 
 use super::simd::{each, inlined, load, store};
-use super::{Simd, tasks};
+use super::{Simd, tasks, vectorized};
 use crate::{Average, Image, Pooling, Scratch, Span, Workers};
 
 /// The most bytes whose sum is sure to fit 32 bits.
@@ -51,38 +51,34 @@ pub(super) fn max<S: Simd>(
         }
         let len = image.width * image.channels;
         let [tallest] = scratch.take([len + 4 * S::LANES]);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                let (pooling, channels, width) = (*pooling, image.channels, 4 * S::LANES);
-                let row = inlined!(
-                    |index: usize| &input[(rows.start + index * rows.step) * len..][..len]
-                );
-                let (first, last) = (row(0), row(rows.count - 1));
-                for ((most, &a), &b) in tallest.iter_mut().zip(first).zip(last) {
-                    *most = a.max(b);
+        vectorized!(simd, move || {
+            let (pooling, channels, width) = (*pooling, image.channels, 4 * S::LANES);
+            let row =
+                inlined!(|index: usize| &input[(rows.start + index * rows.step) * len..][..len]);
+            let (first, last) = (row(0), row(rows.count - 1));
+            for ((most, &a), &b) in tallest.iter_mut().zip(first).zip(last) {
+                *most = a.max(b);
+            }
+            for index in 1..rows.count - 1 {
+                for (most, &byte) in tallest.iter_mut().zip(row(index)) {
+                    *most = byte.max(*most);
                 }
-                for index in 1..rows.count - 1 {
-                    for (most, &byte) in tallest.iter_mut().zip(row(index)) {
-                        *most = byte.max(*most);
+            }
+            for x in 0..output.len() / channels {
+                let columns = pooling.span(1, x, image.width);
+                for channel in (0..channels).step_by(width) {
+                    let mut most = simd.splat(0);
+                    for column in columns.positions() {
+                        most = simd.max_bytes(
+                            most,
+                            load(&tallest[column * channels + channel..][..width]),
+                        );
                     }
+                    // Lanes past a pixel's last channel land on the next pixel, which is written later.
+                    store(most, &mut output[x * channels + channel..]);
                 }
-                for x in 0..output.len() / channels {
-                    let columns = pooling.span(1, x, image.width);
-                    for channel in (0..channels).step_by(width) {
-                        let mut most = simd.splat(0);
-                        for column in columns.positions() {
-                            most = simd.max_bytes(
-                                most,
-                                load(&tallest[column * channels + channel..][..width]),
-                            );
-                        }
-                        // Lanes past a pixel's last channel land on the next pixel, which is written later.
-                        store(most, &mut output[x * channels + channel..]);
-                    }
-                }
-            },
-        );
+            }
+        },);
     };
     for_each_line(pooling, image, input, output, workers, pool_line);
 }
@@ -96,26 +92,23 @@ pub(super) fn average<S: Simd>(
     workers: &mut dyn Workers,
 ) {
     let pool_line = |input: &[u8], rows: Span, output: &mut [u8], _: &mut Scratch| {
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                let width = 4 * S::LANES;
-                for (x, pixel) in output.chunks_exact_mut(image.channels).enumerate() {
-                    let columns = average.pooling.span(1, x, image.width);
-                    let start = -((rows.count * columns.count) as i32)
-                        * i32::from(average.input_zero_point);
-                    let multiplier =
-                        simd.splat_float(average.multiplier(rows.divisor * columns.divisor));
-                    for (part, output) in pixel.chunks_mut(width).enumerate() {
-                        let input = input.get(part * width..).unwrap_or_default();
-                        let sums = sum_window(simd, image, input, [rows, columns], start);
-                        let steps = each!(4, |part| simd
-                            .mul_floats(simd.to_floats(sums[part]), multiplier));
-                        store(simd.round_to_bytes(steps, average.grid), output);
-                    }
+        vectorized!(simd, move || {
+            let width = 4 * S::LANES;
+            for (x, pixel) in output.chunks_exact_mut(image.channels).enumerate() {
+                let columns = average.pooling.span(1, x, image.width);
+                let start =
+                    -((rows.count * columns.count) as i32) * i32::from(average.input_zero_point);
+                let multiplier =
+                    simd.splat_float(average.multiplier(rows.divisor * columns.divisor));
+                for (part, output) in pixel.chunks_mut(width).enumerate() {
+                    let input = input.get(part * width..).unwrap_or_default();
+                    let sums = sum_window(simd, image, input, [rows, columns], start);
+                    let steps = each!(4, |part| simd
+                        .mul_floats(simd.to_floats(sums[part]), multiplier));
+                    store(simd.round_to_bytes(steps, average.grid), output);
                 }
-            },
-        );
+            }
+        },);
     };
     for_each_line(&average.pooling, image, input, output, workers, pool_line);
 }

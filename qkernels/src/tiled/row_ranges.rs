@@ -1,8 +1,8 @@
 //! Quantizes each row at a scale of its own.
 
-use super::Simd;
 use super::simd::{each, inlined, load, store};
 use super::tasks::{self, Shared};
+use super::{Simd, vectorized};
 use crate::dynamic::covering_scale;
 use crate::{Grid, Workers};
 
@@ -43,35 +43,32 @@ pub(super) fn quantize<S: Simd>(
         scales,
         (16usize << 10).div_ceil(len.max(1)),
         &|rows, scales, _| {
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    let (grid, width) = (Grid::new(zero_point, 0..=255), 4 * S::LANES);
-                    for (row, scale) in rows.zip(scales) {
-                        // SAFETY: the task that has a row's scale is the only one to write its bytes.
-                        let (values, bytes) = (&input[row * len..][..len], unsafe {
-                            output.slice(row * len, len)
-                        });
-                        *scale = covering_scale(range(values), zero_point);
-                        let factor = simd.splat_float(1.0 / *scale);
-                        let round = inlined!(|values: &[f32], bytes: &mut [u8]| {
-                            let values: [S::Floats; 4] = load(values);
-                            let steps = each!(4, |part| simd.mul_floats(values[part], factor));
-                            store(simd.round_to_bytes(steps, grid), bytes);
-                        });
-                        let whole = len / width * width;
-                        for (values, bytes) in values
-                            .chunks_exact(width)
-                            .zip(bytes.chunks_exact_mut(width))
-                        {
-                            round(values, bytes);
-                        }
-                        if whole < len {
-                            round(&values[whole..], &mut bytes[whole..]);
-                        }
+            vectorized!(simd, || {
+                let (grid, width) = (Grid::new(zero_point, 0..=255), 4 * S::LANES);
+                for (row, scale) in rows.zip(scales) {
+                    // SAFETY: the task that has a row's scale is the only one to write its bytes.
+                    let (values, bytes) = (&input[row * len..][..len], unsafe {
+                        output.slice(row * len, len)
+                    });
+                    *scale = covering_scale(range(values), zero_point);
+                    let factor = simd.splat_float(1.0 / *scale);
+                    let round = inlined!(|values: &[f32], bytes: &mut [u8]| {
+                        let values: [S::Floats; 4] = load(values);
+                        let steps = each!(4, |part| simd.mul_floats(values[part], factor));
+                        store(simd.round_to_bytes(steps, grid), bytes);
+                    });
+                    let whole = len / width * width;
+                    for (values, bytes) in values
+                        .chunks_exact(width)
+                        .zip(bytes.chunks_exact_mut(width))
+                    {
+                        round(values, bytes);
                     }
-                },
-            );
+                    if whole < len {
+                        round(&values[whole..], &mut bytes[whole..]);
+                    }
+                }
+            },);
         },
     );
 }

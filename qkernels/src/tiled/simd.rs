@@ -26,7 +26,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// A vector of floats.
     type Floats: Pod + Send + Sync;
 
-    /// Runs `body`, an `#[inline(always)]` closure, with the instruction set enabled.
+    /// Runs `body` with the instruction set enabled. Call it through [`vectorized!`].
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
 
     /// Hints that the cache line at `address`, which need not be valid, will be read.
@@ -241,6 +241,19 @@ macro_rules! each {
     ([$($value:literal),*], |$index:ident| $body:expr) => { [$({ let $index: usize = $value; $body }),*] };
 }
 pub(super) use each;
+
+/// Runs a closure with the instruction set of `$simd`, which reaches only what is inlined.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! vectorized {
+    ($simd:expr, $closure:expr $(,)?) => {
+        $simd.vectorize(
+            #[inline(always)]
+            $closure,
+        )
+    };
+}
+pub use crate::vectorized;
 
 /// A closure that is certain to inline. The attribute is stable only on an argument.
 ///

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Band, Pair, Simd};
+use super::{Band, Pair, Simd, vectorized};
 
 /// Evaluates `$body` for each tile of `$rows` rows, with its `$first` row and its constant `$height`.
 ///
@@ -63,10 +63,9 @@ pub(super) fn multiply_tiles<S: Simd, const VECTORS: usize>(
     sums: &mut [Pair<S>],
     dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints + Copy,
 ) {
-    simd.vectorize(
-        #[inline(always)]
-        || fold_tiles::<S, VECTORS>(simd, band, panel, sums, dot),
-    );
+    vectorized!(simd, || fold_tiles::<S, VECTORS>(
+        simd, band, panel, sums, dot
+    ),);
 }
 
 #[inline(always)]
@@ -132,19 +131,16 @@ pub(super) fn sum_taps<S: Simd>(
         stride,
         weights,
     };
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            // SAFETY: the last pixel of every tap is in bounds.
-            unsafe {
-                match offsets.len() {
-                    3 => taps.few::<3>(sums, dot),
-                    6 => taps.few::<6>(sums, dot),
-                    _ => taps.many(sums, dot),
-                }
+    vectorized!(simd, move || {
+        // SAFETY: the last pixel of every tap is in bounds.
+        unsafe {
+            match offsets.len() {
+                3 => taps.few::<3>(sums, dot),
+                6 => taps.few::<6>(sums, dot),
+                _ => taps.many(sums, dot),
             }
-        },
-    );
+        }
+    },);
 }
 
 /// The arguments of [`sum_taps`]. The methods are safe where every tap has a pixel for each of `sums`.

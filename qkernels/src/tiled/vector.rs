@@ -5,7 +5,7 @@ use bytemuck::cast_slice_mut;
 use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
-use super::{Simd, extremes, normalize, tasks};
+use super::{Simd, extremes, normalize, tasks, vectorized};
 use crate::float::real::{gelu, gelu_from_tail, log_tail};
 use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
 use crate::vector::{row_length, scaled_length};
@@ -21,34 +21,26 @@ impl<S: Simd> VectorKernels for Vectors<S> {
         assert_eq!(input.len(), output.len(), "the lengths");
         let simd = self.0;
         match function {
-            Unary::Gelu => simd.vectorize(
-                #[inline(always)]
-                || {
-                    let (len, whole) = (Quad::<S>::LEN, input.len() - input.len() % Quad::<S>::LEN);
-                    // In one loop, the chain of dependent instructions would be too long for the core to overlap.
-                    for (input, output) in
-                        input.chunks(GELU_BLOCK).zip(output.chunks_mut(GELU_BLOCK))
-                    {
-                        for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                            store(log_tail(Quad::load(simd, x)).1, y);
-                        }
-                        for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
-                            prefetch_ahead(simd, x, GELU_BLOCK, len);
-                            store(
-                                gelu_from_tail(Quad::load(simd, x), Quad::load(simd, y)).1,
-                                y,
-                            );
-                        }
+            Unary::Gelu => vectorized!(simd, || {
+                let (len, whole) = (Quad::<S>::LEN, input.len() - input.len() % Quad::<S>::LEN);
+                // In one loop, the chain of dependent instructions would be too long for the core to overlap.
+                for (input, output) in input.chunks(GELU_BLOCK).zip(output.chunks_mut(GELU_BLOCK)) {
+                    for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                        store(log_tail(Quad::load(simd, x)).1, y);
                     }
-                    for (y, &x) in output[whole..].iter_mut().zip(&input[whole..]) {
-                        *y = gelu(x);
+                    for (x, y) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
+                        prefetch_ahead(simd, x, GELU_BLOCK, len);
+                        store(
+                            gelu_from_tail(Quad::load(simd, x), Quad::load(simd, y)).1,
+                            y,
+                        );
                     }
-                },
-            ),
-            _ => simd.vectorize(
-                #[inline(always)]
-                || function.apply_inline(input, output),
-            ),
+                }
+                for (y, &x) in output[whole..].iter_mut().zip(&input[whole..]) {
+                    *y = gelu(x);
+                }
+            },),
+            _ => vectorized!(simd, || function.apply_inline(input, output),),
         }
     }
 
@@ -60,10 +52,7 @@ impl<S: Simd> VectorKernels for Vectors<S> {
         first: usize,
         output: &mut [f32],
     ) {
-        self.0.vectorize(
-            #[inline(always)]
-            || pairing.apply_inline(op, operands, first, output),
-        );
+        vectorized!(self.0, || pairing.apply_inline(op, operands, first, output),);
     }
 
     fn softmax(&self, softmax: Softmax, len: usize, input: &[f32], output: &mut [f32]) {
@@ -81,10 +70,7 @@ impl<S: Simd> VectorKernels for Vectors<S> {
     }
 
     fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]) {
-        self.0.vectorize(
-            #[inline(always)]
-            || crate::float::mean(input, len, inner, output),
-        );
+        vectorized!(self.0, || crate::float::mean(input, len, inner, output),);
     }
 
     fn quantize_min_max(
@@ -186,36 +172,33 @@ fn by_channel<S: Simd>(
             part.copy_from_slice(&channelwise.operands[..part.len()]);
         }
         let (input, repeated, channelwise) = (&input[range], &*repeated, *channelwise);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                // Copies of their own can stay in registers.
-                let (from, to, width) = (channelwise.input, channelwise.output, 4 * S::LANES);
-                let combine = inlined!(|bytes: &[u8], channel: usize, output: &mut [u8]| {
-                    let operands: [S::Floats; 4] = load(&repeated[channel..][..width]);
-                    let steps = each!(4, |part| {
-                        let a = dequantize_vector(simd, from, &bytes[part * S::LANES..]);
-                        to_steps(simd, &to, op(a, operands[part]))
-                    });
-                    store(simd.round_to_bytes(steps, to.grid), output);
+        vectorized!(simd, move || {
+            // Copies of their own can stay in registers.
+            let (from, to, width) = (channelwise.input, channelwise.output, 4 * S::LANES);
+            let combine = inlined!(|bytes: &[u8], channel: usize, output: &mut [u8]| {
+                let operands: [S::Floats; 4] = load(&repeated[channel..][..width]);
+                let steps = each!(4, |part| {
+                    let a = dequantize_vector(simd, from, &bytes[part * S::LANES..]);
+                    to_steps(simd, &to, op(a, operands[part]))
                 });
-                let (mut channel, advance) = (0, width % channels);
-                for (bytes, output) in input
-                    .chunks_exact(width)
-                    .zip(output.chunks_exact_mut(width))
-                {
-                    combine(bytes, channel, output);
-                    channel += advance;
-                    if channel >= channels {
-                        channel -= channels;
-                    }
+                store(simd.round_to_bytes(steps, to.grid), output);
+            });
+            let (mut channel, advance) = (0, width % channels);
+            for (bytes, output) in input
+                .chunks_exact(width)
+                .zip(output.chunks_exact_mut(width))
+            {
+                combine(bytes, channel, output);
+                channel += advance;
+                if channel >= channels {
+                    channel -= channels;
                 }
-                let whole = input.len() / width * width;
-                if whole < input.len() {
-                    let padded: S::Ints = load(&input[whole..]);
-                    combine(bytemuck::bytes_of(&padded), channel, &mut output[whole..]);
-                }
-            },
-        );
+            }
+            let whole = input.len() / width * width;
+            if whole < input.len() {
+                let padded: S::Ints = load(&input[whole..]);
+                combine(bytemuck::bytes_of(&padded), channel, &mut output[whole..]);
+            }
+        },);
     });
 }

@@ -14,7 +14,7 @@ use super::multiplier::pack_channel;
 use super::overhang::Overhang;
 use super::simd::each;
 use super::tasks::{self, Partition};
-use super::{Band, InstructionSet, Pair, Simd, WordProduct, Words};
+use super::{Band, InstructionSet, Pair, Simd, WordProduct, Words, vectorized};
 use crate::{ConvShape, Image, IntConv, IntConvKernel, Output, RowScales, Workers};
 
 const POINTS: usize = 36;
@@ -337,20 +337,17 @@ impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
                 bytemuck::cast_slice_mut(products),
                 bytemuck::cast_slice_mut(sums),
             );
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    for (index, tile) in group.clone().enumerate() {
-                        self.transform_tile(
-                            image,
-                            input,
-                            grid.locate(tile),
-                            &mut points[index * vectors..],
-                            input_pitch,
-                        );
-                    }
-                },
-            );
+            vectorized!(simd, || {
+                for (index, tile) in group.clone().enumerate() {
+                    self.transform_tile(
+                        image,
+                        input,
+                        grid.locate(tile),
+                        &mut points[index * vectors..],
+                        input_pitch,
+                    );
+                }
+            },);
             for points in points.chunks_exact_mut(input_pitch) {
                 self.product.complete_rows(
                     bytemuck::cast_slice_mut(&mut points[..group.len() * vectors]),
@@ -372,18 +369,15 @@ impl<S: Simd, P: WordProduct<S>> IntConvKernel for Winograd<S, P> {
                     );
                 }
                 // SAFETY: no other task has both this panel and one of these tiles.
-                simd.vectorize(
-                    #[inline(always)]
-                    || unsafe {
-                        self.finish(
-                            result,
-                            (group.clone(), panel),
-                            (products, product_pitch),
-                            sums,
-                            &output,
-                        )
-                    },
-                );
+                vectorized!(simd, || unsafe {
+                    self.finish(
+                        result,
+                        (group.clone(), panel),
+                        (products, product_pitch),
+                        sums,
+                        &output,
+                    )
+                },);
             }
         });
     }

@@ -8,7 +8,9 @@ use super::gather::Patches;
 use super::multiplier::pack_channel;
 use super::simd::{each, inlined, load, store};
 use super::tasks::Partition;
-use super::{Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words, word_planes};
+use super::{
+    Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words, vectorized, word_planes,
+};
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
 /// The rows that are gathered as floats at a time.
@@ -163,23 +165,15 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
             for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
                 let end = pixels.end.min(first + GATHERED_ROWS);
                 let values = patches.rows(simd, first..end, buffer);
-                simd.vectorize(
-                    #[inline(always)]
-                    || {
-                        if len == depth && first / sharers == (end - 1) / sharers {
-                            return round_to_words(simd, values, scales[first / sharers], words);
-                        }
-                        for (row, words) in words.chunks_exact_mut(len).enumerate() {
-                            let scale = scales[(first + row) / sharers];
-                            round_to_words(
-                                simd,
-                                &values[row * depth..],
-                                scale,
-                                &mut words[..depth],
-                            );
-                        }
-                    },
-                );
+                vectorized!(simd, || {
+                    if len == depth && first / sharers == (end - 1) / sharers {
+                        return round_to_words(simd, values, scales[first / sharers], words);
+                    }
+                    for (row, words) in words.chunks_exact_mut(len).enumerate() {
+                        let scale = scales[(first + row) / sharers];
+                        round_to_words(simd, &values[row * depth..], scale, &mut words[..depth]);
+                    }
+                },);
             }
             self.product.complete_rows(words, stride, steps);
             let band = Band {

@@ -9,7 +9,7 @@ use super::epilogue::{Destination, Finisher};
 use super::tile::store_tile;
 use super::word_dense::round_to_words;
 use super::word_depthwise::{Unit, pack_twins, widened};
-use super::{Pair, Simd, tasks};
+use super::{Pair, Simd, tasks, vectorized};
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
 /// With more channels, a matrix product wastes fewer multiplies on odd taps.
@@ -96,18 +96,15 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Planes<S, V, PIXELS> {
         output: &Destination<'_>,
     ) {
         for (panel, weights) in self.weights.chunks_exact(taps.len()).enumerate() {
-            self.simd.vectorize(
-                #[inline(always)]
-                || {
-                    let tiles = sums.as_chunks_mut().0;
-                    // As constants, the usual strides go into the addresses.
-                    match self.shape.window.stride[1] {
-                        1 => self.multiply(words, 1, taps, weights, tiles),
-                        2 => self.multiply(words, 2, taps, weights, tiles),
-                        stride => self.multiply(words, stride, taps, weights, tiles),
-                    }
-                },
-            );
+            vectorized!(self.simd, || {
+                let tiles = sums.as_chunks_mut().0;
+                // As constants, the usual strides go into the addresses.
+                match self.shape.window.stride[1] {
+                    1 => self.multiply(words, 1, taps, weights, tiles),
+                    2 => self.multiply(words, 2, taps, weights, tiles),
+                    stride => self.multiply(words, stride, taps, weights, tiles),
+                }
+            },);
             // SAFETY: the caller's promise.
             unsafe {
                 self.finisher
@@ -165,32 +162,28 @@ impl<S: Simd, const V: usize, const PIXELS: usize> WordConvKernel for Planes<S, 
                 left.saturating_sub(window.pad_before[1]),
             );
             let inside = image.width.saturating_sub(first).min(len - skipped);
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    for (channel, plane) in cast_slice_mut(words)
-                        .chunks_exact_mut(lines * len)
-                        .enumerate()
-                    {
-                        for (row, line) in plane.chunks_exact_mut(len).enumerate() {
-                            let y = (rows.start * window.stride[0] + row)
-                                .wrapping_sub(window.pad_before[0]);
-                            if y < image.height && inside > 0 {
-                                let start = ((sample * image.channels + channel) * image.height
-                                    + y)
-                                    * image.width
-                                    + first;
-                                round_to_words(
-                                    simd,
-                                    &input[start..],
-                                    scales[sample],
-                                    &mut line[skipped..][..inside],
-                                );
-                            }
+            vectorized!(simd, || {
+                for (channel, plane) in cast_slice_mut(words)
+                    .chunks_exact_mut(lines * len)
+                    .enumerate()
+                {
+                    for (row, line) in plane.chunks_exact_mut(len).enumerate() {
+                        let y = (rows.start * window.stride[0] + row)
+                            .wrapping_sub(window.pad_before[0]);
+                        if y < image.height && inside > 0 {
+                            let start = ((sample * image.channels + channel) * image.height + y)
+                                * image.width
+                                + first;
+                            round_to_words(
+                                simd,
+                                &input[start..],
+                                scales[sample],
+                                &mut line[skipped..][..inside],
+                            );
                         }
                     }
-                },
-            );
+                }
+            },);
             let taps: &mut [usize] = cast_slice_mut(taps);
             for (index, tap) in taps.iter_mut().enumerate() {
                 let (channel, row) = (

@@ -304,9 +304,7 @@ fn a_wrong_tie_is_caught() {
 fn an_unwritten_byte_is_caught_and_the_case_shrinks() {
     let failure = caught(Mutant::SkipsTail, Operator::Lookup);
     assert!(
-        failure
-            .case
-            .starts_with("Lookup { len: 33 }, threads: One,"),
+        failure.case.starts_with("len: 33, threads: One,"),
         "{failure}"
     );
     assert!(

@@ -15,7 +15,7 @@ mod tile;
 
 use std::ops::Range;
 
-use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd};
+use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, vectorized};
 
 use super::Avx2;
 use scan::{Remainder, Scan};
@@ -172,19 +172,15 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
             let half = self.outputs - 16 * panel <= 8;
             tile::multiply::<SIGNED>(simd, block, half, band, starts, weights, sums);
             let (sums, high) = sums.split_at_mut(rows);
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    if planes == 2 {
-                        for (sum, &high) in
-                            sums.as_flattened_mut().iter_mut().zip(high.as_flattened())
-                        {
-                            *sum = simd.add(*sum, simd.shift_left(high, 4));
-                        }
+            vectorized!(simd, || {
+                if planes == 2 {
+                    for (sum, &high) in sums.as_flattened_mut().iter_mut().zip(high.as_flattened())
+                    {
+                        *sum = simd.add(*sum, simd.shift_left(high, 4));
                     }
-                    add_remainders::<SIGNED>(simd, remainders, weights, sums);
-                },
-            );
+                }
+                add_remainders::<SIGNED>(simd, remainders, weights, sums);
+            },);
             emit(sums);
         }
     }

@@ -6,7 +6,7 @@
 use std::arch::x86_64::*;
 
 use bytemuck::{Pod, Zeroable, pod_read_unaligned as read};
-use qkernels::tiled::Simd;
+use qkernels::tiled::{Simd, vectorized};
 
 use crate::avx2::Avx2;
 use crate::macros::instructions;
@@ -85,24 +85,21 @@ impl<const SIGNED: bool> Scan<SIGNED> {
         }
         // An odd stride visits every part of a row.
         let stride = (vectors.len() / affordable.min(128)) | 1;
-        let counts = self.simd.vectorize(
-            #[inline(always)]
-            || {
-                let mut counts = [self.simd.splat(0); 4];
-                for vector in vectors.iter().step_by(stride) {
-                    for (level, count) in counts.iter_mut().enumerate() {
-                        *count = self
-                            .simd
-                            .sub_words(*count, self.over_bound(read(vector), 1 << level));
-                    }
+        let counts = vectorized!(self.simd, || {
+            let mut counts = [self.simd.splat(0); 4];
+            for vector in vectors.iter().step_by(stride) {
+                for (level, count) in counts.iter_mut().enumerate() {
+                    *count = self
+                        .simd
+                        .sub_words(*count, self.over_bound(read(vector), 1 << level));
                 }
-                counts.map(|count| {
-                    bytemuck::cast::<_, [u16; 16]>(count)
-                        .into_iter()
-                        .sum::<u16>()
-                })
-            },
-        );
+            }
+            counts.map(|count| {
+                bytemuck::cast::<_, [u16; 16]>(count)
+                    .into_iter()
+                    .sum::<u16>()
+            })
+        },);
         let (sampled, panels) = (vectors.len().div_ceil(stride).max(1) as f32, panels as f32);
         let levels = 0..=longest.ilog2() as usize;
         let cycles = |level: usize| {
@@ -184,21 +181,18 @@ impl<const SIGNED: bool> Scan<SIGNED> {
         sources: &[[u8; 32]],
         targets: &mut [[u8; 32]],
     ) -> Option<(usize, u32)> {
-        self.simd.vectorize(
-            #[inline(always)]
-            move || {
-                let lanes = const { u32::MAX as u64 / ((1 << (4 * BLOCK)) - 1) * 0b101 } as u32;
-                for (index, (source, target)) in sources.iter().zip(targets).enumerate() {
-                    let bytes = read(source);
-                    *target = bytemuck::cast(self.centred(bytes));
-                    let broken = self.byte_mask(self.over_bound(bytes, BLOCK));
-                    if broken != 0 {
-                        return Some((index, broken & lanes));
-                    }
+        vectorized!(self.simd, move || {
+            let lanes = const { u32::MAX as u64 / ((1 << (4 * BLOCK)) - 1) * 0b101 } as u32;
+            for (index, (source, target)) in sources.iter().zip(targets).enumerate() {
+                let bytes = read(source);
+                *target = bytemuck::cast(self.centred(bytes));
+                let broken = self.byte_mask(self.over_bound(bytes, BLOCK));
+                if broken != 0 {
+                    return Some((index, broken & lanes));
                 }
-                None
-            },
-        )
+            }
+            None
+        },)
     }
 
     /// Moves the largest inputs of the lane that starts at byte `lane` out, until it keeps the bound.
@@ -250,28 +244,22 @@ impl<const SIGNED: bool> Scan<SIGNED> {
     pub(super) fn split_in_nibbles(self, inputs: &[u8], split: &mut [u8]) -> usize {
         let (low, high) = split.split_at_mut(inputs.len());
         let centre = self.centre;
-        self.simd.vectorize(
-            #[inline(always)]
-            move || {
-                for ((low, high), byte) in low.iter_mut().zip(high).zip(inputs) {
-                    *low = (byte & 15).wrapping_sub(centre & 15);
-                    *high = (byte >> 4).wrapping_sub(centre >> 4);
-                }
-            },
-        );
+        vectorized!(self.simd, move || {
+            for ((low, high), byte) in low.iter_mut().zip(high).zip(inputs) {
+                *low = (byte & 15).wrapping_sub(centre & 15);
+                *high = (byte >> 4).wrapping_sub(centre >> 4);
+            }
+        },);
         Self::BOUND as usize / (2 * 15)
     }
 
     /// What cancels, in each row's sums, the 128 that was added to every weight.
     pub(super) fn row_starts(self, inputs: &[u8], stride: usize, starts: &mut [i32]) {
         let centres = (stride as i32).wrapping_mul(self.centre.into());
-        self.simd.vectorize(
-            #[inline(always)]
-            move || {
-                for (start, row) in starts.iter_mut().zip(inputs.chunks_exact(stride)) {
-                    *start = centres.wrapping_sub(self.total(row)).wrapping_mul(128);
-                }
-            },
-        );
+        vectorized!(self.simd, move || {
+            for (start, row) in starts.iter_mut().zip(inputs.chunks_exact(stride)) {
+                *start = centres.wrapping_sub(self.total(row)).wrapping_mul(128);
+            }
+        },);
     }
 }

@@ -6,7 +6,7 @@ use super::floats::with_function;
 use super::{Destination, Panel, PixelScales, load_panel};
 use crate::tiled::elementwise::{dequantize_vector, to_steps};
 use crate::tiled::simd::{copy_short, each, inlined};
-use crate::tiled::{Pair, ROUNDER, Simd};
+use crate::tiled::{Pair, ROUNDER, Simd, vectorized};
 use crate::{Dequantizer, Epilogue, Grid, Quantizer, Rounding, Table};
 
 /// The arguments of one [`Finisher::finish`], whose caller has the block's outputs alone. It has a pixel at least.
@@ -48,88 +48,70 @@ impl<S: Simd> Block<'_, S> {
                 && self.panel.starts_at_zero
                 && self.scales.is_none() =>
             {
-                simd.vectorize(
-                    #[inline(always)]
-                    move || {
-                        let panel = &self.panel.after_start();
-                        Block { panel, ..*self }.write_bytes::<WHOLE>(
-                            None,
-                            None,
-                            #[inline(always)]
-                            |steps| simd.round_moderate_to_bytes(steps, Grid::UNSIGNED),
-                        );
-                    },
-                );
+                vectorized!(simd, move || {
+                    let panel = &self.panel.after_start();
+                    Block { panel, ..*self }.write_bytes::<WHOLE>(
+                        None,
+                        None,
+                        #[inline(always)]
+                        |steps| simd.round_moderate_to_bytes(steps, Grid::UNSIGNED),
+                    );
+                },);
             }
             Epilogue::Bytes { grid, ref table }
                 if self.panel.moderate && self.scales.is_none() && (WHOLE || table.is_none()) =>
             {
-                simd.vectorize(
-                    #[inline(always)]
-                    move || {
-                        self.write_bytes::<WHOLE>(
-                            None,
-                            None,
-                            #[inline(always)]
-                            |steps| simd.round_moderate_to_bytes(steps, grid),
-                        )
-                    },
-                );
-                if WHOLE && let Some(table) = table {
-                    simd.vectorize(
+                vectorized!(simd, move || {
+                    self.write_bytes::<WHOLE>(
+                        None,
+                        None,
                         #[inline(always)]
-                        move || self.look_up(table),
-                    );
+                        |steps| simd.round_moderate_to_bytes(steps, grid),
+                    )
+                },);
+                if WHOLE && let Some(table) = table {
+                    vectorized!(simd, move || self.look_up(table),);
                 }
             }
-            Epilogue::Bytes { grid, ref table } => simd.vectorize(
-                #[inline(always)]
-                move || {
-                    self.write_bytes::<WHOLE>(self.scales, None, to_bytes(grid, table.as_deref()))
-                },
-            ),
+            Epilogue::Bytes { grid, ref table } => vectorized!(simd, move || {
+                self.write_bytes::<WHOLE>(self.scales, None, to_bytes(grid, table.as_deref()))
+            },),
             Epilogue::Add {
                 rounded: None,
                 addend,
                 sum,
                 table: None,
-            } if sum.rule == Rounding::PyTorch => simd.vectorize(
-                #[inline(always)]
-                move || {
-                    let sum = Quantizer {
-                        rule: Rounding::PyTorch,
-                        ..sum
-                    };
-                    self.write_bytes::<WHOLE>(
-                        None,
-                        Some(Residual {
-                            rounded: None,
-                            addend,
-                            sum,
-                        }),
-                        to_bytes(sum.grid, None),
-                    );
-                },
-            ),
+            } if sum.rule == Rounding::PyTorch => vectorized!(simd, move || {
+                let sum = Quantizer {
+                    rule: Rounding::PyTorch,
+                    ..sum
+                };
+                self.write_bytes::<WHOLE>(
+                    None,
+                    Some(Residual {
+                        rounded: None,
+                        addend,
+                        sum,
+                    }),
+                    to_bytes(sum.grid, None),
+                );
+            },),
             Epilogue::Add {
                 rounded,
                 addend,
                 sum,
                 ref table,
-            } => simd.vectorize(
-                #[inline(always)]
-                move || {
-                    self.write_bytes::<WHOLE>(
-                        None,
-                        Some(Residual {
-                            rounded,
-                            addend,
-                            sum,
-                        }),
-                        to_bytes(sum.grid, table.as_deref()),
-                    );
-                },
-            ),
+            } => vectorized!(simd, move || {
+                self.write_bytes::<WHOLE>(
+                    None,
+                    Some(Residual {
+                        rounded,
+                        addend,
+                        sum,
+                    }),
+                    to_bytes(sum.grid, table.as_deref()),
+                );
+            },),
         }
     }
 

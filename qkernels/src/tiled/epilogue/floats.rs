@@ -2,9 +2,9 @@
 
 use super::block::Block;
 use super::{Panel, PixelScales, clamp_vector};
-use crate::tiled::Simd;
 use crate::tiled::quad::{Group, Quad};
 use crate::tiled::simd::{each, inlined, load};
+use crate::tiled::{Simd, vectorized};
 use crate::{Activation, Clamp, Epilogue};
 
 /// Output of up to this many floats is fetched a whole block ahead. Beyond it, the next panel is nearer.
@@ -53,10 +53,7 @@ pub(super) fn with_function<S: Simd>(
 ) -> bool {
     macro_rules! run {
         ($function:expr) => {
-            simd.vectorize(
-                #[inline(always)]
-                move || body.run($function),
-            )
+            vectorized!(simd, move || body.run($function),)
         };
     }
     match *epilogue {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::block::Residual;
 use super::{Destination, Finisher, Panel, clamp_vector};
 use crate::tiled::simd::{each, inlined, prefetch_after, store};
-use crate::tiled::{Pair, Simd};
+use crate::tiled::{Pair, Simd, vectorized};
 use crate::{Epilogue, Table};
 
 /// A kernel that hands over the sums of a panel while they are in registers.
@@ -153,35 +153,32 @@ impl<'a, S: Simd> Target<'a, S> {
         let (panel, [offset, extent]) = self.take(&producer);
         let (simd, channels) = (self.finisher.simd, self.finisher.channels);
         let output = self.output.bytes.pointer(offset, extent);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                let (to_steps, to_bytes, rest) = (to_steps, to_bytes, panel.after_start());
-                let finish = inlined!(move |sums: [Pair<S>; 2], pixels: [usize; 2]| {
-                    let offsets = each!(2, |index| pixels[index] * channels);
-                    let [[a, b], [c, d]] = each!(2, |index| to_steps(
-                        rest.rescale(simd, &sums[index], None, 0),
-                        offsets[index]
-                    ));
-                    let mut bytes = to_bytes(if P::VECTORS == 1 {
-                        [a, a, c, c]
-                    } else {
-                        [a, b, c, d]
-                    });
-                    if let Some(table) = table {
-                        bytes = simd.lookup(table, bytes);
-                    }
-                    each!([1, 0], |index| {
-                        // SAFETY: these are the panel's channels of one of the target's pixels.
-                        let pixel = unsafe {
-                            std::slice::from_raw_parts_mut(output.add(offsets[index]), rest.width)
-                        };
-                        simd.store_half(bytes, index, pixel);
-                    });
+        vectorized!(simd, move || {
+            let (to_steps, to_bytes, rest) = (to_steps, to_bytes, panel.after_start());
+            let finish = inlined!(move |sums: [Pair<S>; 2], pixels: [usize; 2]| {
+                let offsets = each!(2, |index| pixels[index] * channels);
+                let [[a, b], [c, d]] = each!(2, |index| to_steps(
+                    rest.rescale(simd, &sums[index], None, 0),
+                    offsets[index]
+                ));
+                let mut bytes = to_bytes(if P::VECTORS == 1 {
+                    [a, a, c, c]
+                } else {
+                    [a, b, c, d]
                 });
-                producer.produce(&panel.start, finish);
-            },
-        );
+                if let Some(table) = table {
+                    bytes = simd.lookup(table, bytes);
+                }
+                each!([1, 0], |index| {
+                    // SAFETY: these are the panel's channels of one of the target's pixels.
+                    let pixel = unsafe {
+                        std::slice::from_raw_parts_mut(output.add(offsets[index]), rest.width)
+                    };
+                    simd.store_half(bytes, index, pixel);
+                });
+            });
+            producer.produce(&panel.start, finish);
+        },);
     }
 
     /// Finishes the next panel if it is a whole one of floats, and one [`PixelScales`](super::PixelScales) covers it.
@@ -199,30 +196,27 @@ impl<'a, S: Simd> Target<'a, S> {
         let (panel, [offset, extent]) = self.take(&producer);
         let (simd, channels) = (self.finisher.simd, self.finisher.channels);
         let output = self.output.floats.pointer(offset, extent);
-        simd.vectorize(
-            #[inline(always)]
-            move || {
-                let (scales, clamp, rest) = (scales, clamp, panel.after_start());
-                let finish = inlined!(move |sums: [Pair<S>; 2], pixels: [usize; 2]| {
-                    each!([1, 0], |index| {
-                        let values = rest.rescale(simd, &sums[index], scales, pixels[index]);
-                        // SAFETY: these are the panel's channels of one of the target's pixels.
-                        let pixel = unsafe {
-                            std::slice::from_raw_parts_mut(
-                                output.add(pixels[index] * channels),
-                                2 * S::LANES,
-                            )
-                        };
-                        prefetch_after(simd, pixel);
-                        store(
-                            each!(2, |half| clamp_vector(simd, clamp, values[half])),
-                            pixel,
-                        );
-                    });
+        vectorized!(simd, move || {
+            let (scales, clamp, rest) = (scales, clamp, panel.after_start());
+            let finish = inlined!(move |sums: [Pair<S>; 2], pixels: [usize; 2]| {
+                each!([1, 0], |index| {
+                    let values = rest.rescale(simd, &sums[index], scales, pixels[index]);
+                    // SAFETY: these are the panel's channels of one of the target's pixels.
+                    let pixel = unsafe {
+                        std::slice::from_raw_parts_mut(
+                            output.add(pixels[index] * channels),
+                            2 * S::LANES,
+                        )
+                    };
+                    prefetch_after(simd, pixel);
+                    store(
+                        each!(2, |half| clamp_vector(simd, clamp, values[half])),
+                        pixel,
+                    );
                 });
-                producer.produce(&panel.start, finish);
-            },
-        );
+            });
+            producer.produce(&panel.start, finish);
+        },);
         true
     }
 }

@@ -9,6 +9,7 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 use super::simd::{each, inlined, prefetch_ahead, store};
 use super::tasks::{self, Partition, Shared};
 use super::{Band, InstructionSet, Pair, WordProduct, float_conv};
+use crate::tiled::vectorized;
 use crate::{MatMul, Operands, Workers};
 use pack::{GROUP, PackedRows};
 
@@ -74,14 +75,11 @@ pub(super) fn multiply<S: InstructionSet>(
         let left = &left[matmul.left.start(item) + rows.start * matmul.left.row..];
         let right = &right[matmul.right.start(item)..];
 
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                factors.fill(0.0);
-                pack::measure_rows(simd, matmul, right, peaks, factors);
-                pack::pack_rows(simd, matmul, left, peaks, line, &mut packed);
-            },
-        );
+        vectorized!(simd, || {
+            factors.fill(0.0);
+            pack::measure_rows(simd, matmul, right, peaks, factors);
+            pack::pack_rows(simd, matmul, left, peaks, line, &mut packed);
+        },);
         if matmul.operands != Operands::Floats {
             let bands = packed.bytes.chunks_mut(count * stride);
             for (block, band) in self::blocks(matmul).zip(bands) {
@@ -91,10 +89,13 @@ pub(super) fn multiply<S: InstructionSet>(
         }
         for panel in panels {
             let columns = panel * width..matmul.columns.min((panel + 1) * width);
-            simd.vectorize(
-                #[inline(always)]
-                || pack::pack_columns(simd, matmul, right, columns.clone(), floats),
-            );
+            vectorized!(simd, || pack::pack_columns(
+                simd,
+                matmul,
+                right,
+                columns.clone(),
+                floats
+            ),);
             let column_scales = if matmul.operands == Operands::Floats {
                 float_conv::multiply(simd, packed.band(0), &floats[..depth], sums);
                 None
@@ -106,32 +107,29 @@ pub(super) fn multiply<S: InstructionSet>(
                 };
                 Some(panel.multiply(simd, matmul, &packed, sums, totals))
             };
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    let (column_scales, width) = (column_scales, columns.len());
-                    let first = matmul.output_row(item, rows.start) + columns.start;
-                    let pitch = matmul.output_row(item, 1) - matmul.output_row(item, 0);
-                    for (row, (&sums, &row_scale)) in sums.iter().zip(&*packed.scales).enumerate() {
-                        let values: [S::Floats; 2] = match column_scales {
-                            Some(scales) => each!(2, |half| simd.mul_floats(
-                                if blocks > 1 {
-                                    cast(sums[half])
-                                } else {
-                                    simd.to_floats(sums[half])
-                                },
-                                simd.mul_floats(simd.splat_float(row_scale), scales[half])
-                            )),
-                            None => cast(sums),
-                        };
-                        // SAFETY: no other task has both this row of this matrix and this panel.
-                        let target = unsafe { output.slice(first + row * pitch, width) };
-                        // Hardware does not foresee the next panel, whose rows may each end in another cache line.
-                        prefetch_ahead(simd, target, 2 * S::LANES + 15, 2 * S::LANES);
-                        store(values, target);
-                    }
-                },
-            );
+            vectorized!(simd, || {
+                let (column_scales, width) = (column_scales, columns.len());
+                let first = matmul.output_row(item, rows.start) + columns.start;
+                let pitch = matmul.output_row(item, 1) - matmul.output_row(item, 0);
+                for (row, (&sums, &row_scale)) in sums.iter().zip(&*packed.scales).enumerate() {
+                    let values: [S::Floats; 2] = match column_scales {
+                        Some(scales) => each!(2, |half| simd.mul_floats(
+                            if blocks > 1 {
+                                cast(sums[half])
+                            } else {
+                                simd.to_floats(sums[half])
+                            },
+                            simd.mul_floats(simd.splat_float(row_scale), scales[half])
+                        )),
+                        None => cast(sums),
+                    };
+                    // SAFETY: no other task has both this row of this matrix and this panel.
+                    let target = unsafe { output.slice(first + row * pitch, width) };
+                    // Hardware does not foresee the next panel, whose rows may each end in another cache line.
+                    prefetch_ahead(simd, target, 2 * S::LANES + 15, 2 * S::LANES);
+                    store(values, target);
+                }
+            },);
         }
     });
 }
@@ -179,36 +177,29 @@ impl<S: InstructionSet> Panel<'_, S> {
         for (index, block) in blocks(matmul).enumerate() {
             let words = &mut self.words[..S::WordProduct::steps(block.len())];
             let floats = &self.floats[block.start..block.end.next_multiple_of(2)];
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    if self.factors.is_empty() {
-                        let factors;
-                        [scales, factors] = pack::measure_columns(simd, matmul, floats);
-                        pack::panel_to_words::<S>(floats, inlined!(|_| factors), words);
-                    } else {
-                        let factors = &self.factors[block.start..];
-                        let of_row = inlined!(|row: usize| [simd.splat_float(factors[row]); 2]);
-                        pack::panel_to_words::<S>(floats, of_row, words);
-                    }
-                },
-            );
+            vectorized!(simd, || {
+                if self.factors.is_empty() {
+                    let factors;
+                    [scales, factors] = pack::measure_columns(simd, matmul, floats);
+                    pack::panel_to_words::<S>(floats, inlined!(|_| factors), words);
+                } else {
+                    let factors = &self.factors[block.start..];
+                    let of_row = inlined!(|row: usize| [simd.splat_float(factors[row]); 2]);
+                    pack::panel_to_words::<S>(floats, of_row, words);
+                }
+            },);
             product.complete_panel(words);
             product.multiply_words(rows.band(index), words, sums);
-            simd.vectorize(
-                #[inline(always)]
-                || {
-                    for (total, &sum) in totals.iter_mut().zip(cast_slice::<_, i32>(sums)) {
-                        *total += f64::from(sum);
+            vectorized!(simd, || {
+                for (total, &sum) in totals.iter_mut().zip(cast_slice::<_, i32>(sums)) {
+                    *total += f64::from(sum);
+                }
+                if block.end == matmul.depth {
+                    for (sum, &total) in cast_slice_mut::<_, f32>(sums).iter_mut().zip(&*totals) {
+                        *sum = total as f32;
                     }
-                    if block.end == matmul.depth {
-                        for (sum, &total) in cast_slice_mut::<_, f32>(sums).iter_mut().zip(&*totals)
-                        {
-                            *sum = total as f32;
-                        }
-                    }
-                },
-            );
+                }
+            },);
         }
         scales
     }

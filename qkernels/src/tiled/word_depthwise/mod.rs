@@ -15,6 +15,7 @@ use self::layout::{Axis, Run};
 use super::epilogue::{Destination, Finisher, FloatLoop, Function};
 use super::simd::{inlined, load, prefetch_after};
 use super::{Pair, Simd, tasks};
+use crate::tiled::vectorized;
 use crate::{
     ConvShape, Grid, Image, Output, Scratch, Sharing, Table, WordConv, WordConvKernel, Workers,
 };
@@ -66,10 +67,7 @@ pub(super) fn pack_twins<S: Simd, const V: usize>(
         for line in (0..depth).step_by(width) {
             for column in (0..width).step_by(2) {
                 let (first, second) = (lanes(line, column), lanes(line, column + 1));
-                packed.push(narrowed(simd.vectorize(
-                    #[inline(always)]
-                    || simd.twins(first, second),
-                )));
+                packed.push(narrowed(vectorized!(simd, || simd.twins(first, second),)));
             }
         }
     }
@@ -164,15 +162,9 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
             };
             let finisher = &self.kernel.finisher;
             match (columns.outputs >= PIXELS, finisher.byte_grid()) {
-                (true, Some(grid)) => simd.vectorize(
-                    #[inline(always)]
-                    move || rounded.finish_to_bytes(grid),
-                ),
+                (true, Some(grid)) => vectorized!(simd, move || rounded.finish_to_bytes(grid),),
                 (true, None) if finisher.stream(self.output, rounded) => {}
-                _ => simd.vectorize(
-                    #[inline(always)]
-                    || rounded.finish_from_memory(),
-                ),
+                _ => vectorized!(simd, || rounded.finish_from_memory(),),
             }
         }
     }

@@ -5,7 +5,7 @@ use bytemuck::{Zeroable, cast};
 use super::layout::Run;
 use super::{Block, Unit, narrowed};
 use crate::tiled::simd::{each, inlined, load};
-use crate::tiled::{Pair, ROUNDER, Simd};
+use crate::tiled::{Pair, ROUNDER, Simd, vectorized};
 
 impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
     /// Leaves alone the twins that hold only padding.
@@ -31,10 +31,7 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
             })
         }));
         if last * image.channels < whole {
-            simd.vectorize(
-                #[inline(always)]
-                || self.round_from(unchecked, scales, runs, twins),
-            );
+            vectorized!(simd, || self.round_from(unchecked, scales, runs, twins),);
         } else {
             let checked = inlined!(move |offset: usize| match offset < whole {
                 true => unchecked(offset),
@@ -42,10 +39,7 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Block<'_, S, V, PIXELS> {
                     values.get(offset + start(half)..).unwrap_or_default()
                 )),
             });
-            simd.vectorize(
-                #[inline(always)]
-                || self.round_from(checked, scales, runs, twins),
-            );
+            vectorized!(simd, || self.round_from(checked, scales, runs, twins),);
         }
     }
 
