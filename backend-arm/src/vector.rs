@@ -24,6 +24,7 @@ macro_rules! instructions {
     ($($(#[$attribute:meta])* $visibility:vis fn $name:ident($($parameters:tt)*) -> $result:ty $body:block)*) => {$(
         $(#[$attribute])*
         #[inline(always)]
+        #[allow(unused_unsafe, reason = "which instructions are safe depends on the version of Rust")]
         $visibility fn $name($($parameters)*) -> $result {
             // SAFETY: this is compiled only for targets that have NEON, and no instruction reads memory.
             unsafe { $body }
