@@ -242,7 +242,15 @@ fn every_kind_of_bitmap_reads_as_in_the_image_crate() {
             save(&folder, "a.png", image::open(&path).unwrap()),
         ];
         let [found, expected] = paths.map(|path| read(&path, "n,3,h,w", &raw()));
-        assert_eq!(found, expected, "{bits} bits, compression {compression}");
+        assert_eq!(found.shape(), expected.shape());
+        // Five bits become eight by rounding in one crate, and by repeating in the other.
+        let slack = if bits == 16 { 1.0 } else { 0.0 };
+        for (found, expected) in found.to_f64_vec().iter().zip(expected.to_f64_vec()) {
+            assert!(
+                (found - expected).abs() <= slack,
+                "{bits} bits, compression {compression}"
+            );
+        }
         fs::write(&path, &file[..file.len() - 5]).unwrap();
         refused(
             Dataset::open(&path, &takes_floats("n,3,h,w"), &raw()),

@@ -2,8 +2,6 @@
 //!
 //! The decoders are called directly: the `image` crate around them takes 40 CPU seconds to build.
 
-mod bmp;
-
 use std::io::Cursor;
 use std::path::Path;
 
@@ -41,7 +39,7 @@ impl Picture {
         let decoded = match bytes[..] {
             [0xff, 0xd8, ..] => jpeg(&bytes),
             [0x89, b'P', b'N', b'G', ..] => png(&bytes),
-            [b'B', b'M', ..] => bmp::bmp(&bytes),
+            [b'B', b'M', ..] => bmp(&bytes),
             [b'R', b'I', b'F', b'F', ..] => webp(&bytes),
             _ => Err("it starts like none of them".into()),
         };
@@ -134,21 +132,17 @@ impl Stored {
     }
 }
 
-/// The value of tag 0x112 in the first directory of Exif data.
-fn orientation(exif: &[u8]) -> Option<usize> {
-    let number = |at: usize, len: usize| {
-        let (bytes, join) = (exif.get(at..)?.get(..len)?.iter(), |high, &low| {
-            high << 8 | usize::from(low)
-        });
-        match exif.get(..2)? {
-            b"MM" => Some(bytes.fold(0, join)),
-            b"II" => Some(bytes.rev().fold(0, join)),
-            _ => None,
-        }
-    };
-    let directory = number(4, 4)?;
-    let mut entries = (0..number(directory, 2)?).map(|index| directory + 2 + 12 * index);
-    number(entries.find(|&at| number(at, 2) == Some(0x112))? + 8, 2)
+fn orientation(exif: &[u8]) -> Option<u32> {
+    // Cameras write much that is malformed, and only this one field matters.
+    let parsed = exif::Reader::new()
+        .continue_on_error(true)
+        .read_raw(exif.into());
+    let exif = parsed
+        .or_else(|error| error.distill_partial_result(drop))
+        .ok()?;
+    exif.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?
+        .value
+        .get_uint(0)
 }
 
 fn varies(mut items: impl Iterator<Item: PartialEq>) -> bool {
@@ -191,6 +185,23 @@ fn png(bytes: &[u8]) -> Decoded {
         depth,
         bytes,
         exif,
+    })
+}
+
+fn bmp(bytes: &[u8]) -> Decoded {
+    let header = oxideav_bmp::info(bytes)?;
+    let size = (header.width as usize, header.height as usize);
+    check_size(size)?;
+    // Runs end with a mark. The decoder would fill the missing part with the first colour.
+    let has_runs = [oxideav_bmp::BI_RLE4, oxideav_bmp::BI_RLE8].contains(&header.compression);
+    if has_runs && !matches!(bytes, [.., 0, 0 | 1]) {
+        return Err("it is cut short".into());
+    }
+    Ok(Stored {
+        size,
+        depth: 1,
+        bytes: oxideav_bmp::decode_rgba8(bytes)?.data,
+        exif: None,
     })
 }
 
