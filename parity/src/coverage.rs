@@ -1,13 +1,12 @@
 //! The corpus keeps up with the operators.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use qlower::qgraph::ops::Role;
 use qlower::qgraph::{Op, RangeRule, Scope};
 use qlower::qruntime::{Input, backends};
 use qlower::{Model, SessionOptions, Tensor};
-use serde::de::{self, DeserializeOwned, value::StrDeserializer};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::corpus::{self, Case};
@@ -27,32 +26,9 @@ const ALGORITHMS: [(&str, &str); 5] = [
     ("neon-i8mm", "byte matrices, depthwise bytes"),
 ];
 
-/// What serde says when it meets an unknown variant: the list of all that it knows.
-#[derive(Debug)]
-struct Variants(&'static [&'static str]);
-
-impl de::Error for Variants {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        panic!("{message}")
-    }
-
-    fn unknown_variant(_: &str, known: &'static [&'static str]) -> Self {
-        Self(known)
-    }
-}
-
-impl fmt::Display for Variants {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
-    }
-}
-
-impl std::error::Error for Variants {}
-
-fn variants<T: DeserializeOwned + fmt::Debug>() -> &'static [&'static str] {
-    T::deserialize(StrDeserializer::<Variants>::new("?"))
-        .unwrap_err()
-        .0
+/// The stored names of an enum's variants.
+fn variants<T: DeserializeOwned>() -> &'static [&'static str] {
+    serde_aux::serde_introspection::serde_introspect::<T>()
 }
 
 fn tag(variant: serde_json::Value) -> String {
@@ -62,10 +38,11 @@ fn tag(variant: serde_json::Value) -> String {
     }
 }
 
-/// Each form of each case, with its inputs.
-fn models(cases: impl IntoIterator<Item = Case>) -> Vec<(Model, Vec<Tensor>)> {
+/// Each form of the cases with these names, or with none of all, and its inputs.
+fn models(names: &[&str]) -> Vec<(Model, Vec<Tensor>)> {
     let mut models = Vec::new();
-    for case in cases {
+    let is_wanted = |case: &Case| names.is_empty() || names.contains(&case.name.as_str());
+    for case in corpus::all().unwrap().into_iter().filter(is_wanted) {
         let source = case.load().unwrap();
         for form in case.forms {
             let model = form.make(&case, &source, &SessionOptions::default());
@@ -78,7 +55,7 @@ fn models(cases: impl IntoIterator<Item = Case>) -> Vec<(Model, Vec<Tensor>)> {
 #[test]
 fn every_operator_is_in_the_corpus_in_float_and_in_integers() {
     let mut met = BTreeSet::new();
-    for (model, _) in models(corpus::all().unwrap()) {
+    for (model, _) in models(&[]) {
         let ops = model.graph().nodes().iter().map(|node| &node.op);
         met.extend(ops.map(|op| (op.name().to_owned(), matches!(op, Op::Integer(_)))));
     }
@@ -122,11 +99,7 @@ fn forms_of_layers(models: &[(Model, Vec<Tensor>)]) -> BTreeSet<String> {
 
 #[test]
 fn every_run_time_grid_and_activation_is_in_the_corpus() {
-    let cases = corpus::all().unwrap().into_iter();
-    let forms =
-        forms_of_layers(&models(cases.filter(|case| {
-            ["dynamic-rules", "run-time-scales"].contains(&case.name.as_str())
-        })));
+    let forms = forms_of_layers(&models(&["dynamic-rules", "run-time-scales"]));
     let own = "silu, hardswish, sample min_max i8, pixel min_max i8, row min_max i8, sample int16 i8, \
                pixel int16 i8, row int16 i8, channel int16 i8, sample int16 i32, pixel int16 i32, \
                row int16 i32, channel int16 i32";
@@ -141,8 +114,7 @@ fn every_run_time_grid_and_activation_is_in_the_corpus() {
 
 #[test]
 fn the_search_raises_layers_of_a_model_in_the_corpus() {
-    let cases = corpus::all().unwrap().into_iter();
-    let models = models(cases.filter(|case| case.name == "uneven-channels"));
+    let models = models(&["uneven-channels"]);
     assert!(
         !forms_of_layers(&models).is_empty(),
         "{}",
@@ -152,8 +124,7 @@ fn the_search_raises_layers_of_a_model_in_the_corpus() {
 
 #[test]
 fn the_corpus_meets_each_algorithm() {
-    let cases = corpus::all().unwrap().into_iter();
-    let models = models(cases.filter(|case| case.name == "algorithms"));
+    let models = models(&["algorithms"]);
     let here = ALGORITHMS
         .iter()
         .filter(|(backend, _)| backends().contains(backend));

@@ -16,18 +16,16 @@ mod pipeline;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
 use qlower::SessionOptions;
 use qlower::qruntime::backends;
 
 use corpus::Case;
 use pipeline::{Files, Pipeline};
 
-const USAGE: &str =
-    "usage: parity (--write FOLDER | --read FOLDER) [--brief | --best] [--model MODEL DATA]...";
-
 /// How many cells to fill. Each takes seconds in an emulator.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Extent {
     Full,
     /// Backends other than the best get one number of threads.
@@ -36,42 +34,30 @@ enum Extent {
     Best,
 }
 
+#[derive(Parser)]
 struct Arguments {
-    files: Files,
+    /// The folder of models and inputs.
+    folder: PathBuf,
+    /// Take the files that another run has left there, perhaps on another system.
+    #[arg(long)]
+    read: bool,
+    #[arg(long, default_value = "full")]
     extent: Extent,
-    /// Models with their data, to take instead of the corpus.
-    models: Vec<[PathBuf; 2]>,
-}
-
-impl Arguments {
-    fn parse() -> Result<Self> {
-        let (mut files, mut extent, mut models) = (None, Extent::Full, Vec::new());
-        let mut words = std::env::args_os().skip(1);
-        while let Some(word) = words.next() {
-            let mut path = || words.next().map(PathBuf::from).context(USAGE);
-            match word.to_str() {
-                Some("--write") => files = Some(Files::Write(path()?)),
-                Some("--read") => files = Some(Files::Read(path()?)),
-                Some("--brief") => extent = Extent::Brief,
-                Some("--best") => extent = Extent::Best,
-                Some("--model") => models.push([path()?, path()?]),
-                _ => bail!(USAGE),
-            }
-        }
-        Ok(Self {
-            files: files.context(USAGE)?,
-            extent,
-            models,
-        })
-    }
+    /// A model with its data, to take instead of the corpus.
+    #[arg(long, num_args = 2)]
+    model: Vec<PathBuf>,
 }
 
 fn main() -> Result<()> {
-    let arguments = Arguments::parse()?;
-    let own_models = !arguments.models.is_empty();
+    let arguments = Arguments::parse();
+    let files = &Files {
+        folder: arguments.folder,
+        writes: !arguments.read,
+    };
+    let own_models = arguments.model.as_chunks().0;
     let cases = match own_models {
-        true => arguments.models.iter().map(Case::from_paths).collect(),
-        false => corpus::all(),
+        [] => corpus::all(),
+        _ => own_models.iter().map(Case::from_paths).collect(),
     }?;
     let backends = backends();
     let options = |backend, threads| {
@@ -80,10 +66,10 @@ fn main() -> Result<()> {
             .with_threads(threads)
     };
 
-    let mut pipeline = Pipeline::new(&cases, &arguments.files);
+    let mut pipeline = Pipeline::new(&cases, files);
     let best = options(backends[0], 2);
     // Large models take minutes in an emulator, and reading files does not depend on the backend.
-    if own_models || matches!(arguments.files, Files::Read(_)) {
+    if !own_models.is_empty() || arguments.read {
         return print_cell(backends[0], "2 threads", &pipeline.run(&best)?);
     }
     for &backend in &backends {
@@ -101,7 +87,7 @@ fn main() -> Result<()> {
     if arguments.extent == Extent::Best {
         return Ok(());
     }
-    let flushed = host::with_flush_to_zero(|| Pipeline::new(&cases, &arguments.files).run(&best))?;
+    let flushed = host::with_flush_to_zero(|| Pipeline::new(&cases, files).run(&best))?;
     print_cell(backends[0], "flush-to-zero", &flushed?)
 }
 

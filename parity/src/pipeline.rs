@@ -13,12 +13,10 @@ use xxhash_rust::xxh64::{Xxh64, xxh64};
 use crate::corpus::{Case, read_inputs};
 use crate::form::Form;
 
-/// The folder of models and inputs.
-pub enum Files {
-    /// This run fills it.
-    Write(PathBuf),
-    /// Another run has filled it, perhaps on another system.
-    Read(PathBuf),
+/// The folder of models and inputs, which this run or another fills.
+pub struct Files {
+    pub folder: PathBuf,
+    pub writes: bool,
 }
 
 impl Files {
@@ -29,11 +27,10 @@ impl Files {
         name: &str,
         save: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<(PathBuf, u64)> {
-        let (Self::Write(folder) | Self::Read(folder)) = self;
-        let path = folder.join(format!("größe 模型 {name}"));
+        let path = self.folder.join(format!("größe 模型 {name}"));
         let describe = || path.display().to_string();
-        if let Self::Write(_) = self {
-            fs::create_dir_all(folder).with_context(describe)?;
+        if self.writes {
+            fs::create_dir_all(&self.folder).with_context(describe)?;
             fs::write(&path, [b'?'; 1 << 16]).with_context(describe)?;
             save(&path)?;
         }

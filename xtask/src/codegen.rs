@@ -1,9 +1,8 @@
 //! Writes the generated files that are committed: the manual's tables of figures, and the Rust declarations of the
 //! Arm micro-kernels, so that a build needs no libclang.
 
-use std::fs;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use fs_err as fs;
 
 use crate::{matrix, process, workspace};
 
@@ -35,7 +34,7 @@ fn update(file: &str, fresh: &str, check: bool) -> Result<()> {
         !check,
         "{file} is out of date; run `cargo xtask codegen` and commit the result"
     );
-    fs::write(&path, fresh).with_context(|| format!("cannot write {file}"))?;
+    fs::write(&path, fresh)?;
     eprintln!("wrote {file}");
     Ok(())
 }
@@ -44,8 +43,7 @@ fn bindings() -> Result<String> {
     let declarations = process::output(
         workspace::cargo()
             .args(["run", "--quiet", "--package", "xtask-bindings", "--"])
-            .arg("backend-arm/c/kernels.h")
-            .current_dir(workspace::root()),
+            .arg("backend-arm/c/kernels.h"),
     )?;
     let declarations = String::from_utf8(declarations)?;
     Ok(format!(

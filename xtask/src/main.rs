@@ -9,8 +9,6 @@ mod process;
 mod table;
 mod workspace;
 
-use std::process::ExitCode;
-
 use clap::Parser;
 
 /// Development tasks of the qlower workspace.
@@ -27,18 +25,11 @@ enum Task {
     TimeKernels(Box<matrix::Options>),
 }
 
-fn main() -> ExitCode {
-    let result = match Task::parse() {
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
         Task::BenchMatrix(options) => matrix::run(&options),
         Task::Codegen(options) => codegen::run(&options),
         Task::Parity(options) => parity::run(&options),
         Task::TimeKernels(options) => matrix::time_kernels(&options),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }

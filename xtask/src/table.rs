@@ -4,43 +4,64 @@ use std::fmt;
 
 use comfy_table::{CellAlignment, presets};
 
-pub struct Table {
+/// Some rows, to which columns are added from left to right.
+pub struct Table<'a, R> {
     title: String,
-    cells: comfy_table::Table,
+    rows: &'a [R],
+    columns: Vec<Column<'a, R>>,
 }
 
-impl Table {
-    pub fn new(title: &str, names: &[&str], figures: &[&str]) -> Self {
-        let (title, mut cells) = (title.to_owned(), comfy_table::Table::new());
-        cells.load_style(presets::ASCII_MARKDOWN);
-        cells.set_header(names.iter().chain(figures));
-        for column in cells.column_iter_mut().skip(names.len()) {
-            column.set_cell_alignment(CellAlignment::Right);
+type Column<'a, R> = (String, CellAlignment, Box<dyn Fn(&'a R) -> String + 'a>);
+
+impl<'a, R> Table<'a, R> {
+    pub fn new(title: impl ToString, rows: &'a [R]) -> Self {
+        Self {
+            title: title.to_string(),
+            rows,
+            columns: Vec::new(),
         }
-        Self { title, cells }
     }
 
-    pub fn push(&mut self, row: Vec<String>) {
-        assert_eq!(row.len(), self.cells.column_count());
-        self.cells.add_row(row);
+    pub fn text<T: ToString>(mut self, title: &str, cell: impl Fn(&'a R) -> T + 'a) -> Self {
+        let cell = Box::new(move |row| cell(row).to_string());
+        self.columns.push((title.into(), CellAlignment::Left, cell));
+        self
+    }
+
+    /// With a dash where there is none.
+    pub fn figure<T: Into<Option<f64>>>(
+        mut self,
+        title: &str,
+        decimals: usize,
+        cell: impl Fn(&'a R) -> T + 'a,
+    ) -> Self {
+        let cell = Box::new(move |row| match cell(row).into() {
+            Some(value) => format!("{value:.decimals$}"),
+            None => "-".into(),
+        });
+        self.columns
+            .push((title.into(), CellAlignment::Right, cell));
+        self
     }
 }
 
 /// A table without rows prints nothing.
-impl fmt::Display for Table {
+impl<R> fmt::Display for Table<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.cells.is_empty() {
-            true => Ok(()),
-            false => writeln!(f, "\n{}\n\n{}", self.title, self.cells),
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::ASCII_MARKDOWN);
+        table.set_header(self.columns.iter().map(|(title, ..)| title));
+        for row in self.rows {
+            table.add_row(self.columns.iter().map(|(.., cell)| cell(row)));
+        }
+        for (column, &(_, alignment, _)) in table.column_iter_mut().zip(&self.columns) {
+            column.set_cell_alignment(alignment);
+        }
+        match self.rows {
+            [] => Ok(()),
+            _ => writeln!(f, "\n{}\n\n{table}", self.title),
         }
     }
-}
-
-/// A figure, or a dash where there is none.
-pub fn figure(value: impl Into<Option<f64>>, decimals: usize) -> String {
-    value
-        .into()
-        .map_or("-".to_owned(), |value| format!("{value:.decimals$}"))
 }
 
 #[cfg(test)]
@@ -49,10 +70,13 @@ mod tests {
 
     #[test]
     fn names_align_left_and_figures_right() {
-        let mut table = Table::new("Times", &["model"], &["ms"]);
-        assert_eq!(table.to_string(), "");
-        table.push(vec!["resnet18".into(), figure(12.345, 1)]);
-        table.push(vec!["mlp".into(), figure(None, 1)]);
+        let text = |rows: &[(&str, Option<f64>)]| {
+            Table::new("Times", rows)
+                .text("model", |row| row.0)
+                .figure("ms", 1, |row| row.1)
+                .to_string()
+        };
+        assert_eq!(text(&[]), "");
         let expected = "
 Times
 
@@ -61,6 +85,6 @@ Times
 | resnet18 | 12.3 |
 | mlp      |    - |
 ";
-        assert_eq!(table.to_string(), expected);
+        assert_eq!(text(&[("resnet18", Some(12.345)), ("mlp", None)]), expected);
     }
 }

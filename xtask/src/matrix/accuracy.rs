@@ -10,7 +10,7 @@ use super::engine::Engine;
 use super::models::{self, Outcome};
 use super::subject::Subject;
 use crate::process;
-use crate::table::{Table, figure};
+use crate::table::Table;
 
 #[derive(Deserialize, Serialize)]
 pub struct Row {
@@ -52,7 +52,7 @@ pub fn run(bench: &Bench, subject: &Subject) -> Result<Vec<Row>> {
             command.arg("--labels").arg(labels);
         }
         if !engines.iter().all(|engine| engine.is_peer()) {
-            command.arg("--qlower").arg(bench.qlower()?.binary());
+            command.arg("--qlower").arg(&bench.qlower()?.binary);
         }
         rows.extend(process::json::<Vec<Row>>(&mut command)?);
     }
@@ -60,42 +60,26 @@ pub fn run(bench: &Bench, subject: &Subject) -> Result<Vec<Row>> {
 }
 
 /// With each file's time at every number of threads that `outcomes` have.
-pub fn table(rows: &[Row], outcomes: &[Outcome], caveat: &str) -> Table {
-    let threads = BTreeSet::from_iter(outcomes.iter().map(|outcome| outcome.threads));
-    let times = Vec::from_iter(threads.iter().map(|count| format!("ms on {count}")));
-    let figures = ["same class %", "top-1 %", "dB", "over best peer"].into_iter();
-    let figures = figures.chain(times.iter().map(String::as_str));
-    let mut table = Table::new(
-        &format!(
-            "Each file's logits against float's, its time on so many threads, and the time to make it.{caveat}"
-        ),
-        &["model", "engine"],
-        &Vec::from_iter(figures.chain(["MB", "seconds", "CPU seconds"])),
-    );
-    for row in rows {
-        let time = |&count: &usize| {
-            let is_own =
-                |outcome: &&Outcome| outcome.model == row.model && outcome.threads == count;
-            let outcome = outcomes.iter().find(is_own);
-            figure(outcome.and_then(|outcome| outcome.median_ms(row.engine)), 3)
-        };
-        let mut cells = vec![
-            row.model.clone(),
-            row.engine.to_string(),
-            figure(row.agreement * 100.0, 2),
-            figure(row.top1.map(|share| share * 100.0), 2),
-            figure(row.sqnr_db, 1),
-            figure(margin(row, rows), 1),
-        ];
-        cells.extend(threads.iter().map(time));
-        cells.extend([
-            figure(row.bytes.map(|bytes| bytes / 1e6), 2),
-            figure(row.quantize_seconds, 1),
-            figure(row.quantize_cpu_seconds, 1),
-        ]);
-        table.push(cells);
+pub fn table<'a>(rows: &'a [Row], outcomes: &'a [Outcome], caveat: &str) -> Table<'a, Row> {
+    let title =
+        "Each file's logits against float's, its time on so many threads, and the time to make it.";
+    let mut table = Table::new(format!("{title}{caveat}"), rows)
+        .text("model", |row| &row.model)
+        .text("engine", |row| row.engine)
+        .figure("same class %", 2, |row| row.agreement * 100.0)
+        .figure("top-1 %", 2, |row| Some(row.top1? * 100.0))
+        .figure("dB", 1, |row| row.sqnr_db)
+        .figure("over best peer", 1, |row| margin(row, rows));
+    for threads in BTreeSet::from_iter(outcomes.iter().map(|outcome| outcome.threads)) {
+        table = table.figure(&format!("ms on {threads}"), 3, move |row| {
+            let is_own = |it: &&Outcome| it.model == row.model && it.threads == threads;
+            outcomes.iter().find(is_own)?.median_ms(row.engine)
+        });
     }
     table
+        .figure("MB", 2, |row| Some(row.bytes? / 1e6))
+        .figure("seconds", 1, |row| row.quantize_seconds)
+        .figure("CPU seconds", 1, |row| row.quantize_cpu_seconds)
 }
 
 /// The decibels by which one of qlower's rows beats the best int8 peer on its model.

@@ -59,14 +59,7 @@ impl Engine {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(
-            self,
-            Self::QlowerFloat
-                | Self::Qlower
-                | Self::QlowerHigh
-                | Self::QlowerDynamic
-                | Self::QlowerPt2e
-        )
+        !self.to_string().starts_with("qlower")
     }
 
     pub fn is_int8_peer(self) -> bool {

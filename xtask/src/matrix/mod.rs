@@ -15,12 +15,13 @@ mod subject;
 mod worker;
 
 use std::cell::OnceCell;
-use std::fs;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
 use serde::Serialize;
 
 use engine::Engine;
@@ -30,7 +31,6 @@ use options::Part;
 use python::Python;
 use qlower::Qlower;
 use subject::Subject;
-use worker::Schedule;
 
 use crate::{codegen, workspace};
 
@@ -56,28 +56,17 @@ struct Bench<'a> {
 impl<'a> Bench<'a> {
     fn new(options: &'a Options) -> Result<Self> {
         let folder = workspace::target().join("bench-matrix");
-        fs::create_dir_all(&folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
-        let python = options
-            .peers
-            .then(|| Python::new(options.python.as_deref(), &folder, "requirements"))
-            .transpose()?;
-        let xnnpack_python = options
-            .engines
-            .contains(&Engine::XnnpackInt8)
-            .then(|| {
-                Python::new(
-                    options.xnnpack_python.as_deref(),
-                    &folder,
-                    "requirements-xnnpack",
-                )
-            })
-            .transpose()?;
+        fs::create_dir_all(&folder)?;
+        let python = |wanted: bool, existing: &Option<PathBuf>, requirements| {
+            let make = || Python::new(existing.as_deref(), &folder, requirements);
+            wanted.then(make).transpose()
+        };
+        let xnnpack = options.engines.contains(&Engine::XnnpackInt8);
         Ok(Self {
             options,
+            python: python(options.peers, &options.python, "requirements")?,
+            xnnpack_python: python(xnnpack, &options.xnnpack_python, "requirements-xnnpack")?,
             folder,
-            python,
-            xnnpack_python,
             qlower: OnceCell::new(),
         })
     }
@@ -87,16 +76,7 @@ impl<'a> Bench<'a> {
         if let Some(qlower) = self.qlower.get() {
             return Ok(qlower);
         }
-        let binary = self
-            .options
-            .qlower
-            .clone()
-            .map_or_else(workspace::build_qlower, Ok)?;
-        let qlower = Qlower::new(
-            &binary,
-            self.options.backend.clone(),
-            self.folder.join("qmodels"),
-        )?;
+        let qlower = Qlower::new(self.options, self.folder.join("qmodels"))?;
         Ok(self.qlower.get_or_init(|| qlower))
     }
 
@@ -119,14 +99,8 @@ impl<'a> Bench<'a> {
         if !parts.into_iter().any(|part| self.options.runs(part)) {
             return Ok(Vec::new());
         }
-        Subject::select(self.options, self.python.as_ref(), &self.cache())
-    }
-
-    fn cache(&self) -> PathBuf {
-        self.options
-            .cache
-            .clone()
-            .unwrap_or(self.folder.join("models"))
+        let cache = (self.options.cache.clone()).unwrap_or(self.folder.join("models"));
+        Subject::select(self.options, self.python.as_ref(), &cache)
     }
 }
 
@@ -142,47 +116,30 @@ pub fn run(options: &Options) -> Result<()> {
         "accuracy needs photographs: give --peers and --images"
     );
     let bench = Bench::new(options)?;
-    let (mut contests, mut series, mut accuracy) = (Vec::new(), Vec::new(), Vec::new());
-    for subject in bench.subjects()? {
-        if options.runs(Part::Models) {
-            contests.extend(models::prepare(&bench, &subject)?);
-        }
-        if options.runs(Part::Scaling) {
-            series.extend(scaling::prepare(&bench, &subject)?);
-        }
-        if options.runs(Part::Accuracy) {
-            accuracy.extend(accuracy::run(&bench, &subject)?);
-        }
+    let (subjects, mut report) = (bench.subjects()?, Report::default());
+    let subjects_of = |part| subjects.iter().filter(move |_| options.runs(part));
+    // All that takes long or may fail comes before any timing.
+    subjects_of(Part::Models).try_for_each(|it| models::prepare(&bench, it))?;
+    subjects_of(Part::Scaling).try_for_each(|it| scaling::prepare(&bench, it).map(drop))?;
+    for subject in subjects_of(Part::Accuracy) {
+        report.accuracy.extend(accuracy::run(&bench, subject)?);
     }
     if options.prepare_only {
         return Ok(());
     }
 
-    let schedule = Schedule {
-        rounds: options.rounds.get(),
-        round_ms: options.round_ms,
-    };
-    let mut report = Report {
-        cpu: machine::cpu(),
-        kernels: kernels::run(&bench)?,
-        accuracy,
-        ..Report::default()
-    };
-    for contest in contests {
-        report.models.push(contest.run(schedule)?);
+    (report.cpu, report.kernels) = (machine::cpu(), kernels::run(&bench)?);
+    for subject in subjects_of(Part::Models) {
+        report.models.extend(models::run(&bench, subject)?);
     }
-    for series in series {
-        report.scaling.extend(series.run(schedule)?);
+    for subject in subjects_of(Part::Scaling) {
+        report.scaling.extend(scaling::run(&bench, subject)?);
     }
 
     // Both are tried, so that neither a closed pipe nor a bad path loses the measurements.
     let printed = report.print(&options.caveat());
-    let path = options
-        .json
-        .clone()
-        .unwrap_or(bench.folder.join("results.json"));
-    fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")
-        .with_context(|| format!("cannot write {}", path.display()))?;
+    let path = (options.json.clone()).unwrap_or(bench.folder.join("results.json"));
+    fs::write(&path, serde_json::to_string_pretty(&report)? + "\n")?;
     eprintln!("\nwrote {}", path.display());
     if let Some(name) = &options.record {
         let held = options.backend.as_deref();
@@ -194,20 +151,15 @@ pub fn run(options: &Options) -> Result<()> {
 
 impl Report {
     fn print(&self, caveat: &str) -> io::Result<()> {
-        let mut out = io::stdout().lock();
-        writeln!(
-            out,
-            "CPU: {}",
-            self.cpu.as_deref().unwrap_or(std::env::consts::ARCH)
-        )?;
+        let cpu = self.cpu.as_deref().unwrap_or(std::env::consts::ARCH);
         let tables = [
-            kernels::operators::table(&self.kernels.operators),
-            kernels::slices::table(&self.kernels.slices),
+            kernels::operators::table(&self.kernels.operators).to_string(),
+            kernels::slices::table(&self.kernels.slices).to_string(),
             models::engine_table(&self.models, caveat),
-            scaling::table(&self.scaling),
+            scaling::table(&self.scaling).to_string(),
             models::ratio_table(&self.models, caveat),
-            accuracy::table(&self.accuracy, &self.models, caveat),
+            accuracy::table(&self.accuracy, &self.models, caveat).to_string(),
         ];
-        tables.iter().try_for_each(|table| write!(out, "{table}"))
+        write!(io::stdout(), "CPU: {cpu}\n{}", tables.concat())
     }
 }

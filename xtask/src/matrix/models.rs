@@ -10,17 +10,9 @@ use super::Bench;
 use super::engine::Engine;
 use super::qlower::NO_SEARCH;
 use super::subject::Subject;
-use super::worker::{self, Measurement, Schedule};
+use super::worker::{self, Measurement};
 use crate::process;
-use crate::table::{Table, figure};
-
-/// The engines that take turns on one model at one thread count.
-pub struct Contest {
-    model: String,
-    threads: usize,
-    engines: Vec<Engine>,
-    workers: Vec<Command>,
-}
+use crate::table::Table;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -40,19 +32,27 @@ struct Row {
     measurement: Measurement,
 }
 
-pub fn prepare(bench: &Bench, subject: &Subject) -> Result<Vec<Contest>> {
+/// Makes the file of each engine.
+pub fn prepare(bench: &Bench, subject: &Subject) -> Result<()> {
+    let mut engines = subject.engines(bench.options).into_iter();
+    engines.try_for_each(|engine| file(bench, subject, engine).map(drop))
+}
+
+/// Has the engines take turns, at each thread count.
+pub fn run(bench: &Bench, subject: &Subject) -> Result<Vec<Outcome>> {
     let engines = subject.engines(bench.options);
     let contest = |threads| {
+        eprintln!("timing {}, threads: {threads}", subject.name);
         let workers = engines
             .iter()
-            .map(|&engine| worker(bench, subject, engine, threads));
-        let workers = workers.collect::<Result<_>>()?;
-        Ok(Contest {
-            model: subject.name.clone(),
-            threads,
-            engines: engines.clone(),
-            workers,
-        })
+            .map(|&it| worker(bench, subject, it, threads));
+        let measured = worker::measure(workers.collect::<Result<_>>()?, bench.options.schedule)?;
+        let row = |(&engine, measurement)| Row {
+            engine,
+            measurement,
+        };
+        let rows = engines.iter().zip(measured).map(row).collect();
+        Ok(Outcome::new(subject.name.clone(), threads, rows))
     };
     let threads = bench.options.threads.iter().filter(|_| !engines.is_empty());
     threads.map(|threads| contest(threads.get())).collect()
@@ -86,8 +86,10 @@ pub fn file(bench: &Bench, subject: &Subject, engine: Engine) -> Result<PathBuf>
     match engine {
         Engine::Qlower => quantize(&[]),
         Engine::QlowerHigh => quantize(&["--effort", "high"]),
-        Engine::QlowerDynamic => bench.qlower()?.quantize_dynamic(&source),
-        Engine::QlowerPt2e => bench.qlower()?.lower(&source),
+        Engine::QlowerDynamic => bench
+            .qlower()?
+            .convert(&["quantize", "--dynamic"], &source, None),
+        Engine::QlowerPt2e => bench.qlower()?.convert(&["lower"], &source, None),
         Engine::XnnpackInt8 if !source.exists() => {
             let mut export = bench.peer_command(engine, "export_xnnpack")?;
             export.arg(&subject.name).arg("--calib").arg(&calibration);
@@ -95,21 +97,6 @@ pub fn file(bench: &Bench, subject: &Subject, engine: Engine) -> Result<PathBuf>
             Ok(source)
         }
         _ => Ok(source),
-    }
-}
-
-impl Contest {
-    pub fn run(self, schedule: Schedule) -> Result<Outcome> {
-        eprintln!("timing {}, threads: {}", self.model, self.threads);
-        let measured = self
-            .engines
-            .into_iter()
-            .zip(worker::measure(self.workers, schedule)?);
-        let rows = measured.map(|(engine, measurement)| Row {
-            engine,
-            measurement,
-        });
-        Ok(Outcome::new(self.model, self.threads, rows.collect()))
     }
 }
 
@@ -140,73 +127,39 @@ fn median(rows: &[Row], engine: Engine) -> Option<f64> {
     Some(row.measurement.median_ms)
 }
 
-pub fn engine_table(outcomes: &[Outcome], caveat: &str) -> Table {
-    let mut table = Table::new(
-        &format!(
-            "Whole models at batch 1. Python MiB is the part of the peak that the interpreter and NumPy take.{caveat}"
-        ),
-        &["model", "threads", "engine"],
-        &[
-            "median ms",
-            "quartiles",
-            "load ms",
-            "first run ms",
-            "peak MiB",
-            "Python MiB",
-        ],
-    );
-    for outcome in outcomes {
-        for Row {
-            engine,
-            measurement,
-        } in &outcome.engines
-        {
-            table.push(vec![
-                outcome.model.clone(),
-                outcome.threads.to_string(),
-                engine.to_string(),
-                figure(measurement.median_ms, 3),
-                format!(
-                    "{:.2}-{:.2}",
-                    measurement.lower_quartile_ms, measurement.upper_quartile_ms
-                ),
-                figure(measurement.load_ms, 0),
-                figure(measurement.first_run_ms, 1),
-                figure(measurement.peak_mib, 0),
-                figure(measurement.interpreter_mib, 0),
-            ]);
-        }
-    }
-    table
+pub fn engine_table(outcomes: &[Outcome], caveat: &str) -> String {
+    let title = "Whole models at batch 1. Python MiB is the part of the peak that the interpreter and NumPy take.";
+    let rows = outcomes.iter().flat_map(|outcome| {
+        (outcome.engines.iter()).map(move |row| (outcome, row.engine, &row.measurement))
+    });
+    Table::new(format!("{title}{caveat}"), &Vec::from_iter(rows))
+        .text("model", |(outcome, ..)| &outcome.model)
+        .text("threads", |(outcome, ..)| outcome.threads)
+        .text("engine", |&(_, engine, _)| engine)
+        .figure("median ms", 3, |(.., it)| it.median_ms)
+        .text("quartiles", |(.., it)| {
+            format!("{:.2}-{:.2}", it.lower_quartile_ms, it.upper_quartile_ms)
+        })
+        .figure("load ms", 0, |(.., it)| it.load_ms)
+        .figure("first run ms", 1, |(.., it)| it.first_run_ms)
+        .figure("peak MiB", 0, |(.., it)| it.peak_mib)
+        .figure("Python MiB", 0, |(.., it)| it.interpreter_mib)
+        .to_string()
 }
 
-pub fn ratio_table(outcomes: &[Outcome], caveat: &str) -> Table {
-    let mut table = Table::new(
-        &format!(
-            "qlower against the fastest int8 peer. Above 1, peer / qlower says that qlower is faster.{caveat}"
-        ),
-        &["model", "threads", "peer"],
-        &[
-            "peer ms",
-            "qlower ms",
-            "peer / qlower",
-            "from PT2E / qlower",
-        ],
-    );
-    for outcome in outcomes {
-        if let Some(peer) = outcome.fastest_int8_peer {
-            table.push(vec![
-                outcome.model.clone(),
-                outcome.threads.to_string(),
-                peer.to_string(),
-                figure(median(&outcome.engines, peer), 2),
-                figure(median(&outcome.engines, Engine::Qlower), 2),
-                figure(outcome.peer_over_qlower, 2),
-                figure(outcome.pt2e_over_qlower, 2),
-            ]);
-        }
-    }
-    table
+pub fn ratio_table(outcomes: &[Outcome], caveat: &str) -> String {
+    let title =
+        "qlower against the fastest int8 peer. Above 1, peer / qlower says that qlower is faster.";
+    let rows = (outcomes.iter()).filter_map(|it| Some((it, it.fastest_int8_peer?)));
+    Table::new(format!("{title}{caveat}"), &Vec::from_iter(rows))
+        .text("model", |(it, _)| &it.model)
+        .text("threads", |(it, _)| it.threads)
+        .text("peer", |&(_, peer)| peer)
+        .figure("peer ms", 2, |&(it, peer)| it.median_ms(peer))
+        .figure("qlower ms", 2, |(it, _)| it.median_ms(Engine::Qlower))
+        .figure("peer / qlower", 2, |(it, _)| it.peer_over_qlower)
+        .figure("from PT2E / qlower", 2, |(it, _)| it.pt2e_over_qlower)
+        .to_string()
 }
 
 #[cfg(test)]

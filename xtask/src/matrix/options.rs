@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::engine::Engine;
+use super::worker::Schedule;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
@@ -44,12 +45,8 @@ pub struct Options {
     /// Run only the operators whose name or shape contains this text.
     #[arg(long, value_name = "TEXT")]
     pub operators: Option<String>,
-    /// How many turns each engine gets.
-    #[arg(long, default_value = "6")]
-    pub rounds: NonZeroUsize,
-    /// How long a turn lasts.
-    #[arg(long, default_value_t = 120, value_name = "MS")]
-    pub round_ms: u32,
+    #[command(flatten)]
+    pub schedule: Schedule,
     /// Write the JSON here [default: target/bench-matrix/results.json].
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,

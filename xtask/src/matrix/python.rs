@@ -17,14 +17,7 @@ impl Python {
             return Ok(Self(interpreter.to_owned()));
         }
         let list = workspace::root().join(format!("tools/bench/{requirements}.txt"));
-        Self::install(
-            &parent.join(requirements.replace("requirements", "python")),
-            &list,
-        )
-    }
-
-    /// Does nothing where the environment already has today's requirements.
-    fn install(folder: &Path, requirements: &Path) -> Result<Self> {
+        let folder = &parent.join(requirements.replace("requirements", "python"));
         let (system, inside) = if cfg!(windows) {
             ("python", "Scripts/python.exe")
         } else {
@@ -32,18 +25,12 @@ impl Python {
         };
         let interpreter = path::absolute(folder.join(inside))?;
         let installed = folder.join("requirements.txt");
-        if fs::read(&installed).ok() != Some(fs::read(requirements)?) {
-            eprintln!(
-                "installing the peers into {}: some minutes, and several GB",
-                folder.display()
-            );
+        if fs::read(&installed).ok() != Some(fs::read(&list)?) {
+            eprintln!("installing the peers into {folder:?}: some minutes, and several GB");
             process::run(Command::new(system).args(["-m", "venv"]).arg(folder))?;
-            process::run(
-                Command::new(&interpreter)
-                    .args(["-m", "pip", "install", "-r"])
-                    .arg(requirements),
-            )?;
-            fs::copy(requirements, &installed)?;
+            let install = ["-m", "pip", "install", "-r"];
+            process::run(Command::new(&interpreter).args(install).arg(&list))?;
+            fs::copy(list, installed)?;
         }
         Ok(Self(interpreter))
     }

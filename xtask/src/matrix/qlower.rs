@@ -1,65 +1,54 @@
 //! The `qlower` binary under test, and the files that it makes.
 
-use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::env::consts::EXE_SUFFIX;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use fs_err as fs;
 
-use super::machine;
-use crate::process;
+use super::{Options, machine};
+use crate::{process, workspace};
 
 pub const NO_SEARCH: &str = "--no-search";
 
 pub struct Qlower {
-    binary: PathBuf,
+    pub binary: PathBuf,
     backend: Option<String>,
     cache: PathBuf,
 }
 
 impl Qlower {
-    pub fn new(binary: &Path, backend: Option<String>, cache: PathBuf) -> Result<Self> {
-        let binary = fs::canonicalize(binary)
-            .with_context(|| format!("no qlower at {}", binary.display()))?;
+    /// The one that `options` name, or else one that is built as users do.
+    pub fn new(options: &Options, cache: PathBuf) -> Result<Self> {
+        let built = workspace::target().join(format!("release/qlower{EXE_SUFFIX}"));
+        if options.qlower.is_none() {
+            process::run(workspace::cargo().args([
+                "build",
+                "--release",
+                "--package",
+                "qlower-cli",
+            ]))?;
+        }
         Ok(Self {
-            binary,
-            backend,
+            binary: fs::canonicalize(options.qlower.as_ref().unwrap_or(&built))?,
+            backend: options.backend.clone(),
             cache,
         })
-    }
-
-    pub fn binary(&self) -> &Path {
-        &self.binary
     }
 
     pub fn quantize(&self, model: &Path, calibration: &Path, flags: &[&str]) -> Result<PathBuf> {
         self.convert(&[&["quantize"], flags].concat(), model, Some(calibration))
     }
 
-    pub fn quantize_dynamic(&self, model: &Path) -> Result<PathBuf> {
-        self.convert(&["quantize", "--dynamic"], model, None)
-    }
-
-    pub fn lower(&self, model: &Path) -> Result<PathBuf> {
-        self.convert(&["lower"], model, None)
-    }
-
     /// A worker that runs `model` on batches of `input`.
     pub fn bench(&self, model: &Path, input: &Path, batch: usize, threads: usize) -> Command {
         let mut command = Command::new(&self.binary);
-        command
-            .args(["bench", "--paced"])
-            .arg(model)
-            .arg("--input")
-            .arg(input);
-        command.args([
-            "--batch",
-            &batch.to_string(),
-            "--threads",
-            &threads.to_string(),
-        ]);
+        command.args(["bench", "--paced"]).arg(model);
+        command.arg("--input").arg(input);
+        command.args([format!("--batch={batch}"), format!("--threads={threads}")]);
         if let Some(backend) = &self.backend {
             command.args(["--backend", backend]);
         }
@@ -67,21 +56,20 @@ impl Qlower {
     }
 
     /// Reuses the last result while the binary and the files that it read are unchanged. What it took goes beside it.
-    fn convert(&self, words: &[&str], model: &Path, calibration: Option<&Path>) -> Result<PathBuf> {
-        let sources: Vec<&Path> = [&self.binary, model]
-            .into_iter()
-            .chain(calibration)
-            .collect();
-        let output = self
-            .cache
-            .join(format!("{:016x}.qmodel", hash(&(words, &sources))));
+    pub fn convert(
+        &self,
+        words: &[&str],
+        model: &Path,
+        calibration: Option<&Path>,
+    ) -> Result<PathBuf> {
+        let sources = Vec::from_iter([&self.binary, model].into_iter().chain(calibration));
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((words, &sources));
+        let output = self.cache.join(format!("{key:016x}.qmodel"));
+        let modified = |path: &Path| fs::metadata(path)?.modified();
+        let times = sources.into_iter().map(modified);
+        let stamp = format!("{:?}", times.collect::<Result<Vec<_>, _>>()?);
         let stamp_file = output.with_extension("stamp");
-        let times: Vec<SystemTime> = sources
-            .iter()
-            .map(|source| modified(source))
-            .collect::<Result<_>>()?;
-        let stamp = hash(&times).to_le_bytes();
-        if !output.exists() || !fs::read(&stamp_file).is_ok_and(|found| found == stamp) {
+        if !output.exists() || !fs::read_to_string(&stamp_file).is_ok_and(|found| found == stamp) {
             eprintln!("qlower {} {}", words.join(" "), model.display());
             fs::create_dir_all(&self.cache)?;
             let mut command = Command::new(&self.binary);
@@ -101,15 +89,4 @@ impl Qlower {
         }
         Ok(output)
     }
-}
-
-fn modified(path: &Path) -> Result<SystemTime> {
-    let time = fs::metadata(path).and_then(|metadata| metadata.modified());
-    time.with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

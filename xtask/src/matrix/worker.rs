@@ -15,9 +15,13 @@ use crate::process;
 
 const KIB_PER_MIB: f64 = 1024.0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Schedule {
-    pub rounds: usize,
+    /// How many turns each engine gets.
+    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// How long a turn lasts.
+    #[arg(long, default_value_t = 120, value_name = "MS")]
     pub round_ms: u32,
 }
 
@@ -45,7 +49,7 @@ pub fn measure(commands: Vec<Command>, schedule: Schedule) -> Result<Vec<Measure
         .map(|command| Worker::start(command, schedule.round_ms));
     let mut workers = started.collect::<Result<Vec<_>>>()?;
     let count = workers.len();
-    for round in 0..schedule.rounds {
+    for round in 0..schedule.rounds as usize {
         for turn in 0..count {
             workers[(round + turn) % count].take_turn(schedule.round_ms)?;
         }

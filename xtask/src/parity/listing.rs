@@ -10,6 +10,7 @@ use xxhash_rust::xxh64::xxh64;
 pub struct Listing(Vec<(String, u64)>);
 
 /// What one backend gave with one setting.
+#[derive(PartialEq)]
 pub struct Cell {
     pub backend: String,
     pub setting: String,

@@ -44,40 +44,34 @@ impl<'a> Matrix<'a> {
         self.failures.is_empty() && digests.len() == 1 && !self.agrees()
     }
 
-    fn table(&self) -> Table {
-        let mut settings: Vec<&str> = Vec::new();
-        for cell in self.cells() {
-            if !settings.contains(&cell.setting.as_str()) {
-                settings.push(&cell.setting);
-            }
-        }
-        let (count, digest) = (self.expected.len(), self.expected.digest());
-        let title = format!("Expected: {digest}, the hash of {count} hashes");
-        let mut table = Table::new(&title, &["target", "backend"], &settings);
+    fn table(&self) -> String {
+        let (mut settings, mut rows) = (Vec::new(), Vec::new());
         for (target, cells) in &self.ran {
-            let mut backends = BTreeSet::new();
-            for backend in cells.iter().map(|cell| &cell.backend) {
-                if !backends.insert(backend) {
-                    continue;
+            for cell in cells {
+                if !settings.contains(&&cell.setting) {
+                    settings.push(&cell.setting);
                 }
-                let entries = settings.iter().map(|&setting| {
-                    let is_wanted =
-                        |cell: &&Cell| cell.backend == *backend && cell.setting == setting;
-                    match cells.iter().find(is_wanted) {
-                        Some(cell) if cell.listing == *self.expected => digest.clone(),
-                        Some(cell) => format!("NOT: {}", cell.listing.digest()),
-                        None => String::new(),
-                    }
-                });
-                table.push(
-                    [target.clone(), backend.clone()]
-                        .into_iter()
-                        .chain(entries)
-                        .collect(),
-                );
+                if !rows.contains(&(target, &cell.backend, cells)) {
+                    rows.push((target, &cell.backend, cells));
+                }
             }
         }
-        table
+        let (count, digest) = (self.expected.len(), &self.expected.digest());
+        let title = format!("Expected: {digest}, the hash of {count} hashes");
+        let mut table = Table::new(title, &rows)
+            .text("target", |row| row.0)
+            .text("backend", |row| row.1);
+        for setting in settings {
+            table = table.text(setting, move |&(_, backend, cells)| {
+                let is_wanted = |cell: &&Cell| cell.backend == *backend && cell.setting == *setting;
+                match cells.iter().find(is_wanted) {
+                    Some(cell) if cell.listing == *self.expected => digest.clone(),
+                    Some(cell) => format!("NOT: {}", cell.listing.digest()),
+                    None => String::new(),
+                }
+            });
+        }
+        table.to_string()
     }
 }
 

@@ -5,10 +5,11 @@ mod matrix;
 mod target;
 
 use std::path::{self, PathBuf};
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use fs_err as fs;
 
 use crate::workspace;
 use listing::{Cell, Listing};
@@ -61,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
     let expected = if options.update || !options.model.is_empty() {
         native[0].listing.clone()
     } else {
-        let text = fs::read_to_string(&list).with_context(|| format!("cannot read {LIST}"))?;
+        let text = fs::read_to_string(&list)?;
         Listing::parse(text.lines()).context(LIST)?
     };
     let mut matrix = Matrix::new(&expected);
@@ -83,10 +84,15 @@ pub fn run(options: &Options) -> Result<()> {
         }
     });
     print!("{matrix}");
-    ensure!(matrix.agrees(), "parity failed{}", advice(&matrix));
+    ensure!(
+        !matrix.only_the_list_differs(),
+        "parity failed, though all cells agree with each other; if the change of results is meant, \
+         run `cargo xtask parity --update`"
+    );
+    ensure!(matrix.agrees(), "parity failed");
 
     if options.update {
-        fs::write(&list, expected.to_string()).with_context(|| format!("cannot write {LIST}"))?;
+        fs::write(&list, expected.to_string())?;
         eprintln!("wrote {LIST}");
     }
     Ok(())
@@ -101,13 +107,4 @@ fn rows_of(target: &Target, runner: &Runner) -> Vec<(String, Result<Vec<Cell>>)>
         }
     }
     rows
-}
-
-fn advice(matrix: &Matrix) -> &'static str {
-    if matrix.only_the_list_differs() {
-        ", though all cells agree with each other; if the change of results is meant, \
-         run `cargo xtask parity --update`"
-    } else {
-        ""
-    }
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::Platform::{Arm, Native, Windows, X86};
 use super::listing::Cell;
 use crate::{process, workspace};
 
@@ -53,64 +54,35 @@ impl Platform {
 pub struct Target {
     pub name: &'static str,
     platform: Platform,
-    /// QEMU's name for the CPU, and the backend that must be the best on it.
-    cpu: Option<(&'static str, &'static str)>,
-    /// The program's flag for fewer cells, as emulation is slow.
-    extent: Option<&'static str>,
+    /// QEMU's name for the CPU, the backend that must be the best on it, and how many cells to fill there.
+    emulated: Option<[&'static str; 3]>,
 }
 
 static TARGETS: [Target; 5] = [
-    Target::emulated(
-        "x86 nehalem",
-        Platform::X86,
-        ("Nehalem", "portable"),
-        "--brief",
-    ),
-    Target::emulated(
-        "arm cortex-a53",
-        Platform::Arm,
-        ("cortex-a53", "neon"),
-        "--brief",
-    ),
-    Target::emulated(
+    Target::on("x86 nehalem", X86, Some(["Nehalem", "portable", "brief"])),
+    Target::on("arm cortex-a53", Arm, Some(["cortex-a53", "neon", "brief"])),
+    Target::on(
         "arm cortex-a76",
-        Platform::Arm,
-        ("cortex-a76", "neon-dotprod"),
-        "--best",
+        Arm,
+        Some(["cortex-a76", "neon-dotprod", "best"]),
     ),
     // Pointer authentication is very slow to emulate, and no concern of the kernels.
-    Target::emulated(
-        "arm max",
-        Platform::Arm,
-        ("max,pauth=off", "neon-i8mm"),
-        "--best",
-    ),
-    Target {
-        name: "windows",
-        platform: Platform::Windows,
-        ..Target::NATIVE
-    },
+    Target::on("arm max", Arm, Some(["max,pauth=off", "neon-i8mm", "best"])),
+    Target::on("windows", Windows, None),
 ];
 
 impl Target {
-    pub const NATIVE: Self = Self {
-        name: "native",
-        platform: Platform::Native,
-        cpu: None,
-        extent: None,
-    };
+    pub const NATIVE: Self = Self::on("native", Native, None);
 
-    const fn emulated(
+    const fn on(
         name: &'static str,
         platform: Platform,
-        cpu: (&'static str, &'static str),
-        extent: &'static str,
+        emulated: Option<[&'static str; 3]>,
     ) -> Self {
         Self {
             name,
             platform,
-            cpu: Some(cpu),
-            extent: Some(extent),
+            emulated,
         }
     }
 
@@ -137,9 +109,9 @@ impl Runner {
     /// Installs what the platform needs, and builds the program for it.
     pub fn build(&self, platform: Platform) -> Result<()> {
         let mut cargo = match platform {
-            Platform::Native if self.builds => workspace::cargo(),
-            Platform::Native => return Ok(()),
-            Platform::Arm | Platform::Windows if self.builds => platform.cross("cargo"),
+            Native if self.builds => workspace::cargo(),
+            Native => return Ok(()),
+            Arm | Windows if self.builds => platform.cross("cargo"),
             _ => return process::run(platform.cross("true").current_dir(workspace::root())),
         };
         cargo.args(["build", "--package", "parity"]);
@@ -149,26 +121,28 @@ impl Runner {
 
     /// Has `target` make, save and run the models.
     pub fn write(&self, target: &Target) -> Result<Vec<Cell>> {
-        self.run(target, "--write", target)
+        self.run(target, &[], target)
     }
 
     /// Has `reader` run the models that `writer` saved.
     pub fn read(&self, reader: &Target, writer: &Target) -> Result<Vec<Cell>> {
-        self.run(reader, "--read", writer)
+        self.run(reader, &["--read"], writer)
     }
 
-    fn run(&self, target: &Target, access: &str, owner: &Target) -> Result<Vec<Cell>> {
+    fn run(&self, target: &Target, flags: &[&str], owner: &Target) -> Result<Vec<Cell>> {
         eprintln!("running on {}", target.name);
         let mut command = self.program(target.platform);
-        command.arg(access).arg(owner.folder());
-        command.args(target.extent);
+        command.args(flags).arg(owner.folder());
+
         for pair in self.models.chunks(2) {
             command.arg("--model").args(pair);
         }
-        command.envs(target.cpu.map(|(cpu, _)| ("QEMU_CPU", cpu)));
+        if let Some([cpu, _, extent]) = target.emulated {
+            command.env("QEMU_CPU", cpu).args(["--extent", extent]);
+        }
         let printed = process::output(command.current_dir(workspace::root()))?;
         let cells = Cell::parse_all(&String::from_utf8(printed)?)?;
-        if let Some((_, expected)) = target.cpu {
+        if let Some([_, expected, _]) = target.emulated {
             let best = &cells[0].backend;
             ensure!(
                 best == expected,
@@ -183,10 +157,10 @@ impl Runner {
         let native = workspace::target().join(format!("{built}{}", env::consts::EXE_SUFFIX));
         let mut start = platform.cross("start");
         match platform {
-            Platform::Native => return Command::new(native),
-            Platform::X86 => start.arg(native),
-            Platform::Arm => start.arg(built),
-            Platform::Windows => start.arg(built + ".exe"),
+            Native => return Command::new(native),
+            X86 => start.arg(native),
+            Arm => start.arg(built),
+            Windows => start.arg(built + ".exe"),
         };
         start
     }

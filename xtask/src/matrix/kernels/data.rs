@@ -2,8 +2,11 @@
 
 use std::hint::black_box;
 
+use anyhow::Result;
 use fastrand::Rng;
 use qkernels::{ConvShape, Serial};
+
+pub const ZERO_POINT: u8 = 120;
 
 /// A case with its data, packed for one backend.
 pub struct Prepared<'a> {
@@ -17,12 +20,10 @@ pub fn writing<'a, T: Clone + Default + 'a>(
     kernel: Option<&'static str>,
     length: usize,
     mut run: impl FnMut(&mut [T], &mut Serial) + 'a,
-) -> Prepared<'a> {
+) -> Result<Prepared<'a>> {
     let (mut output, mut workers) = (vec![T::default(); length], Serial::default());
-    Prepared {
-        kernel,
-        run: Box::new(move || run(black_box(&mut output), &mut workers)),
-    }
+    let run = Box::new(move || run(black_box(&mut output), &mut workers));
+    Ok(Prepared { kernel, run })
 }
 
 /// Scaled per channel as a quantizer would. The choice of kernel depends on how many weights are large.

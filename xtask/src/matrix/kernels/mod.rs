@@ -5,8 +5,8 @@
 
 mod cases;
 mod data;
+mod layers;
 pub mod operators;
-mod scaled;
 pub mod slices;
 mod timer;
 
@@ -53,7 +53,7 @@ pub(super) fn run(bench: &Bench) -> Result<Times> {
     )?;
     let mut times: Times = serde_json::from_slice(&fs::read(home.join(TIMES_FILE))?)?;
     if let Some(python) = bench.python.as_ref().filter(|_| options.runs(Part::Slices)) {
-        times.slices.extend(slices::time_pytorch(python)?);
+        slices::add_pytorch(&mut times.slices, python)?;
     }
     Ok(times)
 }
@@ -63,17 +63,14 @@ pub fn time_kernels(options: &Options) -> Result<()> {
     let home =
         PathBuf::from(env::var_os(HOME_VARIABLE).context("only bench-matrix starts this task")?);
     let backends = backends(options.backend.as_deref())?;
-    let mut timer = Timer::new(home.clone());
+    let timer = &mut Timer::new(home.clone());
     let mut times = Times::default();
     if options.runs(Part::Operators) {
-        times.operators = operators::time(
-            &mut timer,
-            &backends,
-            options.operators.as_deref().unwrap_or_default(),
-        )?;
+        let filter = options.operators.as_deref().unwrap_or_default();
+        times.operators = operators::time(timer, &backends, filter)?;
     }
     if options.runs(Part::Slices) {
-        times.slices = slices::time(&mut timer, &backends)?;
+        times.slices = slices::time(timer, &backends)?;
     }
     Ok(fs::write(
         home.join(TIMES_FILE),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cases;
 use super::timer::Timer;
-use crate::table::{Table, figure};
+use crate::table::Table;
 
 #[derive(Deserialize, Serialize)]
 pub struct Row {
@@ -24,19 +24,19 @@ pub struct Row {
 pub fn time(timer: &mut Timer, backends: &[Arc<dyn Backend>], filter: &str) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for case in cases::all() {
-        let title = format!("{} {}", case.name, case.shape());
+        let title = format!("{} {}", case.name, case.shape);
         if !title.contains(filter) {
             continue;
         }
         for backend in backends {
-            let prepared = case.prepare(backend.as_ref())?;
+            let prepared = (case.prepare)(backend.as_ref())?;
             rows.push(Row {
                 operator: case.name.clone(),
-                shape: case.shape(),
+                shape: case.shape.clone(),
                 backend: backend.name().to_owned(),
                 kernel: prepared.kernel.map(str::to_owned),
                 median_us: timer.median_us(&title, backend.name(), prepared.run)?,
-                multiply_adds: case.multiply_adds(),
+                multiply_adds: case.multiply_adds,
             });
         }
     }
@@ -47,25 +47,14 @@ pub fn time(timer: &mut Timer, backends: &[Arc<dyn Backend>], filter: &str) -> R
     Ok(rows)
 }
 
-pub fn table(rows: &[Row]) -> Table {
-    let mut table = Table::new(
-        "Operators on one thread. GMAC/s counts the multiply-adds of the direct algorithm.",
-        &["operator", "shape", "backend", "kernel"],
-        &["median us", "GMAC/s"],
-    );
-    for row in rows {
-        table.push(vec![
-            row.operator.clone(),
-            row.shape.clone(),
-            row.backend.clone(),
-            row.kernel.clone().unwrap_or_default(),
-            figure(row.median_us, 1),
-            figure(
-                row.multiply_adds
-                    .map(|count| count as f64 / row.median_us / 1000.0),
-                1,
-            ),
-        ]);
-    }
-    table
+pub fn table(rows: &[Row]) -> Table<'_, Row> {
+    let title = "Operators on one thread. GMAC/s counts the multiply-adds of the direct algorithm.";
+    let speed = |row: &Row| Some(row.multiply_adds? as f64 / row.median_us / 1000.0);
+    Table::new(title, rows)
+        .text("operator", |row| &row.operator)
+        .text("shape", |row| &row.shape)
+        .text("backend", |row| &row.backend)
+        .text("kernel", |row| row.kernel.as_deref().unwrap_or_default())
+        .figure("median us", 1, |row| row.median_us)
+        .figure("GMAC/s", 1, speed)
 }

@@ -13,7 +13,7 @@ use super::data;
 use super::timer::Timer;
 use crate::matrix::python::Python;
 use crate::process;
-use crate::table::{Table, figure};
+use crate::table::Table;
 
 /// An image, which stays in cache, and 64 MiB of floats, which do not.
 const LENGTHS: [usize; 2] = [3 * 224 * 224, 1 << 24];
@@ -74,33 +74,26 @@ pub fn time(timer: &mut Timer, backends: &[Arc<dyn Backend>]) -> Result<Vec<Row>
     Ok(rows)
 }
 
-pub fn time_pytorch(python: &Python) -> Result<Vec<Row>> {
-    process::json(
-        python
-            .command("slices")
-            .args(LENGTHS.map(|length| length.to_string())),
-    )
+/// Adds PyTorch's rows, each after those of the same function and length.
+pub fn add_pytorch(rows: &mut Vec<Row>, python: &Python) -> Result<()> {
+    let lengths = LENGTHS.map(|length| length.to_string());
+    rows.extend(process::json::<Vec<Row>>(
+        python.command("slices").args(lengths),
+    )?);
+    rows.sort_by_key(|row| (row.length, row.function.clone()));
+    Ok(())
 }
 
-pub fn table(rows: &[Row]) -> Table {
-    let mut table = Table::new(
-        "Slices on one thread, against a copy of the floats. PyTorch's times include allocating the result.",
-        &["function", "by"],
-        &["length", "median us", "time / copy"],
-    );
-    let mut sorted: Vec<&Row> = rows.iter().collect();
-    sorted.sort_by_key(|row| (row.length, &row.function));
-    for row in sorted {
-        let copy = rows
-            .iter()
-            .find(|other| other.function == COPY && other.length == row.length);
-        table.push(vec![
-            row.function.clone(),
-            row.by.clone(),
-            row.length.to_string(),
-            figure(row.median_us, 1),
-            figure(copy.map(|copy| row.median_us / copy.median_us), 2),
-        ]);
-    }
-    table
+pub fn table(rows: &[Row]) -> Table<'_, Row> {
+    let title = "Slices on one thread, against a copy of the floats. PyTorch's times include allocating the result.";
+    let over_copy = |row: &Row| {
+        let is_copy = |other: &&Row| other.function == COPY && other.length == row.length;
+        Some(row.median_us / rows.iter().find(is_copy)?.median_us)
+    };
+    Table::new(title, rows)
+        .text("function", |row| &row.function)
+        .text("by", |row| &row.by)
+        .figure("length", 0, |row| row.length as f64)
+        .figure("median us", 1, |row| row.median_us)
+        .figure("time / copy", 2, over_copy)
 }

@@ -1,6 +1,5 @@
 //! Short measurements with criterion.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,13 +20,10 @@ impl Timer {
         let criterion = Criterion::default()
             .without_plots()
             .sample_size(10)
-            .nresamples(2000);
-        Self {
-            criterion: criterion
-                .warm_up_time(WARM_UP)
-                .measurement_time(MEASUREMENT),
-            home,
-        }
+            .nresamples(2000)
+            .warm_up_time(WARM_UP)
+            .measurement_time(MEASUREMENT);
+        Self { criterion, home }
     }
 
     /// The median time of `run` in microseconds.
@@ -40,17 +36,10 @@ impl Timer {
         group.bench_function(&contender, |bencher| bencher.iter(&mut run));
         group.finish();
 
-        let path = self
-            .home
-            .join(case)
-            .join(contender)
-            .join("new/estimates.json");
-        let unreadable = || format!("criterion left no median in {}", path.display());
-        let estimates: serde_json::Value =
-            serde_json::from_slice(&fs::read(&path).with_context(unreadable)?)?;
-        Ok(estimates["median"]["point_estimate"]
-            .as_f64()
-            .with_context(unreadable)?
-            / 1000.0)
+        let folder = self.home.join(case).join(contender);
+        let estimates = fs_err::read(folder.join("new/estimates.json"))?;
+        let estimates: serde_json::Value = serde_json::from_slice(&estimates)?;
+        let median = estimates["median"]["point_estimate"].as_f64();
+        Ok(median.context("criterion left no median")? / 1000.0)
     }
 }
