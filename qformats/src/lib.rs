@@ -25,6 +25,7 @@
 mod archive;
 pub mod array;
 mod atomic;
+mod compose;
 mod detect;
 mod element;
 mod error;
