@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod codegen;
+mod coverage;
 mod matrix;
 mod parity;
 mod process;
@@ -19,6 +20,8 @@ enum Task {
     BenchMatrix(Box<matrix::Options>),
     /// Write the manual's tables of figures and the bindings of the Arm micro-kernels, or check that they are fresh.
     Codegen(codegen::Options),
+    /// Run ONNX's and PyTorch's own operator tests and a sweep of architectures, and count what is refused or wrong.
+    Coverage(coverage::Options),
     /// Check that every target gives the same files and results, bit for bit.
     Parity(parity::Options),
     #[command(hide = true)]
@@ -29,6 +32,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::BenchMatrix(options) => matrix::run(&options),
         Task::Codegen(options) => codegen::run(&options),
+        Task::Coverage(options) => coverage::run(&options),
         Task::Parity(options) => parity::run(&options),
         Task::TimeKernels(options) => matrix::time_kernels(&options),
     }

@@ -1,0 +1,1 @@
+"""How much of what PyTorch and ONNX can write qlower runs, and whether any result is wrong."""
