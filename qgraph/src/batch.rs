@@ -83,11 +83,6 @@ fn with_batch(graph: &Graph, samples: &[Samples], batch: &Dim, symbol: &Dim) -> 
             }
             _ => {}
         }
-        for body in op.subgraphs_mut().into_iter().flatten() {
-            if let Some(inner) = trace_body(body, batch, &graph.inputs_among(result, samples)) {
-                *body = body.succeeded_by(with_batch(body.graph(), &inner, batch, symbol)?)?;
-            }
-        }
         Ok(())
     })
 }
@@ -143,10 +138,16 @@ impl Graph {
     }
 
     /// The axis along which data is stacked: the first of the first input of the highest rank, since
-    /// lesser ones may be masks or settings.
+    /// lesser ones may be masks or settings. A recurrent state, `[layers, batch, width]`, does not count.
     #[doc(hidden)]
     pub fn sample_axis(&self) -> Option<&Dim> {
         let inputs = self.inputs().iter().map(|&id| self.value(id));
+        let starts_free = |shape: &[Dim]| matches!(shape, [first, _, ..] if first.size().is_none());
+        let has_free_batch = starts_free(&inputs.clone().next()?.shape);
+        let is_state = |shape: &[Dim]| {
+            has_free_batch && shape.len() == 3 && !starts_free(shape) && starts_free(&shape[1..])
+        };
+        let inputs = inputs.filter(|value| !is_state(&value.shape));
         let main = inputs.rev().max_by_key(|value| value.shape.len())?;
         main.shape.first()
     }
@@ -251,26 +252,7 @@ impl Tracer<'_> {
             };
         }
         if !node.op.subgraphs().is_empty() {
-            let result = |body: &Body| {
-                Some(trace_body(body, self.batch, &inputs)?[body.result_id().index()])
-            };
-            let results: Vec<Samples> = node
-                .op
-                .subgraphs()
-                .iter()
-                .map(result)
-                .collect::<Option<_>>()?;
-            return match (&node.op, &results[..]) {
-                (Op::If { .. }, &[a, b]) if inputs[0] == Shared && a == b => Some(a),
-                (Op::While { .. }, &[Shared, next]) if next == inputs[0] => Some(next),
-                (Op::Scan { .. }, &[Along(axis)]) if inputs[0] == Along(axis) => {
-                    Some(Along(axis + 1))
-                }
-                _ => None,
-            };
-        }
-        if let Op::Random { .. } = &node.op {
-            return Some(Shared);
+            return None;
         }
         if let Op::Range { start, .. } = &node.op {
             return (!self.depends_on_batch(start)).then_some(Shared);

@@ -79,7 +79,7 @@ pub use ops::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,
 };
-pub use passes::{fold_constants, lower, lower_bodies, prune, raise, simplify};
+pub use passes::{lower, lower_bodies, prune, raise, simplify};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
 pub use qkernels::Rounding;
 pub use quantization::Quantization;

@@ -39,6 +39,7 @@ fn malformed_and_huge_expressions_are_refused() {
         "",
         "n n",
         "n//0",
+        "n//m",
         "(n",
         "n**2",
         "é",
