@@ -20,6 +20,7 @@ pub(crate) fn read_model(
     file: &Region<'_>,
     path: Option<&Path>,
     limits: &Limits,
+    #[cfg_attr(not(feature = "onnx"), allow(unused_variables))] given: &[String],
 ) -> Result<Loaded> {
     let _environment = qkernels::FloatEnvironment::standard();
     limits.check_file(file.len())?;
@@ -46,7 +47,7 @@ pub(crate) fn read_model(
     }
     if is_onnx(&head) {
         #[cfg(feature = "onnx")]
-        return crate::onnx::import(file, path, limits);
+        return crate::onnx::import(file, path, limits, given);
         #[cfg(not(feature = "onnx"))]
         return Err(Error::unsupported(
             "this is an ONNX model; build qlower with the feature `onnx` to read it",

@@ -77,15 +77,16 @@ impl Encoding {
     /// Reads a row-major tensor piece by piece, so that it is never held twice. Memory is taken up
     /// front only for the `present` bytes that are known to exist.
     pub fn read(self, reader: &mut impl Read, shape: &[usize], present: u64) -> Result<Tensor> {
-        self.read_showing(reader, shape, present, &mut |_| {})
+        self.read_showing(reader, shape, present, saturated, &mut |_| {})
     }
 
-    /// The same, and `show` gets each piece as little-endian bytes.
+    /// The same, where `narrow` rounds a float64, and `show` gets each piece as little-endian bytes.
     pub fn read_showing(
         self,
         reader: &mut impl Read,
         shape: &[usize],
         present: u64,
+        narrow: fn(f64) -> f32,
         show: &mut dyn FnMut(&[u8]),
     ) -> Result<Tensor> {
         const PIECE: u64 = 1 << 16;
@@ -100,7 +101,7 @@ impl Encoding {
                 piece.chunks_exact_mut(size).for_each(<[u8]>::reverse);
             }
             show(piece);
-            self.decode(piece, &mut data)?;
+            self.decode(piece, narrow, &mut data)?;
             left -= piece.len() as u64;
         }
         Ok(Tensor::from_data(shape, data)?)
@@ -112,7 +113,7 @@ impl Encoding {
         self.read(&mut bytes, shape, present)
     }
 
-    fn decode(self, bytes: &[u8], data: &mut Data) -> Result<()> {
+    fn decode(self, bytes: &[u8], narrow: fn(f64) -> f32, data: &mut Data) -> Result<()> {
         fn push<T, const N: usize>(
             values: &mut Vec<T>,
             bytes: &[u8],
@@ -125,7 +126,7 @@ impl Encoding {
             (Data::F32(to), Element::BF16) => {
                 push(to, bytes, |[a, b]| f32::from_le_bytes([0, 0, a, b]))
             }
-            (Data::F32(to), Element::F64) => push(to, bytes, |b| f64::from_le_bytes(b) as f32),
+            (Data::F32(to), Element::F64) => push(to, bytes, |b| narrow(f64::from_le_bytes(b))),
             (Data::F32(to), _) if cfg!(target_endian = "little") => {
                 let start = to.len();
                 to.resize(start + bytes.len() / 4, 0.0);
@@ -152,6 +153,14 @@ impl Encoding {
     /// The larger of what a tensor takes in the file and in memory.
     pub fn unpacked_bytes(self, shape: &[usize]) -> Result<u64> {
         byte_count(shape, self.element.size().max(self.element.dtype().size()))
+    }
+}
+
+/// The nearest f32 that is finite if `value` is, so that a mask of zeros times the least float64 is not NaN.
+pub(crate) fn saturated(value: f64) -> f32 {
+    match value.is_finite() {
+        true => (value as f32).clamp(f32::MIN, f32::MAX),
+        false => value as f32,
     }
 }
 

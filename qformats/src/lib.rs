@@ -25,7 +25,8 @@
 mod archive;
 pub mod array;
 mod atomic;
-mod compose;
+#[doc(hidden)]
+pub mod defaults;
 mod detect;
 mod element;
 mod error;
@@ -40,6 +41,8 @@ mod problems;
 mod pt2;
 pub mod qmodel;
 mod region;
+#[doc(hidden)]
+pub mod remainder;
 // For options and labels, in the crates that are released with this one.
 #[doc(hidden)]
 pub mod text_file;
@@ -81,10 +84,10 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// As [`load_model`].
-    pub fn from_path(path: &Path, limits: &Limits) -> Result<Self> {
+    /// As [`load_model`]. An ONNX input that has a default stays an input if it is among those `given`.
+    pub fn from_path(path: &Path, limits: &Limits, given: &[String]) -> Result<Self> {
         Region::open(path, limits)
-            .and_then(|file| detect::read_model(&file, Some(path), limits))
+            .and_then(|file| detect::read_model(&file, Some(path), limits, given))
             .map_err(|error| error.in_file(path))
     }
 }
@@ -94,7 +97,7 @@ impl Loaded {
 /// The graph is as the file has it, less what no output needs; no pass has run. A checkpoint, a
 /// pickled module or TorchScript is refused with the lines of Python that export it.
 pub fn load_model(path: impl AsRef<Path>, limits: &Limits) -> Result<(Graph, ModelFormat)> {
-    Loaded::from_path(path.as_ref(), limits).map(|model| (model.graph, model.format))
+    Loaded::from_path(path.as_ref(), limits, &[]).map(|model| (model.graph, model.format))
 }
 
 /// As [`load_model`], from the whole of a reader.
@@ -102,6 +105,6 @@ pub fn read_model(
     reader: impl Read + Seek + Send,
     limits: &Limits,
 ) -> Result<(Graph, ModelFormat)> {
-    detect::read_model(&Region::whole(reader)?, None, limits)
+    detect::read_model(&Region::whole(reader)?, None, limits, &[])
         .map(|model| (model.graph, model.format))
 }

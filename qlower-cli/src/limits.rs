@@ -71,4 +71,13 @@ impl Bounds {
     pub fn load(&self, model: &Path) -> Result<Model> {
         Ok(Model::load_with_limits(model, &self.files)?)
     }
+
+    /// An ONNX input that has a default takes its value from `data`, if that has one.
+    pub fn load_for(&self, model: &Path, data: Option<&Path>) -> Result<Model> {
+        let model = self.load(model)?;
+        match data {
+            Some(data) => Ok(model.with_inputs_in(data, &self.files)?),
+            None => Ok(model),
+        }
+    }
 }

@@ -61,6 +61,23 @@ impl Model {
         Self(self.0.with_metadata(key, text))
     }
 
+    fn defaults(&self) -> Vec<String> {
+        self.0.defaults()
+    }
+
+    fn with_inputs(
+        &self,
+        py: Python<'_>,
+        names: Vec<String>,
+        settings: &Settings,
+    ) -> PyResult<Self> {
+        call(py, || self.0.with_inputs(&names, &settings.limits)).map(Self)
+    }
+
+    fn with_inputs_in(&self, py: Python<'_>, data: PathBuf, settings: &Settings) -> PyResult<Self> {
+        call(py, || self.0.with_inputs_in(data, &settings.limits)).map(Self)
+    }
+
     fn fixed_batch(&self) -> Option<usize> {
         self.0.fixed_batch()
     }

@@ -31,6 +31,7 @@ mod levels;
 mod options;
 mod preprocessing;
 mod raw_pixels;
+mod remainders;
 mod spool;
 mod tensors;
 
@@ -44,9 +45,11 @@ pub(crate) use batch::batches_of;
 pub(crate) use batch::cycled;
 pub use batch::{Batch, batches, guards_admit};
 pub use dataset::Dataset;
+pub(crate) use dataset::array_names;
 pub use error::Error;
 pub use options::Options;
 pub use preprocessing::{Interpolation, Preprocessing, Size};
+pub(crate) use remainders::with_zero_remainders;
 #[doc(hidden)]
 pub use spool::Spool;
 pub(crate) use tensors::{concatenate, rows};

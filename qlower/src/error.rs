@@ -47,6 +47,12 @@ pub enum Error {
          another way, give `quantize` the float model"
     )]
     AlreadyLowered,
+    /// A value was given for an ONNX input that has a default, too late.
+    #[error(
+        "the input {name:?} is fixed at its default in this model, so it takes no value; leave it out, or start \
+         again from the ONNX file, and quantize that on data that has it"
+    )]
+    FixedDefault { name: String },
     /// Saving or exporting would replace the model's source.
     #[error("{} is the file that this model came from; give the output another name", path.display())]
     OwnSource { path: std::path::PathBuf },

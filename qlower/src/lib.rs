@@ -43,6 +43,7 @@
 #[cfg(feature = "quantize")]
 pub mod compare;
 pub mod data;
+mod defaults;
 mod editing;
 mod error;
 #[cfg(feature = "quantize")]

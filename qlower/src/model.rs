@@ -3,8 +3,9 @@
 use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use qformats::{Limits, Loaded, ModelFormat};
+use qformats::{Limits, Loaded};
 use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
@@ -50,11 +51,11 @@ impl State {
 pub struct Model {
     graph: Arc<Graph>,
     source_bytes: Option<u64>,
+    source_modified: Option<SystemTime>,
     /// Names samples of the calibration data, so it is not saved.
     pub(crate) data_warning: Option<String>,
     source_files: Vec<PathBuf>,
     /// The path that it was loaded by, as long as its graph is that file's.
-    #[cfg_attr(not(feature = "quantize"), allow(dead_code))]
     pub(crate) path: Option<PathBuf>,
 }
 
@@ -67,18 +68,22 @@ impl Model {
 
     /// As [`Model::load`], with other limits on what a file may demand.
     pub fn load_with_limits(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        Self::load_with_inputs(path.as_ref(), limits, &[])
+    }
+
+    pub(crate) fn load_with_inputs(path: &Path, limits: &Limits, given: &[String]) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let path = path.as_ref();
-        let loaded = Loaded::from_path(path, limits)?;
+        let loaded = Loaded::from_path(path, limits, given)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
             path: Some(path.to_owned()),
+            source_modified: file.as_ref().and_then(|file| file.modified().ok()),
             source_bytes: file.map(|file| file.len()),
             // The working folder may change before the model is saved.
             source_files: (iter::once(path.to_owned()).chain(loaded.data_files))
                 .map(|file| std::path::absolute(&file).unwrap_or(file))
                 .collect(),
-            ..Self::from_file(loaded.graph, loaded.format)?
+            ..Self::from_graph(loaded.graph)?
         })
     }
 
@@ -90,18 +95,10 @@ impl Model {
     /// As [`Model::from_bytes`], with other limits on what the content may demand.
     pub fn from_bytes_with_limits(bytes: &[u8], limits: &Limits) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let (graph, format) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
+        let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
         Ok(Self {
             source_bytes: Some(bytes.len() as u64),
-            ..Self::from_file(graph, format)?
-        })
-    }
-
-    /// A `.qmodel` keeps its bits, so it is not folded further than when it was saved.
-    fn from_file(graph: Graph, format: ModelFormat) -> Result<Self> {
-        Self::from_graph(match format {
-            ModelFormat::QModel => graph,
-            _ => qgraph::fold_constants(&qgraph::free_batch(&graph)?)?,
+            ..Self::from_graph(graph)?
         })
     }
 
@@ -124,6 +121,7 @@ impl Model {
             graph: Arc::new(graph),
             data_warning: None,
             source_bytes: None,
+            source_modified: None,
             source_files: Vec::new(),
             path: None,
         }
@@ -138,6 +136,13 @@ impl Model {
     #[doc(hidden)]
     pub fn source_files(&self) -> &[PathBuf] {
         &self.source_files
+    }
+
+    /// The file that holds just this model, if there still is one.
+    pub(crate) fn unchanged_file(&self) -> Option<&Path> {
+        let file = self.path.as_ref().and(self.source_files.first())?;
+        let modified = std::fs::metadata(file).and_then(|file| file.modified());
+        (modified.ok()? == self.source_modified?).then_some(file)
     }
 
     /// Whether the model is float, annotated or lowered.

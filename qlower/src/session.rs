@@ -56,6 +56,9 @@ impl Session {
     /// A model whose batch is fixed at 1 runs once for each sample. At any other fixed batch, another
     /// number of samples is refused unless the session is [looping](Session::looping).
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if let Some(inputs) = data::with_zero_remainders(inputs, &self.interface) {
+            return self.run(&inputs);
+        }
         match self.batch_to_loop_over(inputs.iter().map(Tensor::shape)) {
             Some(batch) => self.run_in_batches(inputs.to_vec(), batch, &|| false),
             None => self.run_once(inputs),

@@ -150,6 +150,12 @@ impl ArrayFile {
         &self.unreadable
     }
 
+    /// If the array at `index` is float64, it is from now on read as the i64 that have its bits.
+    #[doc(hidden)]
+    pub fn keep_bits(&mut self, index: usize) {
+        self.readers[index].keep_bits();
+    }
+
     /// Reads the whole of one of [`ArrayFile::arrays`].
     ///
     /// # Panics

@@ -38,6 +38,14 @@ impl SampleReader {
         }
     }
 
+    /// Reads float64 as int64 from now on.
+    pub fn keep_bits(&mut self) {
+        let element = &mut self.header.encoding.element;
+        if *element == Element::F64 {
+            *element = Element::I64;
+        }
+    }
+
     /// Reads these samples, or else the whole array.
     pub fn read(&mut self, samples: Option<Range<usize>>, limits: &Limits) -> Result<Tensor> {
         let encoding = self.header.encoding;
@@ -98,12 +106,13 @@ impl SampleReader {
 
     fn decode(&self, reader: &mut impl Read, shape: &[usize], present: u64) -> Result<Tensor> {
         let (encoding, mut spread) = (self.header.encoding, Spread::new(shape));
-        let tensor = encoding.read_showing(reader, shape, present, &mut |piece| {
-            if encoding.element == Element::F64 {
-                let values = piece.as_chunks().0.iter();
-                values.for_each(|&bytes| spread.add(f64::from_le_bytes(bytes)));
-            }
-        })?;
+        let tensor =
+            encoding.read_showing(reader, shape, present, |wide| wide as f32, &mut |piece| {
+                if encoding.element == Element::F64 {
+                    let values = piece.as_chunks().0.iter();
+                    values.for_each(|&bytes| spread.add(f64::from_le_bytes(bytes)));
+                }
+            })?;
         spread.check().map(|()| tensor)
     }
 

@@ -17,7 +17,12 @@ use crate::problems::Problems;
 use crate::region::Region;
 use crate::{Error, ErrorKind, Limits, Loaded, ModelFormat, Result};
 
-pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) -> Result<Loaded> {
+pub(crate) fn import(
+    file: &Region<'_>,
+    path: Option<&Path>,
+    limits: &Limits,
+    given: &[String],
+) -> Result<Loaded> {
     limits.check_unpacked(file.len())?;
     let bytes = file.bytes(0, file.len())?;
     proto::check_lists(&bytes, limits)?;
@@ -50,25 +55,21 @@ pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) ->
         values: BTreeMap::new(),
         read,
         problems: Problems::default(),
-        symbols: BTreeMap::new(),
     };
-    for input in &stored.input {
-        // Older files list their weights among the inputs.
-        if !importer.initializers.contains_key(&*input.name) {
-            (importer.input(input))
-                .map_err(|error| error.within(format!("the input `{}`", input.name)))?;
-        }
+    let (optional, required): (Vec<_>, Vec<_>) =
+        (stored.input.iter()).partition(|input| importer.initializers.contains_key(&*input.name));
+    let (given, fixed): (Vec<_>, Vec<_>) =
+        (optional.into_iter()).partition(|input| given.contains(&input.name));
+    for input in required.into_iter().chain(given) {
+        (importer.input(input))
+            .map_err(|error| error.within(format!("the input `{}`", input.name)))?;
     }
+    let fixed = fixed.iter().map(|input| &*input.name).collect();
+    crate::defaults::note(&mut importer.builder.graph, fixed);
     order.into_iter().try_for_each(|node| importer.node(node))?;
     take(&mut importer.problems).into_result()?;
     for name in outputs {
         let value = importer.value(name)?.ok_or_else(|| undefined(name))?;
-        if importer.builder.known.sequences.contains_key(&value) {
-            return Err(Error::unsupported(format!(
-                "the output `{}` is a sequence; export a model that gives tensors",
-                printable(name)
-            )));
-        }
         importer.builder.graph.add_output(name, value)?;
     }
     let tensors = &mut importer.builder.tensors;
@@ -76,9 +77,11 @@ pub(crate) fn import(file: &Region<'_>, path: Option<&Path>, limits: &Limits) ->
         .initializer
         .iter()
         .for_each(|unread| tensors.note_file(unread));
+    let graph = qgraph::prune(&importer.builder.graph)?;
+    let offsets = super::offsets::find((stored, &nodes), &graph, tensors);
     Ok(Loaded {
         data_files: Vec::from_iter(take(&mut tensors.data_files)),
-        graph: qgraph::prune(&importer.builder.graph)?.with_equal_symbols_merged(),
+        graph: crate::remainder::add(graph, offsets)?,
         format: ModelFormat::Onnx,
     })
 }
@@ -90,8 +93,6 @@ struct Importer<'a> {
     values: BTreeMap<&'a str, Option<ValueId>>,
     read: BTreeSet<&'a str>,
     problems: Problems,
-    /// The name in the file that each symbol stands for.
-    symbols: BTreeMap<Dim, String>,
 }
 
 impl<'a> Importer<'a> {
@@ -107,39 +108,10 @@ impl<'a> Importer<'a> {
         })?;
         self.builder.limits.check_rank(shape.dim.len())?;
         let dims = shape.dim.iter().enumerate();
-        let dims = Vec::from_iter(dims.map(|(axis, dim)| self.dimension(dim, &input.name, axis)));
-        let id = (self.builder.graph).add_input(&input.name, dtype, dims)?;
+        let dims = dims.map(|(axis, dim)| dimension(dim, &input.name, axis));
+        let id = (self.builder.graph).add_input(&input.name, dtype, dims.collect::<Vec<_>>())?;
         self.values.insert(&input.name, Some(id));
         Ok(())
-    }
-
-    fn dimension(&mut self, stored: &proto::Dimension, input: &str, axis: usize) -> Dim {
-        let name = match (stored.dim_value, stored.dim_param()) {
-            (Some(size @ 0..), _) => return Dim::number(size),
-            (_, "" | "?" | "-1" | "None") if axis == 0 => "batch".into(),
-            (_, "" | "?" | "-1" | "None") => format!("{input}_{axis}"),
-            (_, name) => name.to_owned(),
-        };
-        // Exporters write a size that must be a multiple as "32*h".
-        let parsed = name
-            .parse()
-            .ok()
-            .filter(|dim: &Dim| dim.as_affine().is_some() && dim.as_symbol().is_none());
-        if let Some(multiple) = parsed.filter(|dim| !dim.depends_on_data()) {
-            return multiple;
-        }
-        // A symbol keeps only the ASCII letters of its name, which may be those of another.
-        let mut symbol = Dim::symbol(&name);
-        while symbol.depends_on_data()
-            || *self
-                .symbols
-                .entry(symbol.clone())
-                .or_insert_with(|| name.clone())
-                != name
-        {
-            symbol = Dim::symbol(&format!("_{symbol}"));
-        }
-        symbol
     }
 
     fn value(&mut self, name: &'a str) -> Result<Option<ValueId>> {
@@ -159,12 +131,8 @@ impl<'a> Importer<'a> {
             (None, Some(translate)) => self.attempt(node, |this, node, inputs| {
                 Call::new(&mut this.builder, node, inputs).run(translate)
             })?,
-            (None, None) => match node.operator().as_str() {
-                "If" => self.attempt(node, Self::branch)?,
-                "Loop" => self.attempt(node, Self::repeat)?,
-                "Scan" => self.attempt(node, Self::scan)?,
-                _ => self.refuse(node, None),
-            },
+            (None, None) if node.operator() == "If" => self.attempt(node, Self::branch)?,
+            (None, None) => self.refuse(node, None),
         };
         for (position, name) in node.stored.output.iter().enumerate() {
             self.values.insert(name, results.get(position).copied());
@@ -314,4 +282,16 @@ impl<'a> Importer<'a> {
 
 fn undefined(name: &str) -> Error {
     Error::damaged(format!("`{name}` is used, but nothing defines it"))
+}
+
+fn dimension(stored: &proto::Dimension, input: &str, axis: usize) -> Dim {
+    match (stored.dim_value, stored.dim_param()) {
+        (Some(size @ 0..), _) => Dim::number(size),
+        (_, "" | "?" | "-1" | "None") if axis == 0 => Dim::symbol("batch"),
+        (_, "" | "?" | "-1" | "None") => Dim::symbol(&format!("{input}_{axis}")),
+        // Exporters write a size that must be a multiple as "32*h".
+        (_, name) => (name.parse().ok())
+            .filter(|dim: &Dim| dim.as_affine().is_some())
+            .unwrap_or_else(|| Dim::symbol(name)),
+    }
 }

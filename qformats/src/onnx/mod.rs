@@ -5,6 +5,7 @@ mod export;
 mod import;
 mod known;
 mod nodes;
+mod offsets;
 mod proto;
 mod tensors;
 pub(crate) mod translation;

@@ -16,7 +16,6 @@ pub(crate) use super::export::writer::{Export, Writer, float, int, ints, text};
 pub(crate) use super::known::{exceeds, fraction};
 pub(crate) use super::proto::Attribute;
 pub(crate) use super::tensors::element;
-pub(crate) use crate::compose::{Term, dims};
 pub use crate::{Error, Result};
 
 /// A node's results, of which the last ones may be left out.
@@ -36,8 +35,8 @@ macro_rules! families {
 }
 
 families! {
-    arithmetic attention conversion convolution dynamic fourier fused indexing joins logic losses normalization order
-    pooling products quantized recurrent reduce resize scatter sequences sizes slices tabular unary views vision windows
+    arithmetic attention conversion convolution dynamic indexing joins logic normalization
+    pooling products quantized reduce resize sizes slices unary views
 }
 
 /// Writes an operator and gives its result's name, if it is of the family.
@@ -52,12 +51,10 @@ pub(crate) const EXPORTERS: &[Exporter] = &[
     joins::export,
     logic::export,
     normalization::export,
-    order::export,
     pooling::export,
     products::export,
     reduce::export,
     resize::export,
-    scatter::export,
     slices::export,
     unary::export,
     views::export,

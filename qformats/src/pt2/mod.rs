@@ -4,13 +4,13 @@
 //! finds the translation of each of them, and `memory` keeps in-place operators right.
 
 mod call;
-mod control;
 mod custom;
 mod guards;
 mod import;
 mod liveness;
 mod memory;
 mod nesting;
+mod offsets;
 mod own;
 mod problems;
 mod schema;

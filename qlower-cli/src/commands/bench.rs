@@ -47,7 +47,7 @@ struct Layer {
 
 pub fn bench(args: &Bench, bounds: &Bounds) -> Result<String> {
     let start = Instant::now();
-    let model = bounds.load(&args.model)?;
+    let model = bounds.load_for(&args.model, args.input.as_deref())?;
     let session = model.session(&args.engine.options(bounds))?;
     let load_ms = milliseconds(start.elapsed());
     let batches = batches(args, bounds, &model)?;

@@ -10,7 +10,8 @@ use crate::limits::Bounds;
 use crate::{console, output};
 
 pub fn compare(args: &Compare, bounds: &Bounds) -> Result<String> {
-    let (float, quantized) = (bounds.load(&args.float)?, bounds.load(&args.quantized)?);
+    let load = |model| bounds.load_for(model, Some(&args.data));
+    let (float, quantized) = (load(&args.float)?, load(&args.quantized)?);
     let naming_files = |error| match error {
         qlower::Error::NotComparable { reason } => anyhow!(
             "cannot compare {} with {}: {reason}",

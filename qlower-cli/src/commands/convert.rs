@@ -22,7 +22,8 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
     if let Some(config) = &args.config {
         output::check(&args.output, std::slice::from_ref(config), None)?;
     }
-    let model = args.pixels.images.apply(&bounds.load(&args.model)?)?;
+    let model = bounds.load_for(&args.model, args.calib.as_deref())?;
+    let model = args.pixels.images.apply(&model)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
         check_output(&args.output, &model, None)?;

@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 4 << 20;
 const BATCH_SAMPLES: usize = 256;
 
 pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
-    let model = bounds.load(&args.model)?;
+    let model = bounds.load_for(&args.model, Some(&args.input))?;
     let graph = model.graph();
     let data = args.pixels.open(&args.input, &model, bounds)?;
     output::check(&args.output, model.source_files(), Some(&data))?;

@@ -10,6 +10,7 @@ use qgraph::{DType, Tensor};
 use super::fit::Fit;
 use super::inputs::{self, Slot};
 use super::levels::Levels;
+use super::remainders::{self, Part};
 use super::{Error, Preprocessing, Sample, Samples, count, tensors};
 
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
@@ -37,6 +38,8 @@ enum Origin {
 struct Column {
     array: usize,
     fit: Fit,
+    /// For a float64 input that has a remainder, and for that remainder.
+    part: Option<Part>,
 }
 
 #[derive(Debug)]
@@ -46,11 +49,12 @@ enum Labels {
 }
 
 impl Arrays {
-    /// Reads the headers and labels only. `class` labels the samples if the file does not.
+    /// Reads the headers and labels only. `class` labels the samples if the file does not, and
+    /// `defaults` are the inputs that can take no value.
     pub(super) fn open(
         path: &Path,
         class: Option<i64>,
-        slots: &[Slot],
+        (slots, defaults): (&[Slot], &[String]),
         (named, limits): (&Preprocessing, &Limits),
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
@@ -64,18 +68,31 @@ impl Arrays {
                 cause,
             ));
         }
-        let chosen = choose(&arrays, labels, slots, notes)
+        let mut names = arrays.iter().filter_map(|array| array.name.clone());
+        if let Some(name) = names.find(|name| defaults.contains(name)) {
+            let fixed = crate::Error::FixedDefault { name };
+            return Err(Error::unusable(path.display(), fixed));
+        }
+        let owners = remainders::owners(slots.iter().map(|slot| slot.name.as_str()));
+        let mut chosen = choose(&arrays, labels, &slots[..slots.len() - owners.len()], notes)
             .map_err(|problem| Error::unusable(path.display(), problem))?;
+        let first_remainder = chosen.len();
+        owners.iter().for_each(|&owner| chosen.push(chosen[owner]));
 
         let mut columns = Vec::new();
-        for (slot, array) in slots.iter().zip(chosen) {
+        for (position, (slot, array)) in slots.iter().zip(chosen).enumerate() {
             let info = &arrays[array];
             let place = match &info.name {
                 Some(name) => format!("{}, array {name:?}", path.display()),
                 None => path.display().to_string(),
             };
             let fit = Fit::new(&place, (info.dtype, &info.shape), slot, named, notes)?;
-            columns.push(Column { array, fit });
+            let is_remainder = position >= first_remainder;
+            let part = (is_remainder || owners.contains(&position)).then(|| Part {
+                is_remainder,
+                from_bits: info.stored_as == "float64",
+            });
+            columns.push(Column { array, fit, part });
         }
         let mut this = Self::new(
             Origin::File(path.to_owned(), limits.clone()),
@@ -113,7 +130,11 @@ impl Arrays {
         for (array, (slot, tensor)) in slots.iter().zip(&tensors).enumerate() {
             let (place, stored) = (format!("tensor {array}"), (tensor.dtype(), tensor.shape()));
             let fit = Fit::new(&place, stored, slot, named, notes)?;
-            columns.push(Column { array, fit });
+            columns.push(Column {
+                array,
+                fit,
+                part: None,
+            });
         }
         Self::new(Origin::Memory(tensors), columns, slots)
     }
@@ -265,7 +286,10 @@ impl Pass<'_> {
             let (held, chunk) = match self.chunks[position].take() {
                 Some(chunk) if chunk.0.contains(&index) => chunk,
                 _ => {
-                    let (held, chunk) = self.read(column, index, size)?;
+                    let (held, mut chunk) = self.read(column, index, size)?;
+                    if let Some(part) = column.part {
+                        chunk = part.of(&chunk);
+                    }
                     let spread = column.fit.check_spread(&chunk);
                     spread.map_err(|cause| Error::unusable(arrays.origin.name(), cause))?;
                     (held, chunk)
@@ -302,6 +326,9 @@ impl Pass<'_> {
             (_, Some(file)) => file,
             (Origin::File(path, limits), none) => none.insert(ArrayFile::open(path, limits)?),
         };
+        if column.part.is_some() {
+            file.keep_bits(column.array);
+        }
         let Some(per_row) = column.fit.per_row else {
             return Ok((0..1, file.read(column.array)?));
         };

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use qformats::Limits;
+use qformats::{ArrayFile, Limits};
 use qgraph::Setting::{Crop, Interpolation, Mean, Resize, Std};
 use qgraph::{DType, Dim, Graph, Tensor};
 
@@ -16,6 +16,7 @@ use super::images::Images;
 use super::inputs::Slot;
 use super::{
     Error, Options, Origin, Preprocessing, Sample, Samples, Source, count, labels, raw_pixels,
+    with_zero_remainders,
 };
 
 /// Data that is fitted to one model's inputs. Files are read as their samples are needed.
@@ -73,8 +74,9 @@ impl Dataset {
         let content = match files {
             Files::Arrays(files) => {
                 let how = (&named, &options.limits);
+                let inputs = (&slots[..], &qformats::defaults::fixed_in(graph)[..]);
                 let open =
-                    |file: &Entry| Arrays::open(&file.path, file.label, &slots, how, &mut notes);
+                    |file: &Entry| Arrays::open(&file.path, file.label, inputs, how, &mut notes);
                 let parts = files.iter().map(open).collect::<Result<_, _>>()?;
                 content_of_arrays(path.display(), parts, options)?
             }
@@ -110,6 +112,7 @@ impl Dataset {
         let slots = Slot::all(graph);
         let mut notes = Vec::new();
         let named = options.preprocessing(graph);
+        let tensors = with_zero_remainders(&tensors, graph).unwrap_or(tensors);
         let arrays = Arrays::in_memory(tensors, &slots, &named, &mut notes)?;
         let content = content_of_arrays("the data", vec![arrays], options)?;
         Self::new(content, Vec::new(), notes, &slots, (options, named))
@@ -202,6 +205,22 @@ impl Dataset {
             None => Ok(dataset),
         }
     }
+}
+
+/// The names of the arrays in a `.npz` file, or in the first one of a folder.
+pub(crate) fn array_names(path: &Path, limits: &Limits) -> Result<Vec<String>, Error> {
+    let first = match path.is_dir() {
+        true => match folder::scan(path, None, None, &mut Vec::new())? {
+            Files::Arrays(files) => files.into_iter().next().map(|file| file.path),
+            Files::Images(_) => None,
+        },
+        false => Some(path.to_owned()).filter(|path| path.is_file() && !folder::is_image(path)),
+    };
+    let file = first
+        .map(|path| ArrayFile::open(path, limits))
+        .transpose()?;
+    let arrays = file.iter().flat_map(ArrayFile::arrays);
+    Ok(arrays.filter_map(|array| array.name.clone()).collect())
 }
 
 /// The length of the first output that is a row of scores for each sample.

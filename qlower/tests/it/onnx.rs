@@ -86,6 +86,25 @@ fn one_layer_models_equal_the_reference_evaluator_bit_for_bit() {
 }
 
 #[test]
+fn a_remainder_that_is_left_out_is_zero() {
+    let mut graph = qgraph::Graph::new();
+    let [whole, left] = ["t", "t.float64_remainder"].map(|name| {
+        graph
+            .add_input(name, DType::F32, [qgraph::Dim::symbol("batch")])
+            .unwrap()
+    });
+    let sum = graph
+        .add_node("sum", "", Op::Binary(Binary::Add), &[whole, left])
+        .unwrap();
+    graph.add_output("sum", sum).unwrap();
+    let model = Model::from_graph(graph).unwrap();
+    let inputs = [Tensor::new([2], vec![3f32, 5.0]).unwrap()];
+    let session = model.session(&SessionOptions::default()).unwrap();
+    assert_eq!(session.run(&inputs).unwrap(), inputs);
+    qlower::data::Dataset::from_tensors(inputs.to_vec(), model.graph()).unwrap();
+}
+
+#[test]
 fn float_models_of_both_exporters_run_at_other_sizes() {
     check_files("float", 5, 80.0);
 }
