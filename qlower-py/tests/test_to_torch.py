@@ -51,7 +51,7 @@ def test_every_operator_of_the_format_goes_to_torch_and_back_with_the_same_bits(
 
     assert len(targets(program.graph)) == len(model.graph.nodes)
     assert [node.op for node in again.graph.walk()] == [node.op for node in model.graph.walk()]
-    assert [port.shape[0] for port in again.inputs] == [port.shape[0] for port in model.inputs]
+    assert [port.shape[:1] for port in again.inputs] == [port.shape[:1] for port in model.inputs]
     expected = bits(model(*inputs))
     assert bits(program.module()(*inputs)) == expected
     assert bits(again(*inputs)) == expected

@@ -36,7 +36,6 @@ mod profile;
 mod program;
 mod session;
 mod sizes;
-mod stages;
 mod tensors;
 
 pub use error::{Error, Result};

@@ -5,11 +5,12 @@ import math
 import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Any, Literal, TypeVar
 
 from . import _native
 from ._comparison import Comparison
-from ._data import Data, calibration
+from ._data import Data, NewSize, calibration
 from ._model import Model, Settings, StrPath, kernels_of
 from ._pixels import Levels, Pixels, Size
 from ._progress import Report, reporting
@@ -18,6 +19,7 @@ from ._tensors import Method
 from ._warnings import AccuracyWarning, warn
 
 _READING_THE_MODEL = "reading the model"
+_Result = TypeVar("_Result")
 
 
 def quantize(
@@ -70,7 +72,7 @@ def quantize(
         example: For a module, the arguments of one call: a tensor, a tuple, or a dict of keywords. The default is the
             first batch.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them. The default is
-            the batch, the length of token inputs, and any size that differs between the first batches.
+            the batch, the length of token inputs, and any size that differs between the batches.
         effort: "high" spends longer on rounding the weights.
         keep_float: Module paths whose layers stay in float, such as "head" or "blocks.*.mlp".
         search: Whether the precision of layers is raised where the result misses its target, as it is by default.
@@ -129,17 +131,26 @@ def quantize(
     pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = None if data is None else calibration(data, pixels, max_samples)
     with reporting(progress) as report:
-        report(_READING_THE_MODEL, 0, None)
-        native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted))
-        native.check_quantizable()
-        native = native.with_preprocessing(pixels, native)
-        if samples is None:
-            native = native.quantize_dynamic(options)
-        else:
-            native = samples.quantize(native, options, settings, report)
+
+        def work() -> _native.Model:
+            report(_READING_THE_MODEL, 0, None)
+            native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted))
+            native.check_quantizable()
+            native = native.with_preprocessing(pixels, native)
+            if samples is None:
+                return native.quantize_dynamic(options)
+            return samples.quantize(samples.with_its_inputs(native, settings), options, settings, report)
+
+        native = _again_at_each_new_size(work)
     if warning := native.warning():
         warn(warning, AccuracyWarning)
     return Model(native, settings)
+
+
+def _again_at_each_new_size(work: Callable[[], _Result]) -> _Result:
+    while True:
+        with suppress(NewSize):
+            return work()
 
 
 def _names(names: str | Sequence[str] | None) -> list[str] | None:
@@ -296,12 +307,16 @@ def compare(
     pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, labels)
     samples = Data(data, pixels, max_samples)
     with reporting(progress) as report:
-        report(_READING_THE_MODEL, 0, None)
-        hints = Hints(settings, example, samples, dynamic_shapes, trusted)
-        models = to_native(model, hints), to_native(quantized, hints)
-        models[0].check_comparable(models[1])
-        opened = samples.open(models[0].with_preprocessing(pixels, models[1]), settings, report)
-        return Comparison(*_native.compare(models, opened, settings.native(), request, report))
+
+        def work() -> Comparison:
+            report(_READING_THE_MODEL, 0, None)
+            hints = Hints(settings, example, samples, dynamic_shapes, trusted)
+            first, second = (samples.with_its_inputs(to_native(each, hints), settings) for each in (model, quantized))
+            first.check_comparable(second)
+            opened = samples.open(first.with_preprocessing(pixels, second), settings, report)
+            return Comparison(*_native.compare((first, second), opened, settings.native(), request, report))
+
+        return _again_at_each_new_size(work)
 
 
 def _name_of(model: Any) -> str | None:

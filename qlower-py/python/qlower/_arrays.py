@@ -87,6 +87,15 @@ def convert_input(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     return converted
 
 
+def part_of_float64(value: Any, name: str, *, is_remainder: bool) -> Array:
+    """`value` rounded to float32, or what that leaves over."""
+    wide = convert(value, np.dtype(np.float64), name)
+    rounded = convert(wide, np.dtype(np.float32), name)
+    if not is_remainder:
+        return rounded
+    return np.subtract(wide, rounded, out=np.zeros_like(wide), where=np.isfinite(rounded)).astype(np.float32)
+
+
 def arrays_in(nest: Any) -> Iterator[Any]:
     """The arrays in any nest of tuples, lists and mappings, in order."""
     if is_array(nest):

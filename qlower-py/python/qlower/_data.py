@@ -14,11 +14,15 @@ from ._model import Settings, StrPath
 from ._pixels import Pixels
 from ._progress import Report
 from ._readings import Call, Callee, Reading
-from ._signature import Signature
+from ._signature import Parameter, Signature
 from ._warnings import DataWarning, warn
 
 #: The first batches are looked at before the export, to see which axes vary.
 _BATCHES_SEEN_AHEAD = 8
+
+
+class NewSize(_native.Error):
+    """A batch shows that an axis varies which the module was captured without. The data can be read on from there."""
 
 
 class Calibration(ABC):
@@ -29,6 +33,16 @@ class Calibration(ABC):
     @abstractmethod
     def examples(self, callee: Callee) -> list[Call]:
         """The first few batches as calls, for a module that has yet to be exported."""
+
+    def late_examples(self) -> list[Call]:
+        """The batches that raised `NewSize`. Whoever asks must capture the module again after each."""
+        return []
+
+    def with_its_inputs(self, model: _native.Model, settings: Settings) -> _native.Model:
+        """`model`, in which each ONNX input that has a default is an input if the data has it."""
+        if not model.defaults():
+            return model
+        return model.with_inputs(list(self.examples(callee_of(Signature(model)))[0].kwargs), settings.native())
 
     @abstractmethod
     def quantize(
@@ -63,8 +77,19 @@ class Data(Calibration):
         self._ahead: list[Any] = []
         self._rest: Iterator[Any] = iter(())
         self._reading: Reading | None = None
+        self._examples: list[Call] = []
+        #: What was read so far: the samples, the number of batches, and the keys of the first.
+        self._samples: _native.Data | None = None
+        self._number = 0
+        self._first_keys: set[str] = set()
+        #: By their number; None unless a module is captured on this data.
+        self._late: dict[int, Call] | None = None
 
     def examples(self, callee: Callee) -> list[Call]:
+        self._examples = self._examples or self._first_calls(callee)
+        return list(self._examples)
+
+    def _first_calls(self, callee: Callee) -> list[Call]:
         data = self if self._path is None else Data(_arrays_in_file(self._path), self.pixels.without_labels(), None)
         reading = data._start(callee, _BATCHES_SEEN_AHEAD)
         if reading is None:
@@ -72,6 +97,15 @@ class Data(Calibration):
         calls = [_apply(reading, batch, number)[0] for number, batch in enumerate(data._ahead)]
         # All the data in one array says nothing about the size of a batch.
         return [_batches.resized(calls[0], 1)] if data._is_one_batch else calls
+
+    def late_examples(self) -> list[Call]:
+        self._late = self._late or {}
+        return list(self._late.values())
+
+    def with_its_inputs(self, model: _native.Model, settings: Settings) -> _native.Model:
+        if self._path is None:
+            return super().with_its_inputs(model, settings)
+        return model.with_inputs_in(self._path, settings.native())
 
     def quantize(
         self, model: _native.Model, options: _native.Options, settings: Settings, report: Report
@@ -89,31 +123,39 @@ class Data(Calibration):
 
     def read(self, model: _native.Model, settings: Settings, report: Report) -> _native.Data:
         """Reads the data as samples for `model`."""
-        samples = _native.Data(model, self._path, self.pixels, self._limit, settings.native())
+        samples = self._samples or _native.Data(model, self._path, self.pixels, self._limit, settings.native())
         signature = Signature(model)
         reading = self._start(callee_of(signature), 1) if self._path is None else None
         if reading is None:
             return samples
         total = min(filter(None, (_batches.expected_samples(self._data), self._limit)), default=None)
         ahead, self._ahead = self._ahead, []
-        first_keys: set[str] = set()
-        for number, batch in enumerate(itertools.chain(ahead, self._rest)):
+        batches = itertools.chain(ahead, self._rest)
+        for number, batch in enumerate(batches, self._number):
             call, label = _apply(reading, batch, number)
             # An input that the first batch lacks would be left out in silence.
             if number == 0:
-                first_keys = _keys(reading, batch)
-            elif late := sorted(_keys(reading, batch) - first_keys):
+                self._first_keys = _keys(reading, batch)
+            elif late := sorted(_keys(reading, batch) - self._first_keys):
                 raise _native.Error(
                     f"batch {number} of the data has {late[0]!r}, unlike the first; give it in all or none"
                 )
-            for _ in self._push(samples, model, signature, call, label, number):
-                report("reading the data", len(samples), total)
-                if len(samples) == self._limit:
-                    break
+            try:
+                for _ in self._push(samples, model, signature, call, label, number):
+                    report("reading the data", len(samples), total)
+                    if len(samples) == self._limit:
+                        break
+            except _native.Error as refusal:
+                if self._late is None or number in self._late or not _has_other_sizes(signature, call):
+                    raise
+                self._late[number] = _batches.snapshot(call)
+                self._samples, self._number, self._ahead, self._rest = samples, number, [batch], batches
+                raise NewSize(str(refusal)) from None
             if not _batches.is_indexed_dataset(self._data):
                 samples.end_batch()
             if len(samples) == self._limit:
                 break
+        self._examples = []
         return samples
 
     def _push(
@@ -147,11 +189,21 @@ def callee_of(signature: Signature) -> Callee:
     """A model that is already a graph, which accepts any call that has an array for each input."""
 
     def attempt(call: Call) -> None:
-        for value in signature.gather(*call):
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in signature.defaults}
+        for value in signature.gather(call.args, kwargs):
             if isinstance(value, Mapping) or is_sequence(value):
                 raise TypeError(f"an input must be a tensor or an array, not {describe(value)}")
 
-    return Callee(signature.parameters, attempt)
+    optional = [Parameter(name, required=False, keyword_only=True) for name in sorted(signature.defaults)]
+    return Callee([*signature.parameters, *optional], attempt)
+
+
+def _has_other_sizes(signature: Signature, call: Call) -> bool:
+    try:
+        return signature.has_other_sizes(signature.gather(*call))
+    except (_native.Error, TypeError):
+        # Reading the batch reports that.
+        return False
 
 
 def _apply(reading: Reading, batch: Any, number: int) -> tuple[Call, Any]:

@@ -58,6 +58,7 @@ class Model(Editing):
         self._native_settings = settings.native()
         self._signature = Signature(native)
         self._packed: _native.Session | None = None
+        self._with_inputs: dict[frozenset[str], Model] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the model on the CPU, and gives tensors if any input is one, and NumPy arrays otherwise.
@@ -65,6 +66,10 @@ class Model(Editing):
         A contiguous input of the model's own type is read where it lies; any other is converted first.
         """
         signature = self._signature
+        if signature.defaults and (given := signature.defaults & {k for k, v in kwargs.items() if v is not None}):
+            if given not in self._with_inputs:
+                self._with_inputs[given] = self._derive(self._native.with_inputs(list(given), self._native_settings))
+            return self._with_inputs[given](*args, **kwargs)
         values = signature.gather(args, kwargs)
         signature.check_flags(args, kwargs)
         outputs: list[Any] = self._run(signature.to_arrays(values))

@@ -10,13 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _native
-from ._arrays import Array, convert_input, describe, to_numpy
+from ._arrays import Array, convert_input, describe, part_of_float64, to_numpy
 
 #: A one-item dict from a kind of node to its content, as qformats/src/pt2/nesting.rs writes it.
 Nest: TypeAlias = dict[str, Any]
 
 _METADATA_KEY = "qlower.call"
 _REQUIRED_KEY = "qlower.call.required"
+#: Follows the name of a float64 input in that of its second part, as in qformats/src/remainder.rs.
+_REMAINDER = ".float64_remainder"
 DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
 _KEYED = ("dict", "namedtuple", "record")
 _ABSENT = object()
@@ -79,6 +81,14 @@ class Signature:
     def __init__(self, model: _native.Model) -> None:
         self.inputs, self.outputs = (tuple(map(Port._from_json, ports)) for ports in json.loads(model.ports()))
         self._input_positions = {port.name: position for position, port in enumerate(self.inputs)}
+        #: The position of each remainder's input, by its own. A caller gives one array for both.
+        self._owners = {
+            self._input_positions.pop(port.name + _REMAINDER): position
+            for position, port in enumerate(self.inputs)
+            if port.name + _REMAINDER in self._input_positions
+        }
+        #: The inputs of an ONNX file that are constants until they are given.
+        self.defaults = frozenset(model.defaults())
         self._output_positions = {port.name: position for position, port in enumerate(self.outputs)}
         self._dtypes = [port.dtype for port in self.inputs]
         self._labels = [f"the input {port.name!r}" for port in self.inputs]
@@ -96,7 +106,7 @@ class Signature:
     def _flat(self) -> dict[str, Any]:
         outputs = [{"tensor": port.name} for port in self.outputs]
         return {
-            "parameters": [{"name": p.name, "keyword_only": False, "value": {"tensor": p.name}} for p in self.inputs],
+            "parameters": [{"name": n, "keyword_only": False, "value": {"tensor": n}} for n in self._input_positions],
             "result": outputs[0] if len(outputs) == 1 else {"tuple": outputs},
         }
 
@@ -137,6 +147,8 @@ class Signature:
         values: list[Any] = [None] * len(self.inputs)
         for name, nest in self._nests.items():
             self._gather(nest, given.get(name, _ABSENT), name, values)
+        for remainder, owner in self._owners.items():
+            values[remainder] = values[owner]
         return values
 
     def _gather(self, nest: Nest, value: Any, place: str, values: list[Any]) -> None:
@@ -172,7 +184,24 @@ class Signature:
         if pixels:
             given = [to_numpy(value).dtype for value in values]
             dtypes = [ours if ours == np.uint8 else wanted for ours, wanted in zip(given, dtypes, strict=True)]
-        return list(map(convert_input, values, dtypes, self._labels))
+        if not self._owners:
+            return list(map(convert_input, values, dtypes, self._labels))
+        parts = {*self._owners, *self._owners.values()}
+        return [
+            part_of_float64(value, label, is_remainder=at in self._owners)
+            if at in parts
+            else convert_input(value, dtype, label)
+            for at, (value, dtype, label) in enumerate(zip(values, dtypes, self._labels, strict=True))
+        ]
+
+    def has_other_sizes(self, values: Sequence[Any]) -> bool:
+        """Whether one of the gathered values has the right number of axes, but not the length that one is fixed at."""
+        return any(
+            isinstance(wanted, int) and length != wanted
+            for array, port in zip(map(to_numpy, values), self.inputs, strict=True)
+            if array.ndim == len(port.shape)
+            for length, wanted in zip(array.shape, port.shape, strict=True)
+        )
 
     def advice(self, arrays: Sequence[Array]) -> str:
         """The end of a message about the first of `arrays` that has a wrong shape, if one has."""

@@ -6,6 +6,7 @@ use qkernels::Serial;
 use super::{Kind, Program};
 use crate::Result;
 use crate::arena::Arena;
+use crate::batch::Slice;
 use crate::options::Target;
 use crate::plan::Plan;
 use crate::sizes::Shapes;
@@ -51,7 +52,7 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
         // and a subgraph may need sizes.
         let is_constant = !matches!(
             layer.kind,
-            Kind::Expand | Kind::Control(..) | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+            Kind::Expand | Kind::If(_) | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
         ) && layer
             .inputs
             .iter()
@@ -66,13 +67,12 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
         room -= plan.exports[0].bytes();
         let mut output = Output::new(plan.exports[0].dtype, plan.exports[0].shape.clone())?;
         arena.reserve(plan.arena_bytes)?;
-        plan.run(
-            &[],
-            &mut [output.bytes()],
-            &mut arena,
-            &mut workers,
-            &mut |_| {},
-        )?;
+        let slice = Slice {
+            plan: &plan,
+            inputs: Vec::new(),
+            outputs: vec![output.bytes()],
+        };
+        plan.run(slice, &mut arena, &mut workers, &mut |_| {})?;
         slots[layer.output].constant = Some(output.finish()?);
         for input in layer.inputs {
             uses[input] -= 1;

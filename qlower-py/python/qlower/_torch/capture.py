@@ -4,21 +4,22 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, NoReturn
 
 import torch
 from torch.export import ExportedProgram
 
 from .. import _native, _readings
-from .._arrays import batch_length
+from .._arrays import arrays_in, batch_length
 from .._batches import resized
 from .._model import Settings
 from .._readings import Call, Callee
 from .._signature import requiring
 from .._sources import Hints
-from . import examples, marks, modules, script, state
-from .examples import Axes
+from .._warnings import warn
+from . import axes, examples, fallback, marks, modules, script, state
+from .axes import Axes
 
 
 def to_native(model: Any, hints: Hints) -> _native.Model:
@@ -36,12 +37,28 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         if isinstance(model, (str, os.PathLike)):
             model = script.load(model)
         keeping = marks.calls_marked if hints.keeps_functions else nullcontext
-        with modules.plain_operators(), modules.for_inference(model) as module, keeping(module):
+        with (
+            modules.plain_operators(),
+            modules.for_inference(model) as module,
+            keeping(module),
+            modules.without_caches(module),
+        ):
             return _from_module(module, hints)
 
 
 def from_program(program: ExportedProgram, settings: Settings) -> _native.Model:
-    """Imports a program as its saved file would be."""
+    """Imports a program as its saved file would be, and has torch rewrite the operators that are refused."""
+    if any(str(node.target) == "flat_apply" for node in program.graph.nodes):
+        # torch cannot save this, which indexing under vmap leaves, as in some masks of transformers.
+        program = program.run_decompositions({})
+    try:
+        return _import(program, settings)
+    except _native.Error as error:
+        refusal = error
+    return fallback.retry(program, refusal, lambda rewritten: _import(rewritten, settings))
+
+
+def _import(program: ExportedProgram, settings: Settings) -> _native.Model:
     modules.name_containers(program.call_spec.in_spec)
     modules.name_containers(program.call_spec.out_spec)
     archive = io.BytesIO()
@@ -67,28 +84,79 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
         except Exception:
             run(call)
 
-    attempts = list(_attempts(module, hints, modules.callee(module, run_small_or_whole)))
-    failure: Exception | None = None
+    def export(call: Call, free: list[Axes]) -> tuple[_native.Model, Call, list[Axes]]:
+        run(call)
+        call = arguments(call)
+        exportable = script.convert(module, call) if is_script else module
+        shapes = axes.dynamic_shapes(exportable, call, free, hints.dynamic_shapes)
+        program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
+        # The archive counts as the size before quantizing, so it should hold no example.
+        program._example_inputs = None
+        return from_program(program, hints.settings), call, axes.free_in(program)
+
+    traced = examples.traced(module) if hints.example is None else None
+    calls = [traced[0]] if traced else _example_calls(hints, modules.callee(module, run_small_or_whole))
+    if hints.data is not None and hints.dynamic_shapes is None and not traced:
+        for late in hints.data.late_examples():
+            # One that the module itself refuses is reported as the data is read.
+            with suppress(Exception):
+                run_small_or_whole(late)
+                calls.append(late)
+    # In the order of the parameters, whatever that of a batch's keys.
+    calls = [modules.bind(module, call) for call in calls]
+    needed = axes.varying(calls) if hints.dynamic_shapes is None else []
+    attempts = [(*traced, False)] if traced else list(_attempts(calls, needed, hints.dynamic_shapes is None))
+
+    failures: list[Exception] = []
     captured = None
-    for call, axes, must_free_batch in attempts:
+    for call, free, must_free_batch in attempts:
         try:
-            run(call)
-            call = arguments(call)
-            exportable = script.convert(module, call) if is_script else module
-            shapes = hints.dynamic_shapes or examples.dynamic_shapes(exportable, call, axes)
-            program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
-            # The archive counts as the size before quantizing, so it should hold no example.
-            program._example_inputs = None
-            captured = from_program(program, hints.settings), call
-        except Exception as cause:
-            failure = cause
+            result = export(call, free)
+        except Exception as failure:
+            failures.append(failure)
             continue
-        if not must_free_batch or captured[0].fixed_batch() is None:
+        if captured is None or axes.covers(result[2], needed):
+            captured = result
+        if not must_free_batch or result[0].fixed_batch() is None:
             break
-    if captured is not None:
-        native, call = captured
-        state.refuse_state(module, call)
-        return requiring(native, modules.changed_defaults(module, call))
+    if captured is None:
+        _refuse(module, failures[-1])
+    native, call, free = captured
+    state.refuse_state(module, call)
+    cause = failures[0] if failures else None
+    if not axes.covers(free, needed):
+        raise _native.Error(_fixed_axes(module, call, needed, free, cause)) from cause
+    if cause and not axes.covers(free, hoped := [wanted - {0} for wanted in attempts[0][1]]):
+        warn(_fixed_axes(module, call, hoped, free, cause, vary=False))
+    return requiring(native, modules.changed_defaults(module, call))
+
+
+def _attempts(calls: list[Call], needed: list[Axes], chooses: bool) -> Iterator[tuple[Call, list[Axes], bool]]:
+    """Each example to export with, the free axes of its arrays, and whether it is of use only with a free batch."""
+    first = axes.best_example(calls, needed) if chooses else calls[0]
+    none: list[Axes] = [set() for _ in arrays_in(first)]
+    if chooses:
+        likely = axes.likely(first, needed)
+        batch = [free & {0} for free in likely]
+        most = [[a | b for a, b in zip(guessed, needed, strict=True)] for guessed in (likely, batch)]
+        # torch.export fixes any axis whose length is 1.
+        for choice in _distinct(most):
+            yield resized(first, 2), choice, batch_length(first) != 2
+        without_batch = [[free - shared for free, shared in zip(choice, batch, strict=True)] for choice in most]
+        for choice in _distinct(without_batch):
+            if choice != none:
+                yield first, choice, False
+        if any(needed):
+            # These two only find out what the error can offer.
+            yield resized(first, 2), batch, False
+    yield first, none, False
+
+
+def _distinct(choices: list[list[Axes]]) -> list[list[Axes]]:
+    return [choice for position, choice in enumerate(choices) if choice not in choices[:position]]
+
+
+def _refuse(module: torch.nn.Module, failure: Exception) -> NoReturn:
     if isinstance(failure, _native.Error):
         raise failure
     raise _native.Error(
@@ -98,21 +166,25 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     ) from failure
 
 
-def _attempts(module: torch.nn.Module, hints: Hints, callee: Callee) -> Iterator[tuple[Call, list[Axes], bool]]:
-    """Each example to export with, the free axes of its arrays, and whether it is of use only with a free batch."""
-    traced = examples.traced(module) if hints.example is None else None
-    if traced is not None:
-        yield *traced, False
-        return
-    calls = _example_calls(hints, callee)
-    first, axes = calls[0], examples.varying_axes(calls)
-    if hints.dynamic_shapes is None:
-        # torch.export fixes any axis whose length is 1.
-        for choice in (axes, [free & {0} for free in axes]) if any(free - {0} for free in axes) else (axes,):
-            yield resized(first, 2), choice, batch_length(first) != 2
-        if any(free - {0} for free in axes):
-            yield first, [free - {0} for free in axes], False
-    yield first, [set() for _ in axes], False
+def _fixed_axes(
+    module: torch.nn.Module,
+    call: Call,
+    wanted: list[Axes],
+    free: list[Axes],
+    cause: Exception | None,
+    vary: bool = True,
+) -> str:
+    """Says which of the `wanted` axes are not `free`, and what to do."""
+    names = modules.array_names(module, call)
+    lost = [
+        f"axis {a} of {name}" for name, ours, kept in zip(names, wanted, free, strict=True) for a in sorted(ours - kept)
+    ]
+    why = _first_lines(cause) if cause else "its forward works only at one length, or takes it as a plain number"
+    verb = ("varies" if len(lost) == 1 else "vary") + " in the data, but cannot" if vary else "cannot"
+    return (
+        f"{' and '.join(lost)} {verb} stay free in this {type(module).__name__}: {why}\n"
+        f"Pad or resize the inputs to one length there, and give dynamic_shapes={axes.source(module, call, free)}"
+    )
 
 
 def _example_calls(hints: Hints, callee: Callee) -> list[Call]:
@@ -126,5 +198,5 @@ def _example_calls(hints: Hints, callee: Callee) -> list[Call]:
     )
 
 
-def _first_lines(failure: Exception | None) -> str:
+def _first_lines(failure: Exception) -> str:
     return f"{type(failure).__name__}: {str(failure).strip().partition(chr(10) * 2)[0]}"

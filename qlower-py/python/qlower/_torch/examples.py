@@ -1,17 +1,15 @@
-"""The inputs that a module is exported with, and which of their sizes stay free."""
+"""The inputs that a module is exported with."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from .._arrays import arrays_in, batch_length, map_arrays, to_numpy
+from .._arrays import map_arrays, to_numpy
 from .._readings import Call
+from .axes import Axes
 from .graph_module import EXAMPLES
-
-Axes: TypeAlias = set[int]
 
 
 def to_tensors(call: Call, *, bytes_as_floats: bool) -> Call:
@@ -25,24 +23,6 @@ def to_tensors(call: Call, *, bytes_as_floats: bool) -> Call:
 
     result: Call = map_arrays(to_tensor, call)
     return result
-
-
-def varying_axes(calls: Sequence[Call]) -> list[Axes]:
-    """For each array of a call: its batch, its tokens, and any axis whose length differs between the calls."""
-    batch = batch_length(calls[0])
-
-    def axes(first: Any, *others: Any) -> Axes:
-        array = to_numpy(first)
-        free = {0} if array.shape[:1] == (batch,) else set()
-        if array.ndim == 2 and array.dtype.kind in "iub":
-            free.add(1)
-        for other in others:
-            lengths = zip(array.shape, to_numpy(other).shape, strict=False)
-            free.update(axis for axis, (ours, theirs) in enumerate(lengths) if ours != theirs)
-        return free
-
-    arrays = [list(arrays_in(call)) for call in calls]
-    return [axes(*same) for same in zip(*(found for found in arrays if len(found) == len(arrays[0])), strict=True)]
 
 
 def traced(module: torch.nn.Module) -> tuple[Call, list[Axes]] | None:
@@ -65,13 +45,3 @@ def traced(module: torch.nn.Module) -> tuple[Call, list[Axes]] | None:
         leaves.append(value)
     args, kwargs = pytree.tree_unflatten(leaves, spec.in_spec)
     return Call(args, kwargs), axes
-
-
-def dynamic_shapes(module: torch.nn.Module, call: Call, axes: Sequence[Axes]) -> Any:
-    """`axes` in the form that `torch.export.export` takes. Those that the module needs fixed become fixed."""
-    if not any(axes):
-        return None
-    shapes = torch.export.ShapesCollection()
-    for tensor, free in zip(arrays_in(call), axes, strict=True):
-        shapes[tensor] = dict.fromkeys(sorted(free), torch.export.Dim.AUTO)
-    return shapes.dynamic_shapes(module, call.args, call.kwargs)

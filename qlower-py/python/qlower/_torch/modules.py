@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from .._arrays import arrays_in
 from .._native import Error
 from .._readings import Call, Callee
 from .._signature import Parameter
@@ -49,6 +51,24 @@ def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
         return
     _set_eval(duplicate)
     yield duplicate.cpu().float()
+
+
+@contextmanager
+def without_caches(module: torch.nn.Module) -> Iterator[None]:
+    """Makes None of each cache of transformers that `module` returns. It is no tensor, and serves only later calls."""
+    cache = getattr(sys.modules.get("transformers.cache_utils"), "Cache", None)
+    if cache is None or isinstance(module, torch.jit.ScriptModule):
+        yield
+        return
+
+    def drop(_module: Any, _inputs: Any, result: Any) -> Any:
+        leaves, spec = pytree.tree_flatten(result, is_leaf=lambda value: isinstance(value, cache))
+        if not any(isinstance(leaf, cache) for leaf in leaves):
+            return result
+        return pytree.tree_unflatten([None if isinstance(leaf, cache) else leaf for leaf in leaves], spec)
+
+    with module.register_forward_hook(drop):
+        yield
 
 
 def _computed_tensors(module: torch.nn.Module) -> dict[int, Any]:
@@ -153,6 +173,12 @@ def bind(module: torch.nn.Module, call: Call) -> Call:
     if isinstance(module, torch.jit.ScriptModule):
         bound.apply_defaults()
     return Call(bound.args, bound.kwargs)
+
+
+def array_names(module: torch.nn.Module, call: Call) -> list[str]:
+    """The parameter that holds each array of a bound call."""
+    given = _signature(module).bind_partial(*call.args).arguments | call.kwargs
+    return [name for name, value in given.items() for _ in arrays_in(value)]
 
 
 def changed_defaults(module: torch.nn.Module, call: Call) -> list[str]:
