@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 BATCH = 2
-MOST_PARAMETERS = 25_000_000
+MOST_PARAMETERS = 30_000_000
 
 
 class Instance(nn.Module):
