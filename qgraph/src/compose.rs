@@ -3,9 +3,12 @@
 mod control;
 mod indexing;
 mod normalization;
+mod scaling;
+mod sums;
 mod transposed;
 
 pub use indexing::PadMode;
+pub use scaling::{Scaling, Spread};
 pub use transposed::ConvTranspose;
 
 use crate::{Binary, DType, Dim, Graph, Op, Result, Tensor, ValueId};

@@ -217,7 +217,8 @@ impl Graph {
         }) {
             Some(FloatReason::ModelNotQuantized)
         } else {
-            crate::lower(self)
+            crate::scale_wide_inputs(self)
+                .and_then(|graph| crate::lower(&graph))
                 .is_ok_and(|lowered| has(&lowered, integer))
                 .then_some(FloatReason::NotLowered)
         };

@@ -59,13 +59,14 @@ mod pattern;
 mod quantization;
 #[doc(hidden)]
 pub mod scores;
+mod spelled;
 mod symbols;
 mod tensor;
 mod text;
 
 pub use attribute::{Attribute, Attributes};
 pub use batch::free_batch;
-pub use compose::{Composer, ConvTranspose, PadMode};
+pub use compose::{Composer, ConvTranspose, PadMode, Scaling, Spread};
 pub use custom::{Body, Custom, inline, inline_where};
 pub use dim::{Dim, DimStep};
 pub use dynamic::{Codes, Dynamic, LARGEST_INT16, RangeRule, Scope};
@@ -80,6 +81,7 @@ pub use ops::{
     Unary,
 };
 pub use passes::{lower, lower_bodies, prune, raise, simplify};
+pub use passes::{restate_quantization, scale_wide_inputs};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
 pub use qkernels::Rounding;
 pub use quantization::Quantization;

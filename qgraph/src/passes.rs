@@ -3,6 +3,7 @@
 mod affine;
 mod bodies;
 mod constants;
+mod conversions;
 mod fuse;
 mod growth;
 mod idioms;
@@ -14,11 +15,13 @@ mod raise;
 mod rewrite;
 mod route;
 mod tidy;
+mod wide_inputs;
 
 use crate::{Graph, Result};
 pub(crate) use bodies::lowered_body;
 pub use rewrite::prune;
 use rewrite::sweep;
+pub use {conversions::restate_quantization, wide_inputs::scale_wide_inputs};
 
 /// Computes what can be computed ahead of time, and drops what is not needed.
 ///

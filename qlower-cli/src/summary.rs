@@ -3,6 +3,7 @@
 use std::iter;
 use std::path::Path;
 
+use qlower::qgraph::FloatReason;
 use qlower::{
     Accuracy, Fidelity, Hint, Layer, Port, QuantizeOptions, State, Summary, UserOperator,
 };
@@ -118,11 +119,21 @@ fn user_operator(operator: &UserOperator) -> Vec<String> {
     ]
 }
 
+/// Lowering makes no integer layer of weights that have a scale for each block, say.
+fn awaits_lowering(summary: &Summary) -> bool {
+    let not_lowered = FloatReason::NotLowered.to_string();
+    summary.state == State::Annotated
+        && summary
+            .float_layers
+            .iter()
+            .all(|layer| layer.reason == not_lowered)
+}
+
 fn coverage(summary: &Summary) -> Vec<Vec<String>> {
     let (share, macs) = (percent(summary.integer_mac_share), amount(summary.macs));
     let float = match (summary.state, summary.float_layers.len()) {
         (State::Float, _) => format!("all; `{}` makes an int8 model", Hint::Call("quantize")),
-        (State::Annotated, _) => format!(
+        (State::Annotated, _) if awaits_lowering(summary) => format!(
             "all; quantization is only simulated until `{}`",
             Hint::Call("lower")
         ),
@@ -140,8 +151,9 @@ fn coverage(summary: &Summary) -> Vec<Vec<String>> {
 /// Each float layer, under its reason, then the notices, and last how it was quantized.
 fn remarks(summary: &Summary) -> String {
     let mut remarks = match summary.state {
-        State::Integer => text::float_layers(&summary.float_layers),
-        _ => String::new(),
+        State::Float => String::new(),
+        _ if awaits_lowering(summary) => String::new(),
+        _ => text::float_layers(&summary.float_layers),
     };
     remarks.extend(
         summary

@@ -194,12 +194,15 @@ impl Model {
     }
 
     /// Turns a model that another tool quantized into integer operators, keeping its scales.
+    ///
+    /// A layer with 8-bit weights scales its input to 16 bits at run time if that is on a 16-bit grid, or if only
+    /// the model's weights are quantized.
     pub fn lower(&self) -> Result<Self> {
         if self.state() == State::Float {
             return Err(Error::NotQuantized);
         }
         let _environment = FloatEnvironment::standard();
-        Ok(self.succeeded_by(qgraph::lower(&self.graph)?))
+        Ok(self.succeeded_by(qgraph::lower(&qgraph::scale_wide_inputs(&self.graph)?)?))
     }
 
     /// Writes a `.qmodel` and gives its size in bytes. On failure an existing file stays whole. The

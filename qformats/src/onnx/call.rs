@@ -116,7 +116,9 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     pub fn run(mut self, translate: Translate) -> Result<Vec<ValueId>> {
-        let results = translate(&mut self)?;
+        let first = self.builder.graph.nodes().len();
+        let mut results = translate(&mut self)?;
+        self.wrap_around(&mut results, first)?;
         // An attribute that nothing asked for may change what the operator means.
         if let Some(name) = self.attributes.keys().find(|name| !name.starts_with('_')) {
             return refuse(format!("its attribute `{name}` is not supported"));

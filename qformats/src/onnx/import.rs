@@ -46,6 +46,7 @@ pub(crate) fn import(
         ));
     }
     let nodes = nodes::inline(&stored.node, &model.functions, opset, limits)?;
+    super::narrow::assign(stored, &nodes, BTreeMap::new())?;
     let outputs = stored.output.iter().map(|output| output.name.as_str());
     let (order, read) = nodes::schedule(&nodes, outputs.clone())?;
 

@@ -4,6 +4,7 @@ mod call;
 mod export;
 mod import;
 mod known;
+pub(crate) mod narrow;
 mod nodes;
 mod offsets;
 mod proto;

@@ -1,6 +1,7 @@
 //! A model's nodes as one list: functions inlined, in an order that can run, and none unneeded.
 //! Only the functions that qlower wrote for users' operators stay.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use qgraph::{Custom, Dynamic};
 
+use super::narrow::Types;
 use super::proto::{self, decode};
 use super::{EXACT_SOFTMAX, RUN_TIME_GRID, USER_OPERATOR};
 use crate::{Error, Limits, Result, json};
@@ -21,6 +23,7 @@ pub(crate) struct Node {
     pub body: Option<Body>,
     /// By the name of their attribute. What they capture follows the node's own inputs.
     pub subgraphs: Vec<(String, Subgraph)>,
+    pub types: OnceCell<Types>,
 }
 
 /// A graph of control flow.
@@ -237,6 +240,7 @@ fn expand(
                 custom,
                 body: None,
                 subgraphs,
+                types: OnceCell::new(),
             });
             continue;
         };
@@ -258,6 +262,7 @@ fn expand(
                 custom,
                 body,
                 subgraphs,
+                types: OnceCell::new(),
             });
             continue;
         }

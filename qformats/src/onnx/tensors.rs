@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use qgraph::Tensor;
 
+use super::narrow::{self, Narrow};
 use super::proto;
 use crate::element::{Element, Encoding};
 use crate::error::printable;
@@ -15,7 +16,7 @@ use crate::{Error, Limits, Result, detect};
 /// The value of `data_location` for elements that lie in another file.
 const EXTERNAL: i32 = 1;
 
-/// ONNX's numbers for the element types that can be read.
+/// ONNX's numbers for the element types that can be read, but for the [`Narrow`] ones.
 pub(crate) const ELEMENTS: [(i32, Element); 9] = [
     (1, Element::F32),
     (2, Element::U8),
@@ -30,14 +31,13 @@ pub(crate) const ELEMENTS: [(i32, Element); 9] = [
 
 pub(crate) fn element(number: i64) -> Result<Element> {
     let found = ELEMENTS.iter().find(|row| i64::from(row.0) == number);
-    found.map(|row| row.1).ok_or_else(|| {
+    let found = found
+        .map(|row| row.1)
+        .or(Narrow::of(number).map(Narrow::element));
+    found.ok_or_else(|| {
         let name = match number {
-            4 | 5 => "16-bit integers".into(),
             8 => "strings".into(),
-            12 | 13 => "unsigned 32- and 64-bit integers".into(),
             14 | 15 => "complex numbers".into(),
-            17..=20 | 23 | 24 | 27 | 28 => "floats of 8 bits or fewer".into(),
-            21 | 22 | 25 | 26 => "integers of fewer than 8 bits".into(),
             _ => format!("elements of type {number}"),
         };
         Error::unsupported(format!("{name} are not supported"))
@@ -92,12 +92,17 @@ impl<'a> Reader<'a> {
             element,
             big_endian: false,
         };
-        let wanted = crate::element::byte_count(&shape, element.size())?;
+        let packed = Narrow::of(stored.data_type.into()).filter(|narrow| narrow.bits() <= 8);
+        let count = crate::element::byte_count(&shape, element.size())? / element.size() as u64;
+        let wanted = match packed {
+            Some(narrow) => count.saturating_mul(narrow.bits().into()).div_ceil(8),
+            None => count * element.size() as u64,
+        };
         let mut source = if stored.data_location == EXTERNAL {
             self.external(stored, wanted)?
         } else {
             let bytes = stored.raw_data.clone();
-            let bytes = bytes.unwrap_or_else(|| listed_bytes(stored, element).into());
+            let bytes = bytes.unwrap_or_else(|| listed_bytes(stored, element, packed).into());
             Region::whole(std::io::Cursor::new(bytes))?
         };
         if source.len() != wanted {
@@ -108,7 +113,13 @@ impl<'a> Reader<'a> {
         }
         self.unpacked = (self.unpacked).saturating_add(encoding.unpacked_bytes(&shape)?);
         self.limits.check_unpacked(self.unpacked)?;
-        encoding.read(&mut source, &shape, wanted)
+        match packed {
+            Some(narrow) => narrow.decode(
+                narrow::unpack(&source.bytes(0, wanted)?, narrow.bits(), count as usize),
+                &shape,
+            ),
+            None => encoding.read(&mut source, &shape, wanted),
+        }
     }
 
     fn external(&mut self, stored: &proto::Tensor, wanted: u64) -> Result<Region<'static>> {
@@ -169,12 +180,27 @@ impl<'a> Reader<'a> {
 }
 
 /// The little-endian bytes of elements that are stored as a list of numbers.
-fn listed_bytes(stored: &proto::Tensor, element: Element) -> Vec<u8> {
+fn listed_bytes(stored: &proto::Tensor, element: Element, packed: Option<Narrow>) -> Vec<u8> {
     fn join<T: Copy, const N: usize>(list: &[T], bytes: fn(T) -> [u8; N], size: usize) -> Vec<u8> {
         let low_bytes = |&number: &T| bytes(number).into_iter().take(size);
         list.iter().flat_map(low_bytes).collect()
     }
     match element {
+        // Only these are listed one by one, though they are packed in a file of bytes.
+        _ if packed.is_some_and(|narrow| narrow.bits() == 6) => {
+            let bytes = |four: &[i32]| {
+                let word = four
+                    .iter()
+                    .rev()
+                    .fold(0, |word, pattern| word << 6 | pattern & 63);
+                word.to_le_bytes()
+                    .into_iter()
+                    .take((6 * four.len()).div_ceil(8))
+            };
+            stored.int32_data.chunks(4).flat_map(bytes).collect()
+        }
+        _ if packed.is_some() => join(&stored.int32_data, i32::to_le_bytes, 1),
+        Element::U32 | Element::U64 => join(&stored.uint64_data, u64::to_le_bytes, element.size()),
         Element::F32 => join(&stored.float_data, f32::to_le_bytes, 4),
         Element::F64 => join(&stored.double_data, f64::to_le_bytes, 8),
         Element::I64 => join(&stored.int64_data, i64::to_le_bytes, 8),

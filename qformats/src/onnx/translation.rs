@@ -14,8 +14,10 @@ pub(crate) use super::call::{Call, refuse, resolve_axes, resolve_axis, size};
 pub(crate) use super::export::grids::unsigned;
 pub(crate) use super::export::writer::{Export, Writer, float, int, ints, text};
 pub(crate) use super::known::{exceeds, fraction};
+pub(crate) use super::narrow::{self, Narrow};
 pub(crate) use super::proto::Attribute;
 pub(crate) use super::tensors::element;
+pub(crate) use crate::ops::blocks;
 pub use crate::{Error, Result};
 
 /// A node's results, of which the last ones may be left out.
@@ -30,7 +32,7 @@ pub(crate) type Table = &'static [(&'static str, &'static str, Translate)];
 macro_rules! families {
     ($($family:ident)*) => {
         $(pub(crate) use crate::ops::$family::onnx as $family;)*
-        const TABLES: &[Table] = &[$($family::TABLE),*];
+        const TABLES: &[Table] = &[$($family::TABLE,)* blocks::TABLE];
     };
 }
 

@@ -53,6 +53,7 @@ pub(crate) mod aten {
         let (source, target) = (from.dtype.element()?, to.dtype.element()?);
         // These are held in wider types, which would not wrap as they do.
         if source != target
+            && (target != Element::I16 || source.size() > 1)
             && matches!(
                 target,
                 Element::I16 | Element::U16 | Element::U32 | Element::U64
@@ -151,13 +152,25 @@ pub(crate) mod onnx {
     ];
 
     fn cast(call: &mut Call<'_, '_>, to: DType) -> Made {
-        // Both concern floats of 8 bits.
-        call.ignore("saturate round_mode");
-        let x = call.input(0)?;
-        match dynamic::real_sums(call, x) {
-            Some(real) if to == DType::F32 => Ok(vec![real]),
-            _ => one(call.cast(x, to)),
-        }
+        let (x, saturates) = (call.input(0)?, call.flag("saturate", true)?);
+        let x = match call.narrow_result() {
+            Some(Narrow::Integer {
+                bits: bits @ ..8,
+                signed,
+            }) if call.dtype(x) == DType::F32 => narrow::zero_beyond(call, x, bits, signed)?,
+            _ => x,
+        };
+        let x = match dynamic::real_sums(call, x) {
+            Some(real) if to == DType::F32 => real,
+            _ => call.cast(x, to)?,
+        };
+        let result = match call.narrow_result() {
+            Some(Narrow::Float(float)) => float.round(call, x, saturates),
+            Some(Narrow::PowerOfTwo) => narrow::to_power_of_two(call, x, saturates),
+            _ => Ok(x),
+        };
+        call.ignore("round_mode");
+        one(result)
     }
 
     fn dropout(call: &mut Call<'_, '_>) -> Made {

@@ -23,22 +23,6 @@ pub(crate) mod aten {
         ),
     ];
 
-    /// A grid that is chosen from `source` as the model runs.
-    #[derive(Clone, Copy, PartialEq)]
-    pub struct Chosen {
-        source: ValueId,
-        dynamic: Dynamic,
-        codes: Codes,
-    }
-
-    /// The values that stand for a [`Chosen`] grid in the file, but not in the graph.
-    #[derive(Clone, Copy, PartialEq)]
-    pub enum Part {
-        Scale,
-        ZeroPoint,
-        Codes,
-    }
-
     fn per_tensor(call: &mut Call<'_, '_>, rule: fn(Codes) -> RangeRule) -> Result<Made> {
         let limit = |name| Ok::<_, Error>(call.float(name).required()? as i32);
         let codes = Codes {
@@ -71,57 +55,48 @@ pub(crate) mod aten {
         rule: fn(Codes) -> RangeRule,
         codes: Codes,
     ) -> Result<Made> {
-        let (source, rule) = (call.input()?, rule(codes));
-        let chosen = Chosen {
-            source,
-            dynamic: Dynamic { scope, rule },
-            codes,
+        let x = call.input()?;
+        let axes = match call.shape(x).len() {
+            0 => Vec::new(),
+            rank => Vec::from_iter(scope.axes(rank)),
         };
-        Ok(Made::Bindings(
-            [Part::Scale, Part::ZeroPoint]
-                .map(|part| Binding::Dynamic(chosen, part))
-                .into(),
-        ))
+        let grid = choose_grid(call, x, &axes, rule(codes))?;
+        let shape = match scope {
+            Scope::Row => call.shape(grid[0]),
+            // The file records whether it has an axis.
+            _ => vec![Dim::number(1); call.scope.meta(call.place.name)?.sizes.len()],
+        };
+        results(call, grid, shape)
     }
 
-    /// A quantize or dequantize node, if its `scale` was chosen at run time.
-    pub fn convert(
+    /// The scale and zero point as arithmetic, so that any use of them is right. Where they only round `x`, that
+    /// becomes one operator.
+    pub fn choose_grid(
         call: &mut Call<'_, '_>,
-        [scale, zero_point]: [&str; 2],
-        scope: Scope,
-        direction: quantized::Direction,
-    ) -> Result<Option<Made>> {
-        let Some(&Binding::Dynamic(chosen, Part::Scale)) = call.binding(scale) else {
-            return Ok(None);
+        x: ValueId,
+        axes: &[usize],
+        rule: RangeRule,
+    ) -> Result<[ValueId; 2]> {
+        let mut grid = [x; 2];
+        call.compose(|graph| {
+            grid = graph.choose_grid(x, axes, rule)?;
+            Ok(grid[0])
+        })?;
+        Ok(grid)
+    }
+
+    /// A scale and zero point in this shape, and in the types that the file records.
+    pub fn results(call: &mut Call<'_, '_>, grid: [ValueId; 2], shape: Vec<Dim>) -> Result<Made> {
+        let names = call.node.outputs.iter().flat_map(Argument::names);
+        let result = |(value, name)| {
+            let value = call.cast(value, call.scope.meta(name)?.dtype.element()?.dtype())?;
+            call.reshape(value, shape.clone())
         };
-        let is = |name, wanted| matches!(call.binding(name), Some(&Binding::Dynamic(other, part)) if other == chosen && part == wanted);
-        let Codes {
-            dtype, qmin, qmax, ..
-        } = chosen.codes;
-        let (low, high) = (
-            call.int("quant_min").required()?,
-            call.int("quant_max").required()?,
-        );
-        // A symmetric grid for each token never reaches -128.
-        let unreached = scope == Scope::Row && (low, qmin) == (-128, -127);
-        let same_codes = (low == i64::from(qmin) || unreached)
-            && high == i64::from(qmax)
-            && call.element("dtype")?.dtype() == dtype;
-        if same_codes && scope == chosen.dynamic.scope && is(zero_point, Part::ZeroPoint) {
-            if direction == quantized::Direction::ToFloats && is(call.first(), Part::Codes) {
-                let rounded = call.emit(Op::DynamicQuantize(chosen.dynamic), &[chosen.source])?;
-                return Ok(Some(Made::Value(rounded)));
-            }
-            if direction == quantized::Direction::ToCodes && call.input()? == chosen.source {
-                return Ok(Some(Made::Bindings(vec![Binding::Dynamic(
-                    chosen,
-                    Part::Codes,
-                )])));
-            }
-        }
-        Err(Error::unsupported(
-            "with a grid that was chosen for another tensor or other codes",
-        ))
+        grid.into_iter()
+            .zip(names)
+            .map(result)
+            .collect::<Result<_>>()
+            .map(Made::Values)
     }
 }
 
@@ -147,6 +122,14 @@ pub(crate) mod onnx {
             "dynamic_quantize linear",
             fused_matmul,
         ),
+        ("com.microsoft.MatMulIntegerToFloat", "matmul linear", |c| {
+            let a = match undone(c, [0, 2, 4]) {
+                Some(rounded) => rounded,
+                None => real(c, [0, 2, 4], -2)?,
+            };
+            let b = real(c, [1, 3, 5], -1)?;
+            with_bias(c, a, b, 6)
+        }),
     ];
 
     const ONNX_RULE: Op = Op::DynamicQuantize(Dynamic {
@@ -175,7 +158,7 @@ pub(crate) mod onnx {
             weight: ValueId,
             zero_points: Option<ValueId>,
         },
-        /// Sums as i32, which were cast from `real`.
+        /// Sums as i32, which are `real` as f32.
         Whole {
             real: ValueId,
         },
@@ -240,9 +223,9 @@ pub(crate) mod onnx {
         Ok(results)
     }
 
-    /// What the first input stands for, if it holds run-time codes and the third their zero point.
-    fn rounded_input(call: &Call<'_, '_>) -> Option<ValueId> {
-        match [0, 2].map(|position| origin(call, call.optional(position))) {
+    /// What an input stands for, if it holds run-time codes and the other their zero point.
+    fn rounded_input(call: &Call<'_, '_>, positions: [usize; 2]) -> Option<ValueId> {
+        match positions.map(|position| origin(call, call.optional(position))) {
             [
                 Some(Origin::Codes { rounded }),
                 Some(Origin::ZeroPoint { rounded: own }),
@@ -251,52 +234,100 @@ pub(crate) mod onnx {
         }
     }
 
-    /// The result of a `DequantizeLinear` that takes all three results of a `DynamicQuantizeLinear`.
-    pub fn undone(call: &Call<'_, '_>) -> Option<ValueId> {
-        match origin(call, call.optional(1))? {
+    /// The real values, if these inputs are the three results of a `DynamicQuantizeLinear`.
+    pub fn undone(call: &Call<'_, '_>, [codes, scale, zero_point]: [usize; 3]) -> Option<ValueId> {
+        match origin(call, call.optional(scale))? {
             Origin::Scale {
                 rounded,
                 factor: None,
-            } => rounded_input(call).filter(|&own| own == rounded),
+            } => rounded_input(call, [codes, zero_point]).filter(|&own| own == rounded),
             _ => None,
         }
     }
 
-    /// The operand at `position` less its zero point, in f32. Several zero points lie along `axis`.
-    fn centred(call: &mut Call<'_, '_>, position: usize, axis: i64) -> Result<ValueId> {
-        let (codes, zero_points) = (call.input(position)?, call.optional(position + 2));
-        let Some(varying) = zero_points.filter(|&id| call.builder.graph.constant(id).is_none())
-        else {
-            let grid =
-                quantized::grid(call, codes, call.dtype(codes), vec![1.0], zero_points, axis)?;
-            return call.emit(Op::Dequantize(grid), &[codes]);
-        };
-        if call.shape(varying).iter().any(|dim| dim.size() != Some(1)) {
-            return refuse("zero points for each row or channel must be constant");
-        }
-        let (codes, zero_point) = (
-            call.cast(codes, DType::F32)?,
-            call.cast(varying, DType::F32)?,
+    /// The real values of codes, their scale and their zero point in these inputs. A list of those lies along `axis`.
+    pub fn real(
+        call: &mut Call<'_, '_>,
+        [codes, scale, zero_point]: [usize; 3],
+        axis: i64,
+    ) -> Result<ValueId> {
+        let codes = call.input(codes)?;
+        let scaling = quantized::scaling(
+            call,
+            codes,
+            call.input(scale)?,
+            call.optional(zero_point),
+            axis,
+        )?;
+        quantized::real(call, codes, scaling)
+    }
+
+    /// The operand at `position` less its zero point, in f32, and the largest magnitude that this can have.
+    fn centred(call: &mut Call<'_, '_>, position: usize, axis: i64) -> Result<(ValueId, f64)> {
+        let (codes, zero_point, unit) = (
+            call.input(position)?,
+            call.optional(position + 2),
+            call.scalar(1f32),
         );
-        call.binary(Binary::Sub, codes, zero_point)
+        let lowest = match call.dtype(codes) {
+            DType::I8 => -128.0,
+            DType::U8 => 0.0,
+            other => return refuse(format!("it takes int8 or uint8, not {other}")),
+        };
+        let points = zero_point.map_or(Some(vec![0.0]), |id| {
+            call.builder.graph.constant(id).map(Tensor::to_f64_vec)
+        });
+        let reach = |point: f64| (point - lowest).max(lowest + 255.0 - point);
+        let reach = points.map_or(255.0, |points| {
+            points.into_iter().map(reach).fold(0.0, f64::max)
+        });
+        let scaling = quantized::scaling(call, codes, unit, zero_point, axis)?;
+        Ok((quantized::real(call, codes, scaling)?, reach))
     }
 
     fn sums(call: &mut Call<'_, '_>, convolves: bool) -> Made {
-        let (real, op) = if convolves {
-            let (x, weight) = (centred(call, 0, 1)?, centred(call, 1, 0)?);
-            let (padded, op) = convolution::conv_op(call, x, weight)?;
+        let axes = if convolves { [1, 0] } else { [-2, -1] };
+        let ((a, a_reach), (b, b_reach)) = (centred(call, 0, axes[0])?, centred(call, 1, axes[1])?);
+        let reach = [a_reach, b_reach];
+        let (whole, op) = if convolves {
+            let (padded, op) = convolution::conv_op(call, a, b)?;
             (
-                call.emit(op.clone(), &[padded, weight])?,
-                (padded == x).then_some(op),
+                call.compose().exact_sums(op.clone(), [padded, b], reach)?,
+                (padded == a).then_some(op),
             )
         } else {
-            let (a, b) = (centred(call, 0, -2)?, centred(call, 1, -1)?);
-            let plain = call.rank(a) >= 2 && call.rank(b) == 2;
-            (products::matmul(call, a, b)?, plain.then_some(Op::MatMul))
+            // A vector is a row on the left, and a column on the right.
+            let (left, right, single) = (call.shape(a), call.shape(b), [Dim::number(1)]);
+            let rows = if left.len() == 1 {
+                call.reshape(a, [&single[..], &left].concat())?
+            } else {
+                a
+            };
+            let columns = if right.len() == 1 {
+                call.reshape(b, [&right[..], &single].concat())?
+            } else {
+                b
+            };
+            let whole = call
+                .compose()
+                .exact_sums(Op::MatMul, [rows, columns], reach)?;
+            let mut shape = call.shape(whole);
+            if left.len() == 1 {
+                shape.remove(shape.len() - 2);
+            }
+            shape.truncate(shape.len() - usize::from(right.len() == 1));
+            (
+                call.reshape(whole, shape)?,
+                (left.len() >= 2 && right.len() == 2).then_some(Op::MatMul),
+            )
+        };
+        let real = match call.builder.graph.producer(whole) {
+            Some(node) if matches!(node.op, Op::Cast { .. }) => node.inputs[0],
+            _ => call.cast(whole, DType::F32)?,
         };
         let (weight, zero_points) = (call.input(1)?, call.optional(3));
         let constant = |id| call.builder.graph.constant(id).is_some();
-        if let (Some(rounded), Some(op)) = (rounded_input(call), op)
+        if let (Some(rounded), Some(op)) = (rounded_input(call, [0, 2]), op)
             && constant(weight)
             && zero_points.is_none_or(constant)
         {
@@ -308,12 +339,11 @@ pub(crate) mod onnx {
             };
             call.builder.origins.insert(real, origin);
         }
-        let whole = call.cast(real, DType::I32)?;
         call.builder.origins.insert(whole, Origin::Whole { real });
         Ok(vec![whole])
     }
 
-    /// The floats that the result of a `MatMulInteger` or `ConvInteger` was cast from.
+    /// The result of a `MatMulInteger` or `ConvInteger` as f32.
     pub fn real_sums(call: &Call<'_, '_>, id: ValueId) -> Option<ValueId> {
         match origin(call, Some(id))? {
             Origin::Whole { real } => Some(real),
@@ -361,15 +391,13 @@ pub(crate) mod onnx {
                     let by_channel =
                         { sizes }.all(|(at, dim)| at == from_end || dim.size() == Some(1));
                     if by_channel && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) {
-                        let grid = quantized::grid(
-                            call,
-                            weight,
-                            call.dtype(weight),
-                            scales,
-                            zero_points,
-                            axis,
-                        )?;
-                        let weight = call.emit(Op::Dequantize(grid), &[weight])?;
+                        let scale = call.constant(Tensor::new([scales.len()], scales)?);
+                        let zero_points = match zero_points {
+                            Some(id) => Some(call.reshape(id, [Dim::product(&call.shape(id))?])?),
+                            None => None,
+                        };
+                        let scaling = quantized::scaling(call, weight, scale, zero_points, axis)?;
+                        let weight = quantized::real(call, weight, scaling)?;
                         return call.emit(op, &[rounded, weight]);
                     }
                 }
@@ -380,19 +408,16 @@ pub(crate) mod onnx {
     }
 
     fn fused_matmul(call: &mut Call<'_, '_>) -> Made {
-        let (rounded, weight) = (call.emit(ONNX_RULE, &[call.input(0)?])?, call.input(1)?);
-        let scales = call.floats(call.input(2)?, "scale")?;
-        let grid = quantized::grid(
-            call,
-            weight,
-            call.dtype(weight),
-            scales,
-            call.optional(3),
-            -1,
-        )?;
-        let weight = call.emit(Op::Dequantize(grid), &[weight])?;
-        let product = products::matmul(call, rounded, weight)?;
-        match call.optional(4) {
+        let (rounded, weight) = (
+            call.emit(ONNX_RULE, &[call.input(0)?])?,
+            real(call, [1, 2, 3], -1)?,
+        );
+        with_bias(call, rounded, weight, 4)
+    }
+
+    fn with_bias(call: &mut Call<'_, '_>, a: ValueId, b: ValueId, bias: usize) -> Made {
+        let product = products::matmul(call, a, b)?;
+        match call.optional(bias) {
             Some(bias) => one(call.binary(Binary::Add, product, bias)),
             None => Ok(vec![product]),
         }

@@ -3,6 +3,8 @@
 
 pub(crate) mod arithmetic;
 pub(crate) mod attention;
+#[cfg(feature = "onnx")]
+pub(crate) mod blocks;
 pub(crate) mod conversion;
 pub(crate) mod convolution;
 pub(crate) mod dynamic;
@@ -16,6 +18,7 @@ pub(crate) mod products;
 pub(crate) mod quantized;
 pub(crate) mod reduce;
 pub(crate) mod resize;
+pub(crate) mod simulated;
 pub(crate) mod sizes;
 pub(crate) mod slices;
 pub(crate) mod unary;

@@ -1,18 +1,16 @@
-//! Quantization with constant scales.
+//! Quantization with given scales.
 
 pub(crate) mod aten {
+    use qgraph::Spread;
+
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[
-        (
-            "",
-            "fused_moving_avg_obs_fake_quant _fused_moving_avg_obs_fq_helper _fused_moving_avg_obs_fq_helper_functional",
-            |_| {
-                Err(Error::wrong_format(
-                    "the model still has its observers; call `convert_pt2e` on it before exporting",
-                ))
-            },
-        ),
+        ("quantize dequantize", "fake_quant_per_channel", |call| {
+            Ok(Made::Value(
+                simulated::fake(call, "scales", "zero_points")?[0],
+            ))
+        }),
         (
             "quantize",
             "quantize_per_tensor quantize_per_tensor.tensor quantize_per_tensor.tensor2",
@@ -42,7 +40,7 @@ pub(crate) mod aten {
     ];
 
     #[derive(Clone, Copy, PartialEq)]
-    pub enum Direction {
+    enum Direction {
         ToCodes,
         ToFloats,
     }
@@ -56,9 +54,32 @@ pub(crate) mod aten {
         }
     }
 
+    /// The result, if the scales or zero points are computed as the model runs.
+    fn on_computed_grid(
+        call: &mut Call<'_, '_>,
+        names: [&str; 2],
+        spread: Spread,
+        direction: Direction,
+    ) -> Result<Option<Made>> {
+        if names.iter().all(|name| call.numbers(name).is_ok()) {
+            return Ok(None);
+        }
+        let (x, scaling, dtype) = (
+            call.input()?,
+            simulated::given(call, names, spread)?,
+            call.result_dtype()?,
+        );
+        let (qmin, qmax) = simulated::limits(call, "dtype")?;
+        let result = call.compose(|graph| match direction {
+            Direction::ToCodes => graph.quantize(x, &scaling, dtype, qmin..=qmax),
+            Direction::ToFloats => graph.dequantize(x, &scaling),
+        });
+        Ok(Some(Made::Value(result?)))
+    }
+
     fn per_tensor(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
         if let Some(made) =
-            dynamic::convert(call, ["scale", "zero_point"], Scope::Tensor, direction)?
+            on_computed_grid(call, ["scale", "zero_point"], Spread::Broadcast, direction)?
         {
             return Ok(made);
         }
@@ -69,16 +90,35 @@ pub(crate) mod aten {
     fn per_channel(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
         let rank = call.input_shape()?.len();
         let axis = call.axis("axis", rank).required()?;
+        if let Some(made) = on_computed_grid(
+            call,
+            ["scales", "zero_points"],
+            Spread::Axis(axis),
+            direction,
+        )? {
+            return Ok(made);
+        }
         let grid = grid(call, "scales", "zero_points", Some(axis))?;
         apply(call, direction.on(grid))
     }
 
     /// One scale for each run of consecutive elements: a token, or a group of weights.
     fn per_run(call: &mut Call<'_, '_>, direction: Direction) -> Result<Made> {
-        if call.argument("group_size").is_none()
-            && let Some(made) =
-                dynamic::convert(call, ["scales", "zero_points"], Scope::Row, direction)?
-        {
+        let mut block = call.input_shape()?;
+        block
+            .iter_mut()
+            .rev()
+            .skip(1)
+            .for_each(|length| *length = Dim::number(1));
+        if let (Some(last), Some(group)) = (block.last_mut(), call.size("group_size")?) {
+            *last = group;
+        }
+        if let Some(made) = on_computed_grid(
+            call,
+            ["scales", "zero_points"],
+            Spread::Blocks(block),
+            direction,
+        )? {
             return Ok(made);
         }
         let grid = grid(call, "scales", "zero_points", Some(0))?;
@@ -101,38 +141,42 @@ pub(crate) mod aten {
         zero_points: &str,
         axis: Option<usize>,
     ) -> Result<Quantization> {
-        let dtype = match call.element("dtype")? {
-            Element::I8 => DType::I8,
-            Element::U8 => DType::U8,
-            Element::I32 => DType::I32,
-            other => {
-                return Err(Error::unsupported(format!(
-                    "with {} codes; use int8 or uint8",
-                    other.name()
-                )));
-            }
-        };
+        let element = call.element("dtype")?;
+        code_range(element)?;
         let scales = call.numbers(scales).required()?;
         let zero_points = match call.numbers(zero_points)? {
             Some(numbers) => numbers.into_iter().map(code).collect::<Result<_>>()?,
             None => vec![0; scales.len()],
         };
-        let mut limit = |name| match call.numbers(name).required()?[..] {
-            [number] => code(number),
-            _ => Err(Error::unsupported(format!("`{name}` must be one number"))),
-        };
+        let (qmin, qmax) = simulated::limits(call, "dtype")?;
         Ok(Quantization {
             scales,
             zero_points,
             axis,
-            qmin: limit("quant_min")?,
-            qmax: limit("quant_max")?,
-            dtype,
+            qmin,
+            qmax,
+            dtype: element.dtype(),
             rounding: Rounding::PyTorch,
         })
     }
 
-    fn code(number: f64) -> Result<i32> {
+    pub fn code_range(element: Element) -> Result<[i32; 2]> {
+        Ok(match element {
+            Element::I8 => [i8::MIN.into(), i8::MAX.into()],
+            Element::U8 => [0, u8::MAX.into()],
+            Element::I16 => [i16::MIN.into(), i16::MAX.into()],
+            Element::U16 => [0, u16::MAX.into()],
+            Element::I32 => [i32::MIN, i32::MAX],
+            other => {
+                return Err(Error::unsupported(format!(
+                    "with {} codes; use integers of 8 or 16 bits",
+                    other.name()
+                )));
+            }
+        })
+    }
+
+    pub fn code(number: f64) -> Result<i32> {
         let code = number as i32;
         if f64::from(code) == number {
             Ok(code)
@@ -148,6 +192,8 @@ pub(crate) mod aten {
 /// float operator, quantize.
 #[cfg(feature = "onnx")]
 pub(crate) mod onnx {
+    use qgraph::{Scaling, Spread};
+
     use crate::onnx::translation::*;
 
     pub const TABLE: Table = &[
@@ -159,9 +205,9 @@ pub(crate) mod onnx {
             "dequantize",
             dequantize_linear,
         ),
-        ("QLinearConv", "conv", |c| {
-            let operands = weighted(c, 0, 8)?;
-            between(c, operands, 6, convolution::conv)
+        ("QLinearConv", "conv", conv),
+        ("com.microsoft.QLinearConv", "conv", |c| {
+            channels_first(c, conv)
         }),
         ("QLinearMatMul", "matmul linear", |c| {
             let operands = vec![dequantize(c, 0, -2)?, dequantize(c, 3, -1)?];
@@ -183,21 +229,23 @@ pub(crate) mod onnx {
             unary(c, unary::leaky_relu)
         }),
         ("com.microsoft.QLinearSoftmax", "softmax", |c| {
-            c.opset = c.int("opset", c.opset)?;
-            unary(c, |c| normalization::softmax(c, false))
+            unary(c, softmax)
         }),
         ("com.microsoft.QLinearAveragePool", "avg_pool", |c| {
-            c.require("channels_last", 0)?;
-            unary(c, pooling::average_pool)
+            channels_first(c, |c| unary(c, pooling::average_pool))
         }),
         (
             "com.microsoft.QLinearGlobalAveragePool",
             "adaptive_avg_pool",
-            |c| {
-                c.require("channels_last", 0)?;
-                unary(c, pooling::global_average)
-            },
+            |c| channels_first(c, |c| unary(c, pooling::global_average)),
         ),
+        ("com.microsoft.QLinearReduceMean", "mean", |c| {
+            unary(c, |c| as_float(c, "ReduceMean"))
+        }),
+        ("com.microsoft.QLinearWhere", "where", |c| {
+            let operands = vec![c.input(0)?, dequantize(c, 1, 1)?, dequantize(c, 4, 1)?];
+            between(c, operands, 7, |c| as_float(c, "Where"))
+        }),
         ("com.microsoft.QLinearConcat", "concat", |c| {
             let operands = (2..c.inputs.len())
                 .step_by(3)
@@ -207,73 +255,120 @@ pub(crate) mod onnx {
         }),
     ];
 
-    /// The grid of `x` with these scales and the zero points in an input. Several lie along `axis`.
-    pub fn grid(
-        call: &mut Call<'_, '_>,
+    /// Translates the node as the standard operator of this name.
+    pub fn as_float(call: &mut Call<'_, '_>, operator: &str) -> Made {
+        find(operator).expect("the float operator is in a table")(call)
+    }
+
+    /// The scales and zero points of `x`. A list of them lies along `axis`, and more axes broadcast.
+    pub fn scaling(
+        call: &Call<'_, '_>,
         x: ValueId,
-        dtype: DType,
-        mut scales: Vec<f32>,
-        zero_points: Option<ValueId>,
+        scale: ValueId,
+        zero_point: Option<ValueId>,
         axis: i64,
-    ) -> Result<Quantization> {
-        let mut points = match zero_points {
-            Some(id) if call.dtype(id) != dtype => {
-                return refuse(format!("its zero point is {}, not {dtype}", call.dtype(id)));
-            }
-            Some(id) => call
-                .numbers(id, "zero point")?
-                .iter()
-                .map(|&n| n as i32)
-                .collect(),
-            None => vec![0],
+    ) -> Result<Scaling> {
+        let is_list =
+            |id: ValueId| matches!(&call.shape(id)[..], [length] if length.size() != Some(1));
+        let spread = match is_list(scale) || zero_point.is_some_and(is_list) {
+            true => Spread::Axis(resolve_axis(axis, call.rank(x))?),
+            false => Spread::Broadcast,
         };
-        if let [point] = points[..] {
-            points = vec![point; scales.len()];
-        } else if let [scale] = scales[..] {
-            scales = vec![scale; points.len()];
-        }
-        let several = scales.len() != 1;
-        let axis = several
-            .then(|| resolve_axis(axis, call.rank(x)))
-            .transpose()?;
-        let scales = scales.into_iter().map(f64::from).collect();
-        Ok(Quantization {
-            axis,
-            ..Quantization::per_channel(dtype, 0, scales, points).with_rounding(Rounding::Onnx)
+        Ok(Scaling {
+            scale,
+            zero_point,
+            spread,
+            rounding: Rounding::Onnx,
         })
     }
 
-    /// The grid whose scale is the input at `position`, and whose zero point follows it.
-    fn stated_grid(
+    /// Those whose scale is the input at `position`, and whose zero point follows it.
+    fn stated(call: &mut Call<'_, '_>, x: ValueId, position: usize, axis: i64) -> Result<Scaling> {
+        let (scale, zero_point) = (call.input(position)?, call.optional(position + 1));
+        let spread = match call.int("block_size", 0)? {
+            0 => return scaling(call, x, scale, zero_point, axis),
+            length => blocks::along(
+                call,
+                x,
+                resolve_axis(axis, call.rank(x))?,
+                Dim::number(length),
+            ),
+        };
+        Ok(Scaling {
+            scale,
+            zero_point,
+            spread,
+            rounding: Rounding::Onnx,
+        })
+    }
+
+    /// The real values of `codes`.
+    pub fn real(
         call: &mut Call<'_, '_>,
-        x: ValueId,
-        dtype: DType,
-        position: usize,
-        axis: i64,
-    ) -> Result<Quantization> {
-        let scales = call.floats(call.input(position)?, "scale")?;
-        grid(call, x, dtype, scales, call.optional(position + 1), axis)
+        mut codes: ValueId,
+        mut scaling: Scaling,
+    ) -> Result<ValueId> {
+        if let Some(id) = scaling
+            .zero_point
+            .filter(|&id| call.dtype(id) != call.dtype(codes))
+        {
+            return refuse(format!(
+                "its zero point is {}, not {}",
+                call.dtype(id),
+                call.dtype(codes)
+            ));
+        }
+        // The exporter widens the 8-bit weights of a 16-bit layer.
+        let graph = &call.builder.graph;
+        let is_zero = |id| {
+            graph
+                .constant(id)
+                .is_some_and(|points| points.bytes().iter().all(|&byte| byte == 0))
+        };
+        if let Some(cast) = graph.producer(codes)
+            && cast.op == (Op::Cast { to: DType::I32 })
+            && call.dtype(cast.inputs[0]) == DType::I8
+            && scaling.zero_point.is_none_or(is_zero)
+        {
+            (codes, scaling.zero_point) = (cast.inputs[0], None);
+        }
+        Ok(call.compose().dequantize(codes, &scaling)?)
     }
 
     /// The real values of the input at `position`, which its scale and zero point follow.
     fn dequantize(call: &mut Call<'_, '_>, position: usize, axis: i64) -> Result<ValueId> {
-        let mut codes = call.input(position)?;
-        let mut grid = stated_grid(call, codes, call.dtype(codes), position + 1, axis)?;
-        // The exporter widens the 8-bit weights of a 16-bit layer.
-        if let Some(cast) = call.builder.graph.producer(codes)
-            && cast.op == (Op::Cast { to: DType::I32 })
-            && call.dtype(cast.inputs[0]) == DType::I8
-            && grid.zero_points.iter().all(|&point| point == 0)
-        {
-            (codes, grid.dtype) = (cast.inputs[0], DType::I8);
-            grid = grid.with_range(i8::MIN.into(), i8::MAX.into());
-        }
-        call.emit(Op::Dequantize(grid), &[codes])
+        let codes = call.input(position)?;
+        let scaling = stated(call, codes, position + 1, axis)?;
+        real(call, codes, scaling)
+    }
+
+    /// The codes of `x`, in the node's narrow type if it has one.
+    fn codes(call: &mut Call<'_, '_>, x: ValueId, scaling: &Scaling, dtype: DType) -> Made {
+        let saturates = call.flag("saturate", true)?;
+        let limits = match (call.narrow_result(), dtype) {
+            (Some(Narrow::Float(float)), _) => {
+                let steps = call.compose().steps(x, scaling)?;
+                let steps = call
+                    .compose()
+                    .with_zero_point(Binary::Add, steps, scaling)?;
+                return one(float.round(call, steps, saturates));
+            }
+            (
+                Some(Narrow::Integer {
+                    bits: bits @ ..=16,
+                    signed,
+                }),
+                _,
+            ) => narrow::range(bits, signed),
+            (None, DType::I8) => i8::MIN.into()..=i8::MAX.into(),
+            (None, DType::U8) => 0..=u8::MAX.into(),
+            (None, DType::I32) => i32::MIN..=i32::MAX,
+            _ => return refuse("its result has no type of codes"),
+        };
+        one(call.compose().quantize(x, scaling, dtype, limits))
     }
 
     fn quantize_linear(call: &mut Call<'_, '_>) -> Made {
-        call.ignore("saturate");
-        call.require("block_size", 0)?;
         if call.int("precision", 0)? > 1 {
             return refuse("it can only divide in float32");
         }
@@ -283,19 +378,55 @@ pub(crate) mod onnx {
             (number, None) => element(number)?.dtype(),
         };
         let (x, axis) = (call.cast(call.input(0)?, DType::F32)?, call.int("axis", 1)?);
-        let grid = stated_grid(call, x, dtype, 1, axis)?;
-        one(call.emit(Op::Quantize(grid), &[x]))
+        let scaling = stated(call, x, 1, axis)?;
+        codes(call, x, &scaling, dtype)
     }
 
     fn dequantize_linear(call: &mut Call<'_, '_>) -> Made {
         // Every float is computed in f32.
         call.ignore("output_dtype");
-        call.require("block_size", 0)?;
         let axis = call.int("axis", 1)?;
-        match dynamic::undone(call) {
+        match dynamic::undone(call, [0, 1, 2]) {
             Some(rounded) => Ok(vec![rounded]),
             None => one(dequantize(call, 0, axis)),
         }
+    }
+
+    fn conv(call: &mut Call<'_, '_>) -> Made {
+        let operands = weighted(call, 0, 8)?;
+        between(call, operands, 6, convolution::conv)
+    }
+
+    /// Runs `translate` with the channels of its image on axis 1, wherever the node has them.
+    fn channels_first(call: &mut Call<'_, '_>, translate: Translate) -> Made {
+        let (x, rank) = (call.input(0)?, call.rank(call.input(0)?));
+        if !call.flag("channels_last", false)? || rank < 3 {
+            return translate(call);
+        }
+        call.inputs[0] = Some(call.permute(
+            x,
+            Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)),
+        )?);
+        let result = translate(call)?[0];
+        one(call.permute(
+            result,
+            Vec::from_iter([0].into_iter().chain(2..rank).chain([1])),
+        ))
+    }
+
+    /// Its axis is the last by default, even where it follows the opsets that flatten.
+    fn softmax(call: &mut Call<'_, '_>) -> Made {
+        let (x, shape) = (call.input(0)?, call.shape(call.input(0)?));
+        let axis = call.axis(x, -1)?;
+        let rows = match call.int("opset", call.opset)? {
+            ..13 => call.reshape(
+                x,
+                [&shape[..axis], &[Dim::product(&shape[axis..])?]].concat(),
+            )?,
+            _ => x,
+        };
+        let result = call.emit(Op::Softmax { axis, log: false }, &[rows])?;
+        one(call.reshape(result, shape))
     }
 
     /// Runs `float` on `operands`, and quantizes to the grid whose scale is at `position`.
@@ -308,14 +439,14 @@ pub(crate) mod onnx {
         let typed = call
             .optional(position + 1)
             .map_or_else(|| call.input(0), Ok)?;
-        let stated = std::mem::replace(&mut call.inputs, operands.into_iter().map(Some).collect());
+        let own = std::mem::replace(&mut call.inputs, operands.into_iter().map(Some).collect());
         let result = float(call)?[0];
-        call.inputs = stated;
+        call.inputs = own;
         if call.optional(position).is_none() {
             return Ok(vec![result]);
         }
-        let grid = stated_grid(call, result, call.dtype(typed), position, 1)?;
-        one(call.emit(Op::Quantize(grid), &[result]))
+        let scaling = stated(call, result, position, 1)?;
+        codes(call, result, &scaling, call.dtype(typed))
     }
 
     fn unary(call: &mut Call<'_, '_>, float: Translate) -> Made {
@@ -333,13 +464,8 @@ pub(crate) mod onnx {
     fn weighted(call: &mut Call<'_, '_>, channels: i64, bias: usize) -> Result<Vec<ValueId>> {
         let mut operands = vec![dequantize(call, 0, 1)?, dequantize(call, 3, channels)?];
         if let Some(bias) = call.optional(bias) {
-            let [input] = call.floats(call.input(1)?, "scale")?[..] else {
-                return refuse("its input must have one scale");
-            };
-            let weight = call.floats(call.input(4)?, "scale")?;
-            let scales = weight.iter().map(|scale| scale * input).collect();
-            let grid = grid(call, bias, DType::I32, scales, None, -1)?;
-            operands.push(call.emit(Op::Dequantize(grid), &[bias])?);
+            let scale = call.binary(Binary::Mul, call.input(4)?, call.input(1)?)?;
+            operands.push(real(call, bias, scaling(call, bias, scale, None, -1)?)?);
         }
         Ok(operands)
     }

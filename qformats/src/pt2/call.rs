@@ -10,7 +10,6 @@ use qgraph::{DType, Dim, ValueId};
 
 use super::memory::{Memory, Place, SlotId};
 use super::schema::{self, Argument, Node, SizeArgument, TensorMeta};
-use super::translation::dynamic::{Chosen, Part};
 use crate::element::Element;
 use crate::{Error, Result};
 
@@ -18,7 +17,8 @@ use crate::{Error, Result};
 pub(crate) enum Binding {
     Tensor(SlotId),
     Size(Dim),
-    Dynamic(Chosen, Part),
+    /// A tensor subclass within a weight, by its name.
+    Subclass(String),
 }
 
 /// What the names in one of the file's graphs stand for.
@@ -49,8 +49,8 @@ impl<'a> Scope<'a> {
         match self.get(name)? {
             Binding::Tensor(slot) => Ok(*slot),
             Binding::Size(_) => Err(Error::damaged(format!("`{name}` is not a tensor"))),
-            Binding::Dynamic(..) => Err(Error::unsupported(
-                "on codes or a grid that are chosen at run time, which can only be dequantized",
+            Binding::Subclass(_) => Err(Error::unsupported(
+                "on a tensor subclass; call `run_decompositions()` on the program before saving it",
             )),
         }
     }

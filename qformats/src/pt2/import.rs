@@ -38,7 +38,10 @@ pub(super) fn import<'a>(
     let sizes = (&importer.symbols, &importer.memory.slices);
     guards::record(program, sizes, &mut importer.memory.graph, limits)?;
     let offsets = super::offsets::find(&scope, &mut importer.memory);
-    crate::remainder::add(importer.memory.graph, offsets)
+    let graph = qgraph::prune(&crate::remainder::add(importer.memory.graph, offsets)?)?;
+    let has_subclass = (module.graph.nodes.iter())
+        .any(|node| node.operator().starts_with("export.access_subclass"));
+    Ok(qgraph::restate_quantization(graph, has_subclass)?)
 }
 
 struct Importer<'a> {
@@ -51,8 +54,17 @@ impl<'a> Importer<'a> {
     fn add_inputs(&mut self, module: &'a schema::GraphModule, scope: &mut Scope<'a>) -> Result<()> {
         let argument_names = signature::argument_names(module);
         let ignored = nesting::ignored_inputs(module);
+        let unread = liveness::unread_state(module);
         for spec in &module.signature.input_specs {
             match spec {
+                // As a copy, which may be changed.
+                InputSpec::Weight { arg, name } if unread.contains(name.as_str()) => {
+                    let weight = self.memory.weight(name);
+                    scope.bind(
+                        &arg.name,
+                        Binding::Tensor(self.memory.copy(Place { name, module: "" }, weight)?),
+                    )
+                }
                 InputSpec::Weight { arg, name } => {
                     scope.bind(&arg.name, Binding::Tensor(self.memory.weight(name)))
                 }
@@ -104,9 +116,15 @@ impl<'a> Importer<'a> {
             };
             let made = if node.operator() == "higher_order.wrap_with_set_grad_enabled" {
                 Some(self.inline(node, scope))
+            } else if node.operator() == "higher_order.out_dtype" {
+                Some(self.single(node, place, scope, |call, _| {
+                    translation::simulated::out_dtype(call)
+                }))
             } else if let Some(translate) = own::find(node) {
                 Some(self.single(node, place, scope, |call, _| translate(call)))
-            } else if let Some(name) = custom::name(node) {
+            } else if let Some(name) =
+                custom::name(node).filter(|_| translation::find(node.operator()).is_none())
+            {
                 Some(self.single(node, place, scope, |call, symbols| {
                     custom::translate(call, &name, symbols)
                 }))
@@ -308,11 +326,15 @@ fn add_outputs(
     scope: &Scope<'_>,
     memory: &mut Memory<'_>,
 ) -> Result<()> {
-    let mut results = Vec::new();
+    let (mut results, unread) = (Vec::new(), liveness::unread_state(module));
     for spec in &module.signature.output_specs {
         match spec {
             OutputSpec::UserOutput { arg } => results.push(arg),
-            OutputSpec::StateMutation { name } => return Err(problems::changes_state(name)),
+            OutputSpec::StateMutation { name, .. } if unread.contains(name.as_str()) => {}
+            // A frozen observer gives its state back.
+            OutputSpec::StateMutation { arg, name }
+                if memory.holds_weight(scope.slot(&arg.name)?, name) => {}
+            OutputSpec::StateMutation { name, .. } => return Err(problems::changes_state(name)),
             OutputSpec::Other(_) => {}
         }
     }

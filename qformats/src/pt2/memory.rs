@@ -178,6 +178,32 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// The name of the weight that a slot holds.
+    pub fn weight_name(&self, slot: SlotId) -> Option<&'a str> {
+        match self.slots[slot.0].content {
+            Content::Weight(name) => Some(name),
+            Content::Value(_) => None,
+        }
+    }
+
+    /// Whether a slot holds a weight's elements as they were stored.
+    pub fn holds_weight(&self, slot: SlotId, name: &str) -> bool {
+        match self.slots[slot.0].content {
+            Content::Weight(own) => own == name,
+            Content::Value(value) => {
+                self.slots[slot.0].view.is_none() && self.constants.get(name) == Some(&value)
+            }
+        }
+    }
+
+    /// A tensor within a tensor subclass; `None` if it is a subclass too.
+    pub fn inner_weight(&mut self, name: &str) -> Result<Option<ValueId>> {
+        Ok(self
+            .weights
+            .inner(name)?
+            .map(|tensor| self.graph.add_constant(name, tensor)))
+    }
+
     /// Gives a weight that has not been read yet another name in the graph.
     pub fn load_as(&mut self, slot: SlotId, name: &str) -> Result<()> {
         if let Content::Weight(key) = self.slots[slot.0].content {

@@ -149,6 +149,8 @@ pub(crate) enum Argument {
     Symbolic(SizeArgument),
     #[serde(rename = "as_scalar_type")]
     ScalarType(ScalarType),
+    #[serde(rename = "as_operator")]
+    Operator(String),
     #[serde(rename = "as_graph")]
     Graph { graph: Box<Graph> },
     #[serde(untagged)]
@@ -309,6 +311,7 @@ pub(crate) enum OutputSpec {
     },
     #[serde(rename = "buffer_mutation", alias = "parameter_mutation")]
     StateMutation {
+        arg: Named,
         #[serde(rename = "buffer_name", alias = "parameter_name")]
         name: String,
     },

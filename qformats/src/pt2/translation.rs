@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use qgraph::{
-    Binary, Clamp, Codes, Compare, Conv, ConvTranspose, Coordinates, DType, Dim, Dynamic, Op,
-    PadMode, Pool, Quantization, RangeRule, Reduction, Resize, Rounding, Sampling, Scope, Tensor,
-    Unary, ValueId,
+    Binary, Clamp, Codes, Compare, Conv, ConvTranspose, Coordinates, DType, Dim, Op, PadMode, Pool,
+    Quantization, RangeRule, Reduction, Resize, Rounding, Sampling, Scope, Tensor, Unary, ValueId,
 };
 
 pub(crate) use super::call::{Binding, Call, Required, axis};
@@ -16,7 +15,7 @@ pub(crate) use super::problems::training_mode;
 pub(crate) use super::schema::{Argument, TensorMeta};
 pub(crate) use crate::element::Element;
 pub(crate) use crate::error::printable;
-pub(crate) use crate::ops::{dynamic::aten as dynamic, quantized::aten as quantized};
+pub(crate) use crate::ops::{dynamic::aten as dynamic, quantized::aten as quantized, simulated};
 pub(crate) use crate::torch::stored::is_row_major;
 pub use crate::{Error, Result};
 
@@ -70,6 +69,9 @@ fn rows() -> impl Iterator<Item = (String, &'static str, Translate)> {
         ("_operator", sizes::PYTHON_TABLE),
         ("quantized_decomposed", dynamic::TABLE),
         ("quantized_decomposed", quantized::TABLE),
+        ("aten", simulated::ATEN_TABLE),
+        ("torchao", simulated::TORCHAO_TABLE),
+        ("export", simulated::EXPORT_TABLE),
     ];
     let tables = TABLES.iter().map(|&table| ("aten", table)).chain(others);
     tables.flat_map(|(namespace, table)| {

@@ -70,6 +70,39 @@ impl<'a> Weights<'a> {
         self.read(name, StoredTensor::read)
     }
 
+    /// The tensor at a path of attributes into a subclass, such as `linear.weight.scale`; `None` if that leads to
+    /// another subclass.
+    pub fn inner(&mut self, path: &str) -> Result<Option<Tensor>> {
+        let mut outers = path
+            .rmatch_indices('.')
+            .take(saved::DEEPEST_SUBCLASS)
+            .map(|(at, _)| &path[..at]);
+        if let Some(outer) = outers.find(|&name| {
+            self.listed
+                .get(name)
+                .is_some_and(|(_, payload)| payload.use_pickle)
+        }) && let Some((folder, payload)) = self.listed.remove(outer)
+        {
+            let member = self
+                .archive
+                .require(&format!("{folder}{}", payload.path_name))?;
+            self.charge(member.len)?;
+            let parts = saved::tensors(member, self.limits)?.into_iter();
+            self.pickled
+                .extend(parts.map(|(part, tensor)| (format!("{outer}{part}"), tensor)));
+        }
+        let within = format!("{path}.");
+        match self
+            .pickled
+            .range(within.clone()..)
+            .next()
+            .filter(|(name, _)| name.starts_with(&within))
+        {
+            Some(_) => Ok(None),
+            None => self.tensor(path).map(Some),
+        }
+    }
+
     /// The elements as f64, which scales may be stored as.
     pub fn numbers(&mut self, name: &str) -> Result<Vec<f64>> {
         self.read(name, |stored, limits| {

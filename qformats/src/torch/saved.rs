@@ -12,7 +12,11 @@ use crate::{Error, Limits, Result};
 /// Tensors by name. One that cannot be read is an error only if the model uses it.
 pub(crate) type Tensors<'a> = BTreeMap<String, Result<StoredTensor<'a>>>;
 
-/// Reads a saved dictionary of tensors. A lone saved tensor gets the empty name.
+/// How many subclasses a tensor may lie within.
+pub(crate) const DEEPEST_SUBCLASS: usize = 4;
+
+/// Reads a saved dictionary of tensors. A lone saved tensor gets the empty name, and one within a subclass that of
+/// the subclass, a dot and its attribute.
 pub(crate) fn tensors<'a>(saved: &Member<'a>, limits: &Limits) -> Result<Tensors<'a>> {
     if saved.len == 0 {
         return Ok(Tensors::new());
@@ -36,10 +40,27 @@ pub(crate) fn tensors<'a>(saved: &Member<'a>, limits: &Limits) -> Result<Tensors
         .entries(pickle.root)
         .map_or_else(|| vec![("", pickle.root)], Iterator::collect);
     limits.check_nodes(entries.len())?;
-    Ok(entries
-        .into_iter()
-        .map(|(name, id)| (name.to_owned(), reader.tensor(id)))
-        .collect())
+    let mut pending = Vec::from_iter(
+        entries
+            .iter()
+            .rev()
+            .map(|&(name, id)| (name.to_owned(), id, 0)),
+    );
+    let (mut tensors, mut seen) = (Tensors::new(), entries.len());
+    while let Some((name, id, depth)) = pending.pop() {
+        let attributes = reader
+            .subclass_state(id)
+            .and_then(|state| pickle.entries(state));
+        for (attribute, inner) in attributes.into_iter().flatten() {
+            seen += 1;
+            limits.check_nodes(seen)?;
+            if depth < DEEPEST_SUBCLASS && is_tensor(&pickle, inner) {
+                pending.push((format!("{name}.{attribute}"), inner, depth + 1));
+            }
+        }
+        tensors.insert(name, reader.tensor(id));
+    }
+    Ok(tensors)
 }
 
 pub(crate) fn is_big_endian(archive: &Archive<'_>, folder: &str, limits: &Limits) -> Result<bool> {
@@ -64,6 +85,23 @@ struct Reader<'r, 'a> {
 }
 
 impl<'a> Reader<'_, 'a> {
+    /// The attributes of a subclass that only wraps other tensors, as torchao's do.
+    fn subclass_state(&self, id: Id) -> Option<Id> {
+        let mut call = self.pickle.call(id)?;
+        if let (
+            ("torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state"),
+            [data, ..],
+        ) = call
+        {
+            call = self.pickle.call(*data)?;
+        }
+        let (("torch._tensor", "_rebuild_from_type_v2"), &[rebuild, _, _, state]) = call else {
+            return None;
+        };
+        (self.pickle.global(rebuild)? == ("torch._utils", "_rebuild_wrapper_subclass"))
+            .then_some(state)
+    }
+
     /// The constructors matched here are the only ones that mean anything to qlower.
     fn tensor(&self, id: Id) -> Result<StoredTensor<'a>> {
         let mut call = self.pickle.call(id).ok_or_else(malformed)?;

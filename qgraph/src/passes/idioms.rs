@@ -18,7 +18,7 @@ fn near(value: f32, wanted: f32) -> bool {
 
 impl Graph {
     /// The operands of the node behind `id`, if that applies `op`.
-    pub(super) fn operands_of<const N: usize>(&self, id: ValueId, op: &Op) -> Option<[ValueId; N]> {
+    pub(crate) fn operands_of<const N: usize>(&self, id: ValueId, op: &Op) -> Option<[ValueId; N]> {
         let node = self.producer(id).filter(|node| node.op == *op)?;
         node.inputs[..].try_into().ok()
     }

@@ -49,10 +49,27 @@ pub(crate) fn operands(
     }
 }
 
+/// Whether a weight is stored with a row for each block, and then brought into shape.
+fn is_in_blocks(graph: &Graph, weight: ValueId) -> bool {
+    let before = |&id: &ValueId| {
+        let node = graph
+            .producer(id)
+            .filter(|node| node.op.role() == Role::Movement)?;
+        node.inputs.first().copied()
+    };
+    std::iter::successors(Some(weight), before)
+        .take(8)
+        .any(|id| matches!(graph.stored(id), Some((_, _, Some(_)))))
+}
+
 fn weighted(graph: &Graph, op: &Op, inputs: &[ValueId]) -> Result<Vec<Operand>, FloatReason> {
-    let (weight, codes, weight_grid) = graph
-        .stored(inputs[1])
-        .ok_or(FloatReason::WeightNotConstant)?;
+    let (weight, codes, weight_grid) =
+        graph
+            .stored(inputs[1])
+            .ok_or_else(|| match is_in_blocks(graph, inputs[1]) {
+                true => FloatReason::WeightGrid,
+                false => FloatReason::WeightNotConstant,
+            })?;
     let input = match (graph.dequantized(inputs[0]), graph.dynamic(inputs[0])) {
         (Some((codes, grid)), _) => {
             Some((Operand::Codes(codes, grid.clone()), InputGrid::Static(grid)))

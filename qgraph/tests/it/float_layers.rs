@@ -17,6 +17,7 @@ const START: &str = "
     const floats: f32[2,2]
     const codes: i8[2,2]
     x = round(real) <0.5,0>
+    mixed = concat(real, x) axis=0
     w = dequantize(codes) <0.5,0>
     across = dequantize(codes) <[1,2],[0,0],axis=1>
     channels = round(real) <[1,2],[0,0],axis=1>";
@@ -24,7 +25,8 @@ const START: &str = "
 #[test]
 fn each_float_layer_has_its_reason() {
     for (node, reason) in [
-        ("linear(real, w)", InputNotQuantized),
+        ("linear(real, w)", NotLowered),
+        ("linear(mixed, w)", InputNotQuantized),
         ("linear(x, floats)", WeightNotQuantized),
         ("linear(x, x)", WeightNotConstant),
         ("linear(x, w, row)", BiasNotConstant),

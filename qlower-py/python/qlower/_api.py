@@ -201,9 +201,10 @@ def lower(
     compact: bool = False,
     limits: Mapping[str, int] | None = None,
 ) -> Model:
-    """Turns a model that PT2E or ONNX tools quantized into integer operators, and keeps its scales.
+    """Turns a model that another tool quantized into integer operators, and keeps its scales.
 
-    `model` is what `convert_pt2e` returned, as it is, or an ExportedProgram or the path of a .pt2 or .onnx file.
+    `model` is a module as one of PyTorch's or torchao's recipes left it, an ExportedProgram, or the path of a .pt2 or
+    .onnx file. A module needs `example`, unless it comes from `convert_pt2e`.
     The preprocessing is stored as by `quantize`. The other arguments are those of `load`.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))

@@ -82,7 +82,10 @@ impl Writer<'_> {
     pub fn dequantize(&mut self, id: ValueId, grid: &Quantization) -> String {
         let (codes, grid) = (self.operand(id), self.written_grid(id, grid));
         self.once(format!("real {id:?} {grid:?}"), |writer| {
-            if grid.dtype != DType::I32 || grid.zero_points.iter().all(|&point| point == 0) {
+            // ONNX Runtime would take computed i32 codes for a tensor that it may quantize again, and fail.
+            let is_bias = writer.graph.constant(id).is_some()
+                && grid.zero_points.iter().all(|&point| point == 0);
+            if grid.dtype != DType::I32 || is_bias {
                 return writer.convert("DequantizeLinear", &codes, &grid);
             }
             let [scale, zero_point] = writer.broadcast(&grid, writer.shape(id).len());

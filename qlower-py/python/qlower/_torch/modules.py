@@ -15,6 +15,7 @@ from .._arrays import arrays_in
 from .._native import Error
 from .._readings import Call, Callee
 from .._signature import Parameter
+from . import converted
 
 #: Arguments of operators in a captured graph that differ in eval mode.
 _EVAL_ARGUMENTS = {"train": False, "training": False, "dropout_p": 0.0}
@@ -36,11 +37,14 @@ def plain_operators() -> Iterator[None]:
 def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """`model` in eval mode, in float32, on the CPU. It is a copy if it can be copied."""
     module = _unwrapped(model)
-    _refuse_quantized_kernels(module)
     try:
         duplicate = copy.deepcopy(module, _computed_tensors(module))
-    except Exception:
+    except Exception as cause:
         # Such as one that holds a lock or an open file.
+        if converted.is_converted(module):
+            raise Error(
+                f"a module that PyTorch has quantized is read from a copy, and copying failed: {cause}"
+            ) from cause
         modes = [(part, part.training) for part in module.modules()]
         try:
             yield module.eval()
@@ -50,7 +54,7 @@ def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
                 part.training = training
         return
     _set_eval(duplicate)
-    yield duplicate.cpu().float()
+    yield converted.restate(duplicate.cpu()).float()
 
 
 @contextmanager
@@ -83,19 +87,6 @@ def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
         return _unwrapped(module.module)
     inner = module._modules.get("_orig_mod") if "_orig_mod" in module._modules else None
     return module if inner is None else _unwrapped(inner)
-
-
-def _refuse_quantized_kernels(module: torch.nn.Module) -> None:
-    for name, part in module.named_modules():
-        package = type(part).__module__
-        is_quantized = package.startswith("torch.ao.nn.") and ".quantized." in package
-        # Reference modules and FloatFunctional compute in float, although they live there too.
-        is_float = ".reference." in package or type(part).__name__.endswith("FloatFunctional")
-        if is_quantized and not is_float:
-            raise Error(
-                f"the layer {name or type(part).__name__!r} was converted for PyTorch's own quantized engines, by the "
-                "eager, FX or dynamic recipe; give `quantize` the float model, as it was before that"
-            )
 
 
 def _set_eval(module: torch.nn.Module) -> None:

@@ -1,0 +1,67 @@
+//! Integer layers for 8-bit weights whose input another tool left wider.
+
+use super::rewrite::{Patch, Rewrite, Site, sweep};
+use crate::codes::codes;
+use crate::ops::Role;
+use crate::{DType, Dynamic, Graph, LARGEST_INT16, Node, Op, RangeRule, Result, Scope};
+
+/// A layer whose sums leave its input fewer codes stays in float.
+const FEWEST_CODES: u64 = 1 << 12;
+
+/// Scales an input to 16 bits at run time, so that [`lower`](crate::lower) takes its layer to integers, where the
+/// input is on a 16-bit grid or the model has only its weights in 8 bits.
+#[doc(hidden)]
+pub fn scale_wide_inputs(graph: &Graph) -> Result<Graph> {
+    let rounds_activations = |(graph, node): (&Graph, &Node)| match &node.op {
+        Op::Dequantize(grid) => {
+            grid.dtype != DType::I32 && graph.constant(node.inputs[0]).is_none()
+        }
+        op => matches!(op, Op::DynamicQuantize(_) | Op::Integer(_)),
+    };
+    let everywhere = !graph.walk().any(rounds_activations);
+    Ok(sweep(
+        graph,
+        &mut [&mut |rewrite, site| scale_input(rewrite, site, everywhere)],
+    )?
+    .with_ranges_of(graph))
+}
+
+fn scale_input(rewrite: &mut Rewrite, site: &Site, everywhere: bool) -> Patch {
+    let (graph, x) = (rewrite.graph(), site.inputs[0]);
+    let dynamic = || {
+        let is_wide = everywhere
+            || graph
+                .dequantized(x)
+                .is_some_and(|(_, grid)| grid.dtype == DType::I32);
+        (site.op.role() == Role::Layer && is_wide).then_some(())?;
+        site.inputs[2..]
+            .iter()
+            .try_for_each(|&bias| graph.stored(bias).map(drop))?;
+        let (_, weight, grid) = graph.stored(site.inputs[1])?;
+        let grid =
+            grid.filter(|grid| grid.dtype != DType::I32 && grid.axis.is_none_or(|axis| axis == 0))?;
+        let depth: usize = weight.shape()[1..].iter().product();
+        let load = |output: usize| {
+            let row = codes(weight, output * depth..(output + 1) * depth);
+            row.map(|code| u64::from(code.abs_diff(grid.channel(output).1)))
+                .sum::<u64>()
+        };
+        let limit = i32::MAX as u64 / (0..weight.shape()[0]).map(load).max()?.max(1);
+        let rule = RangeRule::Int16 {
+            limit: limit.min(LARGEST_INT16.into()) as u16,
+        };
+        let scopes =
+            [Scope::Channel, Scope::Row, Scope::Sample].map(|scope| Dynamic { scope, rule });
+        let suits = |dynamic: &Dynamic| dynamic.suits(site.op, &graph.value(site.inputs[1]).shape);
+        scopes
+            .into_iter()
+            .find(suits)
+            .filter(|_| limit >= FEWEST_CODES)
+    };
+    let Some(dynamic) = dynamic() else {
+        return Ok(None);
+    };
+    let (name, mut inputs) = (format!("{}.rounded", rewrite.name(x)), site.inputs.clone());
+    inputs[0] = rewrite.node(&name, "", Op::DynamicQuantize(dynamic), &[x])?;
+    rewrite.replace(site, site.op.clone(), &inputs).map(Some)
+}
