@@ -165,7 +165,7 @@ pub(crate) fn saturated(value: f64) -> f32 {
 }
 
 /// The `half` crate would add 7 CPU seconds to a build for this one function.
-fn widen_f16(bytes: [u8; 2]) -> f32 {
+pub(crate) fn widen_f16(bytes: [u8; 2]) -> f32 {
     let bits = u32::from(u16::from_le_bytes(bytes));
     let magnitude = match bits & 0x7fff {
         subnormal @ ..0x400 => (subnormal as f32 / (1 << 24) as f32).to_bits(),

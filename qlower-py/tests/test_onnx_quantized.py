@@ -287,3 +287,34 @@ def test_a_uint64_beyond_int64_is_an_error(tmp_path):
     assert case.ours() == [3]
     with pytest.raises(qlower.Error, match="does not fit in int64"):
         case.loaded(np.array([1], np.uint64))
+
+
+@pytest.mark.parametrize("spelling", [{"bits": 4}, {"bits": 5}, {"radix": 3, "group_size": 7}])
+@pytest.mark.parametrize("word", [np.uint8, np.uint32])
+def test_codes_are_packed_into_words_and_back(tmp_path, spelling, word):
+    x = {"x": codes(np.uint8, 19, 2) % spelling.get("radix", 16)}
+    pack = node("Pack", "x", "words", axis=0, output_type=number_of(word), **spelling)
+    packed = Case(tmp_path, [pack, node("Identity", "words")], x, {}, opset=29)
+    assert np.array_equal(packed.ours(), packed.reference())
+    trip = Case(tmp_path, [pack, node("Unpack", "words,n", axis=0, **spelling)], x, {"n": 19}, opset=29)
+    assert np.array_equal(trip.ours(), x["x"])
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}.items(),
+)
+def test_gguf_s_blocks_are_dequantized(tmp_path, name, size):
+    blocks = codes(np.uint8, 6, size)
+    # Finite scales.
+    blocks[:, :4] &= 0xBF
+    decode = node("DequantizePacked", "x", format=f"gguf:{name}", shape=[3, 64])
+    case = Case(tmp_path, [decode], {"x": blocks.ravel()}, {}, opset=29)
+    assert np.array_equal(case.ours(), case.reference())
+
+
+@pytest.mark.parametrize(("source", "to"), [(np.int8, np.uint8), (np.uint16, np.int16), (np.int32, np.uint32)])
+def test_a_bit_cast_keeps_the_bits_of_integers(tmp_path, source, to):
+    x = codes(source, 50)
+    case = Case(tmp_path, [node("BitCast", "x", to=number_of(to))], {"x": x}, {}, opset=26)
+    assert np.array_equal(case.ours(), x.view(to))

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use qgraph::ops::Role;
 use qgraph::{Binary, Clamp, Compare, DType, Op, Tensor, Unary, ValueId};
 
-use super::call::{Call, refuse};
+use super::call::Call;
 use super::nodes::{self, Node};
 use super::proto;
 use crate::Result;
@@ -132,7 +132,7 @@ pub(crate) fn unpack(bytes: &[u8], bits: u32, count: usize) -> impl Iterator<Ite
     })
 }
 
-fn power_of_two(exponent: i32) -> f32 {
+pub(crate) fn power_of_two(exponent: i32) -> f32 {
     f64::from_bits(((1023 + exponent) as u64) << 52) as f32
 }
 
@@ -309,10 +309,6 @@ impl Call<'_, '_> {
     /// Brings an integer result into its type's range, unless the nodes from `first` on only moved elements.
     pub(super) fn wrap_around(&mut self, results: &mut [ValueId], first: usize) -> Result<()> {
         let operator = self.node.stored.op_type.as_str();
-        let widths = [self.narrow_input(0), self.narrow_result()].map(|it| it.map(Narrow::bits));
-        if operator == "BitCast" && widths[0] != widths[1] {
-            return refuse("between this pair of types");
-        }
         let (Some(narrow @ Narrow::Integer { bits, signed }), Some(result)) =
             (self.narrow_result(), results.first_mut())
         else {
@@ -321,7 +317,7 @@ impl Call<'_, '_> {
         let moves = |op: &Op| op.role() == Role::Movement || matches!(op, Op::Range { .. });
         let is_within = match operator {
             "Cast" | "CastLike" | "BitCast" => self.narrow_input(0) == Some(narrow),
-            "QuantizeLinear" => true,
+            "QuantizeLinear" | "Pack" => true,
             _ => self.builder.graph.nodes()[first..]
                 .iter()
                 .all(|node| moves(&node.op)),
@@ -442,6 +438,8 @@ fn results(node: &Node, inputs: &[Option<Narrow>]) -> Result<Vec<Option<Narrow>>
         "Split" => return Ok(vec![input(0); node.stored.output.len()]),
         "Cast" | "BitCast" => named("to").flatten(),
         "CastLike" | "Where" => input(1),
+        "Pack" => named("output_type").flatten(),
+        "Unpack" => None,
         "OneHot" => input(2),
         "QuantizeLinear" => input(2).or(named("output_dtype").flatten()),
         "Constant" | "ConstantOfShape" => match attribute("value").and_then(|it| it.t.as_ref()) {

@@ -32,7 +32,7 @@ pub(crate) type Table = &'static [(&'static str, &'static str, Translate)];
 macro_rules! families {
     ($($family:ident)*) => {
         $(pub(crate) use crate::ops::$family::onnx as $family;)*
-        const TABLES: &[Table] = &[$($family::TABLE,)* blocks::TABLE];
+        const TABLES: &[Table] = &[$($family::TABLE,)* blocks::TABLE, crate::ops::packed::TABLE];
     };
 }
 

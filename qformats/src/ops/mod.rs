@@ -13,6 +13,8 @@ pub(crate) mod indexing;
 pub(crate) mod joins;
 pub(crate) mod logic;
 pub(crate) mod normalization;
+#[cfg(feature = "onnx")]
+pub(crate) mod packed;
 pub(crate) mod pooling;
 pub(crate) mod products;
 pub(crate) mod quantized;

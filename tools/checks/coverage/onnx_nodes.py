@@ -18,7 +18,7 @@ PARAMETERS = {
     **dict.fromkeys(["Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Resize"], 1),
     **dict.fromkeys(["CumSum", "Dropout", "QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul"], 1),
     **dict.fromkeys(["ConvInteger", "MatMulInteger", "CumProd", "TopK", "OneHot", "Upsample", "DFT", "STFT"], 1),
-    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Col2Im", "RNN", "GRU", "LSTM"], 1),
+    **dict.fromkeys(["Unpack", "AffineGrid", "CenterCropPad", "Col2Im", "RNN", "GRU", "LSTM"], 1),
     **dict.fromkeys(["MaxUnpool", "NonMaxSuppression"], 2),
 }
 
