@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::*;
+use crate::Rounding;
 
 family! {
     /// Converts among f32, i8, u8, i32, i64 and bool. A float is truncated to i64 on its way to an integer,
@@ -101,7 +102,7 @@ impl Field for Quantization {
 fn by_channel<X: Pod, Y: Pod>(
     grid: &Quantization,
     result: &Layout,
-    convert: fn(&Quantization, usize, X) -> Y,
+    convert: impl Fn(&Quantization, usize, X) -> Y + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let (run, grid) = (
         grid.axis.map_or(result.len(), |axis| result.strides[axis]),
@@ -126,6 +127,31 @@ fn quantize<T: Convertible>(grid: &Quantization, result: &Layout) -> Result<Kern
     })
 }
 
+/// As [`quantize`], in a form that vectorizes, for one grid whose codes all lie near its zero point: a 16-bit one.
+fn quantize_words(grid: &Quantization) -> Option<Result<Kernel>> {
+    /// A sum with this has no fraction, and the other term in its last bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let (None, DType::I32) = (grid.axis, grid.dtype) else {
+        return None;
+    };
+    let (scale, zero_point) = grid.channel(0);
+    let steps =
+        |code: i32| (code.abs_diff(zero_point) < 1 << 22).then(|| (code - zero_point) as f32);
+    let (low, high) = (steps(grid.qmin)?, steps(grid.qmax)?);
+    let (factor, divisor) = match grid.rounding {
+        Rounding::PyTorch => ((1.0 / scale) as f32, 1.0),
+        Rounding::Onnx => (1.0, scale as f32),
+    };
+    Some(kernel(move |x, y| {
+        for (y, &x) in y.iter_mut().zip::<&[f32]>(x(0)) {
+            let steps = f32::clamp(x * factor / divisor, low, high);
+            let code = ((steps + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32)
+                .wrapping_add(zero_point);
+            *y = if steps.is_nan() { 0 } else { code };
+        }
+    }))
+}
+
 fn dequantize<T: Convertible>(grid: &Quantization, result: &Layout) -> Result<Kernel> {
     by_channel(grid, result, |grid, channel, code: T| {
         grid.real(channel, i32::of(code))
@@ -141,7 +167,8 @@ impl Operator for view::Quantize<'_> {
     }
 
     fn kernel(&self, _: &[Layout], result: &Layout) -> Result<Kernel> {
-        for_type!(self.grid.dtype, quantize)(self.grid, result)
+        quantize_words(self.grid)
+            .unwrap_or_else(|| for_type!(self.grid.dtype, quantize)(self.grid, result))
     }
 
     fn axis(&self, at: &AxisOf) -> Axis {
@@ -220,5 +247,27 @@ impl Operator for view::DynamicQuantize<'_> {
 
     fn examples() -> Vec<Example> {
         vec![example(Op::DynamicQuantize(Dynamic::WORD_ROWS)).on(&[2, 3, 19])]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_get_the_codes_that_the_grid_defines() {
+        let odd = [f32::NAN, f32::INFINITY, f32::MIN, -0.0];
+        let values = Vec::from_iter((-40_000..40_000).map(|step| step as f32 * 0.15).chain(odd));
+        let x = Tensor::new([values.len()], values.clone()).unwrap();
+        for rounding in [Rounding::PyTorch, Rounding::Onnx] {
+            let grid = Quantization::per_tensor(DType::I32, 0.1, 30_000)
+                .with_range(0, 65_535)
+                .with_rounding(rounding);
+            let wanted = Vec::from_iter(values.iter().map(|&value| grid.code(0, value)));
+            assert_eq!(
+                Op::Quantize(grid).evaluate(&[&x]).unwrap().as_slice(),
+                Some(&wanted[..])
+            );
+        }
     }
 }
