@@ -25,6 +25,7 @@
 mod archive;
 pub mod array;
 mod atomic;
+mod compose;
 #[doc(hidden)]
 pub mod defaults;
 mod detect;

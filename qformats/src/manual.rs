@@ -18,10 +18,23 @@ fn formats() -> [Spellings; 2] {
     let onnx = crate::onnx::spellings().into_iter();
     [
         aten.map(|(name, becomes)| (name.trim_start_matches("aten.").into(), becomes))
+            .chain(
+                [
+                    ("cond", "if"),
+                    ("while_loop", "while"),
+                    ("scan", "scan"),
+                    ("map", "scan"),
+                ]
+                .map(|(name, becomes)| (name.into(), becomes)),
+            )
             .collect(),
-        (onnx.chain([("If", "if tuple item")]))
-            .map(|(name, becomes)| (name.into(), becomes))
-            .collect(),
+        (onnx.chain([
+            ("If", "if tuple item"),
+            ("Loop", "while scan"),
+            ("Scan", "scan"),
+        ]))
+        .map(|(name, becomes)| (name.into(), becomes))
+        .collect(),
     ]
 }
 

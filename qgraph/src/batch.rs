@@ -83,6 +83,11 @@ fn with_batch(graph: &Graph, samples: &[Samples], batch: &Dim, symbol: &Dim) -> 
             }
             _ => {}
         }
+        for body in op.subgraphs_mut().into_iter().flatten() {
+            if let Some(inner) = trace_body(body, batch, &graph.inputs_among(result, samples)) {
+                *body = body.succeeded_by(with_batch(body.graph(), &inner, batch, symbol)?)?;
+            }
+        }
         Ok(())
     })
 }
@@ -252,7 +257,26 @@ impl Tracer<'_> {
             };
         }
         if !node.op.subgraphs().is_empty() {
-            return None;
+            let result = |body: &Body| {
+                Some(trace_body(body, self.batch, &inputs)?[body.result_id().index()])
+            };
+            let results: Vec<Samples> = node
+                .op
+                .subgraphs()
+                .iter()
+                .map(result)
+                .collect::<Option<_>>()?;
+            return match (&node.op, &results[..]) {
+                (Op::If { .. }, &[a, b]) if inputs[0] == Shared && a == b => Some(a),
+                (Op::While { .. }, &[Shared, next]) if next == inputs[0] => Some(next),
+                (Op::Scan { .. }, &[Along(axis)]) if inputs[0] == Along(axis) => {
+                    Some(Along(axis + 1))
+                }
+                _ => None,
+            };
+        }
+        if let Op::Random { .. } = &node.op {
+            return Some(Shared);
         }
         if let Op::Range { start, .. } = &node.op {
             return (!self.depends_on_batch(start)).then_some(Shared);

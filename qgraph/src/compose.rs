@@ -6,12 +6,14 @@ mod normalization;
 mod scaling;
 mod sums;
 mod transposed;
+mod volumes;
 
 pub use indexing::PadMode;
 pub use scaling::{Scaling, Spread};
 pub use transposed::ConvTranspose;
 
-use crate::{Binary, DType, Dim, Graph, Op, Result, Tensor, ValueId};
+use crate::ops::Type;
+use crate::{Binary, Compare, DType, Dim, Error, Graph, Guard, Op, Result, Tensor, ValueId};
 
 /// Adds the nodes of one source operator, under one name and module.
 ///
@@ -37,9 +39,75 @@ impl Graph {
 }
 
 impl Composer<'_> {
-    /// Adds one node.
-    pub fn node(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
-        self.graph.add_node(self.name, self.module, op, inputs)
+    /// Adds one node. Where it needs two sizes to be equal that are written differently, such as `h` and
+    /// `2*(h//2)`, the operands are reshaped to the simpler, which a run checks.
+    pub fn node(&mut self, mut op: Op, inputs: &[ValueId]) -> Result<ValueId> {
+        if !inputs
+            .iter()
+            .any(|&id| self.graph.value(id).sizes().is_none())
+            && !matches!(op, Op::Expand { .. })
+        {
+            return self.graph.add_node(self.name, self.module, op, inputs);
+        }
+        let mut inputs = inputs.to_vec();
+        // Each round takes one way of writing a size away.
+        while let Some([kept, other]) = self.disagreement(&op, &inputs) {
+            let restate = |size: &mut Dim| {
+                if *size == other {
+                    size.clone_from(&kept);
+                }
+            };
+            for input in &mut inputs {
+                let mut shape = self.shape(*input);
+                if shape.contains(&other) {
+                    shape.iter_mut().for_each(restate);
+                    *input = self.reshape(*input, shape)?;
+                }
+            }
+            if !(kept.depends_on_data() || other.depends_on_data()) {
+                self.require(format!("{other} == {kept}").parse::<Guard>()?.declared());
+            }
+            if let Op::Expand { shape } = &mut op
+                && shape.contains(&other)
+            {
+                // The result keeps the shape that was asked for.
+                let wanted = shape.clone();
+                shape.iter_mut().for_each(restate);
+                let expanded = self.node(op, &inputs)?;
+                return self.reshape(expanded, wanted);
+            }
+        }
+        self.graph.add_node(self.name, self.module, op, &inputs)
+    }
+
+    /// Two sizes that the operator needs to be equal, and that may be; the simpler first.
+    fn disagreement(&self, op: &Op, inputs: &[ValueId]) -> Option<[Dim; 2]> {
+        let values = inputs.iter().map(|&id| self.graph.value(id));
+        let types = values.map(|value| Type {
+            dtype: value.dtype,
+            shape: &value.shape,
+        });
+        let Err(Error::Unequal(mut sizes, _)) = op.infer(&Vec::from_iter(types)) else {
+            return None;
+        };
+        sizes.sort_by_key(|size| (size.depends_on_data(), size.complexity(), size.to_string()));
+        let [a, b] = &*sizes;
+        (a.compared(Compare::Equal, b) != Ok(Dim::number(0))).then_some(*sizes)
+    }
+
+    /// Adds a guard, unless the graph has it.
+    pub fn require(&mut self, guard: Guard) {
+        if !self.graph.guards().contains(&guard) {
+            self.graph.guards_mut().push(guard);
+        }
+    }
+
+    /// A new symbol for the number in `value`, which a run finds, and refuses if it is negative.
+    pub fn measure(&mut self, value: ValueId) -> Result<Dim> {
+        let value = self.cast(value, DType::I64)?;
+        let (value, size) = (self.reshape(value, [])?, self.graph.unused_symbol());
+        self.node(Op::Size { size: size.clone() }, &[value])
+            .map(|_| size)
     }
 
     /// `a` and `b` combined.
@@ -102,7 +170,8 @@ impl Composer<'_> {
         self.node(Op::Expand { shape }, &[value])
     }
 
-    fn constant(&mut self, tensor: Tensor) -> ValueId {
+    /// Adds a constant.
+    pub fn constant(&mut self, tensor: Tensor) -> ValueId {
         self.graph
             .add_constant(&format!("{}.constant", self.name), tensor)
     }

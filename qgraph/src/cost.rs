@@ -38,25 +38,44 @@ impl Graph {
     /// [bind](Graph::bind) them first for others.
     pub fn multiply_adds(&self) -> Vec<u64> {
         let sizes = self.typical_bindings();
-        let of = |node: &Node| {
-            let inner = node.op.bodies().iter().flat_map(|body| body.graph().walk());
-            (inner.map(|(graph, node)| graph.products(node, &sizes)))
-                .fold(self.products(node, &sizes), u64::saturating_add)
+        self.nodes()
+            .iter()
+            .map(|node| self.work(node, &sizes, &|_| true))
+            .collect()
+    }
+
+    /// The multiply-adds of the operators that `count`, in a node and within it.
+    pub(crate) fn work(&self, node: &Node, sizes: &Bindings, counts: &dyn Fn(&Op) -> bool) -> u64 {
+        let own = if counts(&node.op) {
+            self.products(node, sizes)
+        } else {
+            0
         };
-        self.nodes().iter().map(of).collect()
+        let rounds = match &node.op {
+            Op::Scan { count: rounds, .. } => count(std::slice::from_ref(rounds), sizes),
+            _ => 1,
+        };
+        let inner = node.op.bodies().iter().map(crate::Body::graph);
+        let inner = inner.flat_map(|graph| {
+            graph
+                .nodes()
+                .iter()
+                .map(|node| graph.work(node, sizes, counts))
+        });
+        inner.fold(own, u64::saturating_add).saturating_mul(rounds)
     }
 
     /// The share of [`Graph::multiply_adds`] that integer operators do, from 0 to 1. It is 0 for a
     /// graph that has none.
     pub fn integer_mac_share(&self) -> f64 {
-        let (mut integer, mut total, sizes) = (0u128, 0u128, self.typical_bindings());
-        for (graph, node) in self.walk() {
-            let count = u128::from(graph.products(node, &sizes));
-            total += count;
-            if matches!(node.op, Op::Integer(_)) {
-                integer += count;
-            }
-        }
+        let sizes = self.typical_bindings();
+        let sum = |counts| {
+            self.nodes()
+                .iter()
+                .map(|node| u128::from(self.work(node, &sizes, counts)))
+                .sum::<u128>()
+        };
+        let (integer, total) = (sum(&|op| matches!(op, Op::Integer(_))), sum(&|_| true));
         integer as f64 / total.max(1) as f64
     }
 

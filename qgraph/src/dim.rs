@@ -1,3 +1,4 @@
+mod bounds;
 mod text;
 
 use std::collections::BTreeMap;
@@ -29,9 +30,19 @@ pub struct Dim {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Factor {
     Symbol(String),
-    Floor(Dim, i64),
-    Min(Dim, i64),
+    Pair(Pair, [Dim; 2]),
 }
+
+/// A function of two sizes that is no polynomial.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Pair {
+    Floor,
+    Min,
+    Max,
+}
+
+/// Opens the name of a symbol whose value a run finds in the data.
+const FOUND: &str = "found_";
 
 /// One step of [`Dim::compute`], on the results of earlier steps.
 #[derive(Debug)]
@@ -45,10 +56,12 @@ pub enum DimStep<'a, T> {
     Add(T, T),
     /// A product.
     Mul(T, T),
-    /// Something that is not negative, divided by a positive number and rounded down.
-    Div(T, i64),
-    /// The lesser of something and a number.
-    Min(T, i64),
+    /// A quotient, rounded down, and whether that is known to be towards 0.
+    Div(T, T, bool),
+    /// The lesser of two.
+    Min(T, T),
+    /// The greater of two.
+    Max(T, T),
 }
 
 impl From<usize> for Dim {
@@ -76,6 +89,17 @@ impl Dim {
             name.insert(0, '_');
         }
         Self::factor(Factor::Symbol(name))
+    }
+
+    /// The symbol for size number `index` among those that a run finds in the data.
+    pub(crate) fn found(index: usize) -> Self {
+        Self::symbol(&format!("{FOUND}{index}"))
+    }
+
+    /// Whether it has a symbol that the inputs' shapes do not settle.
+    #[doc(hidden)]
+    pub fn depends_on_data(&self) -> bool {
+        self.symbols().iter().any(|name| name.starts_with(FOUND))
     }
 
     /// A shape of known sizes.
@@ -126,21 +150,12 @@ impl Dim {
         for factor in self.terms.keys().flatten() {
             match factor {
                 Factor::Symbol(name) => names.push(name.as_str()),
-                Factor::Floor(inner, _) | Factor::Min(inner, _) => names.extend(inner.symbols()),
+                Factor::Pair(_, both) => names.extend(both.iter().flat_map(Self::symbols)),
             }
         }
         names.sort_unstable();
         names.dedup();
         names
-    }
-
-    /// The least value over all symbols from 1 up, if nothing in it shrinks as they grow.
-    #[doc(hidden)]
-    pub fn least(&self) -> Option<i64> {
-        // What a floor division or a minimum holds has no negative coefficient.
-        let grows = self.terms.values().all(|&coefficient| coefficient > 0);
-        let at_one = || self.substitute(&|_| Some(Self::number(1))).ok();
-        grows.then(at_one)??.as_number()
     }
 
     /// Restates the expression in other arithmetic, such as a file format's.
@@ -152,8 +167,16 @@ impl Dim {
             for factor in product {
                 let next = match factor {
                     Factor::Symbol(name) => DimStep::Symbol(name),
-                    Factor::Floor(inner, by) => DimStep::Div(inner.compute(step), *by),
-                    Factor::Min(inner, most) => DimStep::Min(inner.compute(step), *most),
+                    Factor::Pair(pair, both) => {
+                        let [a, b] = both.each_ref().map(|size| size.compute(step));
+                        match pair {
+                            Pair::Floor => {
+                                DimStep::Div(a, b, both.iter().all(|size| size.least() >= Some(0)))
+                            }
+                            Pair::Min => DimStep::Min(a, b),
+                            Pair::Max => DimStep::Max(a, b),
+                        }
+                    }
                 };
                 factors.push(step(next));
             }
@@ -225,24 +248,37 @@ impl Dim {
 
         // (a//b + c)//d is (a + b*c)//(b*d), which keeps a chain of strides flat.
         if let Some((product, 1)) = rest.terms.first_key_value()
-            && let ([Factor::Floor(inner, by)], 1) = (product.as_slice(), rest.terms.len())
+            && let ([Factor::Pair(Pair::Floor, [inner, by])], 1) =
+                (product.as_slice(), rest.terms.len())
+            && let Some(by) = by.as_number()
         {
             let both = by.checked_mul(divisor).ok_or(Error::TooLarge)?;
             return whole.add(&inner.plus(by * rest.constant)?.floor_div(both)?);
         }
-        whole.add(&Self::factor(Factor::Floor(rest, divisor)))
+        whole.add(&Self::factor(Factor::Pair(
+            Pair::Floor,
+            [rest, Self::number(divisor)],
+        )))
     }
 
-    /// `min(self, most)`, for a size that grows with its symbols and a positive number.
-    pub fn at_most(&self, most: i64) -> Result<Self> {
-        if let Some(number) = self.as_number() {
-            return Ok(Self::number(number.min(most)));
+    /// `self // divisor`, as in Python.
+    #[doc(hidden)]
+    pub fn over(&self, divisor: &Self) -> Result<Self> {
+        match divisor.as_number() {
+            Some(..0) => self.negated()?.over(&divisor.negated()?),
+            Some(number) => self.floor_div(number),
+            None => match self.exact_div(divisor) {
+                Some(quotient) => Ok(quotient),
+                None => Self::factor(Factor::Pair(Pair::Floor, [self.clone(), divisor.clone()]))
+                    .bounded(),
+            },
         }
-        ensure!(
-            most > 0 && self.terms.values().all(|&coefficient| coefficient > 0),
-            "the size {self} cannot be limited to {most}"
-        );
-        Self::factor(Factor::Min(self.clone(), most)).bounded()
+    }
+
+    /// `-self`.
+    #[doc(hidden)]
+    pub fn negated(&self) -> Result<Self> {
+        self.mul(&Self::number(-1))
     }
 
     /// `self / divisor`, if that leaves no remainder whatever the symbols are.
@@ -274,8 +310,14 @@ impl Dim {
             for factor in product {
                 term = term.mul(&match factor {
                     Factor::Symbol(name) => value(name).unwrap_or_else(|| Self::symbol(name)),
-                    Factor::Floor(inner, by) => inner.substitute(value)?.floor_div(*by)?,
-                    Factor::Min(inner, most) => inner.substitute(value)?.at_most(*most)?,
+                    Factor::Pair(pair, [a, b]) => {
+                        let (a, b) = (a.substitute(value)?, b.substitute(value)?);
+                        match pair {
+                            Pair::Floor => a.over(&b)?,
+                            Pair::Min => a.lesser(&b)?,
+                            Pair::Max => a.greater(&b)?,
+                        }
+                    }
                 })?;
             }
             sum = sum.add(&term)?;
@@ -312,10 +354,10 @@ impl Dim {
         Ok(())
     }
 
-    fn complexity(&self) -> usize {
+    pub(crate) fn complexity(&self) -> usize {
         let of = |factor: &Factor| match factor {
             Factor::Symbol(name) => 1 + name.len() / 64,
-            Factor::Floor(inner, _) | Factor::Min(inner, _) => 4 + inner.complexity(),
+            Factor::Pair(_, [a, b]) => 4 + a.complexity() + b.complexity(),
         };
         self.terms.keys().flatten().map(of).sum()
     }

@@ -23,6 +23,10 @@ pub enum Error {
     /// A size does not fit in a machine word, or its expression is too long.
     #[error("a size is too large")]
     TooLarge,
+    /// Two sizes must be equal, and are not written alike.
+    #[doc(hidden)]
+    #[error("{1}")]
+    Unequal(Box<[crate::Dim; 2]>, String),
     /// Anything else that is malformed.
     #[error("{0}")]
     Invalid(String),

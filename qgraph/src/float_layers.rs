@@ -206,9 +206,7 @@ impl Graph {
     }
 
     fn own_float_layers(&self) -> Vec<FloatLayer> {
-        let has = |graph: &Self, wanted: fn(&Op) -> bool| {
-            graph.nodes().iter().any(|node| wanted(&node.op))
-        };
+        let has = |graph: &Self, wanted: fn(&Op) -> bool| graph.has_op(wanted);
         let integer = |op: &Op| matches!(op, Op::Integer(_));
         let of_all = if has(self, integer) {
             None
@@ -222,7 +220,8 @@ impl Graph {
                 .is_ok_and(|lowered| has(&lowered, integer))
                 .then_some(FloatReason::NotLowered)
         };
-        let (by_design, multiply_adds) = (self.float_by_design(), self.multiply_adds());
+        let (by_design, sizes) = (self.float_by_design(), self.typical_bindings());
+        let in_float = |node: &Node| self.work(node, &sizes, &|op| !integer(op));
         let computes = |node: &Node| {
             (self.value(node.output()).dtype == DType::F32 || !node.op.subgraphs().is_empty())
                 && !matches!(
@@ -238,9 +237,11 @@ impl Graph {
         layers
             .map(|(index, node)| FloatLayer {
                 node: index,
-                multiply_adds: multiply_adds[index],
+                multiply_adds: in_float(node),
                 reason: of_all.unwrap_or_else(|| {
-                    if by_design[node.output().index()] {
+                    if by_design[node.output().index()]
+                        || (!node.op.subgraphs().is_empty() && in_float(node) == 0)
+                    {
                         FloatReason::ByDesign
                     } else {
                         self.reason(node)

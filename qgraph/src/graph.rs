@@ -93,6 +93,8 @@ pub struct Graph {
     output_ids: BTreeMap<String, ValueId>,
     /// The last suffix given to each name that was asked for twice.
     suffixes: BTreeMap<String, usize>,
+    /// The values of the graphs around it, while it is being built.
+    outside: usize,
 }
 
 impl PartialEq for Graph {
@@ -238,6 +240,20 @@ impl Graph {
             metadata: self.metadata.clone(),
             ..Self::default()
         }
+    }
+
+    /// An empty graph, whose symbols for sizes in the data will not be those of this one.
+    #[doc(hidden)]
+    pub fn nested(&self) -> Self {
+        Self {
+            outside: self.outside + self.values.len(),
+            ..Self::default()
+        }
+    }
+
+    /// A symbol for a size that the next node finds.
+    pub(crate) fn unused_symbol(&self) -> Dim {
+        Dim::found(self.outside + self.values.len())
     }
 
     /// A copy in which other values can be made the outputs.

@@ -35,6 +35,12 @@ impl Guard {
         }
     }
 
+    /// Whether the graph is right without it.
+    #[doc(hidden)]
+    pub fn is_declared(&self) -> bool {
+        self.is_declared
+    }
+
     /// The symbols that occur, sorted.
     pub fn symbols(&self) -> Vec<&str> {
         let symbols = tokens(&self.condition).filter_map(|token| token.symbol());

@@ -80,7 +80,7 @@ pub use ops::{
     Binary, Clamp, Compare, Conv, Coordinates, Integer, Op, Pool, Reduction, Resize, Sampling,
     Unary,
 };
-pub use passes::{lower, lower_bodies, prune, raise, simplify};
+pub use passes::{fold_constants, lower, lower_bodies, prune, raise, simplify};
 pub use passes::{restate_quantization, scale_wide_inputs};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
 pub use qkernels::Rounding;

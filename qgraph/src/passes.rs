@@ -4,6 +4,7 @@ mod affine;
 mod bodies;
 mod constants;
 mod conversions;
+mod folding;
 mod fuse;
 mod growth;
 mod idioms;
@@ -19,6 +20,7 @@ mod wide_inputs;
 
 use crate::{Graph, Result};
 pub(crate) use bodies::lowered_body;
+pub use folding::fold_constants;
 pub use rewrite::prune;
 use rewrite::sweep;
 pub use {conversions::restate_quantization, wide_inputs::scale_wide_inputs};
@@ -78,7 +80,14 @@ pub fn simplify(graph: &Graph) -> Result<Graph> {
         ],
     )?;
     let graph = sweep(&graph, &mut [&mut products::join_factors])?;
-    sweep(&graph, &mut [&mut affine::fold, &mut tidy::join_pair])
+    sweep(
+        &graph,
+        &mut [
+            &mut affine::fold,
+            &mut tidy::join_pair,
+            &mut |rewrite, site| bodies::within_subgraphs(rewrite, site, simplify),
+        ],
+    )
 }
 
 /// Turns dequantize-operator-quantize groups into [integer operators](crate::Integer), after
@@ -117,6 +126,7 @@ pub fn lower(source: &Graph) -> Result<Graph> {
             &mut fuse::activation_on_floats,
             &mut fuse::clamp_on_codes,
             &mut tidy::name_dequantize,
+            &mut |rewrite, site| bodies::within_subgraphs(rewrite, site, lower),
         ],
     )
     .map(|graph| graph.with_ranges_of(source))
@@ -143,7 +153,14 @@ fn has_bodies(graph: &Graph) -> bool {
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(source: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
-    let graph = sweep(source, &mut [&mut raise::expand, &mut bodies::raise])?;
+    let graph = sweep(
+        source,
+        &mut [
+            &mut raise::expand,
+            &mut bodies::raise,
+            &mut |rewrite, site| bodies::within_subgraphs(rewrite, site, raise),
+        ],
+    )?;
     let mut merger = tidy::Merger::default();
     sweep(
         &graph,

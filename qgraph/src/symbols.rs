@@ -88,6 +88,30 @@ impl Graph {
         Ok(graph)
     }
 
+    /// This graph with one name for the sizes that its guards say are equal.
+    #[doc(hidden)]
+    pub fn with_equal_symbols_merged(mut self) -> Self {
+        let sides = |guard: &Guard| {
+            let text = guard.to_string();
+            let (a, b) = text.split_once(" == ")?;
+            Some([a.parse::<Dim>().ok()?, b.parse().ok()?])
+        };
+        let renaming = |guard: &Guard| {
+            let is_plain = |size: &Dim| size.size().is_some() || size.as_symbol().is_some();
+            let [old, new] = sides(guard).filter(|[old, new]| old != new && is_plain(new))?;
+            Some((old.as_symbol()?.to_owned(), new))
+        };
+        // Each round takes one symbol away.
+        while let Some((old, new)) = self.guards().iter().find_map(renaming)
+            && let Ok(merged) = self.substitute(&|symbol| (symbol == old).then(|| new.clone()))
+        {
+            self = merged;
+        }
+        self.guards_mut()
+            .retain(|guard| sides(guard).is_none_or(|[a, b]| a != b));
+        self
+    }
+
     /// This graph with one symbol for the same axis of two inputs, where the positions of one index
     /// the other. An exporter that chooses symbols itself keeps such axes apart.
     pub(crate) fn with_shared_symbols(&self) -> Self {

@@ -171,15 +171,19 @@ pub fn positions(ids: &[ValueId]) -> Vec<usize> {
 #[pyfunction]
 pub fn evaluate_size<'py>(size: &str, symbols: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let size: Dim = size.parse().map_err(refusal)?;
+    let extreme = |a: Bound<'py, PyAny>, b: Bound<'py, PyAny>, sign: i64| {
+        a.add(&b)?.add(a.sub(b)?.abs()?.mul(sign)?)?.floor_div(2)
+    };
     size.compute(
         &mut |step: DimStep<'_, PyResult<Bound<'py, PyAny>>>| match step {
             DimStep::Number(number) => Ok(number.into_pyobject(symbols.py())?.into_any()),
             DimStep::Symbol(name) => symbols.get_item(name),
             DimStep::Add(a, b) => a?.add(b?),
             DimStep::Mul(a, b) => a?.mul(b?),
-            DimStep::Div(a, b) => a?.floor_div(b),
+            DimStep::Div(a, b, _) => a?.floor_div(b?),
             // In arithmetic, as a comparison would make torch guard on a symbolic size.
-            DimStep::Min(a, b) => a.and_then(|a| a.add(b)?.sub(a.sub(b)?.abs()?)?.floor_div(2)),
+            DimStep::Min(a, b) => extreme(a?, b?, -1),
+            DimStep::Max(a, b) => extreme(a?, b?, 1),
         },
     )
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use qformats::{Limits, Loaded};
+use qformats::{Limits, Loaded, ModelFormat};
 use qgraph::{DType, Graph, Node, Op};
 use qruntime::FloatEnvironment;
 use serde::Serialize;
@@ -83,7 +83,7 @@ impl Model {
             source_files: (iter::once(path.to_owned()).chain(loaded.data_files))
                 .map(|file| std::path::absolute(&file).unwrap_or(file))
                 .collect(),
-            ..Self::from_graph(loaded.graph)?
+            ..Self::from_file(loaded.graph, loaded.format)?
         })
     }
 
@@ -95,10 +95,18 @@ impl Model {
     /// As [`Model::from_bytes`], with other limits on what the content may demand.
     pub fn from_bytes_with_limits(bytes: &[u8], limits: &Limits) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let (graph, _) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
+        let (graph, format) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
         Ok(Self {
             source_bytes: Some(bytes.len() as u64),
-            ..Self::from_graph(graph)?
+            ..Self::from_file(graph, format)?
+        })
+    }
+
+    /// A `.qmodel` keeps its bits, so it is not folded further than when it was saved.
+    fn from_file(graph: Graph, format: ModelFormat) -> Result<Self> {
+        Self::from_graph(match format {
+            ModelFormat::QModel => graph,
+            _ => qgraph::fold_constants(&qgraph::free_batch(&graph)?)?,
         })
     }
 

@@ -56,9 +56,17 @@ pub(crate) fn is_product(graph: &Graph, node: &Node) -> bool {
     node.op == Op::MatMul && node.inputs.iter().all(|&id| graph.constant(id).is_none())
 }
 
-/// Whether a node has a weight, a table or a product that quantizing takes to integers.
+/// Whether a node, or a subgraph of it, has a weight, a table or a product that quantizing takes to integers.
 pub(crate) fn is_quantizable(graph: &Graph, node: &Node) -> bool {
-    role(graph, node) == Role::Layer || is_embedding(graph, node) || is_product(graph, node)
+    role(graph, node) == Role::Layer
+        || is_embedding(graph, node)
+        || is_product(graph, node)
+        || has_layers_within(node)
+}
+
+pub(crate) fn has_layers_within(node: &Node) -> bool {
+    let mut subgraphs = node.op.subgraphs().iter().map(|body| body.graph());
+    subgraphs.any(|graph| graph.nodes().iter().any(|node| is_quantizable(graph, node)))
 }
 
 /// By value: whether it is one of `sources`, or is computed from one by nodes that `pass`.
@@ -82,7 +90,10 @@ pub(crate) fn downstream(
 pub(crate) fn feeds_layer(graph: &Graph) -> Vec<bool> {
     let mut feeds = vec![false; graph.values().len()];
     for node in graph.nodes().iter().rev() {
-        if feeds[node.output().index()] || role(graph, node) == Role::Layer {
+        if feeds[node.output().index()]
+            || role(graph, node) == Role::Layer
+            || has_layers_within(node)
+        {
             node.inputs.iter().for_each(|id| feeds[id.index()] = true);
         }
     }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use qkernels::Workers;
+
+use crate::arena::Arena;
 use crate::plan::Plan;
 use crate::tensors::Output;
-use crate::{Input, Result};
+use crate::{Input, Observation, Result};
 
 /// The working memory that a slice aims for: about one core's second-level cache.
 const SLICE_BYTES: usize = 512 << 10;
@@ -35,6 +38,18 @@ pub(crate) struct Slice<'a> {
     pub plan: &'a Plan,
     pub inputs: Vec<&'a [u8]>,
     pub outputs: Vec<&'a mut [u8]>,
+}
+
+impl Slice<'_> {
+    pub fn run(
+        mut self,
+        arena: &mut Arena,
+        workers: &mut dyn Workers,
+        observe: &mut dyn FnMut(Observation<'_>),
+    ) -> Result<()> {
+        self.plan
+            .run(&self.inputs, &mut self.outputs, arena, workers, observe)
+    }
 }
 
 impl Schedule {

@@ -36,6 +36,7 @@ mod profile;
 mod program;
 mod session;
 mod sizes;
+mod stages;
 mod tensors;
 
 pub use error::{Error, Result};

@@ -53,15 +53,27 @@ impl StepProfile {
 }
 
 impl Profile {
-    pub(crate) fn measure(
-        backend: &dyn Backend,
+    pub(crate) fn new(backend: &dyn Backend, threads: usize) -> Self {
+        Self {
+            backend: backend.name(),
+            threads,
+            ceiling: backend.measure_ceiling(),
+            steps: Vec::new(),
+        }
+    }
+
+    /// Times the steps of a plan.
+    pub(crate) fn add(
+        &mut self,
         plan: &Plan,
         inputs: &[&[u8]],
         arena: &mut Arena,
         workers: &mut dyn Workers,
         runs: usize,
-    ) -> Result<Self> {
-        let (ceiling, threads) = (backend.measure_ceiling(), workers.threads());
+    ) -> Result<()> {
+        let Self {
+            ceiling, threads, ..
+        } = *self;
         let mut times = vec![Vec::new(); plan.steps.len()];
         for _ in 0..=runs.max(1) {
             for (step, times) in plan.steps.iter().zip(&mut times) {
@@ -89,11 +101,7 @@ impl Profile {
                         .then_some(ceiling * threads as f64),
                 })
             });
-        Ok(Self {
-            backend: backend.name(),
-            threads,
-            ceiling,
-            steps: steps.collect(),
-        })
+        self.steps.extend(steps);
+        Ok(())
     }
 }

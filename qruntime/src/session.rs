@@ -13,14 +13,15 @@ use crate::plan::Plan;
 use crate::pool::{Crew, PerProcess, Pool, lock, share};
 use crate::program::Program;
 use crate::sizes::Sizes;
+use crate::stages::{self, Links, Relay};
 use crate::tensors::Output;
 use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
 
-/// The most plans, and the most idle workspaces, that a session keeps.
+/// The most plans for each stage, and the most idle workspaces, that a session keeps.
 const KEPT: usize = 16;
 
-/// The shape of each input.
-type Signature = Vec<Vec<usize>>;
+/// A stage's position, and the shape of each of its inputs.
+type Signature = (usize, Vec<Vec<usize>>);
 
 /// A graph made ready to run, at any sizes that its symbols allow.
 ///
@@ -29,13 +30,20 @@ type Signature = Vec<Vec<usize>>;
 /// A forked child may use it too, whatever the parent's threads were doing.
 pub struct Session {
     target: Target,
-    program: Program,
-    /// The caller's id for each watched value, by its id once bodies are inlined.
-    watched: BTreeMap<ValueId, ValueId>,
-    sizes: Sizes,
+    /// One, unless sizes depend on the data.
+    stages: Vec<Stage>,
     samples_are_independent: bool,
     pool: Pool,
     caches: PerProcess<Caches>,
+}
+
+struct Stage {
+    position: usize,
+    program: Program,
+    /// The caller's id for each watched value, by its id here.
+    watched: BTreeMap<ValueId, ValueId>,
+    sizes: Sizes,
+    links: Links,
 }
 
 /// What one run leaves for the next.
@@ -77,19 +85,40 @@ impl Session {
         };
         let inlined = |&id: &ValueId| Some((graph.find(&source.value(id).name)?, id));
         let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
-        let program = Program::new(
-            graph,
-            &Vec::from_iter(watched.keys().copied()),
-            &target,
-            &mut pool.crew(&mut Scratch::default()),
-        )?;
+        let ids = Vec::from_iter(watched.keys().copied());
+        let stage = |position, graph: &Graph, watched: BTreeMap<ValueId, ValueId>, links| {
+            let (ids, scratch) = (
+                Vec::from_iter(watched.keys().copied()),
+                &mut Scratch::default(),
+            );
+            let program = Program::new(graph, &ids, &target, &mut pool.crew(scratch))?;
+            Ok(Stage {
+                position,
+                program,
+                watched,
+                sizes: Sizes::new(graph)?,
+                links,
+            })
+        };
+        let stages = match stages::split(graph, &ids)? {
+            None => vec![stage(0, graph, watched, Links::default())?],
+            Some(parts) => (parts.into_iter().enumerate())
+                .map(|(at, (part, shown, links))| {
+                    stage(
+                        at,
+                        &part,
+                        shown.iter().map(|(&own, id)| (own, watched[id])).collect(),
+                        links,
+                    )
+                })
+                .collect::<Result<_>>()?,
+        };
         Ok(Self {
             target,
-            program,
-            watched,
-            sizes: Sizes::new(graph)?,
-            samples_are_independent: graph.fixed_batch().is_none()
+            samples_are_independent: stages.len() == 1
+                && graph.fixed_batch().is_none()
                 && graph.samples_are_independent(),
+            stages,
             pool,
             caches: PerProcess::default(),
         })
@@ -120,8 +149,8 @@ impl Session {
         inputs: &[Input<'_>],
         cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Tensor>> {
-        self.with_workspace(|arenas, crew| {
-            let schedule = self.schedule(inputs, crew.threads())?;
+        self.in_stages(inputs, |stage, inputs, arenas, crew| {
+            let schedule = self.schedule(stage, inputs, crew.threads())?;
             // Whole rounds go one slice to a thread. What is left has all threads in each layer.
             let threads = crew.threads();
             let spread = if threads > 1 {
@@ -143,7 +172,7 @@ impl Session {
                         return stop.store(true, Relaxed);
                     }
                     let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
-                    if let Err(error) = slice.plan.run(slice, arena, alone, &mut |_| {}) {
+                    if let Err(error) = slice.run(arena, alone, &mut |_| {}) {
                         lock(&failures).insert(index, error);
                     }
                 });
@@ -155,9 +184,7 @@ impl Session {
                 if cancelled() {
                     return Err(Error::Cancelled);
                 }
-                slice
-                    .plan
-                    .run(slice, &mut lock(&arenas[0]), crew, &mut |_| {})?;
+                slice.run(&mut lock(&arenas[0]), crew, &mut |_| {})?;
             }
             outputs.into_iter().map(Output::finish).collect()
         })
@@ -172,18 +199,16 @@ impl Session {
         inputs: &[Input<'_>],
         observe: &mut dyn FnMut(Observation<'_>),
     ) -> Result<Vec<Tensor>> {
-        let observe = &mut |seen: Observation<'_>| {
-            let value = self.watched[&seen.value];
-            observe(Observation { value, ..seen })
-        };
-        self.with_workspace(|arenas, crew| {
-            let schedule = self.schedule(inputs, 1)?;
+        self.in_stages(inputs, |stage, inputs, arenas, crew| {
+            let observe = &mut |seen: Observation<'_>| {
+                let value = stage.watched[&seen.value];
+                observe(Observation { value, ..seen })
+            };
+            let schedule = self.schedule(stage, inputs, 1)?;
             reserve(arenas, 1, &schedule)?;
             let mut outputs = schedule.outputs()?;
             for slice in schedule.slices(inputs, &mut outputs) {
-                slice
-                    .plan
-                    .run(slice, &mut lock(&arenas[0]), crew, observe)?;
+                slice.run(&mut lock(&arenas[0]), crew, observe)?;
             }
             outputs.into_iter().map(Output::finish).collect()
         })
@@ -192,19 +217,41 @@ impl Session {
     /// Times each step over `runs` runs, at least one, after a run to warm up. Of a batch that runs
     /// in slices it times the first.
     pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
-        self.with_workspace(|arenas, crew| {
-            let schedule = self.schedule(inputs, 1)?;
+        let mut profile = Profile::new(&*self.target.backend, self.threads());
+        self.in_stages(inputs, |stage, inputs, arenas, crew| {
+            let schedule = self.schedule(stage, inputs, 1)?;
             reserve(arenas, 1, &schedule)?;
-            let inputs: Vec<_> = inputs.iter().map(|input| input.bytes).collect();
-            let arena = &mut lock(&arenas[0]);
-            Profile::measure(
-                &*self.target.backend,
-                &schedule.plan,
-                &inputs,
-                arena,
-                crew,
-                runs,
-            )
+            let (mut outputs, arena) = (schedule.outputs()?, &mut lock(&arenas[0]));
+            for slice in schedule.slices(inputs, &mut outputs).take(1) {
+                profile.add(slice.plan, &slice.inputs, arena, crew, runs)?;
+                slice.run(arena, crew, &mut |_| {})?;
+            }
+            outputs.into_iter().map(Output::finish).collect()
+        })?;
+        Ok(profile)
+    }
+
+    /// The last stage's outputs, after `run` has given those of each.
+    fn in_stages(
+        &self,
+        inputs: &[Input<'_>],
+        mut run: impl FnMut(
+            &Stage,
+            &[Input<'_>],
+            &mut Vec<Mutex<Arena>>,
+            &mut Crew<'_>,
+        ) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let first = &self.stages[0];
+        first.sizes.check(inputs)?;
+        self.with_workspace(|arenas, crew| {
+            if self.stages.len() == 1 {
+                return run(first, inputs, arenas, crew);
+            }
+            let mut relay = Relay::new(&first.links, inputs, first.sizes.bindings(inputs)?);
+            self.stages.iter().try_fold(Vec::new(), |_, stage| {
+                relay.pass(&stage.links, |inputs| run(stage, inputs, arenas, crew))
+            })
         })
     }
 
@@ -226,9 +273,8 @@ impl Session {
         result
     }
 
-    fn schedule(&self, inputs: &[Input<'_>], threads: usize) -> Result<Schedule> {
-        self.sizes.check(inputs)?;
-        let shapes: Signature = inputs.iter().map(|input| input.shape.to_vec()).collect();
+    fn schedule(&self, stage: &Stage, inputs: &[Input<'_>], threads: usize) -> Result<Schedule> {
+        let shapes: Vec<_> = inputs.iter().map(|input| input.shape.to_vec()).collect();
         let samples = shapes
             .first()
             .and_then(|shape| shape.first())
@@ -237,14 +283,14 @@ impl Session {
         // Empty inputs could claim any number of samples, and so of slices.
         let has_data = inputs.iter().any(|input| !input.bytes.is_empty());
         if !(self.samples_are_independent && is_batch && has_data) {
-            return self.plan(shapes).map(Schedule::whole);
+            return self.plan(stage, shapes).map(Schedule::whole);
         }
         let plan_for = |samples| {
             let mut sliced = shapes.clone();
             sliced.iter_mut().for_each(|shape| shape[0] = samples);
             // An error should speak of the caller's shapes, not of a slice's.
-            self.plan(sliced)
-                .or_else(|error| self.sizes.bind(&shapes).and(Err(error)))
+            self.plan(stage, sliced)
+                .or_else(|error| stage.sizes.bind(&shapes).and(Err(error)))
         };
         let len = slice_len(
             samples,
@@ -262,10 +308,10 @@ impl Session {
         })
     }
 
-    fn plan(&self, shapes: Signature) -> Result<Arc<Plan>> {
-        let cache = &self.caches.get().plans;
+    fn plan(&self, stage: &Stage, shapes: Vec<Vec<usize>>) -> Result<Arc<Plan>> {
+        let (cache, signature) = (&self.caches.get().plans, (stage.position, shapes));
         let mut plans = lock(cache);
-        if let Some(index) = plans.iter().rposition(|(known, _)| *known == shapes) {
+        if let Some(index) = plans.iter().rposition(|(known, _)| *known == signature) {
             let plan = Arc::clone(&plans[index].1);
             plans[index..].rotate_left(1);
             return Ok(plan);
@@ -273,15 +319,15 @@ impl Session {
         // Other callers go on while this one plans.
         drop(plans);
         let plan = Arc::new(Plan::new(
-            &self.program,
-            &self.sizes.bind(&shapes)?,
+            &stage.program,
+            &stage.sizes.bind(&signature.1)?,
             &self.target,
         )?);
         let mut plans = lock(cache);
-        if plans.len() == KEPT {
+        if plans.len() == KEPT * self.stages.len() {
             plans.remove(0);
         }
-        plans.push((shapes, Arc::clone(&plan)));
+        plans.push((signature, Arc::clone(&plan)));
         Ok(plan)
     }
 }
@@ -332,12 +378,14 @@ mod tests {
     #[test]
     fn plans_are_bounded_and_the_one_in_use_stays() {
         let session = negation();
-        let favourite = session.plan(vec![vec![1, 1]]).unwrap();
+        let favourite = session.plan(&session.stages[0], vec![vec![1, 1]]).unwrap();
         for len in 2..3 * KEPT {
-            session.plan(vec![vec![1, len]]).unwrap();
+            session
+                .plan(&session.stages[0], vec![vec![1, len]])
+                .unwrap();
             assert!(Arc::ptr_eq(
                 &favourite,
-                &session.plan(vec![vec![1, 1]]).unwrap()
+                &session.plan(&session.stages[0], vec![vec![1, 1]]).unwrap()
             ));
         }
         assert_eq!(lock(&session.caches.get().plans).len(), KEPT);

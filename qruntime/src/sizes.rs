@@ -48,8 +48,8 @@ impl Sizes {
                 return stated();
             };
             let mut op = match node.op.inner() {
-                Op::Custom(_) | Op::If { .. } => return stated(),
-                Op::Quantize(_) | Op::Dequantize(_) => Op::Identity,
+                op if op.as_custom().is_some() || !op.subgraphs().is_empty() => return stated(),
+                Op::Quantize(_) | Op::Dequantize(_) | Op::Size { .. } => Op::Identity,
                 op => op.clone(),
             };
             let is_fixed = |&id: &ValueId| graph.value(id).sizes().is_some();
@@ -106,8 +106,7 @@ impl Sizes {
             return Err(qgraph::Error::Input { name, reason }.into());
         }
         if !self.signature.guards().is_empty() {
-            let shapes: Vec<_> = inputs.iter().map(|input| input.shape).collect();
-            (self.signature).check_guards(&self.signature.bindings(&shapes)?)?;
+            self.signature.check_guards(&self.bindings(inputs)?)?;
         }
         Ok(())
     }
@@ -118,7 +117,12 @@ impl Sizes {
         self.with(self.signature.bindings(&inputs)?)
     }
 
-    /// The same for a subgraph, whose symbols are those of the graph around it.
+    /// The symbols' values for these inputs, which have been checked.
+    pub fn bindings(&self, inputs: &[Input<'_>]) -> Result<Bindings> {
+        Ok((self.signature).bindings(&Vec::from_iter(inputs.iter().map(|input| input.shape)))?)
+    }
+
+    /// As [`Sizes::bind`] for a subgraph, whose symbols are those of the graph around it.
     pub fn bind_within(&self, outer: &Shapes) -> Result<Shapes> {
         self.with(outer.bindings.clone())
     }

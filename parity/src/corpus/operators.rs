@@ -59,9 +59,7 @@ pub fn cases() -> Result<Vec<Case>> {
         convolutions,
         blocks,
     ];
-    let examples = Op::examples().into_iter();
-    // An archive of no inputs is no file; `logic` has the one such operator.
-    let examples = examples.filter(|it| !it.operands.is_empty()).map(example);
+    let examples = Op::examples().into_iter().map(example);
     cases.iter().map(|case| case()).chain(examples).collect()
 }
 

@@ -1,7 +1,6 @@
 //! What a translation sees of its node, and how it adds to the graph.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::mem::{replace, take};
 
 use qgraph::{Binary, Composer, DType, Dim, Element, Graph, Op, Tensor, Unary, ValueId};
@@ -10,17 +9,18 @@ use super::known::{self, Elements, Known, Number};
 use super::nodes::Node;
 use super::proto::{self, Attribute};
 use super::tensors::Reader;
-use super::translation::Translate;
 use super::translation::dynamic::Origin;
-use crate::error::printable;
-use crate::{Error, Limits, Result};
+use super::translation::{Made, Translate};
+pub(crate) use crate::compose::refuse;
+use crate::compose::{Formula, Formulas, Term, trace};
+use crate::{Limits, Result};
 
 /// The graph so far, and what is known about its values.
 pub(crate) struct Builder<'a> {
     pub graph: Graph,
     pub tensors: Reader<'a>,
     pub limits: &'a Limits,
-    known: Known,
+    pub known: Known,
     pub origins: BTreeMap<ValueId, Origin>,
 }
 
@@ -83,10 +83,6 @@ impl<'a> Builder<'a> {
 /// A graph that waits while a body is built.
 pub(crate) struct SetAside(Graph, Known, BTreeMap<ValueId, Origin>);
 
-pub(crate) fn refuse<T>(reason: impl Display) -> Result<T> {
-    Err(Error::unsupported(printable(reason)))
-}
-
 pub(crate) struct Call<'c, 'a> {
     pub builder: &'c mut Builder<'a>,
     pub opset: i64,
@@ -116,6 +112,17 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     pub fn run(mut self, translate: Translate) -> Result<Vec<ValueId>> {
+        let takes_sequences =
+            self.node.stored.op_type.contains("Sequence") || self.node.operator() == "Identity";
+        if !takes_sequences
+            && self
+                .inputs
+                .iter()
+                .flatten()
+                .any(|id| self.builder.known.sequences.contains_key(id))
+        {
+            return refuse("it takes a sequence");
+        }
         let first = self.builder.graph.nodes().len();
         let mut results = translate(&mut self)?;
         self.wrap_around(&mut results, first)?;
@@ -186,7 +193,7 @@ impl<'c, 'a> Call<'c, 'a> {
 
     /// The elements of an input that `what` names, which must be a constant.
     pub fn tensor(&self, id: ValueId, what: &str) -> Result<Tensor> {
-        let tensor = self.builder.graph.constant(id).cloned();
+        let tensor = self.builder.graph.folded(id);
         tensor.map_or_else(|| refuse(format!("its {what} must be constant")), Ok)
     }
 
@@ -195,31 +202,71 @@ impl<'c, 'a> Call<'c, 'a> {
         floats.map_or_else(|| refuse(format!("its {what} must be floats")), Ok)
     }
 
-    /// The integers in an input, which may depend on the sizes of the model's inputs.
+    /// The integers in an input, which may depend on the sizes of the model's inputs. Any that only a run
+    /// can know are sizes that it finds.
     pub fn dims(&mut self, id: ValueId, what: &str) -> Result<Vec<Dim>> {
-        let Builder { graph, known, .. } = &mut *self.builder;
-        let numbers = graph.constant(id).map(known::numbers);
-        let constant = numbers.map(|numbers| Elements {
-            numbers,
-            assumed: Vec::new(),
-        });
-        let Some(Elements { numbers, assumed }) = constant.or_else(|| known.get(graph, id)) else {
+        self.whole_numbers(id, what, Some(|x| x.measure()))
+    }
+
+    /// The one integer in an input.
+    pub fn size(&mut self, position: usize, what: &str) -> Result<Dim> {
+        match &self.dims(self.input(position)?, what)?[..] {
+            [size] => Ok(size.clone()),
+            _ => refuse(format!("its {what} must be one number")),
+        }
+    }
+
+    /// As [`Call::dim_list`], for integers that may be negative.
+    pub fn offsets(&mut self, name: &str, position: usize) -> Result<Option<Vec<Dim>>> {
+        match self.optional(position) {
+            Some(id) => self
+                .whole_numbers(id, name, Some(|x| x.measure_signed()))
+                .map(Some),
+            None => self.dim_list(name, position),
+        }
+    }
+
+    fn whole_numbers(
+        &mut self,
+        id: ValueId,
+        what: &str,
+        measure: Option<for<'t> fn(Term<'t>) -> Result<Dim>>,
+    ) -> Result<Vec<Dim>> {
+        let Builder {
+            graph,
+            known,
+            limits,
+            ..
+        } = &mut *self.builder;
+        if let Some(measure) = measure.filter(|_| graph.constant(id).is_none()) {
+            trace(graph, ([self.name, &self.module], limits), id, &mut |x| {
+                known.complete(x, measure, 0).map(|()| Vec::new())
+            })?;
+        }
+        let constant = || {
+            graph.folded(id).map(|tensor| Elements {
+                numbers: known::numbers(&tensor),
+                assumed: Vec::new(),
+            })
+        };
+        let Some(Elements { numbers, assumed }) = known.get(graph, id).or_else(constant) else {
             return refuse(format!(
                 "its {what} must follow from constants and shapes alone"
             ));
         };
         for size in assumed {
-            let guard = format!("{size} >= 0").parse()?;
-            if !graph.guards().contains(&guard) {
-                graph.guards_mut().push(guard);
-            }
+            self.compose().require(format!("{size} >= 0").parse()?);
         }
         let dims: Option<_> = numbers.iter().map(|n| n.whole().cloned()).collect();
         dims.map_or_else(|| refuse(format!("its {what} must be integers")), Ok)
     }
 
     pub fn numbers(&mut self, id: ValueId, what: &str) -> Result<Vec<i64>> {
-        let numbers: Option<_> = self.dims(id, what)?.iter().map(Dim::as_number).collect();
+        let numbers: Option<_> = self
+            .whole_numbers(id, what, None)?
+            .iter()
+            .map(Dim::as_number)
+            .collect();
         numbers.map_or_else(|| refuse(format!("its {what} must be constant")), Ok)
     }
 
@@ -285,12 +332,30 @@ impl<'c, 'a> Call<'c, 'a> {
         Ok(self.optional_float(name)?.unwrap_or(default))
     }
 
+    pub fn float_list(&mut self, name: &str) -> Result<Option<Vec<f32>>> {
+        Ok((self.attribute(name, Attribute::FLOATS)?).map(|found| found.floats.clone()))
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<Option<String>> {
+        Ok((self.attribute(name, Attribute::STRING)?)
+            .map(|found| String::from_utf8_lossy(found.s()).into()))
+    }
+
+    pub fn texts(&mut self, name: &str) -> Result<Vec<String>> {
+        let all = self
+            .attribute(name, Attribute::STRINGS)?
+            .into_iter()
+            .flat_map(|found| &found.strings);
+        Ok(all
+            .map(|text| String::from_utf8_lossy(text).into())
+            .collect())
+    }
+
     /// What a text attribute stands for; the first choice is the default.
     pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let Some(found) = self.attribute(name, Attribute::STRING)? else {
+        let Some(text) = self.text(name)? else {
             return Ok(choices[0].1);
         };
-        let text = String::from_utf8_lossy(found.s());
         match choices.iter().find(|choice| choice.0 == text) {
             Some(choice) => Ok(choice.1),
             None => refuse(format!("{name} = `{text}` is not supported")),
@@ -311,6 +376,55 @@ impl<'c, 'a> Call<'c, 'a> {
 
     pub fn compose(&mut self) -> Composer<'_> {
         self.builder.graph.compose(self.name, &self.module)
+    }
+
+    pub fn gives_all<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        build: Formulas<N>,
+    ) -> Made {
+        let Builder { graph, limits, .. } = &mut *self.builder;
+        trace(
+            graph,
+            ([self.name, &self.module], limits),
+            operands[0],
+            &mut |x| build(operands.map(|id| x.of(id))),
+        )
+    }
+
+    pub fn gives<const N: usize>(&mut self, operands: [ValueId; N], build: Formula<N>) -> Made {
+        self.gives_all(operands, &|terms| Ok(vec![build(terms)?]))
+    }
+
+    pub fn term<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        build: Formula<N>,
+    ) -> Result<ValueId> {
+        Ok(self.gives(operands, build)?[0])
+    }
+
+    /// [`Call::gives`] on the first inputs, [widened](Call::widened).
+    pub fn formula<const N: usize>(&mut self, build: Formula<N>) -> Made {
+        let inputs = (0..N)
+            .map(|at| self.input(at))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(vec![self.widened(&inputs, |call, inputs| {
+            call.term(std::array::from_fn(|at| inputs[at]), build)
+        })?])
+    }
+
+    /// A value that stands for a sequence.
+    pub fn sequence(&mut self, items: Vec<ValueId>) -> Made {
+        let token = self.constant(Tensor::new::<u8>([0], Vec::new())?);
+        self.builder.known.sequences.insert(token, items);
+        Ok(vec![token])
+    }
+
+    /// Those of the first input.
+    pub fn items(&self) -> Result<Vec<ValueId>> {
+        (self.builder.known.sequences.get(&self.input(0)?).cloned())
+            .map_or_else(|| refuse("its sequence is not made in the model"), Ok)
     }
 
     pub fn emit(&mut self, op: Op, inputs: &[ValueId]) -> Result<ValueId> {
@@ -373,7 +487,13 @@ impl<'c, 'a> Call<'c, 'a> {
         if !matches!(dtype, DType::I8 | DType::U8) {
             return build(self, inputs);
         }
-        let wide = inputs.iter().map(|&id| self.cast(id, DType::I32));
+        let wide = inputs.iter().map(|&id| {
+            if self.dtype(id) == dtype {
+                self.cast(id, DType::I32)
+            } else {
+                Ok(id)
+            }
+        });
         let wide = wide.collect::<Result<Vec<_>>>()?;
         let result = build(self, &wide)?;
         match self.dtype(result) {

@@ -56,6 +56,7 @@ pub(crate) fn import(
         values: BTreeMap::new(),
         read,
         problems: Problems::default(),
+        symbols: BTreeMap::new(),
     };
     let (optional, required): (Vec<_>, Vec<_>) =
         (stored.input.iter()).partition(|input| importer.initializers.contains_key(&*input.name));
@@ -71,6 +72,12 @@ pub(crate) fn import(
     take(&mut importer.problems).into_result()?;
     for name in outputs {
         let value = importer.value(name)?.ok_or_else(|| undefined(name))?;
+        if importer.builder.known.sequences.contains_key(&value) {
+            return Err(Error::unsupported(format!(
+                "the output `{}` is a sequence; export a model that gives tensors",
+                printable(name)
+            )));
+        }
         importer.builder.graph.add_output(name, value)?;
     }
     let tensors = &mut importer.builder.tensors;
@@ -78,7 +85,7 @@ pub(crate) fn import(
         .initializer
         .iter()
         .for_each(|unread| tensors.note_file(unread));
-    let graph = qgraph::prune(&importer.builder.graph)?;
+    let graph = qgraph::prune(&importer.builder.graph)?.with_equal_symbols_merged();
     let offsets = super::offsets::find((stored, &nodes), &graph, tensors);
     Ok(Loaded {
         data_files: Vec::from_iter(take(&mut tensors.data_files)),
@@ -94,6 +101,8 @@ struct Importer<'a> {
     values: BTreeMap<&'a str, Option<ValueId>>,
     read: BTreeSet<&'a str>,
     problems: Problems,
+    /// The name in the file that each symbol stands for.
+    symbols: BTreeMap<Dim, String>,
 }
 
 impl<'a> Importer<'a> {
@@ -109,10 +118,39 @@ impl<'a> Importer<'a> {
         })?;
         self.builder.limits.check_rank(shape.dim.len())?;
         let dims = shape.dim.iter().enumerate();
-        let dims = dims.map(|(axis, dim)| dimension(dim, &input.name, axis));
-        let id = (self.builder.graph).add_input(&input.name, dtype, dims.collect::<Vec<_>>())?;
+        let dims = Vec::from_iter(dims.map(|(axis, dim)| self.dimension(dim, &input.name, axis)));
+        let id = (self.builder.graph).add_input(&input.name, dtype, dims)?;
         self.values.insert(&input.name, Some(id));
         Ok(())
+    }
+
+    fn dimension(&mut self, stored: &proto::Dimension, input: &str, axis: usize) -> Dim {
+        let name = match (stored.dim_value, stored.dim_param()) {
+            (Some(size @ 0..), _) => return Dim::number(size),
+            (_, "" | "?" | "-1" | "None") if axis == 0 => "batch".into(),
+            (_, "" | "?" | "-1" | "None") => format!("{input}_{axis}"),
+            (_, name) => name.to_owned(),
+        };
+        // Exporters write a size that must be a multiple as "32*h".
+        let parsed = name
+            .parse()
+            .ok()
+            .filter(|dim: &Dim| dim.as_affine().is_some() && dim.as_symbol().is_none());
+        if let Some(multiple) = parsed.filter(|dim| !dim.depends_on_data()) {
+            return multiple;
+        }
+        // A symbol keeps only the ASCII letters of its name, which may be those of another.
+        let mut symbol = Dim::symbol(&name);
+        while symbol.depends_on_data()
+            || *self
+                .symbols
+                .entry(symbol.clone())
+                .or_insert_with(|| name.clone())
+                != name
+        {
+            symbol = Dim::symbol(&format!("_{symbol}"));
+        }
+        symbol
     }
 
     fn value(&mut self, name: &'a str) -> Result<Option<ValueId>> {
@@ -132,8 +170,12 @@ impl<'a> Importer<'a> {
             (None, Some(translate)) => self.attempt(node, |this, node, inputs| {
                 Call::new(&mut this.builder, node, inputs).run(translate)
             })?,
-            (None, None) if node.operator() == "If" => self.attempt(node, Self::branch)?,
-            (None, None) => self.refuse(node, None),
+            (None, None) => match node.operator().as_str() {
+                "If" => self.attempt(node, Self::branch)?,
+                "Loop" => self.attempt(node, Self::repeat)?,
+                "Scan" => self.attempt(node, Self::scan)?,
+                _ => self.refuse(node, None),
+            },
         };
         for (position, name) in node.stored.output.iter().enumerate() {
             self.values.insert(name, results.get(position).copied());
@@ -283,16 +325,4 @@ impl<'a> Importer<'a> {
 
 fn undefined(name: &str) -> Error {
     Error::damaged(format!("`{name}` is used, but nothing defines it"))
-}
-
-fn dimension(stored: &proto::Dimension, input: &str, axis: usize) -> Dim {
-    match (stored.dim_value, stored.dim_param()) {
-        (Some(size @ 0..), _) => Dim::number(size),
-        (_, "" | "?" | "-1" | "None") if axis == 0 => Dim::symbol("batch"),
-        (_, "" | "?" | "-1" | "None") => Dim::symbol(&format!("{input}_{axis}")),
-        // Exporters write a size that must be a multiple as "32*h".
-        (_, name) => (name.parse().ok())
-            .filter(|dim: &Dim| dim.as_affine().is_some())
-            .unwrap_or_else(|| Dim::symbol(name)),
-    }
 }

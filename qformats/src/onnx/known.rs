@@ -9,11 +9,14 @@ use qgraph::{
     Binary, Compare, DType, Data, Dim, Graph, Node, Op, Reduction, Tensor, Unary, ValueId,
 };
 
+use crate::Result;
+use crate::compose::Term;
+
 /// Anything larger is data, and is left to the graph's own passes.
 const MOST_ELEMENTS: usize = 64;
 
 /// Exporters write "up to the end" as a number at least this large.
-pub(crate) const ENDLESS: i64 = i32::MAX as i64;
+const ENDLESS: i64 = 1_000_000_000;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Number {
@@ -72,6 +75,8 @@ pub(crate) struct Known {
     results: BTreeMap<ValueId, Elements>,
     /// How many of the graph's nodes have been looked at.
     followed: usize,
+    /// The items of each value that stands for a sequence.
+    pub sequences: BTreeMap<ValueId, Vec<ValueId>>,
 }
 
 impl Known {
@@ -83,6 +88,60 @@ impl Known {
         }
         self.followed = graph.nodes().len();
         self.elements(graph, id)
+    }
+
+    /// Makes the elements of a few integers known, by letting a run `measure` those that do not follow from others.
+    pub fn complete(
+        &mut self,
+        x: Term,
+        measure: for<'t> fn(Term<'t>) -> Result<Dim>,
+        depth: usize,
+    ) -> Result<()> {
+        const DEEPEST: usize = 24;
+        let count = |x: Term| {
+            x.count()
+                .ok()?
+                .size()
+                .filter(|&count| count <= MOST_ELEMENTS && x.dtype() != DType::F32)
+        };
+        let (Some(len), None) = (count(x), x.look(|graph| self.get(graph, x.id))) else {
+            return Ok(());
+        };
+        if let Some(tensor) = x.known() {
+            self.results.insert(
+                x.id,
+                Elements {
+                    numbers: numbers(&tensor),
+                    assumed: Vec::new(),
+                },
+            );
+            return Ok(());
+        }
+        let node = x
+            .look(|graph| graph.producer(x.id).cloned())
+            .filter(|node| node.op.is_elementwise() || node.op.role() == Role::Movement);
+        if let Some(node) = node.filter(|node| {
+            depth < DEEPEST && node.inputs.iter().all(|&id| count(x.of(id)).is_some())
+        }) {
+            node.inputs
+                .iter()
+                .try_for_each(|&id| self.complete(x.of(id), measure, depth + 1))?;
+            if let Some(elements) = x.look(|graph| self.evaluate(graph, &node)) {
+                self.results.insert(x.id, elements);
+                return Ok(());
+            }
+        }
+        let numbers = (0..len)
+            .map(|at| measure(x.flat()?.at(0, at)?).map(Whole))
+            .collect::<Result<_>>()?;
+        self.results.insert(
+            x.id,
+            Elements {
+                numbers,
+                assumed: Vec::new(),
+            },
+        );
+        Ok(())
     }
 
     fn elements(&self, graph: &Graph, id: ValueId) -> Option<Elements> {
@@ -101,7 +160,9 @@ impl Known {
         // Codes are left to lowering.
         let is_codes = matches!(result.dtype, DType::I8 | DType::U8)
             || matches!(node.op, Op::Dequantize(_) | Op::Quantize(_));
-        if is_codes || shape.iter().product::<usize>() > MOST_ELEMENTS {
+        let is_opaque = matches!(node.op, Op::Random { .. } | Op::Size { .. })
+            || !node.op.subgraphs().is_empty();
+        if is_codes || is_opaque || shape.iter().product::<usize>() > MOST_ELEMENTS {
             return None;
         }
         let (mut operands, mut assumed) = (Vec::new(), Vec::new());
@@ -202,13 +263,16 @@ fn symbolic(
     shape: &[usize],
     assumed: &mut Vec<Dim>,
 ) -> Option<Vec<Number>> {
-    let pairs = || {
-        let spread = Op::Expand {
-            shape: Dim::shape(shape),
-        };
-        let [a, b] = [0, 1].map(|at| picked(&spread, &operands[at..=at], 0..1));
-        Some(a?.into_iter().zip(b?))
+    let spread = |at: usize| {
+        picked(
+            &Op::Expand {
+                shape: Dim::shape(shape),
+            },
+            &operands[at..=at],
+            0..1,
+        )
     };
+    let pairs = || Some(spread(0)?.into_iter().zip(spread(1)?));
     let each = || operands[0].numbers.iter().cloned();
     match op {
         Op::Range { start, step, .. } => {
@@ -217,7 +281,15 @@ fn symbolic(
         }
         Op::Pad { .. } => None,
         Op::Concat { .. } => picked(op, operands, 0..operands.len()),
-        Op::Where => picked(op, operands, 1..3),
+        Op::Where if operands[0].tensor().is_some() => picked(op, operands, 1..3),
+        Op::Where => {
+            let choose = |((holds, a), b): ((Number, Number), Number)| {
+                Some(Whole(holds.whole()?.choose(a.whole()?, b.whole()?).ok()?))
+            };
+            pairs()?.zip(spread(2)?).map(choose).collect()
+        }
+        // On the bits of integers.
+        Op::Binary(Binary::And | Binary::Or) if operands[0].dtype != DType::Bool => None,
         _ if op.role() == Role::Movement => picked(op, operands, 0..1),
         Op::Reduce { reduction, .. } if operands[0].shape.len() == 1 => {
             let op = match reduction {
@@ -234,9 +306,7 @@ fn symbolic(
         Op::Binary(op) => pairs()?
             .map(|(a, b)| binary(*op, &a, &b, assumed))
             .collect(),
-        Op::Compare(op) => pairs()?
-            .map(|(a, b)| compare(*op, &a, &b).map(truth))
-            .collect(),
+        Op::Compare(op) => pairs()?.map(|(a, b)| compare(*op, &a, &b)).collect(),
         Op::Cast { to } => each().map(|number| cast(number, *to, assumed)).collect(),
         Op::Unary(function) => {
             let apply = |number| match (function, number) {
@@ -251,13 +321,9 @@ fn symbolic(
     }
 }
 
-fn truth(holds: bool) -> Number {
-    Whole(Dim::number(holds.into()))
-}
-
 fn cast(number: Number, to: DType, assumed: &mut Vec<Dim>) -> Option<Number> {
     Some(match (number, to) {
-        (number, DType::Bool) => truth(compare(Compare::NotEqual, &number, &truth(false))?),
+        (number, DType::Bool) => compare(Compare::NotEqual, &number, &Whole(0.into()))?,
         (Whole(dim), DType::F32) => dim.as_number().map_or(Ratio(dim, 1), |n| Real(n as f32)),
         (number, DType::F32) | (number @ Whole(_), _) => number,
         (Real(real), _) => Whole(Dim::number(real as i64)),
@@ -277,6 +343,12 @@ fn divide(a: &Dim, b: &Dim, assumed: &mut Vec<Dim>) -> Option<Dim> {
                 .ok()?
                 .as_number()?;
             let size = if large < 0 { negated(a)? } else { a.clone() };
+            // No guard can wait for the data.
+            if a.depends_on_data() {
+                let [above, below] = [a.clone(), negated(a)?]
+                    .map(|size| size.greater(&zero).ok()?.floor_div(b).ok());
+                return above?.sub(&below?).ok();
+            }
             assumed.extend(
                 (!exceeds(&size, &zero, 0) && size.exact_div(&Dim::number(b)).is_none())
                     .then(|| size.clone()),
@@ -288,6 +360,7 @@ fn divide(a: &Dim, b: &Dim, assumed: &mut Vec<Dim>) -> Option<Dim> {
                 Some(quotient)
             }
         }
+        _ if a.reaches(&zero) && b.reaches(&zero) => a.over(b).ok(),
         _ => a.exact_div(b),
     }
 }
@@ -300,13 +373,15 @@ fn binary(op: Binary, a: &Number, b: &Number, assumed: &mut Vec<Dim>) -> Option<
             Binary::Mul => a.mul(b).ok()?,
             Binary::Div => divide(a, b, assumed)?,
             Binary::Remainder => {
-                let multiple = a.floor_div(b.as_number()?).ok()?.mul(b).ok()?;
+                let multiple = a.over(b).ok()?.mul(b).ok()?;
                 a.sub(&multiple).ok()?
             }
             Binary::Max | Binary::Or if exceeds(a, b, 0) => a.clone(),
             Binary::Max | Binary::Or if exceeds(b, a, 0) => b.clone(),
             Binary::Min | Binary::And if exceeds(a, b, 0) => b.clone(),
             Binary::Min | Binary::And if exceeds(b, a, 0) => a.clone(),
+            Binary::Max | Binary::Or => a.greater(b).ok()?,
+            Binary::Min | Binary::And => a.lesser(b).ok()?,
             _ => return None,
         }),
         (Real(a), Real(b)) => Real(op.apply(*a, *b)),
@@ -325,13 +400,6 @@ fn binary(op: Binary, a: &Number, b: &Number, assumed: &mut Vec<Dim>) -> Option<
     })
 }
 
-fn compare(op: Compare, a: &Number, b: &Number) -> Option<bool> {
-    let (a, b) = (a.whole()?, b.whole()?);
-    let (holds, fails) = match op {
-        Compare::Equal => (a == b, exceeds(a, b, 1) || exceeds(b, a, 1)),
-        Compare::NotEqual => (exceeds(a, b, 1) || exceeds(b, a, 1), a == b),
-        Compare::Less => (exceeds(b, a, 1), exceeds(a, b, 0)),
-        Compare::LessOrEqual => (exceeds(b, a, 0), exceeds(a, b, 1)),
-    };
-    (holds || fails).then_some(holds)
+fn compare(op: Compare, a: &Number, b: &Number) -> Option<Number> {
+    a.whole()?.compared(op, b.whole()?).ok().map(Whole)
 }

@@ -17,6 +17,7 @@ pub(crate) use super::known::{exceeds, fraction};
 pub(crate) use super::narrow::{self, Narrow};
 pub(crate) use super::proto::Attribute;
 pub(crate) use super::tensors::element;
+pub(crate) use crate::compose::{Term, dims};
 pub(crate) use crate::ops::blocks;
 pub use crate::{Error, Result};
 
@@ -37,8 +38,8 @@ macro_rules! families {
 }
 
 families! {
-    arithmetic attention conversion convolution dynamic indexing joins logic normalization
-    pooling products quantized reduce resize sizes slices unary views
+    arithmetic attention conversion convolution dynamic fourier fused indexing joins logic losses normalization order
+    pooling products quantized recurrent reduce resize scatter sequences sizes slices tabular unary views vision windows
 }
 
 /// Writes an operator and gives its result's name, if it is of the family.
@@ -53,10 +54,12 @@ pub(crate) const EXPORTERS: &[Exporter] = &[
     joins::export,
     logic::export,
     normalization::export,
+    order::export,
     pooling::export,
     products::export,
     reduce::export,
     resize::export,
+    scatter::export,
     slices::export,
     unary::export,
     views::export,

@@ -1,7 +1,11 @@
 //! Arithmetic on two operands.
 
 pub(crate) mod aten {
+    use std::f64::consts::LN_2;
+
     use crate::pt2::translation::*;
+
+    pub const PAIR: [&str; 2] = ["self", "other"];
 
     pub const TABLE: Table = &[
         ("add", "add.Tensor add.Scalar", |call| {
@@ -29,44 +33,97 @@ pub(crate) mod aten {
         ("div", "reciprocal", |call| power(call, -1.0)),
         ("sqrt", "rsqrt", |call| power(call, -0.5)),
         ("pow", "pow.Tensor_Scalar", |call| {
-            power(call, call.float("exponent").required()?)
+            match call.float("exponent") {
+                Ok(Some(exponent)) => power(call, exponent),
+                _ => binary(call, Binary::Pow, "self", "exponent"),
+            }
         }),
-        ("pow", "pow.Scalar pow.Tensor_Tensor", |call| {
-            binary(call, Binary::Pow, "self", "exponent")
-        }),
+        (
+            "pow",
+            "pow.Scalar pow.Tensor_Tensor float_power.Scalar float_power.Tensor_Scalar float_power.Tensor_Tensor",
+            |call| binary(call, Binary::Pow, "self", "exponent"),
+        ),
         ("min", "minimum min.other", |call| {
             binary(call, Binary::Min, "self", "other")
         }),
         ("max", "maximum max.other", |call| {
             binary(call, Binary::Max, "self", "other")
         }),
-        ("remainder", "remainder.Tensor remainder.Scalar", |call| {
-            binary(call, Binary::Remainder, "self", "other")
-        }),
-        ("div", "fmod.Tensor fmod.Scalar", |call| {
-            let (a, b) = (call.operand("self")?, call.operand("other")?);
-            let times = quotient(call, a, b, Some("trunc"))?;
-            let whole = call.binary(Binary::Mul, times, b)?;
-            let rest = call.binary(Binary::Sub, a, whole)?;
-            call.result(rest)
+        (
+            "remainder",
+            "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
+            |call| binary(call, Binary::Remainder, "self", "other"),
+        ),
+        ("remainder", "fmod.Tensor fmod.Scalar", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a.fmod(b)))
         }),
         ("div", "floor_divide floor_divide.Scalar", |call| {
             divide(call, Some("floor"))
         }),
-        ("div", "div.Tensor_mode div.Scalar_mode", |call| {
-            divide(call, call.text("rounding_mode"))
+        (
+            "div",
+            "div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",
+            |call| divide(call, call.text("rounding_mode")),
+        ),
+        ("mul", "addcmul", |call| add_to(call, Binary::Mul)),
+        ("div", "addcdiv", |call| add_to(call, Binary::Div)),
+        ("mul", "lerp.Scalar lerp.Tensor", |call| {
+            call.formula(["self", "end", "weight"], &|[a, b, t]| {
+                Ok((a + (b - a) * t).only(t.abs().lt(0.5), b - (b - a) * (1.0 - t)))
+            })
         }),
-        ("mul", "addcmul", |call| {
-            let (x, a, b) = (
-                call.operand("self")?,
-                call.operand("tensor1")?,
-                call.operand("tensor2")?,
-            );
-            let a = scaled(call, a, "value")?;
-            let product = call.binary(Binary::Mul, a, b)?;
-            let sum = call.binary(Binary::Add, x, product)?;
-            call.result(sum)
+        ("atan", "atan2 arctan2", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a.atan2(b)))
         }),
+        ("sqrt", "hypot", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a.hypot(b)))
+        }),
+        ("max", "fmax", |call| {
+            call.formula(PAIR, &|[a, b]| {
+                Ok(a.max(b).unless(a.is_nan(), b).unless(b.is_nan(), a))
+            })
+        }),
+        ("min", "fmin", |call| {
+            call.formula(PAIR, &|[a, b]| {
+                Ok(a.min(b).unless(a.is_nan(), b).unless(b.is_nan(), a))
+            })
+        }),
+        ("abs", "copysign.Tensor copysign.Scalar", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a.abs().unless(b.has_sign(), -a.abs())))
+        }),
+        ("log1p", "logaddexp", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a.log_add_exp(b)))
+        }),
+        ("log1p", "logaddexp2", |call| {
+            call.formula(PAIR, &|[a, b]| Ok((a * LN_2).log_add_exp(b * LN_2) / LN_2))
+        }),
+        (
+            "log",
+            "xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other special_xlogy",
+            |call| {
+                call.formula(PAIR, &|[a, b]| {
+                    Ok((a * b.log()).unless(a.eq(0) & b.eq(b), 0))
+                })
+            },
+        ),
+        ("pow", "ldexp.Tensor", |call| {
+            call.formula(PAIR, &|[a, b]| Ok(a * b.like(2).pow(b)))
+        }),
+        ("where", "heaviside", |call| {
+            call.formula(["self", "values"], &|[x, at_zero]| {
+                Ok(at_zero.only(x.eq(0), x.gt(0).cast(x.dtype())))
+            })
+        }),
+        (
+            "pow",
+            "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor __lshift__.Tensor __lshift__.Scalar",
+            |call| call.formula(PAIR, &|[a, b]| Ok(a.shifted(b, true))),
+        ),
+        (
+            "pow",
+            "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor __rshift__.Tensor __rshift__.Scalar",
+            |call| call.formula(PAIR, &|[a, b]| Ok(a.shifted(b, false))),
+        ),
     ];
 
     fn binary(call: &mut Call<'_, '_>, op: Binary, left: &str, right: &str) -> Result<Made> {
@@ -77,36 +134,31 @@ pub(crate) mod aten {
     }
 
     fn divide(call: &mut Call<'_, '_>, rounding: Option<&str>) -> Result<Made> {
-        let (a, b) = (call.operand("self")?, call.operand("other")?);
-        let value = quotient(call, a, b, rounding)?;
-        call.result(value)
+        call.formula(PAIR, &|[a, b]| {
+            Ok(match rounding {
+                Some("floor") => a.floor_divide(b),
+                Some(_) if a.dtype() == DType::F32 => (a / b).trunc(),
+                _ => a / b,
+            })
+        })
     }
 
-    fn quotient(
-        call: &mut Call<'_, '_>,
-        mut a: ValueId,
-        b: ValueId,
-        rounding: Option<&str>,
-    ) -> Result<ValueId> {
-        let whole = call.dtype(a) != DType::F32;
-        if whole && rounding == Some("floor") {
-            let rest = call.binary(Binary::Remainder, a, b)?;
-            a = call.binary(Binary::Sub, a, rest)?;
-        }
-        let ratio = call.binary(Binary::Div, a, b)?;
-        match rounding.filter(|_| !whole) {
-            None => Ok(ratio),
-            Some("floor") => call.emit(Op::Unary(Unary::Floor), &[ratio]),
-            Some(_) => unary::truncate(call, ratio),
-        }
+    fn add_to(call: &mut Call<'_, '_>, function: Binary) -> Result<Made> {
+        let a = call.operand("tensor1")?;
+        let operands = [
+            call.operand("self")?,
+            scaled(call, a, "value")?,
+            call.operand("tensor2")?,
+        ];
+        call.gives(operands, &|[x, a, b]| Ok(x + a.binary(function, b)))
     }
 
     /// `value` times the argument `factor`, which is 1 by default.
     pub fn scaled(call: &mut Call<'_, '_>, value: ValueId, factor: &str) -> Result<ValueId> {
-        match call.float(factor)? {
-            None | Some(1.0) => Ok(value),
-            Some(factor) => {
-                let factor = call.number(factor, call.dtype(value))?;
+        match call.float(factor) {
+            Ok(None | Some(1.0)) => Ok(value),
+            _ => {
+                let factor = call.operand_as(factor, call.dtype(value))?;
                 call.emit(Op::Binary(Binary::Mul), &[value, factor])
             }
         }
@@ -122,13 +174,8 @@ pub(crate) mod aten {
                 let square = call.emit(Op::Binary(Binary::Mul), &[x, x])?;
                 call.emit(Op::Binary(Binary::Mul), &[square, x])?
             }
-            _ if call.dtype(x) != DType::F32 => {
-                return Err(Error::unsupported(format!(
-                    "of integers, with the exponent {exponent}"
-                )));
-            }
             size => {
-                let size = call.scalar(size);
+                let size = call.number(size, call.dtype(x))?;
                 call.binary(Binary::Pow, x, size)?
             }
         };
@@ -164,6 +211,16 @@ pub(crate) mod onnx {
             let sum = fold(c, Binary::Add)?;
             one(c.with_number(Binary::Div, sum, c.inputs.len() as f32))
         }),
+        ("BitwiseAnd", "and", |c| pair(c, Op::Binary(Binary::And))),
+        ("BitwiseOr", "or", |c| pair(c, Op::Binary(Binary::Or))),
+        ("BitwiseXor", "and or", |c| {
+            c.formula(&|[a, b]| Ok(a.xor(b)))
+        }),
+        ("BitwiseNot", "sub", |c| c.formula(&|[x]| Ok(!x))),
+        ("BitShift", "pow", |c| {
+            let left = c.choice("direction", &[("LEFT", true), ("RIGHT", false)])?;
+            c.formula(&|[x, by]| Ok(x.shifted(by, left)))
+        }),
     ];
 
     pub fn pair(call: &mut Call<'_, '_>, op: Op) -> Made {
@@ -187,26 +244,18 @@ pub(crate) mod onnx {
         if !call.flag("fmod", false)? {
             return pair(call, Op::Binary(Binary::Remainder));
         }
-        if call.dtype(call.input(0)?) == DType::F32 {
-            let (a, b, zero) = (call.input(0)?, call.input(1)?, call.scalar(0f32));
-            let magnitudes = [call.unary(Unary::Abs, a)?, call.unary(Unary::Abs, b)?];
-            let rest = call.emit(Op::Binary(Binary::Remainder), &magnitudes)?;
-            let negative = call.emit(Op::Compare(Compare::Less), &[a, zero])?;
-            let negated = call.unary(Unary::Neg, rest)?;
-            return one(call.emit(Op::Where, &[negative, negated, rest]));
-        }
-        one(
-            call.widened(&[call.input(0)?, call.input(1)?], |call, inputs| {
-                let quotient = call.binary(Binary::Div, inputs[0], inputs[1])?;
-                let multiple = call.binary(Binary::Mul, quotient, inputs[1])?;
-                call.binary(Binary::Sub, inputs[0], multiple)
-            }),
-        )
+        call.formula(&|[a, b]| Ok(a.fmod(b)))
     }
 
     fn power(call: &mut Call<'_, '_>) -> Made {
-        let exponent = call.cast(call.input(1)?, DType::F32)?;
-        one(call.binary(Binary::Pow, call.input(0)?, exponent))
+        call.formula(&|[x, exponent]| {
+            let working = if exponent.dtype() == DType::F32 {
+                DType::F32
+            } else {
+                x.dtype()
+            };
+            Ok(x.cast(working).pow(exponent.cast(working)).cast(x.dtype()))
+        })
     }
 
     pub fn export(w: &mut Writer<'_>, at: Export<'_>) -> Result<Option<String>> {
@@ -240,8 +289,10 @@ pub(crate) mod onnx {
                 Binary::Max => "Max",
                 Binary::Pow => "Pow",
                 Binary::Prelu => "PRelu",
-                Binary::And => "And",
-                Binary::Or => "Or",
+                Binary::And if dtype == DType::Bool => "And",
+                Binary::Or if dtype == DType::Bool => "Or",
+                Binary::And => "BitwiseAnd",
+                Binary::Or => "BitwiseOr",
                 Binary::Remainder if dtype != DType::F32 => "Mod",
                 Binary::Remainder => return Ok(self.float_remainder(operands[0], operands[1])),
                 _ => return refuse(format!("{op:?} cannot be exported")),

@@ -1,6 +1,7 @@
 //! Attention, as two matrix products and a softmax.
 
 pub(crate) mod aten {
+    use crate::compose::attention::Attention;
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[(
@@ -14,157 +15,411 @@ pub(crate) mod aten {
         if call.float("dropout_p")?.is_some_and(|share| share > 0.0) {
             return Err(training_mode("an active dropout", call.place.module));
         }
-        let query = call.tensor("query")?;
-        let (key, value) = (for_each_head(call, "key")?, for_each_head(call, "value")?);
-        let (rank, depth) = match &call.shape(key)[..] {
-            shape @ [.., _, depth] => (shape.len(), depth.size()),
-            _ => return Err(Error::damaged("its keys are not a matrix")),
-        };
-        let scale = (call.float("scale")?)
-            .or(depth.map(|depth| 1.0 / (depth as f64).sqrt()))
-            .ok_or_else(|| Error::unsupported("with a dynamic head size; give `scale`"))?;
-        let axes = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-        let key = call.emit(Op::Permute { axes }, &[key])?;
-        let scores = call.emit(Op::MatMul, &[query, key])?;
-        let scale = call.scalar(scale);
-        let mut scores = call.binary(Binary::Mul, scores, scale)?;
-
-        let shape = call.shape(scores);
-        let (axis, mask) = (shape.len() - 1, call.optional_tensor("attn_mask")?);
-        let causal = (call.flag("is_causal")? == Some(true)).then(|| {
-            call.compose(|graph| {
-                let positions = [
-                    graph.positions(&shape, axis)?,
-                    graph.positions(&shape, axis - 1)?,
-                ];
-                graph.node(Op::Compare(Compare::LessOrEqual), &positions)
-            })
-        });
-        for mut mask in causal.transpose()?.into_iter().chain(mask) {
-            if call.dtype(mask) == DType::Bool {
-                let operands = [mask, call.scalar(0.0), call.scalar(f64::NEG_INFINITY)];
-                mask = call.emit(Op::Where, &operands)?;
+        let operands = [
+            call.tensor("query")?,
+            call.tensor("key")?,
+            call.tensor("value")?,
+        ];
+        let (mask, scale) = (
+            call.optional_tensor("attn_mask")?,
+            call.argument("scale")
+                .map(|_| call.operand("scale"))
+                .transpose()?,
+        );
+        let (fixed, reach, has_groups) = (
+            call.float("scale").ok().flatten(),
+            [None, call.is("is_causal")?.then_some(0)],
+            call.is("enable_gqa")? || call.name().ends_with("cpu"),
+        );
+        call.gives(operands, &|[mut query, mut key, mut value]| {
+            if has_groups {
+                (key, value) = (key.for_each_head(query)?, value.for_each_head(query)?);
             }
-            scores = call.binary(Binary::Add, scores, mask)?;
-        }
-        let softmax = match mask {
-            Some(_) => Op::SafeSoftmax { axis },
-            None => Op::Softmax { axis, log: false },
-        };
-        let weights = call.emit(softmax, &[scores])?;
-        call.emit(Op::MatMul, &[weights, value]).map(Made::Value)
-    }
-
-    /// Keys or values, repeated where a group of heads shares them.
-    fn for_each_head(call: &mut Call<'_, '_>, name: &str) -> Result<ValueId> {
-        let (query, x) = (call.tensor("query")?, call.tensor(name)?);
-        let (query, shape) = (call.shape(query), call.shape(x));
-        let (Some(true), [.., heads, _, _], [.., groups, _, _]) =
-            (call.flag("enable_gqa")?, &query[..], &shape[..])
-        else {
-            return Ok(x);
-        };
-        let count = sizes::divide(heads, groups)?;
-        indexing::repeat_along(call, x, shape.len() - 3, &count, indexing::Repeat::Elements)
+            if let (Some(varying), None) = (query.maybe(scale), fixed) {
+                query = query * varying;
+            }
+            let attention = Attention {
+                scale: scale.map(|_| fixed.unwrap_or(1.0)),
+                reach,
+                masks: Vec::from_iter(query.maybe(mask)),
+                ..Default::default()
+            };
+            Ok(attention.apply(query, key, value)?.0)
+        })
     }
 }
 
 #[cfg(feature = "onnx")]
 pub(crate) mod onnx {
+    use crate::compose::attention::Attention;
     use crate::onnx::translation::*;
 
-    pub const TABLE: Table = &[("Attention", "matmul safe_softmax", attention)];
+    pub const TABLE: Table = &[
+        ("Attention", "matmul safe_softmax", attention),
+        ("RotaryEmbedding", "mul concat", |c| rotary(c, [1, 2, 3])),
+        ("com.microsoft.RotaryEmbedding", "mul concat", |c| {
+            rotary(c, [2, 3, 1])
+        }),
+        (
+            "com.microsoft.Attention",
+            "linear matmul safe_softmax",
+            projected,
+        ),
+        (
+            "com.microsoft.MultiHeadAttention",
+            "matmul safe_softmax",
+            multi_head,
+        ),
+        (
+            "com.microsoft.GroupQueryAttention",
+            "matmul safe_softmax scatter",
+            grouped,
+        ),
+    ];
+
+    fn after<'t>(past: Option<Term<'t>>, new: Term<'t>) -> Result<Term<'t>> {
+        past.map_or(Ok(new), |past| Term::concat(&[past, new], 2))
+    }
 
     fn attention(call: &mut Call<'_, '_>) -> Made {
-        if (4..call.inputs.len()).any(|position| call.optional(position).is_some()) {
-            return refuse("a cache of keys and values is not supported");
-        }
-        call.ignore("qk_matmul_output_mode softmax_precision");
-        call.require("left_window_size", -1)?;
-        call.require("right_window_size", -1)?;
+        call.ignore("softmax_precision");
         let (heads, shared_heads) = (call.int("q_num_heads", 0)?, call.int("kv_num_heads", 0)?);
-        let query = by_head(call, call.input(0)?, heads)?;
-        let shape = call.shape(query);
-        let [key, value] = [1, 2].map(|position| {
-            let x = by_head(call, call.input(position)?, shared_heads)?;
-            repeat_heads(call, x, &shape[1])
-        });
-
-        let key = products::transposed(call, key?)?;
-        let scores = call.emit(Op::MatMul, &[query, key])?;
-        let scale = match (call.optional_float("scale")?, shape[3].size()) {
-            (Some(scale), _) => scale,
-            (None, Some(width)) => 1.0 / (width as f32).sqrt(),
-            (None, None) => return refuse("the width of a head must be constant"),
-        };
-        let mut scores = call.with_number(Binary::Mul, scores, scale)?;
-        let cap = call.float("softcap", 0.0)?;
-        if cap > 0.0 {
-            scores = call.with_number(Binary::Div, scores, cap)?;
-            scores = call.unary(Unary::Tanh, scores)?;
-            scores = call.with_number(Binary::Mul, scores, cap)?;
-        }
-        if let Some(mask) = call.optional(3) {
-            if call.shape(mask).last() != call.shape(scores).last() {
-                return refuse("its mask must cover every key");
-            }
-            scores = masked(call, scores, mask)?;
-        }
+        let (scale, cap) = (
+            call.optional_float("scale")?.map(f64::from),
+            call.float("softcap", 0.0)?.into(),
+        );
+        let [before, mut behind] = [
+            call.int("left_window_size", -1)?,
+            call.int("right_window_size", -1)?,
+        ]
+        .map(|size| (size >= 0).then_some(size));
         if call.flag("is_causal", false)? {
-            let shape = call.shape(scores);
-            let positions = [3, 2].map(|axis| call.compose().positions(&shape, axis));
-            let [keys, queries] = positions;
-            let seen = call.emit(Op::Compare(Compare::LessOrEqual), &[keys?, queries?])?;
-            scores = masked(call, scores, seen)?;
+            behind = Some(0);
         }
-        let weights = call.emit(Op::SafeSoftmax { axis: 3 }, &[scores])?;
-        let result = call.emit(Op::MatMul, &[weights, value?])?;
-        if call.rank(call.input(0)?) == 4 {
-            return Ok(vec![result]);
-        }
-        let result = call.permute(result, [0, 2, 1, 3])?;
-        let shape = call.shape(result);
-        one(call.reshape(
-            result,
-            [&shape[..2], &[Dim::product(&shape[2..])?]].concat(),
-        ))
+        let (shown, optional) = (
+            call.int("qk_matmul_output_mode", 0)?.clamp(0, 3) as usize,
+            [3, 4, 5, 6].map(|at| call.optional(at)),
+        );
+        call.gives_all(
+            [call.input(0)?, call.input(1)?, call.input(2)?],
+            &|[given, key, value]| {
+                let ([mask, past_key, past_value, lengths], query) =
+                    (optional.map(|id| given.maybe(id)), given.by_head(heads)?);
+                let (key, value) = (
+                    after(past_key, key.by_head(shared_heads)?)?,
+                    after(past_value, value.by_head(shared_heads)?)?,
+                );
+                let mut attention = Attention {
+                    scale,
+                    cap,
+                    reach: [before, behind],
+                    ..Default::default()
+                };
+                if let Some(mask) = mask {
+                    let lacking = [[0.into(), key.len(2)?.sub(&mask.len(mask.last())?)?]];
+                    attention.masks.push(mask.pad(
+                        mask.last(),
+                        &lacking,
+                        PadMode::Constant(if mask.dtype() == DType::Bool {
+                            0.0
+                        } else {
+                            f32::NEG_INFINITY
+                        }),
+                    ));
+                }
+                if let Some(lengths) = lengths.map(|it| it.between(0, 3)).transpose()? {
+                    attention.masks.push(key.range(key.len(2)?).lt(lengths));
+                    attention.offset = Some(lengths - &query.len(2)?);
+                } else if let Some(past) = past_key {
+                    attention.offset = Some(past.long().like(&past.len(2)?));
+                }
+                let (result, scores) = attention.apply(
+                    query,
+                    key.for_each_head(query)?,
+                    value.for_each_head(query)?,
+                )?;
+                Ok(vec![
+                    if given.rank() == 4 {
+                        result
+                    } else {
+                        result.by_token()?
+                    },
+                    key,
+                    value,
+                    scores[shown],
+                ])
+            },
+        )
     }
 
-    /// `x` as `[batch, heads, length, width]`.
-    fn by_head(call: &mut Call<'_, '_>, x: ValueId, heads: i64) -> Result<ValueId> {
-        match &call.shape(x)[..] {
-            [_, _, _, _] => Ok(x),
-            [batch, length, all] => {
-                let split = [batch, length, &Dim::number(heads), &all.floor_div(heads)?];
-                let split = call.reshape(x, split.map(Dim::clone))?;
-                call.permute(split, [0, 2, 1, 3])
+    /// The positions among the inputs of the cosines, the sines and the tokens' positions.
+    fn rotary(call: &mut Call<'_, '_>, [cos, sin, positions]: [usize; 3]) -> Made {
+        call.require("is_packed_batching", 0)?;
+        let (heads, channels, is_interleaved) = (
+            call.int("num_heads", 0)?,
+            call.int("rotary_embedding_dim", 0)?,
+            call.flag("interleaved", false)?,
+        );
+        let positions = call.optional(positions);
+        if call.float("scale", 1.0)? != 1.0 {
+            return refuse("it has a scale");
+        }
+        call.gives(
+            [call.input(0)?, call.input(cos)?, call.input(sin)?],
+            &|[given, cos, sin]| {
+                let implied = given
+                    .len(given.last())?
+                    .over(&cos.len(cos.last())?.mul(&2.into())?)?
+                    .as_number();
+                let x = given.by_head(if heads > 0 {
+                    heads
+                } else {
+                    implied.unwrap_or(0)
+                })?;
+                let angles = match x.maybe(positions) {
+                    Some(first) if first.rank() < 2 => {
+                        Some((first + x.range(x.len(2)?)).between(1, 0)?)
+                    }
+                    each => each,
+                };
+                let turned = x.rotated(
+                    [cos, sin].map(|table| angles.map_or(table, |at| table.gather(0, at))),
+                    channels,
+                    is_interleaved,
+                )?;
+                if given.rank() == 4 {
+                    Ok(turned)
+                } else {
+                    turned.by_token()
+                }
+            },
+        )
+    }
+
+    /// The attributes that ONNX Runtime's forms share.
+    pub struct Settings {
+        heads: i64,
+        scale: Option<f64>,
+        is_causal: bool,
+        /// What a hidden key adds to its score.
+        hidden: f64,
+    }
+
+    impl Settings {
+        pub fn of(call: &mut Call<'_, '_>) -> Result<Self> {
+            call.require("do_rotary", 0)
+                .and(call.require("past_present_share_buffer", 0))?;
+            call.ignore("rotary_embedding_dim");
+            Ok(Self {
+                heads: call.int("num_heads", 0)?,
+                scale: call
+                    .optional_float("scale")?
+                    .filter(|&scale| scale != 0.0)
+                    .map(f64::from),
+                is_causal: call.flag("unidirectional", false)?,
+                hidden: call.float("mask_filter_value", -10_000.0)?.into(),
+            })
+        }
+
+        /// The result, and all keys and values. The mask has each sample's length, its end and start, or a 1 for what is seen.
+        pub fn apply<'t>(
+            &self,
+            operands: [Term<'t>; 3],
+            past: [Option<Term<'t>>; 2],
+            [mask, bias]: [Option<Term<'t>>; 2],
+        ) -> Result<[Term<'t>; 3]> {
+            let [query, key, value] = operands.map(|x| x.by_head(self.heads));
+            let (query, key, value) = (query?, after(past[0], key?)?, after(past[1], value?)?);
+            let mut attention = Attention {
+                scale: self.scale,
+                reach: [None, self.is_causal.then_some(0)],
+                masks: Vec::from_iter(bias),
+                ..Default::default()
+            };
+            attention.offset = past[0]
+                .map(|past| past.len(2))
+                .transpose()?
+                .map(|length| key.long().like(&length));
+            if let Some(mask) = mask.map(Term::long) {
+                let (batch, keys) = (query.len(0)?, key.range(key.len(2)?));
+                let is_seen = match mask.rank() {
+                    1 if mask.len(0)? == batch.mul(&2.into())? => {
+                        let [end, start] = mask.parts()?;
+                        keys.lt(end.between(0, 3)?) & keys.ge(start.between(0, 3)?)
+                    }
+                    1 => keys.lt(mask.reshape(dims![batch, 1, 1, 1])),
+                    2 => mask.gt(0).recut(1..1, dims![1, 1])?,
+                    3 => mask.gt(0).unsqueeze(1)?,
+                    _ => return refuse("its mask has over 3 axes"),
+                };
+                attention
+                    .masks
+                    .push(query.like(0).only(is_seen, self.hidden));
             }
-            shape => refuse(format!("{shape:?} has neither 3 nor 4 axes")),
+            Ok([
+                attention.apply(query, key, value)?.0.by_token()?,
+                key,
+                value,
+            ])
         }
     }
 
-    /// Gives each of the query's heads the key or value head of its group.
-    fn repeat_heads(call: &mut Call<'_, '_>, x: ValueId, heads: &Dim) -> Result<ValueId> {
-        let mut shape = call.shape(x);
-        if shape[1] == *heads {
-            return Ok(x);
-        }
-        let Some(group) = heads.exact_div(&shape[1]) else {
-            return refuse(format!("{heads} heads cannot share {}", shape[1]));
-        };
-        shape.insert(2, Dim::number(1));
-        let x = call.reshape(x, shape.clone())?;
-        shape[2] = group;
-        let merged = [&shape[0], heads, &shape[3], &shape[4]].map(Dim::clone);
-        let x = call.emit(Op::Expand { shape }, &[x])?;
-        call.reshape(x, merged)
+    /// With the three projections in one weight.
+    fn projected(call: &mut Call<'_, '_>) -> Made {
+        let (settings, widths) = (Settings::of(call)?, call.ints("qkv_hidden_sizes")?);
+        let optional = [2, 3, 4, 5].map(|at| call.optional(at));
+        call.gives_all([call.input(0)?, call.input(1)?], &|[x, weight]| {
+            let ([bias, mask, past, scores], third) =
+                (optional.map(|id| x.maybe(id)), weight.len(1)?.floor_div(3)?);
+            let (first, second) = match widths.as_deref() {
+                Some(&[query, key, _]) => (Dim::number(query), Dim::number(query).plus(key)?),
+                _ => (third.clone(), third.add(&third)?),
+            };
+            let ends = dims![0, first, second, weight.len(1)?];
+            let part = |at: usize| {
+                x.linear(
+                    weight.transposed().slice(0, &ends[at], &ends[at + 1]),
+                    bias.map(|bias| bias.slice(0, &ends[at], &ends[at + 1])),
+                )
+            };
+            let [keys, values] = [0, 1].map(|at| past.map(|past| past.at(0, at)).transpose());
+            let [result, key, value] =
+                settings.apply([0, 1, 2].map(part), [keys?, values?], [mask, scores])?;
+            let present = (key.shape()? == value.shape()?)
+                .then(|| Term::stack(&[key, value], 0))
+                .transpose()?;
+            Ok([result].into_iter().chain(present).collect())
+        })
     }
 
-    fn masked(call: &mut Call<'_, '_>, scores: ValueId, mut mask: ValueId) -> Result<ValueId> {
-        if call.dtype(mask) == DType::Bool {
-            let (kept, hidden) = (call.scalar(0f32), call.scalar(f32::NEG_INFINITY));
-            mask = call.emit(Op::Where, &[mask, kept, hidden])?;
+    fn multi_head(call: &mut Call<'_, '_>) -> Made {
+        let (settings, optional) = (
+            Settings::of(call)?,
+            [1, 2, 3, 4, 5, 6, 7, 8].map(|at| call.optional(at)),
+        );
+        call.gives_all([call.input(0)?], &|[query]| {
+            let [key, value, bias, mask, scores, past_key, past_value, None] =
+                optional.map(|id| query.maybe(id))
+            else {
+                return refuse("its cache shares a buffer");
+            };
+            let part = |packed: Term<'_>, at: usize| {
+                Ok::<_, Error>(packed.at(3, at)?.merge(2..4)?.id).map(|id| query.of(id))
+            };
+            let mut operands = match (key, value) {
+                (Some(key), Some(value)) => [query, key, value],
+                (Some(both), None) => [query, part(both, 0)?, part(both, 1)?],
+                _ => [part(query, 0)?, part(query, 1)?, part(query, 2)?],
+            };
+            let mut start = Dim::number(0);
+            // Keys and values that come by head have their bias already.
+            for (x, bias) in operands
+                .iter_mut()
+                .filter(|x| x.rank() == 3)
+                .zip(bias.into_iter().cycle())
+            {
+                let end = start.add(&x.len(2)?)?;
+                (*x, start) = (*x + bias.slice(0, &start, &end), end);
+            }
+            Ok(settings
+                .apply(operands, [past_key, past_value], [mask, scores])?
+                .into())
+        })
+    }
+
+    /// Each sample's new keys go behind those that it has in the cache.
+    fn grouped(call: &mut Call<'_, '_>) -> Made {
+        call.require("qk_output", 0)?;
+        let (heads, shared_heads) = (call.int("num_heads", 0)?, call.int("kv_num_heads", 0)?);
+        let (scale, cap) = (
+            call.optional_float("scale")?
+                .filter(|&scale| scale != 0.0)
+                .map(f64::from),
+            call.float("softcap", 0.0)?.into(),
+        );
+        let (rotates, is_interleaved) = (
+            call.flag("do_rotary", false)?,
+            call.flag("rotary_interleaved", false)?,
+        );
+        let window = Some(call.int("local_window_size", -1)?)
+            .filter(|&size| size > 0)
+            .map(|size| size - 1);
+        if call.int("smooth_softmax", 0)? > 0
+            || (11..call.inputs.len()).any(|at| call.optional(at).is_some())
+        {
+            return refuse("its softmax has a sink, or its cache is quantized");
         }
-        call.binary(Binary::Add, scores, mask)
+        let (total, optional) = (
+            call.size(6, "total length")?,
+            [1, 2, 3, 4, 7, 8, 9, 10].map(|at| call.optional(at)),
+        );
+        call.gives_all([call.input(0)?, call.input(5)?], &|[query, last]| {
+            let [key, value, past_key, past_value, cos, sin, positions, bias] =
+                optional.map(|id| query.maybe(id));
+            let [mut query, mut key, value] = match key.zip(value) {
+                Some((key, value)) => [
+                    query.by_head(heads)?,
+                    key.by_head(shared_heads)?,
+                    value.by_head(shared_heads)?,
+                ],
+                None => {
+                    let ends = [
+                        0,
+                        heads,
+                        heads.saturating_add(shared_heads),
+                        heads.saturating_add(shared_heads.saturating_mul(2)),
+                    ];
+                    let all = query.by_head(ends[3])?;
+                    [0, 1, 2]
+                        .map(|at| all.slice(1, Dim::number(ends[at]), Dim::number(ends[at + 1])))
+                }
+            };
+            let (steps, lengths) = (query.len(2)?, last.long().flat()?.between(0, 1)? + 1);
+            let before = (lengths - &steps).max(0);
+            let places = before + query.range(&steps);
+            if let (true, Some(cos), Some(sin)) = (rotates, cos, sin) {
+                let (angles, pairs) = (
+                    [cos, sin].map(|table| table.gather(0, positions.unwrap_or(places))),
+                    cos.len(1)?.as_number(),
+                );
+                let [turned_query, turned_key] =
+                    [query, key].map(|x| x.rotated(angles, pairs.unwrap_or(0) * 2, is_interleaved));
+                (query, key) = (turned_query?, turned_key?);
+            }
+            let [key, value] = [(past_key, key), (past_value, value)].map(|(past, new)| {
+                let past = past.unwrap_or(new.slice(2, 0, 0));
+                let room = [[0.into(), total.sub(&past.len(2)?)?.greater(&0.into())?]];
+                Ok::<_, Error>(past.pad(2, &room, PadMode::Constant(0.0)).scatter(
+                    2,
+                    places.unsqueeze(1)?.between(0, 1)?,
+                    new,
+                    None,
+                ))
+            });
+            let (key, value) = (key?, value?);
+            let masks = [key.range(key.len(2)?).lt(lengths.between(0, 2)?)]
+                .into_iter()
+                .chain(bias)
+                .collect();
+            let attention = Attention {
+                scale,
+                cap,
+                reach: [window, Some(0)],
+                offset: Some(before.between(0, 2)?),
+                masks,
+            };
+            Ok(vec![
+                attention
+                    .apply(
+                        query,
+                        key.for_each_head(query)?,
+                        value.for_each_head(query)?,
+                    )?
+                    .0
+                    .by_token()?,
+                key,
+                value,
+            ])
+        })
     }
 }

@@ -4,17 +4,26 @@ pub(crate) mod aten {
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[
-        ("identity", "alias detach", |_| Ok(Made::same())),
-        ("identity", "clone lift_fresh lift_fresh_copy", |_| {
-            Ok(Made::Copy)
-        }),
+        (
+            "identity",
+            "alias detach positive resolve_conj resolve_neg conj _conj real",
+            |_| Ok(Made::same()),
+        ),
+        (
+            "identity",
+            "clone lift_fresh lift_fresh_copy conj_physical _conj_physical",
+            |_| Ok(Made::Copy),
+        ),
         ("cast", "_to_copy", |call| convert(call, true)),
         (
             "cast",
             "contiguous type_as to.dtype to.device to.dtype_layout to.other",
             |call| convert(call, call.flag("copy")? == Some(true)),
         ),
-        ("identity", "as_strided", as_strided),
+        ("identity", "view.dtype", |call| match call.recorded()? {
+            (from, to) if from.dtype == to.dtype => Ok(Made::same()),
+            _ => refuse("where it reads bits as another type"),
+        }),
         ("expand", "copy", |call| overwrite(call, "src")),
         ("expand", "zeros zeros_like new_zeros zero", |call| {
             counted(call, 0)
@@ -22,7 +31,7 @@ pub(crate) mod aten {
         // Uninitialized memory may hold anything, and zeros are the same everywhere.
         (
             "expand",
-            "empty.memory_format empty_like new_empty empty_strided empty_permuted",
+            "empty.memory_format empty_like new_empty new_empty_strided empty_strided empty_permuted",
             |call| counted(call, 0),
         ),
         ("expand", "ones ones_like new_ones", |call| counted(call, 1)),
@@ -40,6 +49,15 @@ pub(crate) mod aten {
         ("identity", "native_dropout", |call| {
             dropout(call).map(|()| Made::Copy)
         }),
+        (
+            "",
+            "rand rand_like randn randn_like randint randint.low randperm normal.Tensor_Tensor normal uniform multinomial",
+            |_| {
+                refuse(
+                    "each run would draw the same numbers; take the noise as an argument of `forward`",
+                )
+            },
+        ),
         ("", "bernoulli bernoulli.p bernoulli.float", |call| {
             Err(training_mode(
                 "a random mask, as dropout and stochastic depth have",
@@ -71,7 +89,7 @@ pub(crate) mod aten {
     }
 
     /// Whether two tensors have their elements in the same places. An axis of length 1 has no stride.
-    fn same_layout(a: &TensorMeta, b: &TensorMeta) -> bool {
+    pub fn same_layout(a: &TensorMeta, b: &TensorMeta) -> bool {
         let layout = |meta: &TensorMeta| {
             let (shape, strides) = meta.example()?;
             let axes: Vec<_> = shape
@@ -84,23 +102,12 @@ pub(crate) mod aten {
         layout(a).is_some_and(|a| Some(a) == layout(b))
     }
 
-    /// Pooling to 1x1 is decomposed with one that only relabels a channels-last result.
-    fn as_strided(call: &mut Call<'_, '_>) -> Result<Made> {
-        let (from, to) = call.recorded()?;
-        let keeps_offset = from.storage_offset.example() == to.storage_offset.example();
-        if keeps_offset
-            && same_layout(from, to)
-            && call.sizes("size").required()? == call.input_shape()?
-        {
-            return Ok(Made::same());
-        }
-        Err(Error::unsupported("where it moves elements"))
-    }
-
     /// The argument `source`, with the type and shape of the first.
     fn overwrite(call: &mut Call<'_, '_>, source: &str) -> Result<Made> {
-        let (shape, source) = (call.input_shape()?, call.tensor(source)?);
-        let source = call.cast(source, call.result_dtype()?)?;
+        let (shape, source) = (
+            call.input_shape()?,
+            call.operand_as(source, call.result_dtype()?)?,
+        );
         call.expand(source, shape).map(Made::Value)
     }
 

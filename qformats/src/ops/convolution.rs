@@ -6,12 +6,12 @@ pub(crate) mod aten {
     pub const TABLE: Table = &[
         (
             "conv",
-            "conv1d conv2d conv1d.padding conv2d.padding convolution _convolution _convolution.deprecated _convolution_mode",
+            "conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding convolution _convolution _convolution.deprecated _convolution_mode",
             convolution,
         ),
         (
             "conv depth_to_space",
-            "conv_transpose1d conv_transpose2d.input",
+            "conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
             transposed,
         ),
     ];
@@ -54,10 +54,7 @@ pub(crate) mod aten {
             groups: call.count("groups")?.unwrap_or(1),
         };
         batched(call, axes, |call, input| {
-            call.emit(
-                Op::Conv(conv),
-                &[&[input, weight], bias.as_slice()].concat(),
-            )
+            call.compose(|graph| graph.conv(conv, &[&[input, weight], bias.as_slice()].concat()))
         })
     }
 
@@ -96,6 +93,42 @@ pub(crate) mod onnx {
     pub const TABLE: Table = &[
         ("Conv", "conv", conv),
         ("ConvTranspose", "conv depth_to_space", conv_transpose),
+        ("CausalConvWithState", "concat conv", |c| {
+            let (dilation, has_silu) = (
+                size(c.int("dilation", 1)?, "dilation")?,
+                c.choice(
+                    "activation",
+                    &[("none", false), ("silu", true), ("swish", true)],
+                )?,
+            );
+            let (bias, past) = (c.optional(2), c.optional(3));
+            c.gives_all([c.input(0)?, c.input(1)?], &|[x, weight]| {
+                let ([batch, channels, length], reach) =
+                    (x.dims()?, weight.len(2)?.plus(-1)?.mul(&dilation.into())?);
+                let all = Term::concat(
+                    &[
+                        x.maybe(past)
+                            .unwrap_or(x.like(0))
+                            .expand(dims![batch, channels, reach]),
+                        x,
+                    ],
+                    2,
+                )?;
+                let conv = Conv {
+                    dilation: vec![dilation],
+                    groups: channels.size().unwrap_or(0),
+                    ..Conv::uniform(1, 1, 0)
+                };
+                let y = all.op(
+                    Op::Conv(conv),
+                    &[&[weight], x.maybe(bias).as_slice()].concat(),
+                );
+                Ok(vec![
+                    if has_silu { y.map(Unary::Silu) } else { y },
+                    all.slice(2, &length, length.add(&reach)?),
+                ])
+            })
+        }),
     ];
 
     /// Keeps the arithmetic on a window's settings within an i64.
@@ -136,11 +169,11 @@ pub(crate) mod onnx {
     }
 
     /// The windows over `x`, with the padding that is stated.
-    fn window(call: &mut Call<'_, '_>, x: ValueId, weight: Option<ValueId>) -> Result<Pool> {
+    pub fn window(call: &mut Call<'_, '_>, x: ValueId, weight: Option<ValueId>) -> Result<Pool> {
         let axes = call.rank(x).saturating_sub(2);
-        if !matches!(axes, 1 | 2) {
+        if !matches!(axes, 1..=3) {
             return refuse(format!(
-                "it has {axes} spatial axes, and only 1 or 2 are supported"
+                "it has {axes} spatial axes, and only 1 to 3 are supported"
             ));
         }
         let mut kernel = setting(call, "kernel_shape", axes, 1)?;
@@ -153,6 +186,10 @@ pub(crate) mod onnx {
                 _ => return refuse(format!("the weight {:?} does not fit", call.shape(weight))),
             };
         }
+        stated_window(call, kernel, axes)
+    }
+
+    pub fn stated_window(call: &mut Call<'_, '_>, kernel: Vec<usize>, axes: usize) -> Result<Pool> {
         let mut pad_before = setting(call, "pads", 2 * axes, 0)?;
         Ok(Pool {
             kernel,
@@ -194,6 +231,7 @@ pub(crate) mod onnx {
                 Some(total) => Dim::number(total.max(0)),
                 None if extent == 1 => Dim::number(0),
                 None if extent >= stride && fill.is_some() => total,
+                None if fill.is_some() => total.greater(&Dim::number(0))?,
                 None => return refuse("`auto_pad` needs a fixed image size here"),
             };
             let before = total.plus((mode == AutoPad::Lower).into())?.floor_div(2)?;
@@ -231,7 +269,10 @@ pub(crate) mod onnx {
         let weight = call.input(1)?;
         let (x, op) = conv_op(call, call.input(0)?, weight)?;
         let inputs: Vec<_> = [x, weight].into_iter().chain(call.optional(2)).collect();
-        one(call.emit(op, &inputs))
+        match op {
+            Op::Conv(conv) => one(call.compose().conv(conv, &inputs)),
+            op => one(call.emit(op, &inputs)),
+        }
     }
 
     fn conv_transpose(call: &mut Call<'_, '_>) -> Made {

@@ -6,6 +6,11 @@ pub(crate) mod aten {
     pub const TABLE: Table = &[
         ("concat", "cat concat concatenate", cat),
         ("concat", "stack", stack),
+        (
+            "concat",
+            "hstack vstack row_stack dstack column_stack",
+            side_by_side,
+        ),
         ("pad", "pad constant_pad_nd", |call| {
             pad(call, call.text("mode").unwrap_or("constant"), "pad")
         }),
@@ -25,7 +30,11 @@ pub(crate) mod aten {
         ("concat", "select_scatter", |call| {
             slices::select(call).and_then(|steps| scatter(call, &steps[..1]))
         }),
-        ("permute", "channel_shuffle", channel_shuffle),
+        (
+            "permute",
+            "channel_shuffle native_channel_shuffle",
+            channel_shuffle,
+        ),
         ("permute", "pixel_shuffle", |call| shuffle(call, true)),
         ("permute", "pixel_unshuffle", |call| shuffle(call, false)),
     ];
@@ -67,21 +76,70 @@ pub(crate) mod aten {
         call.emit(Op::Concat { axis }, &pieces).map(Made::Value)
     }
 
-    /// Amounts come in pairs from the last axis backwards, and a negative one crops.
-    fn pad(call: &mut Call<'_, '_>, mode: &str, amounts: &str) -> Result<Made> {
-        let mode = match mode {
-            "constant" => PadMode::Constant(call.float("value")?.unwrap_or(0.0) as f32),
+    fn side_by_side(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (pieces, name) = (pieces(call)?, call.name());
+        call.gives(
+            [*pieces
+                .first()
+                .ok_or_else(|| Error::damaged("its list is empty"))?],
+            &|[first]| {
+                let lift = |x: Term<'_>| {
+                    let [before, after] = match (name, x.rank()) {
+                        ("hstack", rank) => [usize::from(rank == 0), 0],
+                        ("column_stack", rank) => [0, 2usize.saturating_sub(rank)],
+                        (_, rank) => [
+                            2usize.saturating_sub(rank),
+                            usize::from(name == "dstack" && rank < 3),
+                        ],
+                    };
+                    x.between(before, after).map(|it| first.of(it.id))
+                };
+                let axis = match name {
+                    "hstack" => usize::from(first.rank() > 1),
+                    "column_stack" => 1,
+                    "dstack" => 2,
+                    _ => 0,
+                };
+                Term::concat(
+                    &first
+                        .all(&pieces)
+                        .into_iter()
+                        .map(lift)
+                        .collect::<Result<Vec<_>>>()?,
+                    axis,
+                )
+            },
+        )
+    }
+
+    pub fn pad_mode(name: &str) -> Result<PadMode> {
+        Ok(match name {
+            "constant" => PadMode::Constant(0.0),
             "reflect" => PadMode::Reflect,
             "replicate" => PadMode::Edge,
             "circular" => PadMode::Wrap,
-            _ => return Err(Error::unsupported(format!("in mode `{}`", printable(mode)))),
-        };
+            _ => return refuse(format!("in mode `{name}`")),
+        })
+    }
+
+    /// Amounts come in pairs from the last axis backwards, and a negative one crops.
+    fn pad(call: &mut Call<'_, '_>, mode: &str, amounts: &str) -> Result<Made> {
+        let mode = pad_mode(mode)?;
         let x = call.input()?;
         let mut amounts = call.sizes(amounts).required()?.as_chunks().0.to_vec();
         amounts.resize(call.shape(x).len(), [0.into(), 0.into()]);
         amounts.reverse();
-        call.compose(|graph| graph.pad(x, &amounts, mode))
-            .map(Made::Value)
+        let value = call
+            .argument("value")
+            .map(|_| call.operand_as("value", call.dtype(x)))
+            .transpose()?;
+        call.gives(
+            [x],
+            &|[x]| match x.maybe(value).filter(|_| mode == PadMode::Constant(0.0)) {
+                Some(value) => x.pad_with(&amounts, value),
+                None => Ok(x.pad(0, &amounts, mode)),
+            },
+        )
     }
 
     /// The first argument with `src` in the place of a slice, or of all of it if there is none.
@@ -97,7 +155,7 @@ pub(crate) mod aten {
         }
         let part = call.reshape(part, shape)?;
         call.memory
-            .scatter(call.place, base, slice, part)
+            .scatter(call.place, base, &(slice.clone(), None), part)
             .map(Made::Value)
     }
 
@@ -173,6 +231,7 @@ pub(crate) mod onnx {
 
     pub const TABLE: Table = &[
         ("Pad", "pad", pad),
+        ("CenterCropPad", "pad slice", crop_or_pad),
         ("Concat", "concat", concat),
         ("DepthToSpace", "depth_to_space", depth_to_space),
         ("SpaceToDepth", "permute", space_to_depth),
@@ -180,18 +239,7 @@ pub(crate) mod onnx {
 
     fn pad(call: &mut Call<'_, '_>) -> Made {
         let x = call.input(0)?;
-        let mut value = call.float("value", 0.0)?;
-        if let Some(id) = call.optional(2) {
-            let given = match call.floats(id, "value") {
-                Ok(floats) => floats,
-                Err(_) => call
-                    .numbers(id, "value")?
-                    .iter()
-                    .map(|&n| n as f32)
-                    .collect(),
-            };
-            value = given.first().copied().unwrap_or(value);
-        }
+        let value = call.float("value", 0.0)?;
         let modes = [
             ("constant", PadMode::Constant(value)),
             ("reflect", PadMode::Reflect),
@@ -203,7 +251,7 @@ pub(crate) mod onnx {
             Some(axes) => resolve_axes(&axes, call.rank(x))?,
             None => (0..call.rank(x)).collect(),
         };
-        let pads = call.dim_list("pads", 1)?.unwrap_or_default();
+        let pads = call.offsets("pads", 1)?.unwrap_or_default();
         if pads.len() != 2 * axes.len() {
             return refuse(format!(
                 "it has {} paddings for {} axes",
@@ -215,7 +263,34 @@ pub(crate) mod onnx {
         for (i, &axis) in axes.iter().enumerate() {
             amounts[axis] = [pads[i].clone(), pads[axes.len() + i].clone()];
         }
-        one(call.compose().pad(x, &amounts, mode))
+        match call
+            .optional(2)
+            .filter(|&id| mode == PadMode::Constant(value) && !call.shape(id).contains(&0.into()))
+        {
+            Some(element) => {
+                call.gives([x, element], &|[x, element]| x.pad_with(&amounts, element))
+            }
+            None => one(call.compose().pad(x, &amounts, mode)),
+        }
+    }
+
+    fn crop_or_pad(call: &mut Call<'_, '_>) -> Made {
+        let (shape, sizes) = (call.shape(call.input(0)?), views::new_shape(call, 1)?);
+        let axes = call.ints("axes")?.map_or_else(
+            || Ok((0..shape.len()).collect()),
+            |axes| resolve_axes(&axes, shape.len()),
+        )?;
+        let mut amounts = vec![[Dim::number(0), Dim::number(0)]; shape.len()];
+        for (axis, size) in axes.into_iter().zip(sizes) {
+            let growth = size.sub(&shape[axis])?;
+            let [added, cut] = [growth.clone(), growth.negated()?]
+                .map(|amount| amount.greater(&0.into())?.floor_div(2));
+            let before = added?.sub(&cut?)?;
+            amounts[axis] = [before.clone(), growth.sub(&before)?];
+        }
+        call.gives([call.input(0)?], &|[x]| {
+            Ok(x.pad(0, &amounts, PadMode::Constant(0.0)))
+        })
     }
 
     pub fn concat(call: &mut Call<'_, '_>) -> Made {

@@ -7,21 +7,31 @@ pub(crate) mod aten {
         ("equal", "eq.Tensor eq.Scalar", |call| {
             compare(call, Compare::Equal, "self", "other")
         }),
-        ("not_equal", "ne.Tensor ne.Scalar", |call| {
-            compare(call, Compare::NotEqual, "self", "other")
-        }),
-        ("less", "lt.Tensor lt.Scalar", |call| {
-            compare(call, Compare::Less, "self", "other")
-        }),
-        ("less", "gt.Tensor gt.Scalar", |call| {
-            compare(call, Compare::Less, "other", "self")
-        }),
-        ("less_or_equal", "le.Tensor le.Scalar", |call| {
-            compare(call, Compare::LessOrEqual, "self", "other")
-        }),
-        ("less_or_equal", "ge.Tensor ge.Scalar", |call| {
-            compare(call, Compare::LessOrEqual, "other", "self")
-        }),
+        (
+            "not_equal",
+            "ne.Tensor ne.Scalar not_equal.Tensor not_equal.Scalar",
+            |call| compare(call, Compare::NotEqual, "self", "other"),
+        ),
+        (
+            "less",
+            "lt.Tensor lt.Scalar less.Tensor less.Scalar",
+            |call| compare(call, Compare::Less, "self", "other"),
+        ),
+        (
+            "less",
+            "gt.Tensor gt.Scalar greater.Tensor greater.Scalar",
+            |call| compare(call, Compare::Less, "other", "self"),
+        ),
+        (
+            "less_or_equal",
+            "le.Tensor le.Scalar less_equal.Tensor less_equal.Scalar",
+            |call| compare(call, Compare::LessOrEqual, "self", "other"),
+        ),
+        (
+            "less_or_equal",
+            "ge.Tensor ge.Scalar greater_equal.Tensor greater_equal.Scalar",
+            |call| compare(call, Compare::LessOrEqual, "other", "self"),
+        ),
         ("not_equal", "isnan", |call| {
             compare(call, Compare::NotEqual, "self", "self")
         }),
@@ -31,24 +41,64 @@ pub(crate) mod aten {
         ("less", "isfinite", |call| {
             against_infinity(call, Compare::Less)
         }),
+        ("equal", "isposinf isneginf", |call| {
+            let (x, sign) = (
+                call.operand_as("self", DType::F32)?,
+                if call.name() == "isposinf" { 1.0 } else { -1.0 },
+            );
+            call.gives([x], &|[x]| Ok(x.eq(sign * f64::INFINITY)))
+        }),
+        ("less", "signbit", |call| {
+            let x = call.operand_as("self", DType::F32)?;
+            call.gives([x], &|[x]| Ok(x.has_sign()))
+        }),
+        ("less_or_equal", "isclose", |call| {
+            let (relative, absolute) = (
+                call.float("rtol")?.unwrap_or(1e-5),
+                call.float("atol")?.unwrap_or(1e-8),
+            );
+            let (nans_agree, pair) = (call.is("equal_nan")?, common(call, "self", "other")?);
+            call.gives(pair, &|[a, b]| {
+                let gap = (a - b).float().abs();
+                let is_close = a.eq(b)
+                    | (gap.lt(f64::INFINITY) & gap.le((b.float() * relative).abs() + absolute));
+                Ok(if nans_agree {
+                    is_close | (a.is_nan() & b.is_nan())
+                } else {
+                    is_close
+                })
+            })
+        }),
+        ("equal", "isin.Tensor_Tensor isin.Tensor_Scalar", |call| {
+            let (inverts, tested) = (
+                call.is("invert")?,
+                call.node.inputs.get(1).map_or("", |input| &input.name),
+            );
+            let pair = common(call, "elements", tested)?;
+            call.gives(pair, &|[x, set]| {
+                Ok(x.between(0, 1)?
+                    .eq(set.flat()?)
+                    .reduce(Reduction::Max, [x.rank()], false)
+                    .ne(i64::from(inverts)))
+            })
+        }),
         (
             "and",
-            "logical_and bitwise_and.Tensor bitwise_and.Scalar __and__.Tensor __and__.Scalar",
-            |call| logic(call, Op::Binary(Binary::And)),
+            "logical_and bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor __and__.Tensor __and__.Scalar __iand__.Tensor __iand__.Scalar",
+            |call| logic(call, &|[a, b]| Ok(a & b)),
         ),
         (
             "or",
-            "logical_or bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar",
-            |call| logic(call, Op::Binary(Binary::Or)),
+            "logical_or bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor __or__.Tensor __or__.Scalar __ior__.Tensor __ior__.Scalar",
+            |call| logic(call, &|[a, b]| Ok(a | b)),
         ),
         (
             "not_equal",
-            "logical_xor bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar",
-            |call| logic(call, Op::Compare(Compare::NotEqual)),
+            "logical_xor bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor __xor__.Tensor __xor__.Scalar __ixor__.Tensor __ixor__.Scalar",
+            |call| logic(call, &|[a, b]| Ok(a.xor(b))),
         ),
         ("equal", "logical_not bitwise_not", |call| {
-            let x = truth(call, "self")?;
-            not(call, x).map(Made::Value)
+            logic(call, &|[x]| Ok(!x))
         }),
         (
             "where",
@@ -62,24 +112,25 @@ pub(crate) mod aten {
         ("where", "tril", |call| triangle(call, false)),
     ];
 
-    fn not(call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
-        let no = call.constant(Tensor::scalar(false));
-        call.emit(Op::Compare(Compare::Equal), &[x, no])
+    fn compare(call: &mut Call<'_, '_>, op: Compare, left: &str, right: &str) -> Result<Made> {
+        let are_bools = [call.dtype_of(left)?, call.dtype_of(right)?] == [DType::Bool; 2];
+        let operands = match op {
+            Compare::Equal | Compare::NotEqual if are_bools => {
+                call.operands(&[left, right], DType::Bool)?
+            }
+            _ => common(call, left, right)?.into(),
+        };
+        call.emit(Op::Compare(op), &operands).map(Made::Value)
     }
 
-    fn compare(call: &mut Call<'_, '_>, op: Compare, left: &str, right: &str) -> Result<Made> {
-        let dtype = match (call.dtype_of(left)?, call.dtype_of(right)?) {
-            (DType::F32, _) | (_, DType::F32) => DType::F32,
-            (DType::Bool, DType::Bool) if matches!(op, Compare::Equal | Compare::NotEqual) => {
-                DType::Bool
-            }
-            _ => DType::I64,
-        };
-        let operands = [
+    /// Two arguments as numbers of one type.
+    pub fn common(call: &mut Call<'_, '_>, left: &str, right: &str) -> Result<[ValueId; 2]> {
+        let has_floats = [call.dtype_of(left)?, call.dtype_of(right)?].contains(&DType::F32);
+        let dtype = if has_floats { DType::F32 } else { DType::I64 };
+        Ok([
             call.operand_as(left, dtype)?,
             call.operand_as(right, dtype)?,
-        ];
-        call.emit(Op::Compare(op), &operands).map(Made::Value)
+        ])
     }
 
     fn against_infinity(call: &mut Call<'_, '_>, op: Compare) -> Result<Made> {
@@ -90,16 +141,18 @@ pub(crate) mod aten {
             .map(Made::Value)
     }
 
-    fn truth(call: &mut Call<'_, '_>, name: &str) -> Result<ValueId> {
-        if call.result_dtype()? != DType::Bool {
-            return Err(Error::unsupported("on the bits of integers"));
-        }
-        call.operand_as(name, DType::Bool)
-    }
-
-    fn logic(call: &mut Call<'_, '_>, op: Op) -> Result<Made> {
-        let operands = [truth(call, "self")?, truth(call, "other")?];
-        call.emit(op, &operands).map(Made::Value)
+    /// On bools, or on the bits of integers.
+    fn logic<const N: usize>(call: &mut Call<'_, '_>, build: Formula<N>) -> Result<Made> {
+        let is_logical = call.name().starts_with("logical") || call.result_dtype()? == DType::Bool;
+        let operands = call.operands(
+            &arithmetic::PAIR[..N],
+            if is_logical {
+                DType::Bool
+            } else {
+                call.working_dtype()?
+            },
+        )?;
+        call.gives(std::array::from_fn(|at| operands[at]), build)
     }
 
     fn choose(call: &mut Call<'_, '_>, condition: &str, yes: &str, no: &str) -> Result<Made> {

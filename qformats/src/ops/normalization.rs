@@ -5,18 +5,13 @@ pub(crate) mod aten {
 
     pub const TABLE: Table = &[
     ("safe_softmax", "_safe_softmax", |call| {
-        let rank = call.input_shape()?.len();
-        apply(
-            call,
-            Op::SafeSoftmax {
-                axis: call.axis("dim", rank).required()?,
-            },
-        )
+        let x = call.operand("self")?;
+        call.emit(Op::SafeSoftmax { axis: call.dim(x, -1)? }, &[x]).map(Made::Value)
     }),
-    ("softmax", "softmax.int _softmax", |call| {
+    ("softmax", "softmax.int _softmax special_softmax", |call| {
         softmax(call, false)
     }),
-    ("log_softmax", "log_softmax.int _log_softmax", |call| {
+    ("log_softmax", "log_softmax.int _log_softmax special_log_softmax", |call| {
         softmax(call, true)
     }),
     (
@@ -28,8 +23,8 @@ pub(crate) mod aten {
     ("layer_norm", "layer_norm native_layer_norm", |call| {
         let (x, axis) = trailing(call)?;
         let (parameters, epsilon) = (parameters(call)?, call.float("eps")?.unwrap_or(EPSILON));
-        call.compose(|graph| graph.layer_norm(x, axis, parameters, epsilon))
-            .map(Made::Value)
+        let normal = call.compose(|graph| graph.layer_norm(x, axis, parameters, epsilon))?;
+        call.gives_all([x, normal], &|[x, normal]| Ok([&[normal], &x.moments(axis..x.rank(), epsilon)[..]].concat()))
     }),
     ("mean sqrt", "rms_norm _fused_rms_norm", |call| {
         let (x, axis) = trailing(call)?;
@@ -67,7 +62,7 @@ pub(crate) mod aten {
 
     fn batch_norm(call: &mut Call<'_, '_>) -> Result<Made> {
         if call.argument("running_mean").is_none() {
-            return of_one_sample(call);
+            return by_own_statistics(call);
         }
         if call.flag("training")? == Some(true) {
             return Err(training_mode(UPDATING, call.place.module));
@@ -120,25 +115,45 @@ pub(crate) mod aten {
     fn grouped(call: &mut Call<'_, '_>, groups: usize) -> Result<Made> {
         let (x, parameters) = (call.input()?, parameters(call)?);
         let epsilon = call.float("eps")?.unwrap_or(EPSILON);
-        call.compose(|graph| graph.group_norm(x, groups, parameters, epsilon))
-            .map(Made::Value)
+        let normal = call.compose(|graph| graph.group_norm(x, groups, parameters, epsilon))?;
+        if !call.needs(1) {
+            return Ok(Made::Value(normal));
+        }
+        call.gives_all([x, normal], &|[x, normal]| {
+            let rows = x.merge(1..x.rank())?;
+            let [mean, scale] = rows
+                .recut(1..2, dims![groups, rows.len(1)?.floor_div(groups as i64)?])?
+                .moments([2], epsilon);
+            Ok(vec![normal, mean.at(2, 0)?, scale.at(2, 0)?])
+        })
     }
 
-    /// A batch norm without running statistics over a batch of one, which is how core ATen writes an
-    /// instance norm.
-    fn of_one_sample(call: &mut Call<'_, '_>) -> Result<Made> {
-        let x = call.input()?;
-        let shape = call.shape(x);
-        if shape.len() < 3 || shape[0].size() != Some(1) {
-            return Err(Error::unsupported("without running statistics"));
-        }
-        let (mut parameters, epsilon) = (parameters(call)?, call.float("eps").required()?);
-        let column = [vec![shape[1].clone()], vec![1.into(); shape.len() - 2]].concat();
-        for parameter in parameters.iter_mut().flatten() {
-            *parameter = call.reshape(*parameter, column.clone())?;
-        }
-        call.compose(|graph| graph.layer_norm(x, 2, parameters, epsilon))
-            .map(Made::Value)
+    /// A batch norm without running statistics. Over a batch of one, that is how core ATen writes an instance norm.
+    fn by_own_statistics(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (x, parameters, epsilon) = (
+            call.input()?,
+            parameters(call)?,
+            call.float("eps").required()?,
+        );
+        call.gives([x], &|[x]| {
+            let rows = if x.len(0)?.size() == Some(1) {
+                x
+            } else {
+                x.moved(1, 0).between(1, 0)?
+            };
+            let [weight, bias] = parameters.map(|id| {
+                x.maybe(id)
+                    .map(|it| it.between(0, rows.rank().saturating_sub(2)))
+                    .transpose()
+            });
+            let parameters = [weight?, bias?].map(|term| term.map(|term| term.id));
+            let normal = rows.with(&|graph, rows| graph.layer_norm(rows, 2, parameters, epsilon));
+            Ok(if rows.rank() == x.rank() {
+                normal
+            } else {
+                normal.at(0, 0)?.moved(0, 1)
+            })
+        })
     }
 }
 
@@ -155,10 +170,24 @@ pub(crate) mod onnx {
             one(c.emit(Op::BatchNorm { epsilon }, &c.all_inputs()?))
         }),
         ("LayerNormalization", "layer_norm", layer_norm),
-        ("RMSNormalization", "mean sqrt div mul", |c| {
-            let (x, weight) = (c.input(0)?, c.optional(1));
-            let (axis, epsilon) = (c.axis(x, -1)?, epsilon(c)?);
-            one(c.compose().rms_norm(x, axis, weight, epsilon))
+        ("RMSNormalization", "mean sqrt div mul", rms_norm),
+        (
+            "SimplifiedLayerNormalization",
+            "mean sqrt div mul",
+            rms_norm,
+        ),
+        ("LRN", "avg_pool pow", local_response),
+        ("MeanVarianceNormalization", "mean sqrt", |c| {
+            let mut axes = resolve_axes(
+                &c.ints("axes")?.unwrap_or(vec![0, 2, 3]),
+                c.rank(c.input(0)?),
+            )?;
+            axes.sort_unstable();
+            let epsilon = f64::from(c.float("epsilon", 1e-9)?);
+            c.formula(&|[x]| {
+                let [mean, scale] = x.moments(axes.clone(), 0.0);
+                Ok((x - mean) / (1.0 / scale + epsilon))
+            })
         }),
         ("InstanceNormalization", "layer_norm", |c| {
             let channels = c.shape(c.input(1)?).first().and_then(Dim::size);
@@ -178,34 +207,63 @@ pub(crate) mod onnx {
         Ok(call.float("epsilon", 1e-5)?.into())
     }
 
+    fn rms_norm(call: &mut Call<'_, '_>) -> Made {
+        let (x, weight) = (call.input(0)?, call.optional(1));
+        let (axis, epsilon) = (call.axis(x, -1)?, epsilon(call)?);
+        one(call.compose().rms_norm(x, axis, weight, epsilon))
+    }
+
     fn layer_norm(call: &mut Call<'_, '_>) -> Made {
         let (x, parameters) = (call.input(0)?, [call.optional(1), call.optional(2)]);
         let (axis, epsilon) = (call.axis(x, -1)?, epsilon(call)?);
         let normal = call.compose().layer_norm(x, axis, parameters, epsilon)?;
-        if call.outputs == 1 {
-            return Ok(vec![normal]);
-        }
-        let average = Op::Mean {
-            axes: (axis..call.rank(x)).collect(),
-            keep_dims: true,
-        };
-        let mean = call.emit(average.clone(), &[x])?;
-        let centred = call.binary(Binary::Sub, x, mean)?;
-        let squares = call.binary(Binary::Mul, centred, centred)?;
-        let variance = call.emit(average, &[squares])?;
-        let variance = call.with_number(Binary::Add, variance, epsilon as f32)?;
-        let (unit, deviation) = (call.scalar(1f32), call.unary(Unary::Sqrt, variance)?);
-        Ok(vec![
-            normal,
-            mean,
-            call.binary(Binary::Div, unit, deviation)?,
-        ])
+        call.gives_all([x, normal], &|[x, normal]| {
+            Ok([&[normal], &x.moments(axis..x.rank(), epsilon)[..]].concat())
+        })
     }
 
-    fn group_norm(call: &mut Call<'_, '_>, groups: usize) -> Made {
-        let (x, parameters) = (call.input(0)?, [call.optional(1), call.optional(2)]);
-        let epsilon = epsilon(call)?;
+    pub fn group_norm(call: &mut Call<'_, '_>, groups: usize) -> Made {
+        let (x, mut parameters, epsilon) = (
+            call.input(0)?,
+            [call.optional(1), call.optional(2)],
+            epsilon(call)?,
+        );
+        // Before opset 21 they are given for each group.
+        for id in parameters.iter_mut().flatten() {
+            *id = call.term([x, *id], &|[x, given]| {
+                given.repeat_each(0, &x.len(1)?.over(&given.len(0)?)?)
+            })?;
+        }
         one(call.compose().group_norm(x, groups, parameters, epsilon))
+    }
+
+    fn local_response(call: &mut Call<'_, '_>) -> Made {
+        let [alpha, beta, bias] = [
+            call.float("alpha", 1e-4)?,
+            call.float("beta", 0.75)?,
+            call.float("bias", 1.0)?,
+        ]
+        .map(f64::from);
+        let reach = size(call.int("size", 0)?.saturating_sub(1), "size")?;
+        let pool = Pool {
+            kernel: vec![reach + 1, 1],
+            pad_before: vec![reach / 2, 0],
+            pad_after: vec![reach.div_ceil(2), 0],
+            ..Pool::uniform(2, 1, 1, 0)
+        };
+        call.formula(&|[x]| {
+            let squares = (x * x).merge(2..x.rank())?.unsqueeze(1)?;
+            let means = squares
+                .op(
+                    Op::AvgPool {
+                        pool: pool.clone(),
+                        count_include_pad: true,
+                    },
+                    &[],
+                )
+                .reshape(x.shape()?);
+            Ok(x / (means * alpha + bias).pow(beta))
+        })
     }
 
     pub fn softmax(call: &mut Call<'_, '_>, log: bool) -> Made {

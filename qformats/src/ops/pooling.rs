@@ -4,29 +4,51 @@ pub(crate) mod aten {
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[
-        ("max_pool", "max_pool1d max_pool1d_with_indices", |call| {
-            max_pool(call, 1)
-        }),
-        ("max_pool", "max_pool2d max_pool2d_with_indices", |call| {
-            max_pool(call, 2)
-        }),
-        ("avg_pool", "avg_pool1d", |call| avg_pool(call, 1)),
-        ("avg_pool", "avg_pool2d", |call| avg_pool(call, 2)),
-        ("adaptive_avg_pool", "adaptive_avg_pool1d", |call| {
-            adaptive_avg_pool(call, 1)
-        }),
+        (
+            "max_pool",
+            "max_pool1d max_pool1d_with_indices max_pool2d max_pool2d_with_indices max_pool3d max_pool3d_with_indices",
+            max_pool,
+        ),
+        ("avg_pool", "avg_pool1d avg_pool2d avg_pool3d", avg_pool),
         (
             "adaptive_avg_pool",
-            "adaptive_avg_pool2d _adaptive_avg_pool2d",
-            |call| adaptive_avg_pool(call, 2),
+            "adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool3d",
+            adaptive_avg_pool,
         ),
-        ("max_pool", "adaptive_max_pool1d", |call| {
-            adaptive_max_pool(call, 1)
-        }),
-        ("max_pool", "adaptive_max_pool2d", |call| {
-            adaptive_max_pool(call, 2)
+        (
+            "max_pool",
+            "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
+            adaptive_max_pool,
+        ),
+        ("scatter", "max_unpool2d max_unpool3d", |call| {
+            let (operands, size) = (
+                [call.input()?, call.tensor("indices")?],
+                call.sizes("output_size").required()?,
+            );
+            call.gives(operands, &|[x, indices]| {
+                let first = x.rank().saturating_sub(size.len());
+                let empty = x
+                    .like(0)
+                    .expand([&x.shape()?[..first], &[Dim::product(&size)?]].concat());
+                empty
+                    .scatter(
+                        first,
+                        indices.merge(first..x.rank())?,
+                        x.merge(first..x.rank())?,
+                        None,
+                    )
+                    .recut(first..first + 1, size.clone())
+            })
         }),
     ];
+
+    /// The digit in the operator's name.
+    fn spatial_axes(call: &Call<'_, '_>) -> usize {
+        call.name()
+            .chars()
+            .find_map(|character| character.to_digit(10))
+            .unwrap_or(2) as usize
+    }
 
     fn windows(call: &Call<'_, '_>, axes: usize) -> Result<Pool> {
         let kernel = call.per_axis("kernel_size", axes).required()?;
@@ -41,79 +63,126 @@ pub(crate) mod aten {
         })
     }
 
-    fn pool(call: &mut Call<'_, '_>, axes: usize, op: Op) -> Result<Made> {
-        batched(call, axes, |call, input| call.emit(op, &[input]))
+    /// What `build` gives for the input with a batch axis, which it is lent if it has none.
+    fn pool(call: &mut Call<'_, '_>, build: Formulas<1>) -> Result<Made> {
+        let (x, axes) = (call.input()?, spatial_axes(call));
+        call.gives_all([x], &|[x]| match x.rank() == axes + 1 {
+            true => build([x.unsqueeze(0)?])?
+                .into_iter()
+                .map(|y| y.recut(0..1, Vec::new()))
+                .collect(),
+            false => build([x]),
+        })
     }
 
-    fn max_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
-        pool(call, axes, Op::MaxPool(windows(call, axes)?))
+    /// The position of each pixel in its image.
+    fn numbers(x: Term) -> Result<Term> {
+        let image = Vec::from_iter(x.shape()?.into_iter().skip(2));
+        x.range(Dim::product(&image)?).reshape(image).between(2, 0)
     }
 
-    fn avg_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
-        if call.argument("divisor_override").is_some() {
-            return Err(Error::unsupported("with `divisor_override`"));
-        }
+    fn max_pool(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (windows, needs_indices) = (windows(call, spatial_axes(call))?, call.needs(1));
+        pool(call, &|[x]| {
+            let largest = x.with(&|graph, x| graph.pool(x, windows.clone(), Op::MaxPool));
+            Ok(if needs_indices {
+                vec![largest, x.pooled_numbers(&windows, largest, numbers(x)?)?]
+            } else {
+                vec![largest]
+            })
+        })
+    }
+
+    fn avg_pool(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (windows, divisor) = (
+            windows(call, spatial_axes(call))?,
+            call.float("divisor_override")?,
+        );
         let count_include_pad = call.flag("count_include_pad")?.unwrap_or(true);
-        pool(
-            call,
-            axes,
-            Op::AvgPool {
-                pool: windows(call, axes)?,
-                count_include_pad,
-            },
-        )
+        pool(call, &|[x]| {
+            Ok(vec![match divisor {
+                Some(divisor) => x.window_sums(&windows)? / divisor,
+                None => x.with(&|graph, x| {
+                    graph.pool(x, windows.clone(), |pool| Op::AvgPool {
+                        pool,
+                        count_include_pad,
+                    })
+                }),
+            }])
+        })
     }
 
-    fn adaptive_avg_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
-        pool(
-            call,
-            axes,
-            Op::AdaptiveAvgPool {
-                size: call.per_axis("output_size", axes).required()?,
-            },
-        )
+    fn adaptive_avg_pool(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (axes, mut size) = (spatial_axes(call), call.sizes("output_size").required()?);
+        size.resize(axes, size.first().cloned().unwrap_or(1.into()));
+        pool(call, &|[mut x]| {
+            match size.iter().map(Dim::size).collect::<Option<Vec<_>>>() {
+                Some(size) if axes < 3 => x = x.op(Op::AdaptiveAvgPool { size }, &[]),
+                Some(size) if size == [1; 3] => x = x.mean(2..5, true),
+                _ => {
+                    for (axis, count) in (2..).zip(&size) {
+                        let [positions, counts] = x.adaptive_windows(axis, count)?;
+                        let counts = counts.along(axis, axes + 3)?;
+                        x = x
+                            .gather(axis, positions)
+                            .only(counts, 0)
+                            .sum([axis + 1], false)
+                            / counts.float().sum([axis + 1], false);
+                    }
+                }
+            }
+            Ok(vec![x])
+        })
     }
 
-    /// An ordinary max pool, where the windows are all alike.
-    fn adaptive_max_pool(call: &mut Call<'_, '_>, axes: usize) -> Result<Made> {
-        let shape = call.input_shape()?;
-        let spatial = shape.len().saturating_sub(axes)..shape.len();
-        if shape[spatial.clone()]
-            .iter()
-            .any(|length| length.size().is_none())
-            && call.per_axis("output_size", axes)? == Some(vec![1; axes])
-        {
-            return apply(
-                call,
-                Op::Reduce {
-                    reduction: Reduction::Max,
-                    axes: spatial.collect(),
-                    keep_dims: true,
-                },
-            );
-        }
-        let lengths = shape[spatial].iter().map(Dim::size);
-        let window = |(length, count): (Option<usize>, usize)| {
-            length
-                .filter(|length| length.is_multiple_of(count))?
-                .checked_div(count)
-        };
-        let kernel: Option<Vec<usize>> = lengths
-            .zip(call.per_axis("output_size", axes).required()?)
-            .map(window)
-            .collect();
-        let kernel = kernel.ok_or_else(|| {
-            Error::unsupported("where the input's size is not a fixed multiple of the output's")
-        })?;
-        pool(
-            call,
-            axes,
-            Op::MaxPool(Pool {
-                stride: kernel.clone(),
-                kernel,
-                ..Pool::uniform(axes, 1, 1, 0)
-            }),
-        )
+    fn adaptive_max_pool(call: &mut Call<'_, '_>) -> Result<Made> {
+        let axes = spatial_axes(call);
+        let (size, needs_indices) = (
+            call.per_axis("output_size", axes).required()?,
+            call.needs(1),
+        );
+        pool(call, &|[mut x]| {
+            let shape = x.shape()?;
+            let window = |(length, &count): (&Dim, &usize)| length.exact_div(&count.into())?.size();
+            match shape
+                .iter()
+                .skip(2)
+                .zip(&size)
+                .map(window)
+                .collect::<Option<Vec<_>>>()
+            {
+                _ if needs_indices => {}
+                Some(kernel) => {
+                    let windows = Pool {
+                        stride: kernel.clone(),
+                        kernel,
+                        ..Pool::uniform(axes, 1, 1, 0)
+                    };
+                    return Ok(vec![
+                        x.with(&|graph, x| graph.pool(x, windows.clone(), Op::MaxPool)),
+                    ]);
+                }
+                None if size == vec![1; axes] => {
+                    return Ok(vec![x.reduce(Reduction::Max, 2..axes + 2, true)]);
+                }
+                None => {}
+            }
+            let mut numbers = numbers(x)?.expand(shape);
+            for (axis, &count) in (2..axes + 2).zip(&size).rev() {
+                let [positions, _] = x.adaptive_windows(axis, &count.into())?;
+                let best = x
+                    .gather(axis, positions)
+                    .op(Op::ArgMax { axis: axis + 1 }, &[])
+                    .unsqueeze(axis + 1)?;
+                let [largest, its_number] = [x, numbers].map(|all| {
+                    all.gather(axis, positions)
+                        .take(axis + 1, best)
+                        .at(axis + 1, 0)
+                });
+                (x, numbers) = (largest?, its_number?);
+            }
+            Ok(vec![x, numbers])
+        })
     }
 }
 
@@ -135,12 +204,42 @@ pub(crate) mod onnx {
             };
             apply(c, op)
         }),
+        ("GlobalLpPool", "pow sum", |c| {
+            let order = c.int("p", 2)? as f64;
+            c.formula(&|[x]| Ok(x.norm(order, &Vec::from_iter(2..x.rank()), true)))
+        }),
+        ("LpPool", "pow sum", |c| {
+            let order = c.int("p", 2)? as f64;
+            let (x, pool) = convolution::padded_window(c, c.input(0)?, None, Some(0.0))?;
+            c.gives([x], &|[x]| {
+                Ok(x.abs().pow(order).window_sums(&pool)?.pow(1.0 / order))
+            })
+        }),
+        ("MaxUnpool", "scatter", |c| {
+            let (pool, mut shape) = (
+                convolution::window(c, c.input(0)?, None)?,
+                c.shape(c.input(0)?),
+            );
+            for (axis, length) in shape[2..].iter_mut().enumerate() {
+                let margins = (pool.pad_before[axis] + pool.pad_after[axis]) as i64;
+                *length = length
+                    .plus(-1)?
+                    .mul(&pool.stride[axis].into())?
+                    .plus(pool.kernel[axis] as i64 - margins)?;
+            }
+            let shape = c.dim_list("output_shape", 2)?.unwrap_or(shape);
+            c.formula(&|[x, indices]| {
+                Ok(x.like(0)
+                    .expand(vec![Dim::product(&shape)?])
+                    .put(0, indices, x, None)?
+                    .reshape(shape.clone()))
+            })
+        }),
     ];
 
-    fn max_pool(call: &mut Call<'_, '_>) -> Made {
-        // It concerns the indices, which are not given.
-        call.ignore("storage_order");
-        let mut x = call.input(0)?;
+    pub fn max_pool(call: &mut Call<'_, '_>) -> Made {
+        let (mut x, by_columns) = (call.input(0)?, call.flag("storage_order", false)?);
+        let given = x;
         let dtype = call.dtype(x);
         let codes = matches!(dtype, DType::I8 | DType::U8);
         let unit = Quantization::per_tensor(dtype, 1.0, 0);
@@ -148,11 +247,31 @@ pub(crate) mod onnx {
             x = call.emit(Op::Dequantize(unit.clone()), &[x])?;
         }
         let (x, pool) = convolution::padded_window(call, x, None, Some(f32::NEG_INFINITY))?;
-        let largest = call.emit(Op::MaxPool(pool), &[x])?;
+        let largest = call.compose().pool(x, pool.clone(), Op::MaxPool)?;
         if codes {
             return one(call.emit(Op::Quantize(unit), &[largest]));
         }
-        Ok(vec![largest])
+        if call.outputs == 1 || x != given {
+            return Ok(vec![largest]);
+        }
+        call.gives_all([x, largest], &|[x, largest]| {
+            let (shape, mut axes) = (x.shape()?, Vec::from_iter(0..x.rank()));
+            let numbers = x.range(x.count()?).reshape(shape.clone());
+            let found = x.pooled_numbers(&pool, largest, numbers)?;
+            axes[2..].reverse();
+            let by_columns = by_columns.then(|| {
+                numbers
+                    .reshape(axes.iter().map(|&axis| shape[axis].clone()).collect())
+                    .permute(axes)
+                    .flat()
+            });
+            Ok(vec![
+                largest,
+                by_columns
+                    .transpose()?
+                    .map_or(found, |numbers| numbers.gather(0, found)),
+            ])
+        })
     }
 
     pub fn average_pool(call: &mut Call<'_, '_>) -> Made {
@@ -163,11 +282,10 @@ pub(crate) mod onnx {
             None,
             count_include_pad.then_some(0.0),
         )?;
-        let op = Op::AvgPool {
+        one(call.compose().pool(x, pool, |pool| Op::AvgPool {
             pool,
             count_include_pad,
-        };
-        one(call.emit(op, &[x]))
+        }))
     }
 
     pub fn global_average(call: &mut Call<'_, '_>) -> Made {

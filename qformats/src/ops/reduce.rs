@@ -38,35 +38,116 @@ pub(crate) mod aten {
         ("cumprod", "cumprod", |call| {
             running(call, |axis| Op::CumProd { axis })
         }),
-        ("mean", "var var.dim var.correction", |call| {
-            variance(call).map(Made::Value)
+        ("reduce_min reduce_max", "aminmax", |call| {
+            along(call, &|x, Axes { axes, keep_dims }| {
+                Ok([Reduction::Min, Reduction::Max]
+                    .map(|it| x.reduce(it, axes.clone(), *keep_dims))
+                    .into())
+            })
         }),
-        ("mean sqrt", "std std.dim std.correction", |call| {
-            let variance = variance(call)?;
-            call.emit(Op::Unary(Unary::Sqrt), &[variance])
-                .map(Made::Value)
+        ("sum", "nansum", |call| {
+            along(call, &|x, it| {
+                Ok(vec![
+                    x.unless(x.is_nan(), 0).sum(it.axes.clone(), it.keep_dims),
+                ])
+            })
         }),
+        ("sum", "nanmean", |call| {
+            along(call, &|x, it| {
+                let [sum, count] = [x.unless(x.is_nan(), 0), x.eq(x).float()]
+                    .map(|x| x.sum(it.axes.clone(), it.keep_dims));
+                Ok(vec![sum / count])
+            })
+        }),
+        ("sum", "count_nonzero count_nonzero.dim_IntList", |call| {
+            let x = call.operand_as("self", DType::Bool)?;
+            let axes = Axes::of(call, x)?.axes;
+            call.gives([x], &|[x]| Ok(x.long().sum(axes.clone(), false)))
+        }),
+        ("exp sum log", "logsumexp special_logsumexp", |call| {
+            along(call, &|x, it| {
+                Ok(vec![x.log_sum_exp(&it.axes, it.keep_dims)?])
+            })
+        }),
+        ("scan", "logcumsumexp _logcumsumexp", |call| {
+            let x = call.operand("self")?;
+            let axis = call.dim(x, 0)?;
+            call.gives([x], &|[x]| x.log_cumsum_exp(axis))
+        }),
+        ("scan", "cummax cummin", running_extreme),
         (
-            "mean",
-            "var_mean var_mean.dim var_mean.correction",
-            |call| {
-                let (variance, x) = (variance(call)?, call.input()?);
-                Ok(Made::Values(vec![
-                    variance,
-                    Axes::of(call, x)?.mean(call, x)?,
-                ]))
-            },
+            "mean sqrt",
+            "var var.dim var.correction std std.dim std.correction var_mean var_mean.dim var_mean.correction std_mean std_mean.dim std_mean.correction",
+            spread,
         ),
         ("sum sqrt", "linalg_vector_norm", |call| norm(call, "ord")),
-        ("sum sqrt", "norm.Scalar norm.ScalarOpt_dim", |call| {
-            norm(call, "p")
-        }),
+        (
+            "sum sqrt",
+            "norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dtype norm.ScalarOpt_dim_dtype frobenius_norm.dim",
+            |call| norm(call, "p"),
+        ),
+        (
+            "sum sqrt",
+            "linalg_norm linalg_norm.ord_str linalg_matrix_norm linalg_matrix_norm.str_ord",
+            any_norm,
+        ),
         (
             "sum sqrt",
             "_weight_norm _weight_norm_interface",
             weight_norm,
         ),
         ("sum sqrt", "cosine_similarity", cosine_similarity),
+        ("sum sqrt", "dist", |call| {
+            let order = call.float("p")?.unwrap_or(2.0);
+            call.formula(arithmetic::PAIR, &|[a, b]| {
+                Ok((a - b).flat()?.norm(order, &[0], false))
+            })
+        }),
+        ("sum sqrt", "pairwise_distance", |call| {
+            let (order, epsilon, keep_dims) = (
+                call.float("p")?.unwrap_or(2.0),
+                call.float("eps")?.unwrap_or(1e-6),
+                call.is("keepdim")?,
+            );
+            call.formula(["x1", "x2"], &|[a, b]| {
+                Ok((a - b + epsilon).norm(order, &[a.last().max(b.last())], keep_dims))
+            })
+        }),
+        ("sum sqrt", "cdist _cdist_forward", |call| {
+            let order = call.float("p")?.unwrap_or(2.0);
+            call.formula(["x1", "x2"], &|[a, b]| a.distances(b, order))
+        }),
+        ("sum sqrt", "pdist _pdist_forward", |call| {
+            let order = call.float("p")?.unwrap_or(2.0);
+            call.formula(["self"], &|[x]| {
+                let (all, rows) = (x.distances(x, order)?, x.len(0)?);
+                let pairs = all.positions(0)?.lt(all.positions(1)?).flat()?.order(
+                    0,
+                    true,
+                    rows.mul(&rows.plus(-1)?)?.floor_div(2)?,
+                );
+                Ok(all.flat()?.gather(0, pairs))
+            })
+        }),
+        ("sub", "diff", |call| {
+            let dtype = call.working_dtype()?;
+            let names = ["prepend", "self", "append"]
+                .into_iter()
+                .filter(|name| call.argument(name).is_some());
+            let pieces = call.operands(&Vec::from_iter(names), dtype)?;
+            let (axis, times, are_bools) = (
+                call.dim(pieces[0], -1)?,
+                call.count("n")?.unwrap_or(1),
+                call.result_dtype()? == DType::Bool,
+            );
+            call.gives([pieces[0]], &|[x]| {
+                (0..times).try_fold(Term::concat(&x.all(&pieces), axis)?, |x, _| {
+                    let length = x.len(axis)?;
+                    let gaps = x.slice(axis, 1, &length) - x.slice(axis, 0, length.plus(-1)?);
+                    Ok(if are_bools { gaps.abs() } else { gaps })
+                })
+            })
+        }),
     ];
 
     /// The axes that a node reduces. A tensor without axes has none.
@@ -86,13 +167,6 @@ pub(crate) mod aten {
             axes.sort_unstable();
             let keep_dims = call.flag("keepdim")?.unwrap_or(false);
             Ok(Self { axes, keep_dims })
-        }
-
-        fn kept(self) -> Self {
-            Self {
-                keep_dims: true,
-                ..self
-            }
         }
 
         fn mean(self, call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
@@ -121,12 +195,6 @@ pub(crate) mod aten {
                 },
                 &[x],
             )
-        }
-
-        fn euclidean_norm(self, call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
-            let squares = call.binary(Binary::Mul, x, x)?;
-            let sum = self.reduce(call, Reduction::Sum, squares)?;
-            call.emit(Op::Unary(Unary::Sqrt), &[sum])
         }
     }
 
@@ -188,92 +256,154 @@ pub(crate) mod aten {
         )
     }
 
-    fn variance(call: &mut Call<'_, '_>) -> Result<ValueId> {
-        let x = call.operand("self")?;
-        let (shape, over) = (call.shape(x), Axes::of(call, x)?);
-        let lengths: Vec<Dim> = over.axes.iter().map(|&axis| shape[axis].clone()).collect();
-        let mean = over.clone().kept().mean(call, x)?;
-        let deviations = call.binary(Binary::Sub, x, mean)?;
-        let squares = call.binary(Binary::Mul, deviations, deviations)?;
+    /// What `build` gives for the first argument and the node's axes.
+    fn along(
+        call: &mut Call<'_, '_>,
+        build: &dyn for<'t> Fn(Term<'t>, &Axes) -> Result<Vec<Term<'t>>>,
+    ) -> Result<Made> {
+        let (x, dtype) = (call.operand(call.first())?, call.result_dtype()?);
+        let over = Axes::of(call, x)?;
+        call.gives_all([x], &|[x]| {
+            Ok(build(x, &over)?
+                .into_iter()
+                .map(|result| result.cast(dtype))
+                .collect())
+        })
+    }
+
+    /// Of equal elements it names the last.
+    fn running_extreme(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (x, dtype, is_max) = (
+            call.operand("self")?,
+            call.result_dtype()?,
+            call.name() == "cummax",
+        );
+        let axis = call.dim(x, 0)?;
+        call.gives_all([x], &|[x]| {
+            let (numbers, first) = (x.positions(axis)?.expand(x.shape()?), x.at(axis, 0)?);
+            let found = Term::running(
+                &[x, numbers],
+                axis,
+                &[first, numbers.like(0)],
+                &|best, next| {
+                    let wins = if is_max {
+                        next[0].ge(best[0])
+                    } else {
+                        next[0].le(best[0])
+                    } | next[0].is_nan();
+                    vec![next[0].only(wins, best[0]), next[1].only(wins, best[1])]
+                },
+            )?;
+            Ok(vec![found[0].cast(dtype), found[1]])
+        })
+    }
+
+    /// The variance or the deviation, and the mean.
+    fn spread(call: &mut Call<'_, '_>) -> Result<Made> {
         let correction = call
             .float("correction")?
             .or(call.float("unbiased")?)
             .unwrap_or(1.0);
-        if correction == 0.0 {
-            return over.mean(call, squares);
-        }
-        let count = call.size_as(&Dim::product(&lengths)?, DType::F32)?;
-        let correction = call.scalar(correction);
-        let freedom = call.binary(Binary::Sub, count, correction)?;
-        let freedom = call.emit(Op::Clamp(Clamp::RELU), &[freedom])?;
-        let sum = over.reduce(call, Reduction::Sum, squares)?;
-        call.binary(Binary::Div, sum, freedom)
+        let takes_root = call.name().starts_with("std");
+        along(call, &|x, Axes { axes, keep_dims }| {
+            let (shape, deviations) = (x.shape()?, x - x.mean(axes.clone(), true));
+            let count = Dim::product(&Vec::from_iter(
+                axes.iter().map(|&axis| shape[axis].clone()),
+            ))?;
+            let variance = match correction {
+                0.0 => (deviations * deviations).mean(axes.clone(), *keep_dims),
+                _ => {
+                    (deviations * deviations).sum(axes.clone(), *keep_dims)
+                        / (x.like(&count) - correction).max(0)
+                }
+            };
+            Ok(vec![
+                if takes_root {
+                    variance.sqrt()
+                } else {
+                    variance
+                },
+                x.mean(axes.clone(), *keep_dims),
+            ])
+        })
     }
 
     fn norm(call: &mut Call<'_, '_>, order: &str) -> Result<Made> {
-        let x = call.operand("self")?;
-        let (over, order) = (Axes::of(call, x)?, call.float(order)?.unwrap_or(2.0));
-        if order == 2.0 {
-            return over.euclidean_norm(call, x).map(Made::Value);
-        }
-        let sizes = call.emit(Op::Unary(Unary::Abs), &[x])?;
-        let result = match order {
-            1.0 => over.reduce(call, Reduction::Sum, sizes),
-            f64::INFINITY => over.reduce(call, Reduction::Max, sizes),
-            f64::NEG_INFINITY => over.reduce(call, Reduction::Min, sizes),
-            0.0 => {
-                let zero = call.scalar(0.0);
-                let nonzero = call.emit(Op::Compare(Compare::NotEqual), &[x, zero])?;
-                let ones = call.cast(nonzero, DType::F32)?;
-                over.reduce(call, Reduction::Sum, ones)
-            }
-            _ => {
-                let (power, root) = (call.scalar(order), call.scalar(1.0 / order));
-                let powers = call.binary(Binary::Pow, sizes, power)?;
-                let sum = over.reduce(call, Reduction::Sum, powers)?;
-                call.binary(Binary::Pow, sum, root)
-            }
+        let order = call.float(order)?.unwrap_or(2.0);
+        along(call, &|x, over| {
+            Ok(vec![x.norm(order, &over.axes, over.keep_dims)])
+        })
+    }
+
+    /// That of vectors, or of matrices if it has an order and two axes.
+    fn any_norm(call: &mut Call<'_, '_>) -> Result<Made> {
+        let (x, keep_dims) = (call.operand("self")?, call.is("keepdim")?);
+        let rank = call.shape(x).len();
+        let first = if call.name() == "linalg_norm" {
+            0
+        } else {
+            rank.saturating_sub(2)
         };
-        result.map(Made::Value)
+        let axes = call
+            .axes("dim", rank)?
+            .filter(|axes| !axes.is_empty())
+            .unwrap_or_else(|| (first..rank).collect());
+        let mut sorted = axes.clone();
+        sorted.sort_unstable();
+        let order = match call.text("ord") {
+            Some("fro") => None,
+            Some(_) => Some(2.0),
+            None => call.float("ord")?,
+        };
+        call.gives([x], &|[x]| match (order, &axes[..]) {
+            (Some(order), &[rows, columns]) => {
+                let summed = match order.abs() {
+                    1.0 => rows,
+                    f64::INFINITY => columns,
+                    _ => return refuse("with an order that needs singular values"),
+                };
+                Ok(x.abs().sum([summed], true).reduce(
+                    if order > 0.0 {
+                        Reduction::Max
+                    } else {
+                        Reduction::Min
+                    },
+                    sorted.clone(),
+                    keep_dims,
+                ))
+            }
+            _ => Ok(x.norm(order.unwrap_or(2.0), &sorted, keep_dims)),
+        })
     }
 
     /// `v`, scaled to the norm `g` at each position of one axis, or as a whole for axis -1.
     fn weight_norm(call: &mut Call<'_, '_>) -> Result<Made> {
-        let (v, g, kept) = (
-            call.tensor("v")?,
-            call.tensor("g")?,
-            call.int("dim")?.unwrap_or(0),
-        );
-        let rank = call.shape(v).len();
-        let kept = (kept != -1).then(|| axis(kept, rank)).transpose()?;
-        let axes = (0..rank).filter(|&axis| Some(axis) != kept).collect();
-        let norm = Axes {
-            axes,
-            keep_dims: true,
-        }
-        .euclidean_norm(call, v)?;
-        let gain = call.binary(Binary::Div, g, norm)?;
-        call.binary(Binary::Mul, v, gain).map(Made::Value)
+        let kept = call.int("dim")?.unwrap_or(0);
+        call.formula(["v", "g"], &|[v, g]| {
+            let kept = (kept != -1).then(|| axis(kept, v.rank())).transpose()?;
+            Ok(v * (g / v.norm(
+                2.0,
+                &Vec::from_iter((0..v.rank()).filter(|&axis| Some(axis) != kept)),
+                true,
+            )))
+        })
     }
 
     fn cosine_similarity(call: &mut Call<'_, '_>) -> Result<Made> {
-        let mut pair = [call.operand("x1")?, call.operand("x2")?];
-        let shapes = pair.map(|x| call.shape(x));
-        let shape = qgraph::ops::broadcast(&shapes[0], &shapes[1]);
-        let shape = shape.map_err(|error| Error::unsupported(error.to_string()))?;
-        let over = Axes {
-            axes: vec![call.axis("dim", shape.len())?.unwrap_or(1)],
-            keep_dims: false,
-        };
-        let min = call.float("eps")?.unwrap_or(1e-8) as f32;
-        for x in &mut pair {
-            let whole = call.expand(*x, shape.clone())?;
-            let norm = over.clone().kept().euclidean_norm(call, whole)?;
-            let norm = call.emit(Op::Clamp(Clamp { min, ..Clamp::NONE }), &[norm])?;
-            *x = call.binary(Binary::Div, whole, norm)?;
-        }
-        let products = call.binary(Binary::Mul, pair[0], pair[1])?;
-        over.reduce(call, Reduction::Sum, products).map(Made::Value)
+        let (dim, min) = (
+            call.int("dim")?.unwrap_or(1),
+            call.float("eps")?.unwrap_or(1e-8) as f32,
+        );
+        call.formula(["x1", "x2"], &|[a, b]| {
+            let shape = (a * b).shape()?;
+            let axis = axis(dim, shape.len())?;
+            let [a, b] = [a, b].map(|x| x.expand(shape.clone())).map(|x| {
+                x / x
+                    .norm(2.0, &[axis], true)
+                    .op(Op::Clamp(Clamp { min, ..Clamp::NONE }), &[])
+            });
+            Ok((a * b).sum([axis], false))
+        })
     }
 }
 
@@ -282,19 +412,50 @@ pub(crate) mod onnx {
     use crate::onnx::translation::*;
 
     pub const TABLE: Table = &[
-        ("ReduceMean", "mean", |c| one(reduce(c, c.input(0)?, None))),
+        ("ReduceMean", "mean", |c| {
+            reduce(c, &|x, axes, keep| {
+                Ok(x.float().mean(axes.to_vec(), keep).cast(x.dtype()))
+            })
+        }),
         ("ReduceSum", "sum", |c| plain(c, Reduction::Sum)),
         ("ReduceProd", "product", |c| plain(c, Reduction::Product)),
         ("ReduceMin", "reduce_min", |c| plain(c, Reduction::Min)),
         ("ReduceMax", "reduce_max", |c| plain(c, Reduction::Max)),
         ("ReduceL1", "abs sum", |c| {
-            let magnitudes = c.unary(Unary::Abs, c.input(0)?)?;
-            one(reduce(c, magnitudes, Some(Reduction::Sum)))
+            reduce(c, &|x, axes, keep| Ok(x.norm(1.0, axes, keep)))
         }),
-        ("ReduceSumSquare", "mul sum", |c| one(sum_of_squares(c))),
         ("ReduceL2", "mul sum sqrt", |c| {
-            let sum = sum_of_squares(c)?;
-            one(c.unary(Unary::Sqrt, sum))
+            reduce(c, &|x, axes, keep| Ok(x.norm(2.0, axes, keep)))
+        }),
+        ("ReduceSumSquare", "mul sum", |c| {
+            reduce(c, &|x, axes, keep| Ok((x * x).sum(axes.to_vec(), keep)))
+        }),
+        ("ReduceLogSum", "sum log", |c| {
+            reduce(c, &|x, axes, keep| Ok(x.sum(axes.to_vec(), keep).log()))
+        }),
+        ("ReduceLogSumExp", "exp sum log", |c| {
+            reduce(c, &|x, axes, keep| x.log_sum_exp(axes, keep))
+        }),
+        ("LogCumSumExp", "scan", |c| {
+            let axis = c.axis(c.input(0)?, 0)?;
+            c.formula(&|[x]| x.log_cumsum_exp(axis))
+        }),
+        ("Hardmax", "argmax", |c| {
+            let (x, flattens) = (c.input(0)?, c.opset < 13);
+            let axis = c.axis(x, if flattens { 1 } else { -1 })?;
+            c.formula(&|[x]| {
+                let rows = if flattens {
+                    x.merge(axis..x.rank())?
+                } else {
+                    x
+                };
+                Ok(rows
+                    .op(Op::ArgMax { axis }, &[])
+                    .unsqueeze(axis)?
+                    .eq(rows.positions(axis)?)
+                    .float()
+                    .reshape(x.shape()?))
+            })
         }),
         ("LpNormalization", "sum sqrt div", normalize),
         ("ArgMax", "argmax", |c| extreme_position(c, false)),
@@ -307,59 +468,33 @@ pub(crate) mod onnx {
         }),
     ];
 
-    /// Reduces `x` along the node's axes; no `reduction` stands for the mean.
+    /// What `build` gives for the node's axes, and for whether they stay.
     fn reduce(
         call: &mut Call<'_, '_>,
-        x: ValueId,
-        reduction: Option<Reduction>,
-    ) -> Result<ValueId> {
-        let mut axes = resolve_axes(&call.list("axes", 1)?.unwrap_or_default(), call.rank(x))?;
+        build: &dyn for<'t> Fn(Term<'t>, &[usize], bool) -> Result<Term<'t>>,
+    ) -> Made {
+        let rank = call.rank(call.input(0)?);
+        let mut axes = resolve_axes(&call.list("axes", 1)?.unwrap_or_default(), rank)?;
         let keep_dims = call.flag("keepdims", true)?;
         if !call.flag("noop_with_empty_axes", false)? && axes.is_empty() {
-            axes.extend(0..call.rank(x));
+            axes.extend(0..rank);
         }
         axes.sort_unstable();
-        let op = match reduction {
-            _ if axes.is_empty() => return Ok(x),
-            None => Op::Mean { axes, keep_dims },
-            Some(reduction) => Op::Reduce {
-                reduction,
-                axes,
-                keep_dims,
-            },
-        };
-        call.widened(&[x], |call, x| call.emit(op, x))
+        call.formula(&|[x]| build(x, &axes, keep_dims))
     }
 
     fn plain(call: &mut Call<'_, '_>, reduction: Reduction) -> Made {
-        one(reduce(call, call.input(0)?, Some(reduction)))
-    }
-
-    fn sum_of_squares(call: &mut Call<'_, '_>) -> Result<ValueId> {
-        let squares = call.binary(Binary::Mul, call.input(0)?, call.input(0)?)?;
-        reduce(call, squares, Some(Reduction::Sum))
+        reduce(call, &|x, axes, keep_dims| {
+            Ok(x.reduce(reduction, axes.to_vec(), keep_dims))
+        })
     }
 
     fn normalize(call: &mut Call<'_, '_>) -> Made {
-        let (x, order) = (call.input(0)?, call.int("p", 2)?);
-        let terms = match order {
-            1 => call.unary(Unary::Abs, x)?,
-            2 => call.binary(Binary::Mul, x, x)?,
-            _ => return refuse(format!("p = {order} is not supported")),
-        };
-        let sum = Op::Reduce {
-            reduction: Reduction::Sum,
-            axes: vec![call.axis(x, -1)?],
-            keep_dims: true,
-        };
-        let mut norm = call.emit(sum, &[terms])?;
-        if order == 2 {
-            norm = call.unary(Unary::Sqrt, norm)?;
-        }
-        let (zero, unit) = (call.scalar(0f32), call.scalar(1f32));
-        let vanishes = call.emit(Op::Compare(Compare::Equal), &[norm, zero])?;
-        let divisor = call.emit(Op::Where, &[vanishes, unit, norm])?;
-        one(call.binary(Binary::Div, x, divisor))
+        let (axis, order) = (call.axis(call.input(0)?, -1)?, call.int("p", 2)?);
+        call.formula(&|[x]| {
+            let norm = x.norm(order as f64, &[axis], true);
+            Ok(x / norm.unless(norm.eq(0), 1))
+        })
     }
 
     fn extreme_position(call: &mut Call<'_, '_>, smallest: bool) -> Made {
@@ -369,7 +504,10 @@ pub(crate) mod onnx {
             x = call.cast(x, DType::I64)?;
         }
         if smallest {
-            x = call.with_number(Binary::Mul, x, -1.0)?;
+            // Unlike a negation, `-1 - x` reverses the order of all integers.
+            x = call.term([x], &|[x]| {
+                Ok(if x.dtype() == DType::F32 { -x } else { !x })
+            })?;
         }
         let last = call.flag("select_last_index", false)?;
         if last {

@@ -1,44 +1,47 @@
 //! Resampling images.
 
 pub(crate) mod aten {
+    use crate::compose::resampling::Filter;
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[
         (
             "resize",
-            "upsample_nearest1d upsample_nearest1d.vec upsample_nearest2d upsample_nearest2d.vec",
-            |call| resize(call, Coordinates::Asymmetric, Sampling::Floor),
+            "upsample_nearest1d upsample_nearest1d.vec upsample_nearest2d upsample_nearest2d.vec upsample_nearest3d upsample_nearest3d.vec",
+            |call| nearest(call, Coordinates::Asymmetric, Sampling::Floor),
         ),
         (
             "resize",
-            "_upsample_nearest_exact1d _upsample_nearest_exact1d.vec _upsample_nearest_exact2d _upsample_nearest_exact2d.vec",
-            |call| resize(call, Coordinates::HalfPixel, Sampling::RoundUp),
+            "_upsample_nearest_exact1d _upsample_nearest_exact1d.vec _upsample_nearest_exact2d _upsample_nearest_exact2d.vec
+             _upsample_nearest_exact3d _upsample_nearest_exact3d.vec",
+            |call| nearest(call, Coordinates::HalfPixel, Sampling::RoundUp),
         ),
         (
             "resize",
-            "upsample_linear1d upsample_linear1d.vec upsample_bilinear2d upsample_bilinear2d.vec",
-            |call| match call.flag("align_corners")? {
-                Some(true) => resize(call, Coordinates::AlignCorners, Sampling::Linear),
-                _ => resize(call, Coordinates::HalfPixel, Sampling::Linear),
+            "upsample_linear1d upsample_linear1d.vec upsample_bilinear2d upsample_bilinear2d.vec upsample_trilinear3d upsample_trilinear3d.vec",
+            |call| {
+                let (x, mut resize) = smooth(call)?;
+                // An axis that keeps its length is copied.
+                for ((factor, size), length) in resize.factors.iter_mut().flatten().zip(&resize.size).zip(call.shape(x).iter().skip(2)) {
+                    *factor = if size == length { 1.0 } else { *factor };
+                }
+                call.gives([x], &|[x]| Ok(x.interpolate(resize.clone())))
             },
         ),
+        ("gather sum", "upsample_bicubic2d upsample_bicubic2d.vec", |call| filtered(call, Filter::Cubic(-0.75), false)),
+        ("gather sum", "_upsample_bilinear2d_aa _upsample_bilinear2d_aa.vec", |call| filtered(call, Filter::Linear, true)),
+        ("gather sum", "_upsample_bicubic2d_aa _upsample_bicubic2d_aa.vec", |call| filtered(call, Filter::Cubic(-0.5), true)),
     ];
-
-    /// A factor on a dynamic size must be a multiple of one over this.
-    const FACTOR_STEPS: f64 = 1024.0;
-
-    /// The longest axis whose positions are compared with PyTorch's.
-    const MAX_COMPARED: usize = 1 << 13;
 
     fn resize(
         call: &mut Call<'_, '_>,
+        x: ValueId,
         coordinates: Coordinates,
         sampling: Sampling,
-    ) -> Result<Made> {
-        let x = call.input()?;
+    ) -> Result<Resize> {
         let image: Vec<Dim> = call.shape(x).into_iter().skip(2).collect();
         let mut factors = call.floats("scale_factors")?;
-        for name in ["scales", "scales_h", "scales_w"] {
+        for name in ["scales", "scales_d", "scales_h", "scales_w"] {
             factors.extend(call.float(name)?);
         }
         let size = match call.sizes("output_size")? {
@@ -50,76 +53,127 @@ pub(crate) mod aten {
                 .collect::<Result<_>>()?,
         };
         // A factor matters only where it is not just the ratio of the sizes.
-        let used = |((length, size), &factor): ((&Dim, &Dim), &f64)| {
-            if length == size { 1.0 } else { factor }
+        let is_ratio = |((length, size), factor): ((&Dim, &Dim), &f64)| {
+            factor.fract() == 0.0 && length.mul(&Dim::number(*factor as i64)).as_ref() == Ok(size)
         };
-        let factors: Vec<f64> = image.iter().zip(&size).zip(&factors).map(used).collect();
-        let stated = factors.len() == size.len() && coordinates != Coordinates::AlignCorners;
-        let factors =
-            Some(factors).filter(|factors| stated && factors.iter().any(|f| f.fract() != 0.0));
-        let resize = Resize {
+        let is_used = factors.len() == size.len()
+            && coordinates != Coordinates::AlignCorners
+            && !image.iter().zip(&size).zip(&factors).all(is_ratio);
+        Ok(Resize {
             size,
-            factors,
+            factors: is_used.then_some(factors),
             coordinates,
             sampling,
-        };
-        let result = call.emit(Op::Resize(resize.clone()), &[x])?;
-        Ok(Made::Value(
-            as_pytorch_rounds(call, x, &resize)?.unwrap_or(result),
-        ))
+        })
     }
 
     fn scaled((length, &factor): (&Dim, &f64)) -> Result<Dim> {
-        let steps = factor * FACTOR_STEPS;
-        match length.as_number() {
-            Some(length) => Ok(Dim::number((length as f64 * factor) as i64)),
-            None if steps.fract() == 0.0 => Ok(length
-                .mul(&Dim::number(steps as i64))?
-                .floor_div(FACTOR_STEPS as i64)?),
-            None => Err(Error::unsupported(format!(
+        match (length.as_number(), sizes::fraction(factor)) {
+            (Some(length), _) => Ok(Dim::number((length as f64 * factor) as i64)),
+            (_, Some([above, below])) => Ok(length.mul(&above)?.over(&below)?),
+            _ => refuse(format!(
                 "with the factor {factor} on a dynamic size; give `size` instead"
-            ))),
+            )),
         }
     }
 
-    /// PyTorch finds the nearest pixel in f32, and so at some sizes takes the one before. Gathers give
-    /// its result there.
-    fn as_pytorch_rounds(
+    /// The distance in the input between two outputs, in f32 as PyTorch has it.
+    fn step<'t>(x: Term<'t>, resize: &Resize, axis: usize, [length, size]: [&Dim; 2]) -> Term<'t> {
+        let [length, size] = [length, size].map(|size| x.constant(Tensor::scalar(0f32)).like(size));
+        match &resize.factors {
+            Some(factors) => length.like(1.0 / factors[axis]),
+            None if resize.coordinates == Coordinates::AlignCorners => {
+                ((length - 1.0) / (size - 1.0)).only(size.gt(1), 0)
+            }
+            None => length / size,
+        }
+    }
+
+    fn nearest(
         call: &mut Call<'_, '_>,
-        mut x: ValueId,
-        resize: &Resize,
-    ) -> Result<Option<ValueId>> {
-        let centre = match resize.sampling {
-            Sampling::Floor => 0.0,
-            Sampling::RoundUp => 0.5,
-            _ => return Ok(None),
+        coordinates: Coordinates,
+        sampling: Sampling,
+    ) -> Result<Made> {
+        let x = call.input()?;
+        let resize = resize(call, x, coordinates, sampling)?;
+        // For images, PyTorch has a short way to a length that stays or doubles. It takes that only for small results.
+        let is_small = match &resize.size[..] {
+            [height, width] if sampling == Sampling::Floor => Some(
+                height
+                    .add(width)?
+                    .compared(Compare::LessOrEqual, &128.into())?,
+            ),
+            _ => None,
         };
-        let (mut theirs, mut differs) = (Vec::new(), false);
-        for (axis, (length, size)) in call.shape(x)[2..].iter().zip(&resize.size).enumerate() {
-            let (Some(length), Some(size @ ..MAX_COMPARED)) = (length.size(), size.size()) else {
-                return Ok(None);
-            };
-            let step = match &resize.factors {
-                Some(factors) => (1.0 / factors[axis]) as f32,
-                None => length as f32 / size as f32,
-            };
-            let position = |i: usize| (((i as f32 + centre) * step) as usize).min(length - 1);
-            differs |= !(0..size)
-                .map(position)
-                .eq(resize.taps(axis, length, size).map(|tap| tap.0));
-            theirs.push(Tensor::new(
-                [size],
-                (0..size).map(|i| position(i) as i64).collect(),
-            )?);
+        call.gives([x], &|[x]| {
+            x.nearest(resize.clone(), &|axis, length, size| {
+                let outputs = x.range(size);
+                let centres = outputs.float()
+                    + if sampling == Sampling::Floor {
+                        0.0
+                    } else {
+                        0.5
+                    };
+                let found = (centres * step(x, &resize, axis, [length, size]))
+                    .long()
+                    .min(&length.plus(-1)?);
+                let (Some(is_small), Some(_)) = (&is_small, &resize.factors) else {
+                    return Ok(found);
+                };
+                let grows_by =
+                    |times| (outputs.like(length) * times).eq(size) & outputs.like(is_small).eq(1);
+                Ok(found
+                    .unless(grows_by(1), outputs)
+                    .unless(grows_by(2), outputs / 2))
+            })
+        })
+    }
+
+    fn smooth(call: &mut Call<'_, '_>) -> Result<(ValueId, Resize)> {
+        let (x, coordinates) = (
+            call.input()?,
+            if call.is("align_corners")? {
+                Coordinates::AlignCorners
+            } else {
+                Coordinates::HalfPixel
+            },
+        );
+        Ok((x, resize(call, x, coordinates, Sampling::Linear)?))
+    }
+
+    fn filtered(call: &mut Call<'_, '_>, filter: Filter, antialiases: bool) -> Result<Made> {
+        let (x, resize) = smooth(call)?;
+        if call.dtype(x) != DType::F32 {
+            return refuse("on integers; convert the image to floats first");
         }
-        if !differs {
-            return Ok(None);
-        }
-        for (axis, positions) in (2..).zip(theirs) {
-            let positions = call.constant(positions);
-            x = call.emit(Op::Gather { axis }, &[x, positions])?;
-        }
-        Ok(Some(x))
+        call.gives([x], &|[x]| {
+            resize
+                .size
+                .iter()
+                .enumerate()
+                .rev()
+                .try_fold(x, |x, (axis, size)| {
+                    let length = x.len(2 + axis)?;
+                    let (step, half) = (
+                        step(x, &resize, axis, [&length, size]),
+                        if antialiases || resize.coordinates != Coordinates::AlignCorners {
+                            0.5
+                        } else {
+                            0.0
+                        },
+                    );
+                    if length == *size && (antialiases || resize.factors.is_none()) {
+                        return Ok(x);
+                    }
+                    x.resample(
+                        2 + axis,
+                        (x.range(size).float() + half) * step - half,
+                        filter,
+                        antialiases.then_some(step),
+                        antialiases,
+                    )
+                })
+        })
     }
 }
 
@@ -127,9 +181,13 @@ pub(crate) mod aten {
 /// lacks one of its rules. So it is written where that cannot matter, and elsewhere pixels are gathered.
 #[cfg(feature = "onnx")]
 pub(crate) mod onnx {
+    use crate::compose::resampling::Filter;
     use crate::onnx::translation::*;
 
-    pub const TABLE: Table = &[("Resize", "resize", resize)];
+    pub const TABLE: Table = &[
+        ("Resize", "resize gather", resize),
+        ("Upsample", "resize", resize),
+    ];
 
     const COORDINATES: [(&str, Coordinates); 5] = [
         ("half_pixel", Coordinates::HalfPixel),
@@ -146,83 +204,275 @@ pub(crate) mod onnx {
         ("ceil", Sampling::Ceil),
     ];
 
-    fn resize(call: &mut Call<'_, '_>) -> Made {
-        if call.opset < 11 {
-            return refuse("it needs opset 11 or later");
-        }
-        // These concern cubic sampling and cropping, which are refused.
-        call.ignore("cubic_coeff_a exclude_outside extrapolation_value");
-        call.require("antialias", 0)?;
-        call.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
-        let coordinates = call.choice("coordinate_transformation_mode", &COORDINATES)?;
-        let nearest = call.choice("nearest_mode", &NEAREST)?;
-        let sampling = call.choice(
-            "mode",
-            &[("nearest", nearest), ("linear", Sampling::Linear)],
-        )?;
-
-        let mut x = call.input(0)?;
-        let shape = call.shape(x);
-        let (mut size, mut factors) = targets(call, &shape)?;
-        let stays = |axis: usize| size[axis] == shape[axis];
-        let channels_last = match shape.len() {
-            3 | 4 if stays(0) && stays(1) => false,
-            4 if stays(0) && stays(3) => true,
-            _ => return refuse("only the one or two axes of an image can be resized"),
-        };
-        if channels_last {
-            x = call.permute(x, [0, 3, 1, 2])?;
-            size[1..].rotate_right(1);
-            factors.iter_mut().for_each(|all| all[1..].rotate_right(1));
-        }
-        let resize = Resize {
-            size: size.split_off(2),
-            // Aligned corners are placed by the sizes alone.
-            factors: (factors.filter(|_| coordinates != Coordinates::AlignCorners))
-                .map(|mut all| all.split_off(2)),
-            coordinates,
-            sampling,
-        };
-        let result = call.emit(Op::Resize(resize), &[x])?;
-        if channels_last {
-            return one(call.permute(result, [0, 2, 3, 1]));
-        }
-        Ok(vec![result])
+    /// Where the outputs lie.
+    #[derive(Clone, Copy, PartialEq)]
+    enum Mapping {
+        Ours(Coordinates),
+        /// `(i + 0.5) / factor`.
+        Shifted,
+        /// Evenly over a region, which may pass the image.
+        Cropped,
     }
 
-    /// The result's shape, and each axis's factor if the shape does not imply them.
-    fn targets(call: &mut Call<'_, '_>, shape: &[Dim]) -> Result<(Vec<Dim>, Option<Vec<f64>>)> {
-        let axes = match call.ints("axes")? {
-            Some(axes) => resolve_axes(&axes, shape.len())?,
-            None => (0..shape.len()).collect(),
+    /// How one axis is resized.
+    struct Target {
+        size: Dim,
+        factor: Option<f32>,
+    }
+
+    impl Mapping {
+        /// In f32, as ONNX Runtime has them. `region` is the start and the end, as shares of the axis.
+        fn centres<'t>(
+            self,
+            x: Term<'t>,
+            [length, size]: [&Dim; 2],
+            factor: Option<f32>,
+            region: [Term<'t>; 2],
+        ) -> Term<'t> {
+            let steps = x.range(size).float();
+            let [length, size] = [length, size].map(|size| steps.like(size));
+            let factor = factor.map_or(size / length, |factor| steps.like(f64::from(factor)));
+            let (half, last, spans) = ((steps + 0.5) / factor - 0.5, length - 1.0, size - 1.0);
+            match self {
+                Self::Ours(Coordinates::Asymmetric) => steps / factor,
+                Self::Ours(Coordinates::HalfPixelOrFirst) => half.only(size.gt(1), 0),
+                Self::Ours(Coordinates::HalfPixelSymmetric) => {
+                    length / 2.0 * (1.0 - size / (factor * length)) + half
+                }
+                Self::Ours(Coordinates::AlignCorners) => (steps * last / spans).only(size.gt(1), 0),
+                Self::Ours(_) => half,
+                Self::Shifted => (steps + 0.5) / factor,
+                Self::Cropped => {
+                    let [start, end] = region;
+                    (start * last + steps * (end - start) * last / spans)
+                        .only(size.gt(1), (start + end) * last / 2.0)
+                }
+            }
+        }
+    }
+
+    fn rounded(at: Term, sampling: Sampling) -> Term {
+        match sampling {
+            Sampling::Ceil => at.ceil(),
+            Sampling::RoundDown => (at - 0.5).ceil(),
+            Sampling::RoundUp => (at + 0.5).floor(),
+            _ => at.floor(),
+        }
+    }
+
+    fn resize(call: &mut Call<'_, '_>) -> Made {
+        let is_old = call.opset < 11 || call.node.operator() == "Upsample";
+        let others = [
+            ("tf_half_pixel_for_nn", Mapping::Shifted),
+            ("tf_crop_and_resize", Mapping::Cropped),
+        ];
+        let mappings = [
+            &COORDINATES.map(|(name, ours)| (name, Mapping::Ours(ours)))[..],
+            &others,
+        ]
+        .concat();
+        let (mapping, nearest) = match is_old {
+            true => (Mapping::Ours(Coordinates::Asymmetric), Sampling::Floor),
+            false => (
+                call.choice("coordinate_transformation_mode", &mappings)?,
+                call.choice("nearest_mode", &NEAREST)?,
+            ),
         };
-        let mut size = shape.to_vec();
+        let cubic = Some(Filter::Cubic(call.float("cubic_coeff_a", -0.75)?.into()));
+        let filter = call.choice(
+            "mode",
+            &[
+                ("nearest", None),
+                ("linear", Some(Filter::Linear)),
+                ("bilinear", Some(Filter::Linear)),
+                ("cubic", cubic),
+            ],
+        )?;
+        let (antialiases, inside, outside) = (
+            call.flag("antialias", false)?,
+            call.flag("exclude_outside", false)?,
+            call.float("extrapolation_value", 0.0)?,
+        );
+        let (x, region) = (
+            call.input(0)?,
+            call.optional(1).filter(|_| mapping == Mapping::Cropped),
+        );
+        let shape = call.shape(x);
+        let axes = call.ints("axes")?.map_or_else(
+            || Ok((0..shape.len()).collect()),
+            |axes| resolve_axes(&axes, shape.len()),
+        )?;
+        let targets = targets(call, &axes, is_old)?;
+        let stays = |axis: usize| {
+            targets[axis].size == shape[axis]
+                && targets[axis].factor.is_none_or(|factor| factor == 1.0)
+                && region.is_none()
+        };
+        // The oldest form rounds up where it shrinks.
+        let sampling = |axis: usize| {
+            if is_old && targets[axis].factor.is_some_and(|factor| factor < 1.0) {
+                Sampling::Ceil
+            } else {
+                nearest
+            }
+        };
+        let first = match shape.len() {
+            3..=5 if stays(0) && stays(1) => Some(2),
+            4 if stays(0) && stays(3) => Some(1),
+            _ => None,
+        };
+        call.gives([x], &|[x]| {
+            let centres = |axis: usize, sizes: [&Dim; 2]| {
+                let ends = match (x.maybe(region), axes.iter().position(|&own| own == axis)) {
+                    (Some(region), Some(at)) => [region.at(0, at)?, region.at(0, axes.len() + at)?],
+                    _ => [0.0, 1.0].map(|end| x.constant(Tensor::scalar(end as f32))),
+                };
+                Ok::<_, Error>(mapping.centres(x, sizes, targets[axis].factor, ends))
+            };
+            let positions = |axis, length: &Dim, size: &Dim| {
+                Ok(rounded(centres(axis, [length, size])?, sampling(axis))
+                    .long()
+                    .max(0)
+                    .min(&length.plus(-1)?))
+            };
+            if let (Some(first), Mapping::Ours(coordinates), None | Some(Filter::Linear), false) =
+                (first, mapping, filter, antialiases)
+            {
+                let image = &targets[first..][..shape.len() - 2];
+                let factors: Option<Vec<f64>> = image
+                    .iter()
+                    .map(|target| target.factor.map(f64::from))
+                    .collect();
+                let resize = Resize {
+                    size: image.iter().map(|target| target.size.clone()).collect(),
+                    // Aligned corners are placed by the sizes alone.
+                    factors: factors.filter(|all| {
+                        coordinates != Coordinates::AlignCorners
+                            && all.iter().any(|factor| factor.fract() != 0.0)
+                    }),
+                    coordinates,
+                    sampling: if filter.is_some() {
+                        Sampling::Linear
+                    } else {
+                        nearest
+                    },
+                };
+                let channels = if first == 1 { 3 } else { 1 };
+                let y = match filter {
+                    Some(_) => x.moved(channels, 1).interpolate(resize),
+                    None => x
+                        .moved(channels, 1)
+                        .nearest(resize, &|axis, length, size| {
+                            positions(first + axis, length, size)
+                        })?,
+                };
+                return Ok(y.moved(1, channels));
+            }
+            let mut is_inside = x.constant(Tensor::scalar(true));
+            let mut y = x;
+            for axis in (0..shape.len()).rev().filter(|&axis| !stays(axis)) {
+                let (length, Target { size, factor }) = (&shape[axis], &targets[axis]);
+                let at = centres(axis, [length, size])?;
+                let stretch = factor.map_or(at.like(length) / size, |factor| {
+                    at.like(1.0 / f64::from(factor))
+                });
+                is_inside =
+                    is_inside & (at.ge(0) & at.le(&length.plus(-1)?)).along(axis, shape.len())?;
+                y = match filter {
+                    Some(filter) => {
+                        y.resample(axis, at, filter, antialiases.then_some(stretch), inside)?
+                    }
+                    None => y.gather(axis, positions(axis, length, size)?),
+                };
+            }
+            Ok(if mapping == Mapping::Cropped {
+                y.only(is_inside, f64::from(outside))
+            } else {
+                y
+            })
+        })
+    }
+
+    /// One for each axis of the input.
+    fn targets(call: &mut Call<'_, '_>, axes: &[usize], is_old: bool) -> Result<Vec<Target>> {
+        let (x, policies) = (
+            call.input(0)?,
+            [
+                ("stretch", None),
+                ("not_larger", Some(f32::min as fn(f32, f32) -> f32)),
+                ("not_smaller", Some(f32::max)),
+            ],
+        );
+        let (shape, policy) = (
+            call.shape(x),
+            call.choice("keep_aspect_ratio_policy", &policies)?,
+        );
+        let mut targets = Vec::from_iter(shape.iter().map(|size| Target {
+            size: size.clone(),
+            factor: None,
+        }));
+        let misfit = || refuse(format!("its sizes or scales do not fit {shape:?}"));
         if let Some(sizes) = call.dim_list("sizes", 3)?.filter(|sizes| !sizes.is_empty()) {
             if sizes.len() != axes.len() {
-                return refuse(format!("the sizes {sizes:?} do not fit {shape:?}"));
+                return misfit();
             }
-            axes.iter()
-                .zip(sizes)
-                .for_each(|(&axis, to)| size[axis] = to);
-            return Ok((size, None));
+            let ratios: Option<Vec<f32>> = axes
+                .iter()
+                .zip(&sizes)
+                .map(|(&axis, size)| Some(size.size()? as f32 / shape[axis].size()? as f32))
+                .collect();
+            let factor = match policy {
+                Some(pick) => Some(
+                    ratios
+                        .and_then(|all| all.into_iter().reduce(pick))
+                        .map_or_else(
+                            || refuse("it keeps the aspect ratio of sizes that vary"),
+                            Ok,
+                        )?,
+                ),
+                None => None,
+            };
+            for (&axis, size) in axes.iter().zip(sizes) {
+                let kept = factor
+                    .zip(shape[axis].as_number())
+                    .map(|(factor, length)| Dim::number((factor * length as f32).round() as i64));
+                targets[axis] = Target {
+                    size: kept.unwrap_or(size),
+                    factor,
+                };
+            }
+            return Ok(targets);
         }
-        let scales = call.floats(call.input(2)?, "scales")?;
+        let given = call.optional(if is_old { 1 } else { 2 });
+        let scales = match (call.float_list("scales")?, given) {
+            (Some(scales), _) => scales,
+            _ => call.floats(
+                given.map_or_else(|| refuse("it has neither scales nor sizes"), Ok)?,
+                "scales",
+            )?,
+        };
         if scales.len() != axes.len() || !scales.iter().all(|&scale| scale > 0.0 && scale < 1e9) {
-            return refuse(format!("the scales {scales:?} do not fit {shape:?}"));
+            return misfit();
         }
-        let mut factors = vec![1.0; shape.len()];
+        targets
+            .iter_mut()
+            .for_each(|target| target.factor = Some(1.0));
         for (&axis, &scale) in axes.iter().zip(&scales) {
-            factors[axis] = f64::from(scale);
-            size[axis] = match (fraction(scale), shape[axis].size()) {
+            let size = match (fraction(scale), shape[axis].size()) {
                 (Some((above, by)), _) => shape[axis].mul(&Dim::number(above))?.floor_div(by)?,
                 (None, Some(length)) => Dim::number((length as f32 * scale) as i64),
                 (None, None) => {
-                    return refuse(format!("the scale {scale} needs a fixed image size"));
+                    let scale = call.scalar(scale);
+                    let size = call.term([scale], &|[scale]| Ok(scale * &shape[axis]))?;
+                    call.compose().measure(size)?
                 }
             };
+            targets[axis] = Target {
+                size,
+                factor: Some(scale),
+            };
         }
-        let whole = scales.iter().all(|scale| scale.fract() == 0.0);
-        Ok((size, (!whole).then_some(factors)))
+        Ok(targets)
     }
 
     pub fn export(w: &mut Writer<'_>, at: Export<'_>) -> Result<Option<String>> {

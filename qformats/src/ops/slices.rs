@@ -11,38 +11,86 @@ pub(crate) mod aten {
             select(call).map(|steps| Made::Views(vec![steps]))
         }),
         ("slice", "narrow", narrow),
-        ("slice", "split_with_sizes", |call| {
-            split(call, |call, _| call.sizes("split_sizes").required())
-        }),
+        (
+            "slice",
+            "tensor_split.sections tensor_split.indices hsplit.int hsplit.array vsplit.int vsplit.array dsplit.int dsplit.array",
+            tensor_split,
+        ),
+        (
+            "slice",
+            "split_with_sizes unsafe_split_with_sizes",
+            |call| split(call, |call, _| call.sizes("split_sizes").required()),
+        ),
         ("slice", "split.sizes", |call| {
             split(call, |call, _| call.sizes("split_size").required())
         }),
-        ("slice", "split.Tensor", |call| {
+        ("slice", "split.Tensor unsafe_split.Tensor", |call| {
             split(call, |call, total| {
                 equal_parts(call, total, &call.size("split_size").required()?)
             })
         }),
-        ("slice", "chunk", |call| split(call, chunks)),
+        ("slice", "chunk unsafe_chunk", |call| split(call, chunks)),
         ("slice", "unbind.int", unbind),
     ];
 
     /// The input's shape, the axis that `dim` names, and its length.
     fn along(call: &mut Call<'_, '_>) -> Result<(Vec<Dim>, usize, Dim)> {
         let shape = call.input_shape()?;
-        let axis = call.axis("dim", shape.len())?.unwrap_or(0);
+        let usual = match call.name() {
+            "hsplit" => usize::from(shape.len() > 1),
+            "dsplit" => 2,
+            _ => 0,
+        };
+        let axis = call.axis("dim", shape.len())?.unwrap_or(usual);
         let total = views::length(&shape, axis)?;
         Ok((shape, axis, total))
     }
 
-    /// Counts a negative index from the end. Sizes are positive, so `-size` is known to be negative.
-    fn from_front(index: Dim, total: &Dim) -> Result<Dim> {
-        const LARGE: i64 = 1 << 10;
-        let sample = index.substitute(&|_| Some(Dim::number(LARGE)))?;
-        Ok(if sample.as_number().is_some_and(|number| number < 0) {
-            index.add(total)?
-        } else {
-            index
-        })
+    /// Counts a negative index from the end. Where its sign is open, it must be that of the example.
+    fn from_front(call: &mut Call<'_, '_>, index: Dim, total: &Dim) -> Result<Dim> {
+        let is_negative = index.compared(Compare::Less, &0.into())?;
+        let example = is_negative
+            .substitute(&|symbol| call.memory.examples.get(symbol).map(|&size| size.into()))?;
+        if is_negative == example || example.size().is_none() {
+            return Ok(is_negative.choose(&index.add(total)?, &index)?);
+        }
+        let relation = if example.size() == Some(0) { ">=" } else { "<" };
+        (call.memory.graph.compose("", "")).require(format!("{index} {relation} 0").parse()?);
+        Ok(example.choose(&index.add(total)?, &index)?)
+    }
+
+    fn tensor_split(call: &mut Call<'_, '_>) -> Result<Made> {
+        let ((_, axis, total), count) = (along(call)?, result_count(call));
+        let mut cuts = vec![Dim::number(0)];
+        for at in 1..count {
+            cuts.push(
+                match call
+                    .sizes("indices")?
+                    .as_deref()
+                    .and_then(|cuts| cuts.get(at - 1))
+                {
+                    Some(cut) => bound(call, cut.clone(), axis, &total)?,
+                    None => {
+                        let each = total.floor_div(count as i64)?;
+                        each.mul(&at.into())?
+                            .add(&total.sub(&each.mul(&count.into())?)?.lesser(&at.into())?)?
+                    }
+                },
+            );
+        }
+        cuts.push(total);
+        let part = |ends: &[Dim]| {
+            Ok(vec![Op::Slice {
+                axis,
+                start: ends[0].clone(),
+                end: ends[1].greater(&ends[0])?,
+                step: 1,
+            }])
+        };
+        cuts.windows(2)
+            .map(part)
+            .collect::<Result<_>>()
+            .map(Made::Views)
     }
 
     /// A slice's bound, brought within `0..=total` as far as the sizes are known.
@@ -61,7 +109,11 @@ pub(crate) mod aten {
                 total.sub(&call.memory.slices.reach(total, example, -number)?)?
             }
             _ => {
-                let index = from_front(index, total)?;
+                let index = from_front(call, index, total)?;
+                // Export has no example of such sizes, and so no guard.
+                if index.depends_on_data() || total.depends_on_data() {
+                    return Ok(index.greater(&0.into())?.lesser(total)?);
+                }
                 let is_negative = |size: &Dim| size.as_number().is_some_and(|number| number < 0);
                 if is_negative(&index) {
                     Dim::number(0)
@@ -80,8 +132,9 @@ pub(crate) mod aten {
         let end = call.size("end")?.unwrap_or(total.clone());
         let start = bound(call, start, axis, &total)?;
         let mut end = bound(call, end, axis, &total)?;
-        if end.sub(&start)?.as_number().is_some_and(|span| span < 0) {
-            end = start.clone();
+        let span = end.sub(&start)?;
+        if span.size().is_none() && (span.as_number().is_some() || span.depends_on_data()) {
+            end = end.greater(&start)?;
         }
         let step = call.count("step")?.unwrap_or(1);
         let is_whole = start.size() == Some(0) && end == total && step == 1;
@@ -102,7 +155,7 @@ pub(crate) mod aten {
         pick(
             shape,
             axis,
-            from_front(call.size("index").required()?, &total)?,
+            from_front(call, call.size("index").required()?, &total)?,
         )
     }
 
@@ -121,7 +174,7 @@ pub(crate) mod aten {
 
     fn narrow(call: &mut Call<'_, '_>) -> Result<Made> {
         let (_, axis, total) = along(call)?;
-        let start = from_front(call.size("start").required()?, &total)?;
+        let start = from_front(call, call.size("start").required()?, &total)?;
         let end = start.add(&call.size("length").required()?)?;
         Ok(Made::view(Op::Slice {
             axis,
@@ -187,28 +240,32 @@ pub(crate) mod onnx {
 
     pub const TABLE: Table = &[("Slice", "slice", slice), ("Split", "slice", split)];
 
-    /// A position counted from the front, within `low..=high`. One that only the sizes can place is
-    /// taken to lie within them, which the slice checks once they are known.
-    fn bound(position: &Dim, length: &Dim, low: &Dim, high: &Dim) -> Result<Dim> {
+    /// A position counted from the front, within `low..=high`. Unless it `clamps`, one that only the sizes can
+    /// place is taken to lie within them, which keeps shapes simple and is checked once they are known.
+    fn bound(position: &Dim, length: &Dim, [low, high]: [&Dim; 2], clamps: bool) -> Result<Dim> {
         let zero = Dim::number(0);
-        let position = if exceeds(&zero.sub(length)?, position, 1) {
-            low.clone()
-        } else if exceeds(&zero, position, 1) {
-            position.add(length)?
-        } else {
-            position.clone()
-        };
-        Ok(if position != *low && exceeds(&position, high, 0) {
-            high.clone()
-        } else {
-            position
-        })
+        if exceeds(&zero.sub(length)?, position, 1) {
+            return Ok(low.clone());
+        }
+        if position != low && exceeds(position, high, 0) {
+            return Ok(high.clone());
+        }
+        let is_negative = position.compared(Compare::Less, &zero)?;
+        let position = is_negative.choose(&position.add(length)?, position)?;
+        match clamps
+            || is_negative.size().is_none()
+            || position.depends_on_data()
+            || length.depends_on_data()
+        {
+            true => Ok(position.greater(low)?.lesser(high)?),
+            false => Ok(position),
+        }
     }
 
     fn slice(call: &mut Call<'_, '_>) -> Made {
         let mut x = call.input(0)?;
-        let starts = call.dim_list("starts", 1)?.unwrap_or_default();
-        let ends = call.dim_list("ends", 2)?.unwrap_or_default();
+        let starts = call.offsets("starts", 1)?.unwrap_or_default();
+        let ends = call.offsets("ends", 2)?.unwrap_or_default();
         let axes = call.list("axes", 3)?;
         let axes = axes.unwrap_or_else(|| (0..starts.len() as i64).collect());
         let steps = call
@@ -236,18 +293,29 @@ pub(crate) mod onnx {
         }
         if step < 0 {
             let last = length.plus(-1)?;
-            let start = bound(start, &length, &zero, &last)?;
+            let start = bound(start, &length, [&zero, &last], true)?;
             let count =
-                indexing::count(&start, &bound(end, &length, &Dim::number(-1), &last)?, step)?;
+                start.steps_to(&bound(end, &length, [&Dim::number(-1), &last], true)?, step)?;
             let positions = call.compose().range(start, count, step)?;
             return call.emit(Op::Gather { axis }, &[x, positions]);
         }
-        let start = bound(start, &length, &zero, &length)?;
-        let end = bound(end, &length, &zero, &length)?;
+        // The first or the last so many, or so many that they are meant to be all.
+        let (is_head, is_tail) = (
+            *start == zero && end.size().is_some(),
+            start.as_number() < Some(0) && exceeds(end, &length, 0),
+        );
+        let clamps_end = is_head || end.size() >= Some(1024);
+        let start = bound(
+            start,
+            &length,
+            [&zero, &length],
+            is_tail && start.as_number().is_some(),
+        )?;
+        let end = bound(end, &length, [&zero, &length], clamps_end)?;
         let op = Op::Slice {
             axis,
-            end: if exceeds(&start, &end, 0) {
-                start.clone()
+            end: if exceeds(&start, &end, 0) || end.sub(&start)?.depends_on_data() {
+                end.greater(&start)?
             } else {
                 end
             },
@@ -265,7 +333,7 @@ pub(crate) mod onnx {
         let sizes = match call.dim_list("split", 1)? {
             Some(sizes) => sizes,
             None => {
-                let each = indexing::count(&Dim::number(0), &length, parts as i64)?;
+                let each = Dim::number(0).steps_to(&length, parts as i64)?;
                 let mut sizes = vec![each.clone(); parts - 1];
                 sizes.push(length.sub(&each.mul(&(parts - 1).into())?)?);
                 sizes

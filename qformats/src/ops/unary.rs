@@ -1,10 +1,20 @@
 //! Activations and other functions of one element.
 
 pub(crate) mod aten {
+    use std::f64::consts::{FRAC_1_SQRT_2, PI};
+
     use crate::pt2::translation::*;
 
     pub const TABLE: Table = &[
-        ("relu", "relu", |call| apply(call, Op::Clamp(Clamp::RELU))),
+        ("relu", "relu", |call| {
+            of(call, |x| {
+                if x.dtype() == DType::F32 {
+                    x.op(Op::Clamp(Clamp::RELU), &[])
+                } else {
+                    x.max(0)
+                }
+            })
+        }),
         ("relu6", "relu6", |call| {
             apply(call, Op::Clamp(Clamp::RELU6))
         }),
@@ -16,7 +26,9 @@ pub(crate) mod aten {
             "clamp clamp.Tensor clip clip.Tensor clamp_min clamp_min.Tensor clamp_max clamp_max.Tensor",
             |call| clamp(call, ("min", f32::NEG_INFINITY), ("max", f32::INFINITY)),
         ),
-        ("sigmoid", "sigmoid", |call| unary(call, Unary::Sigmoid)),
+        ("sigmoid", "sigmoid special_expit", |call| {
+            unary(call, Unary::Sigmoid)
+        }),
         ("tanh", "tanh", |call| unary(call, Unary::Tanh)),
         ("silu", "silu", |call| unary(call, Unary::Silu)),
         ("hardswish", "hardswish", |call| {
@@ -41,29 +53,115 @@ pub(crate) mod aten {
                 Unary::LeakyRelu(call.float("negative_slope")?.unwrap_or(0.01) as f32),
             )
         }),
-        ("neg", "neg negative", |call| unary(call, Unary::Neg)),
-        ("abs", "abs absolute", |call| unary(call, Unary::Abs)),
+        ("neg", "neg negative", |call| of(call, |x| -x)),
+        ("abs", "abs absolute", |call| of(call, |x| x.abs())),
         ("exp", "exp", |call| unary(call, Unary::Exp)),
         ("sqrt", "sqrt", |call| unary(call, Unary::Sqrt)),
-        ("erf", "erf", |call| unary(call, Unary::Erf)),
+        ("erf", "erf special_erf", |call| unary(call, Unary::Erf)),
         ("log", "log", |call| unary(call, Unary::Log)),
         ("sin", "sin", |call| unary(call, Unary::Sin)),
         ("cos", "cos", |call| unary(call, Unary::Cos)),
-        ("floor", "floor", |call| unary(call, Unary::Floor)),
+        ("floor", "floor", |call| of(call, |x| x.floor())),
         ("round", "round", |call| unary(call, Unary::Round)),
-        ("floor", "ceil", |call| {
-            chain(call, &[Unary::Neg, Unary::Floor, Unary::Neg])
+        ("floor", "ceil", |call| of(call, |x| x.ceil())),
+        ("floor", "trunc fix", |call| of(call, |x| x.trunc())),
+        ("floor", "frac", |call| of(call, |x| x - x.trunc())),
+        ("less", "sign sgn", |call| of(call, |x| x.sign())),
+        ("log1p", "log1p special_log1p", |call| {
+            unary(call, Unary::Log1p)
         }),
-        ("floor", "trunc", |call| {
-            let x = call.operand_as("self", DType::F32)?;
-            let whole = truncate(call, x)?;
-            call.result(whole)
+        ("expm1", "expm1 special_expm1", |call| {
+            unary(call, Unary::Expm1)
         }),
-        ("less", "sign", sign),
-        ("log", "log1p", |call| {
-            let (x, one) = (call.operand("self")?, call.scalar(1.0));
-            let sum = call.binary(Binary::Add, x, one)?;
-            call.emit(Op::Unary(Unary::Log), &[sum]).map(Made::Value)
+        ("erfc", "erfc special_erfc", |call| unary(call, Unary::Erfc)),
+        ("tan", "tan", |call| unary(call, Unary::Tan)),
+        ("asin", "asin arcsin", |call| unary(call, Unary::Asin)),
+        ("acos", "acos arccos", |call| unary(call, Unary::Acos)),
+        ("atan", "atan arctan", |call| unary(call, Unary::Atan)),
+        ("sinh", "sinh", |call| unary(call, Unary::Sinh)),
+        ("cosh", "cosh", |call| unary(call, Unary::Cosh)),
+        ("asinh", "asinh arcsinh", |call| unary(call, Unary::Asinh)),
+        ("acosh", "acosh arccosh", |call| unary(call, Unary::Acosh)),
+        ("atanh", "atanh arctanh", |call| unary(call, Unary::Atanh)),
+        ("pow", "exp2 special_exp2", |call| {
+            of(call, |x| x.like(2).pow(x))
+        }),
+        ("mul", "deg2rad", |call| of(call, |x| x * (PI / 180.0))),
+        ("mul", "rad2deg", |call| of(call, |x| x * (180.0 / PI))),
+        ("sin", "sinc special_sinc", |call| {
+            of(call, |x| {
+                ((x * PI).map(Unary::Sin) / (x * PI)).unless(x.eq(0), 1)
+            })
+        }),
+        ("erfc", "special_ndtr", |call| {
+            of(call, |x| (x * -FRAC_1_SQRT_2).map(Unary::Erfc) * 0.5)
+        }),
+        ("softplus", "log_sigmoid log_sigmoid_forward", |call| {
+            of(call, |x| -(-x).map(Unary::Softplus))
+        }),
+        ("log", "logit special_logit", |call| {
+            let margin = call.float("eps")?.filter(|&margin| margin >= 0.0);
+            call.formula(["self"], &|[x]| {
+                let x = margin.map_or(x, |margin| {
+                    x.unless(x.gt(1.0 - margin), 1.0 - margin)
+                        .unless(x.lt(margin), margin)
+                });
+                Ok((x / (1.0 - x)).log())
+            })
+        }),
+        ("round", "round.decimals", |call| {
+            let decimals = call.float("decimals").required()?;
+            let unit = (0..decimals.abs().min(400.0) as u32).fold(1.0, |unit, _| unit * 10.0);
+            call.formula(["self"], &|[x]| {
+                Ok(if decimals < 0.0 {
+                    (x / unit).map(Unary::Round) * unit
+                } else {
+                    (x * unit).map(Unary::Round) / unit
+                })
+            })
+        }),
+        ("elu", "celu", |call| {
+            let alpha = call.float("alpha")?.unwrap_or(1.0);
+            call.formula(["self"], &|[x]| {
+                Ok(x.only(x.gt(0), (x / alpha).map(Unary::Expm1) * alpha))
+            })
+        }),
+        ("where", "threshold", |call| {
+            call.formula(["self", "threshold", "value"], &|[x, least, value]| {
+                Ok(x.unless(x.le(least), value))
+            })
+        }),
+        ("where", "hardshrink softshrink", |call| {
+            let (least, is_soft) = (
+                call.float("lambd")?.unwrap_or(0.5),
+                call.name() == "softshrink",
+            );
+            call.formula(["self"], &|[x]| {
+                Ok(if is_soft { x - x.sign() * least } else { x }.unless(x.abs().le(least), 0))
+            })
+        }),
+        ("leaky_relu", "rrelu rrelu_with_noise", |call| {
+            if call.is("training")? {
+                return Err(training_mode("a random slope", call.place.module));
+            }
+            let ends = call.float("lower")?.unwrap_or(1.0 / 8.0)
+                + call.float("upper")?.unwrap_or(1.0 / 3.0);
+            unary(call, Unary::LeakyRelu((ends / 2.0) as f32))
+        }),
+        ("where", "nan_to_num", |call| {
+            let given =
+                |name, default: f32| Ok::<_, Error>(call.float(name)?.unwrap_or(default.into()));
+            let (nan, high, low) = (
+                given("nan", 0.0)?,
+                given("posinf", f32::MAX)?,
+                given("neginf", f32::MIN)?,
+            );
+            call.formula(["self"], &|[x]| {
+                let is = |value| x.float().eq(value);
+                Ok(x.unless(x.is_nan(), nan)
+                    .unless(is(f64::INFINITY), high)
+                    .unless(is(f64::NEG_INFINITY), low))
+            })
         }),
         ("log", "log2", |call| {
             scaled(call, 1.0, Unary::Log, std::f64::consts::LOG2_E)
@@ -104,30 +202,19 @@ pub(crate) mod aten {
 
     const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 
-    fn unary(call: &mut Call<'_, '_>, function: Unary) -> Result<Made> {
-        chain(call, &[function])
+    fn of(call: &mut Call<'_, '_>, function: fn(Term) -> Term) -> Result<Made> {
+        call.formula([call.first()], &|[x]| Ok(function(x)))
     }
 
-    /// Applies functions in turn. Only those that keep whole numbers whole have integer results.
-    fn chain(call: &mut Call<'_, '_>, functions: &[Unary]) -> Result<Made> {
-        let mut x = call.operand(call.first())?;
-        let dtype = call.dtype(x);
-        for &function in functions {
-            x = match function {
-                Unary::Floor | Unary::Round if dtype != DType::F32 => x,
-                Unary::Neg | Unary::Abs if dtype != DType::F32 => {
-                    let zero = call.number(0.0, dtype)?;
-                    let negated = call.binary(Binary::Sub, zero, x)?;
-                    if function == Unary::Neg {
-                        negated
-                    } else {
-                        call.binary(Binary::Max, x, negated)?
-                    }
-                }
-                _ => call.emit(Op::Unary(function), &[x])?,
-            };
-        }
-        call.result(x)
+    /// Only a function that keeps whole numbers whole has an integer result.
+    fn unary(call: &mut Call<'_, '_>, function: Unary) -> Result<Made> {
+        call.formula([call.first()], &|[x]| {
+            Ok(if function == Unary::Round && x.dtype() != DType::F32 {
+                x
+            } else {
+                x.map(function)
+            })
+        })
     }
 
     /// `function(x * before) * after`.
@@ -161,27 +248,6 @@ pub(crate) mod aten {
         call.emit(Op::Where, &[linear, x, y]).map(Made::Value)
     }
 
-    /// Rounds floats towards zero.
-    pub fn truncate(call: &mut Call<'_, '_>, x: ValueId) -> Result<ValueId> {
-        let size = call.emit(Op::Unary(Unary::Abs), &[x])?;
-        let whole = call.emit(Op::Unary(Unary::Floor), &[size])?;
-        let negated = call.emit(Op::Unary(Unary::Neg), &[whole])?;
-        let negative = call.emit(Op::Compare(Compare::Less), &[x, size])?;
-        call.emit(Op::Where, &[negative, negated, whole])
-    }
-
-    fn sign(call: &mut Call<'_, '_>) -> Result<Made> {
-        let x = call.operand("self")?;
-        let zero = call.number(0.0, call.dtype(x))?;
-        let mut count = |pair: [ValueId; 2]| {
-            let holds = call.emit(Op::Compare(Compare::Less), &pair)?;
-            call.cast(holds, call.dtype(x))
-        };
-        let (positive, negative) = (count([zero, x])?, count([x, zero])?);
-        let sign = call.binary(Binary::Sub, positive, negative)?;
-        call.result(sign)
-    }
-
     fn glu(call: &mut Call<'_, '_>) -> Result<Made> {
         let x = call.input()?;
         let shape = call.shape(x);
@@ -213,15 +279,17 @@ pub(crate) mod aten {
         let varies = |name| {
             matches!(
                 call.argument(name),
-                Some(Argument::Tensor(_) | Argument::Size(_))
+                Some(Argument::Tensor(_) | Argument::Size(_) | Argument::Symbolic(_))
             )
         };
         if call.dtype(x) != DType::F32 || varies(min.0) || varies(max.0) {
-            for (name, op) in [(min.0, Binary::Max), (max.0, Binary::Min)] {
-                if call.argument(name).is_some() {
-                    let limit = call.operand(name)?;
-                    x = call.binary(op, x, limit)?;
-                }
+            for ((name, default), op) in [(min, Binary::Max), (max, Binary::Min)] {
+                let limit = match call.argument(name) {
+                    Some(_) => call.operand(name)?,
+                    None if default.is_finite() => call.number(default.into(), call.dtype(x))?,
+                    None => continue,
+                };
+                x = call.binary(op, x, limit)?;
             }
             return call.result(x);
         }
@@ -242,9 +310,11 @@ pub(crate) mod onnx {
     use crate::onnx::translation::*;
 
     pub const TABLE: Table = &[
-        ("Abs", "abs", |c| signed(c, Unary::Abs)),
-        ("Neg", "neg", |c| signed(c, Unary::Neg)),
-        ("Sign", "less cast sub", sign),
+        ("Abs", "abs", |c| c.formula(&|[x]| Ok(x.abs()))),
+        ("Neg", "neg", |c| c.formula(&|[x]| Ok(-x))),
+        ("Sign", "less cast sub", |c| {
+            c.formula(&|[x]| Ok(x.sign().unless(x.is_nan(), x)))
+        }),
         ("Exp", "exp", |c| apply(c, Op::Unary(Unary::Exp))),
         ("Log", "log", |c| apply(c, Op::Unary(Unary::Log))),
         ("Sqrt", "sqrt", |c| apply(c, Op::Unary(Unary::Sqrt))),
@@ -252,9 +322,7 @@ pub(crate) mod onnx {
         ("Sin", "sin", |c| apply(c, Op::Unary(Unary::Sin))),
         ("Cos", "cos", |c| apply(c, Op::Unary(Unary::Cos))),
         ("Floor", "floor", |c| apply(c, Op::Unary(Unary::Floor))),
-        ("Ceil", "floor neg", |c| {
-            one(chain(c, &[Unary::Neg, Unary::Floor, Unary::Neg]))
-        }),
+        ("Ceil", "floor neg", |c| c.formula(&|[x]| Ok(x.ceil()))),
         ("Round", "round", |c| apply(c, Op::Unary(Unary::Round))),
         ("Reciprocal", "div", |c| {
             let unit = c.scalar(1f32);
@@ -286,14 +354,8 @@ pub(crate) mod onnx {
             let elu = chain(c, &[Unary::Elu(alpha)])?;
             one(c.with_number(Binary::Mul, elu, gamma))
         }),
-        ("Gelu", "gelu gelu_tanh", |c| {
-            let op = c.choice(
-                "approximate",
-                &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)],
-            )?;
-            apply(c, Op::Unary(op))
-        }),
-        ("Swish", "silu", swish),
+        ("Gelu", "gelu gelu_tanh", gelu),
+        ("Swish", "silu", |c| swish(c, 1.0)),
         ("Mish", "softplus tanh mul", |c| {
             let gate = chain(c, &[Unary::Softplus, Unary::Tanh])?;
             one(c.binary(Binary::Mul, c.input(0)?, gate))
@@ -307,6 +369,35 @@ pub(crate) mod onnx {
             one(c.emit(Op::Compare(Compare::NotEqual), &[c.input(0)?; 2]))
         }),
         ("IsInf", "equal or", is_infinite),
+        ("Log1p", "log1p", |c| apply(c, Op::Unary(Unary::Log1p))),
+        ("Expm1", "expm1", |c| apply(c, Op::Unary(Unary::Expm1))),
+        ("Tan", "tan", |c| apply(c, Op::Unary(Unary::Tan))),
+        ("Asin", "asin", |c| apply(c, Op::Unary(Unary::Asin))),
+        ("Acos", "acos", |c| apply(c, Op::Unary(Unary::Acos))),
+        ("Atan", "atan", |c| apply(c, Op::Unary(Unary::Atan))),
+        ("Sinh", "sinh", |c| apply(c, Op::Unary(Unary::Sinh))),
+        ("Cosh", "cosh", |c| apply(c, Op::Unary(Unary::Cosh))),
+        ("Asinh", "asinh", |c| apply(c, Op::Unary(Unary::Asinh))),
+        ("Acosh", "acosh", |c| apply(c, Op::Unary(Unary::Acosh))),
+        ("Atanh", "atanh", |c| apply(c, Op::Unary(Unary::Atanh))),
+        ("GeGLU", "gelu gelu_tanh", |c| gated(gelu(c), c)),
+        ("SwiGLU", "silu", |c| gated(swish(c, 1.0), c)),
+        ("Celu", "expm1", |c| {
+            let alpha = f64::from(c.float("alpha", 1.0)?);
+            c.formula(&|[x]| Ok(x.only(x.gt(0), (x / alpha).map(Unary::Expm1) * alpha)))
+        }),
+        ("ThresholdedRelu", "where", |c| {
+            let least = f64::from(c.float("alpha", 1.0)?);
+            c.formula(&|[x]| Ok(x.only(x.gt(least), 0)))
+        }),
+        ("Shrink", "where", |c| {
+            let [bias, least] = [c.float("bias", 0.0)?, c.float("lambd", 0.5)?].map(f64::from);
+            c.formula(&|[x]| {
+                Ok((x.float() - x.float().sign() * bias)
+                    .only(x.float().abs().gt(least), 0)
+                    .cast(x.dtype()))
+            })
+        }),
     ];
 
     fn chain(call: &mut Call<'_, '_>, ops: &[Unary]) -> Result<ValueId> {
@@ -314,29 +405,17 @@ pub(crate) mod onnx {
             .try_fold(call.input(0)?, |x, &op| call.unary(op, x))
     }
 
-    /// `Neg` or `Abs`, which take integers too.
-    fn signed(call: &mut Call<'_, '_>, op: Unary) -> Made {
-        if call.dtype(call.input(0)?) == DType::F32 {
-            return apply(call, Op::Unary(op));
-        }
-        one(call.widened(&[call.input(0)?], |call, x| {
-            let negated = call.with_number(Binary::Mul, x[0], -1.0)?;
-            match op {
-                Unary::Abs => call.binary(Binary::Max, x[0], negated),
-                _ => Ok(negated),
-            }
-        }))
+    fn gelu(call: &mut Call<'_, '_>) -> Made {
+        let function = call.choice(
+            "approximate",
+            &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)],
+        )?;
+        apply(call, Op::Unary(function))
     }
 
-    fn sign(call: &mut Call<'_, '_>) -> Made {
-        one(call.widened(&[call.input(0)?], |call, inputs| {
-            let (x, zero) = (inputs[0], call.number_like(inputs[0], 0.0)?);
-            let [above, below] = [[zero, x], [x, zero]].map(|pair| {
-                let holds = call.emit(Op::Compare(Compare::Less), &pair)?;
-                call.cast(holds, call.dtype(x))
-            });
-            call.binary(Binary::Sub, above?, below?)
-        }))
+    /// The gate that `made` holds, times the second input.
+    fn gated(made: Made, call: &mut Call<'_, '_>) -> Made {
+        one(call.binary(Binary::Mul, made?[0], call.input(1)?))
     }
 
     fn clip(call: &mut Call<'_, '_>) -> Made {
@@ -380,8 +459,8 @@ pub(crate) mod onnx {
         apply(call, Op::Unary(Unary::LeakyRelu(slope)))
     }
 
-    fn swish(call: &mut Call<'_, '_>) -> Made {
-        let (x, alpha) = (call.input(0)?, call.float("alpha", 1.0)?);
+    pub fn swish(call: &mut Call<'_, '_>, default: f32) -> Made {
+        let (x, alpha) = (call.input(0)?, call.float("alpha", default)?);
         if alpha == 1.0 {
             return apply(call, Op::Unary(Unary::Silu));
         }
@@ -431,6 +510,44 @@ pub(crate) mod onnx {
                 Unary::Floor => "Floor",
                 Unary::Round => "Round",
                 Unary::Softplus => "Softplus",
+                Unary::Tan => "Tan",
+                Unary::Asin => "Asin",
+                Unary::Acos => "Acos",
+                Unary::Atan => "Atan",
+                Unary::Sinh => "Sinh",
+                Unary::Cosh => "Cosh",
+                Unary::Asinh => "Asinh",
+                Unary::Acosh => "Acosh",
+                Unary::Atanh => "Atanh",
+                Unary::Erfc => {
+                    let (unit, erf) = (self.scalar(1f32), self.plain("Erf", &[x]));
+                    return Ok(self.plain("Sub", &[&unit, &erf]));
+                }
+                // Near 0, the plain formulas lose the digits that these keep.
+                Unary::Expm1 => {
+                    let (half, growth) = (self.with_number("Mul", x, 0.5), self.plain("Exp", &[x]));
+                    let (slope, sum) = (
+                        self.plain("Tanh", &[&half]),
+                        self.with_number("Add", &growth, 1.0),
+                    );
+                    return Ok(self.plain("Mul", &[&slope, &sum]));
+                }
+                Unary::Log1p => {
+                    let (one_more, two_more) = (
+                        self.with_number("Add", x, 1.0),
+                        self.with_number("Add", x, 2.0),
+                    );
+                    let (far, ratio) = (
+                        self.plain("Log", &[&one_more]),
+                        self.plain("Div", &[x, &two_more]),
+                    );
+                    let (half, size) = (self.plain("Atanh", &[&ratio]), self.plain("Abs", &[x]));
+                    let (near, is_near) = (
+                        self.with_number("Mul", &half, 2.0),
+                        self.with_number("Less", &size, 0.5),
+                    );
+                    return Ok(self.plain("Where", &[&is_near, &near, &far]));
+                }
                 Unary::Hardsigmoid => {
                     return Ok(self.node("HardSigmoid", &[x], vec![float("alpha", 1.0 / 6.0)]));
                 }

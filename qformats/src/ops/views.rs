@@ -13,17 +13,42 @@ pub(crate) mod aten {
         ("reshape", "view_as reshape_as", |call| {
             shape_of_other(call).and_then(|shape| reshape(call, shape))
         }),
-        ("reshape", "flatten.using_ints ravel", flatten),
+        ("reshape", "flatten.using_ints", flatten),
+        ("reshape", "ravel", |call| {
+            match (flatten(call)?, is_dense(call.recorded()?.0)) {
+                (Made::Views(_), Some(false)) => {
+                    let x = call.input()?;
+                    call.gives([x], &|[x]| x.flat())
+                }
+                (made, _) => Ok(made),
+            }
+        }),
+        ("reshape", "resize", |call| {
+            reshape(call, call.sizes("size").required()?)
+        }),
+        ("reshape", "atleast_1d atleast_2d atleast_3d", |call| {
+            let (mut shape, least) = (
+                call.input_shape()?,
+                call.name()
+                    .chars()
+                    .find_map(|it| it.to_digit(10))
+                    .unwrap_or(1) as usize,
+            );
+            while shape.len() < least {
+                shape.insert(if shape.len() == 2 { 2 } else { 0 }, 1.into());
+            }
+            reshape(call, shape)
+        }),
         ("reshape", "unflatten.int", unflatten),
         ("reshape", "squeeze squeeze.dim squeeze.dims", squeeze),
         ("reshape", "unsqueeze", unsqueeze),
         ("permute", "permute", |call| {
             reorder(call, |call, rank| call.axes("dims", rank).required())
         }),
-        ("permute", "t numpy_T", |call| {
+        ("permute", "t numpy_T matrix_H", |call| {
             reorder(call, |_, rank| Ok((0..rank).rev().collect()))
         }),
-        ("permute", "mT", |call| {
+        ("permute", "mT mH adjoint", |call| {
             reorder(call, |_, rank| {
                 Ok(swapped(rank, rank.saturating_sub(2), rank - 1))
             })
@@ -43,6 +68,22 @@ pub(crate) mod aten {
         ("expand", "expand_as", |call| {
             shape_of_other(call).and_then(|shape| expand(call, shape))
         }),
+        ("expand", "broadcast_tensors", |call| {
+            expand_all(call, &|x, _, _| Ok(x))
+        }),
+        ("expand", "meshgrid meshgrid.indexing", |call| {
+            let swaps = call.text("indexing") == Some("xy");
+            expand_all(call, &|x, at, count| {
+                x.flat()?.along(
+                    if swaps && count > 1 && at < 2 {
+                        1 - at
+                    } else {
+                        at
+                    },
+                    count,
+                )
+            })
+        }),
     ];
 
     pub fn length(shape: &[Dim], axis: usize) -> Result<Dim> {
@@ -50,6 +91,47 @@ pub(crate) mod aten {
             .get(axis)
             .cloned()
             .ok_or_else(|| Error::damaged("a scalar has no axis"))
+    }
+
+    /// Whether PyTorch held it in row-major order.
+    pub fn is_dense(meta: &TensorMeta) -> Option<bool> {
+        meta.example()
+            .map(|(shape, strides)| is_row_major(&shape, &strides))
+    }
+
+    /// Each tensor of a list, as `spread` lays it out, expanded to the shape of all.
+    fn expand_all(
+        call: &mut Call<'_, '_>,
+        spread: &dyn for<'t> Fn(Term<'t>, usize, usize) -> Result<Term<'t>>,
+    ) -> Result<Made> {
+        let given = call.tensors("tensors")?;
+        let first = *given
+            .first()
+            .ok_or_else(|| Error::damaged("its list is empty"))?;
+        let results = call.trace(first, &mut |x| {
+            let all = x
+                .all(&given)
+                .into_iter()
+                .enumerate()
+                .map(|(at, term)| spread(term, at, given.len()))
+                .collect::<Result<Vec<_>>>()?;
+            let shape = all
+                .iter()
+                .fold(x.constant(Tensor::scalar(true)), |whole, term| {
+                    whole & term.cast(DType::Bool)
+                })
+                .shape()?;
+            Ok(all
+                .into_iter()
+                .map(|term| term.expand(shape.clone()))
+                .collect())
+        })?;
+        Ok(Made::Bindings(
+            results
+                .into_iter()
+                .map(|value| Binding::Tensor(call.memory.frozen(value)))
+                .collect(),
+        ))
     }
 
     fn shape_of_other(call: &mut Call<'_, '_>) -> Result<Vec<Dim>> {
@@ -60,7 +142,7 @@ pub(crate) mod aten {
     fn resolve(mut shape: Vec<Dim>, total: &Dim) -> Result<Vec<Dim>> {
         if let Some(open) = shape.iter().position(|size| size.as_number() == Some(-1)) {
             shape[open] = Dim::number(1);
-            shape[open] = sizes::divide(total, &Dim::product(&shape)?)?;
+            shape[open] = total.over(&Dim::product(&shape)?)?;
         }
         Ok(shape)
     }
@@ -73,11 +155,7 @@ pub(crate) mod aten {
         }
         // A view of a tensor that is not row-major never is so itself, whereas a copy always is.
         let (from, to) = call.recorded()?;
-        let [from, to] = [from, to].map(|meta| {
-            meta.example()
-                .map(|(shape, strides)| is_row_major(&shape, &strides))
-        });
-        if (from, to) == (Some(false), Some(true)) {
+        if [from, to].map(is_dense) == [Some(false), Some(true)] {
             return apply(call, Op::Reshape { shape });
         }
         Ok(Made::view(Op::Reshape { shape }))
@@ -209,8 +287,17 @@ pub(crate) mod onnx {
             apply(c, Op::Permute { axes })
         }),
         ("Expand", "expand", |c| {
-            let (own, wanted) = (c.shape(c.input(0)?), new_shape(c, 1)?);
-            let shape = qgraph::ops::broadcast(&own, &wanted)?;
+            let (own, mut shape) = (c.shape(c.input(0)?), new_shape(c, 1)?);
+            shape.splice(
+                0..0,
+                vec![Dim::number(1); own.len().saturating_sub(shape.len())],
+            );
+            let kept = shape
+                .iter_mut()
+                .rev()
+                .zip(own.into_iter().rev())
+                .filter(|(size, _)| size.size() == Some(1));
+            kept.for_each(|(size, own)| *size = own);
             apply(c, Op::Expand { shape })
         }),
     ];
@@ -233,13 +320,8 @@ pub(crate) mod onnx {
         }
         if let Some(free) = shape.iter().position(|dim| dim.as_number() == Some(-1)) {
             shape[free] = Dim::number(1);
-            let (all, others) = (Dim::product(&own)?, Dim::product(&shape)?);
             // A quotient that is whole for some sizes only is checked once they are known.
-            let rounded = || all.floor_div(others.as_number()?).ok();
-            let Some(rest) = all.exact_div(&others).or_else(rounded) else {
-                return refuse(format!("{own:?} cannot be divided into parts of {others}"));
-            };
-            shape[free] = rest;
+            shape[free] = Dim::product(&own)?.over(&Dim::product(&shape)?)?;
         }
         apply(call, Op::Reshape { shape })
     }
@@ -258,9 +340,30 @@ pub(crate) mod onnx {
         let own = call.shape(call.input(0)?);
         let axes = match call.list("axes", 1)? {
             Some(axes) => resolve_axes(&axes, own.len())?,
-            None => (0..own.len())
-                .filter(|&axis| own[axis].size() == Some(1))
-                .collect(),
+            None => {
+                let axes =
+                    Vec::from_iter((0..own.len()).filter(|&axis| own[axis].size() == Some(1)));
+                // Another axis would go too if it were 1. That changes no value for a batch of vectors.
+                let left = own.len() - axes.len();
+                for (axis, size) in own
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, size)| size.size().is_none() && size.least() < Some(2))
+                {
+                    let guard: qgraph::Guard = format!("{size} != 1").parse()?;
+                    match (left, axis) {
+                        (1, _) => {}
+                        _ if size.depends_on_data() => {
+                            return refuse(
+                                "without `axes`, its number of axes depends on the data",
+                            );
+                        }
+                        (2, 0) => call.compose().require(guard.declared()),
+                        _ => call.compose().require(guard),
+                    }
+                }
+                axes
+            }
         };
         let kept = (0..own.len()).filter(|axis| !axes.contains(axis));
         let shape = kept.map(|axis| own[axis].clone()).collect();

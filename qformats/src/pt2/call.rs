@@ -4,7 +4,7 @@
 
 mod operands;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qgraph::{DType, Dim, ValueId};
 
@@ -16,15 +16,32 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) enum Binding {
     Tensor(SlotId),
+    /// Its real and imaginary parts.
+    Complex([SlotId; 2]),
+    /// A Python integer, or a bool as 0 or 1.
     Size(Dim),
+    Real(Real),
     /// A tensor subclass within a weight, by its name.
     Subclass(String),
+}
+
+/// A Python float that varies from run to run.
+#[derive(Clone)]
+pub(crate) struct Real {
+    /// Its value in f32.
+    pub value: ValueId,
+    /// Its exact value, as one size over another.
+    pub ratio: Option<[Dim; 2]>,
+    /// Whether that f32 rounds to the whole numbers that Python's float does.
+    pub rounds_alike: bool,
 }
 
 /// What the names in one of the file's graphs stand for.
 pub(crate) struct Scope<'a> {
     pub source: &'a schema::Graph,
     bindings: BTreeMap<&'a str, Binding>,
+    /// The names that a node or an output reads.
+    pub used: BTreeSet<&'a str>,
 }
 
 impl<'a> Scope<'a> {
@@ -32,6 +49,7 @@ impl<'a> Scope<'a> {
         Self {
             source,
             bindings: BTreeMap::new(),
+            used: BTreeSet::new(),
         }
     }
 
@@ -48,7 +66,12 @@ impl<'a> Scope<'a> {
     pub fn slot(&self, name: &str) -> Result<SlotId> {
         match self.get(name)? {
             Binding::Tensor(slot) => Ok(*slot),
-            Binding::Size(_) => Err(Error::damaged(format!("`{name}` is not a tensor"))),
+            Binding::Complex(_) => Err(Error::unsupported(
+                "on complex numbers; use `torch.view_as_real`",
+            )),
+            Binding::Size(_) | Binding::Real(_) => {
+                Err(Error::damaged(format!("`{name}` is not a tensor")))
+            }
             Binding::Subclass(_) => Err(Error::unsupported(
                 "on a tensor subclass; call `run_decompositions()` on the program before saving it",
             )),
@@ -60,8 +83,12 @@ impl<'a> Scope<'a> {
             SizeArgument::Int(number) => Ok(Dim::number(*number)),
             SizeArgument::Name(name) => match self.get(name)? {
                 Binding::Size(size) => Ok(size.clone()),
+                Binding::Real(_) => Err(Error::unsupported(
+                    "with a float that varies, where it takes a fixed one",
+                )),
                 _ => Err(Error::damaged(format!("`{name}` is not a size"))),
             },
+            SizeArgument::Other(_) => Err(Error::unsupported("an argument is not a size")),
         }
     }
 
@@ -78,6 +105,17 @@ pub(crate) struct Call<'c, 'a> {
     pub place: Place<'a>,
     pub scope: &'c Scope<'a>,
     pub memory: &'c mut Memory<'a>,
+    pub reading: Reading,
+}
+
+/// How a translation is given its tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    AsTheyAre,
+    /// One without axes gets one.
+    AsVectors,
+    /// Of a complex one, only this part.
+    Part(usize),
 }
 
 /// Turns an absent argument into an error.
@@ -125,7 +163,46 @@ impl<'a> Call<'_, 'a> {
     }
 
     pub fn input_slot(&self) -> Result<SlotId> {
-        self.scope.slot(self.tensor_name(self.first())?)
+        match self
+            .node
+            .inputs
+            .iter()
+            .find_map(|input| input.arg.names().first().copied())
+        {
+            Some(first) => self.slot(first),
+            None => Err(expected(self.first(), "a tensor")),
+        }
+    }
+
+    pub fn slot(&self, name: &str) -> Result<SlotId> {
+        match (self.scope.get(name)?, self.reading) {
+            (Binding::Complex(parts), Reading::Part(part)) => Ok(parts[part]),
+            _ => self.scope.slot(name),
+        }
+    }
+
+    fn read(&mut self, name: &str) -> Result<ValueId> {
+        let value = self.memory.read(self.place, self.slot(name)?)?;
+        match self.reading == Reading::AsVectors && self.shape(value).is_empty() {
+            true => self.reshape(value, vec![1.into()]),
+            false => Ok(value),
+        }
+    }
+
+    /// Whether anything reads one of its results from this position on.
+    pub fn needs(&self, first: usize) -> bool {
+        let mut results = self
+            .node
+            .outputs
+            .iter()
+            .flat_map(Argument::names)
+            .skip(first);
+        results.any(|name| self.scope.used.contains(name))
+    }
+
+    /// The operator's name, without its namespace and overload.
+    pub fn name(&self) -> &'a str {
+        self.node.operator().split('.').nth(1).unwrap_or_default()
     }
 
     pub fn input(&mut self) -> Result<ValueId> {
@@ -138,19 +215,38 @@ impl<'a> Call<'_, 'a> {
 
     /// What PyTorch recorded of the first argument and of the first result.
     pub fn recorded(&self) -> Result<(&'a TensorMeta, &'a TensorMeta)> {
-        Ok((
-            self.scope.meta(self.tensor_name(self.first())?)?,
-            self.scope.meta(self.place.name)?,
-        ))
+        Ok((self.recorded_input()?, self.scope.meta(self.place.name)?))
+    }
+
+    pub fn recorded_input(&self) -> Result<&'a TensorMeta> {
+        self.scope.meta(self.tensor_name(self.first())?)
+    }
+
+    /// A result that is a size, in PyTorch's own symbols.
+    pub fn recorded_size(&self) -> Option<Dim> {
+        super::sizes::parse(
+            self.scope.source.sym_int_values.get(self.place.name)?,
+            self.memory.limits,
+        )
+        .ok()
     }
 
     pub fn result_dtype(&self) -> Result<DType> {
         Ok(self.scope.meta(self.place.name)?.dtype.element()?.dtype())
     }
 
+    /// The axis that `dim` names in `x`, or this one.
+    pub fn dim(&self, x: ValueId, default: i64) -> Result<usize> {
+        axis(self.int("dim")?.unwrap_or(default), self.shape(x).len())
+    }
+
+    /// Whether a flag is given and set.
+    pub fn is(&self, name: &str) -> Result<bool> {
+        Ok(self.flag(name)? == Some(true))
+    }
+
     pub fn tensor(&mut self, name: &str) -> Result<ValueId> {
-        self.memory
-            .read(self.place, self.scope.slot(self.tensor_name(name)?)?)
+        self.read(self.tensor_name(name)?)
     }
 
     pub fn optional_tensor(&mut self, name: &str) -> Result<Option<ValueId>> {
@@ -163,7 +259,7 @@ impl<'a> Call<'_, 'a> {
         };
         tensors
             .iter()
-            .map(|tensor| self.memory.read(self.place, self.scope.slot(&tensor.name)?))
+            .map(|tensor| self.read(&tensor.name))
             .collect()
     }
 
@@ -172,10 +268,7 @@ impl<'a> Call<'_, 'a> {
             return Ok(self.tensors(name)?.into_iter().map(Some).collect());
         };
         let read = |item: &Argument| match item {
-            Argument::Tensor(tensor) => self
-                .memory
-                .read(self.place, self.scope.slot(&tensor.name)?)
-                .map(Some),
+            Argument::Tensor(tensor) => self.read(&tensor.name).map(Some),
             _ => Ok(None),
         };
         items.iter().map(read).collect()
@@ -184,6 +277,14 @@ impl<'a> Call<'_, 'a> {
     /// What a tensor argument stands for.
     pub fn binding(&self, name: &str) -> Option<&Binding> {
         self.scope.get(self.tensor_name(name).ok()?).ok()
+    }
+
+    /// The float that varies, if an argument is one.
+    pub fn real(&self, argument: &Argument) -> Option<&Real> {
+        match self.scope.get(argument.names().first()?) {
+            Ok(Binding::Real(real)) => Some(real),
+            _ => None,
+        }
     }
 
     /// The elements of a constant tensor, or one number.
@@ -232,7 +333,8 @@ impl<'a> Call<'_, 'a> {
     pub fn size_of(&self, argument: &Argument) -> Result<Dim> {
         match argument {
             Argument::Int(number) => Ok(Dim::number(*number)),
-            Argument::Size(size) => self.scope.size(size),
+            Argument::Bool(flag) => Ok(Dim::number((*flag).into())),
+            Argument::Size(size) | Argument::Symbolic(size) => self.scope.size(size),
             _ => Err(Error::unsupported(
                 "an argument is not a whole number or a size",
             )),

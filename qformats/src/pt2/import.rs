@@ -1,16 +1,14 @@
 //! Walks an exported program, and builds the graph.
 
-use std::collections::BTreeSet;
+use qgraph::{DType, Graph, Op, Tensor, ValueId};
 
-use qgraph::{Graph, Tensor, ValueId};
-
-use super::call::{Binding, Call, Scope};
+use super::call::{Binding, Call, Reading, Scope};
 use super::guards::{self, Slices};
-use super::memory::{Memory, Place};
+use super::memory::{Memory, Place, Step};
 use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
-use super::translation::{self, Form, Made};
+use super::translation::{self, Form, Made, fourier};
 use super::weights::Weights;
 use super::{custom, liveness, nesting, own, signature};
 use crate::error::printable;
@@ -25,12 +23,17 @@ pub(super) fn import<'a>(
     let module = &program.graph_module;
     let mut importer = Importer {
         memory: Memory::new(weights, limits),
+        depth: 0,
         symbols: Symbols::default(),
         problems: Problems::default(),
     };
     let mut scope = Scope::new(&module.graph);
     importer.add_inputs(module, &mut scope)?;
     importer.memory.slices = Slices::new(&module.graph, &importer.symbols, limits);
+    importer.memory.examples = importer.symbols.examples().clone();
+    let natural =
+        (program.range_constraints.iter()).filter(|(_, range)| range.min_val.as_i64() >= Some(0));
+    importer.memory.natural = natural.map(|(symbol, _)| symbol.as_str()).collect();
     importer.run(&mut scope)?;
     importer.problems.into_result()?;
     add_outputs(module, &scope, &mut importer.memory)?;
@@ -44,8 +47,10 @@ pub(super) fn import<'a>(
     Ok(qgraph::restate_quantization(graph, has_subclass)?)
 }
 
-struct Importer<'a> {
-    memory: Memory<'a>,
+pub(super) struct Importer<'a> {
+    pub memory: Memory<'a>,
+    /// The subgraphs around the present node.
+    pub depth: usize,
     symbols: Symbols,
     problems: Problems,
 }
@@ -66,7 +71,22 @@ impl<'a> Importer<'a> {
                     )
                 }
                 InputSpec::Weight { arg, name } => {
-                    scope.bind(&arg.name, Binding::Tensor(self.memory.weight(name)))
+                    let slot = self.memory.weight(name);
+                    let binding = match scope
+                        .meta(&arg.name)
+                        .is_ok_and(|meta| meta.dtype.is_complex())
+                    {
+                        true => fourier::split(
+                            &mut self.memory,
+                            Place {
+                                name: &arg.name,
+                                module: "",
+                            },
+                            slot,
+                        )?,
+                        false => Binding::Tensor(slot),
+                    };
+                    scope.bind(&arg.name, binding);
                 }
                 InputSpec::UserInput {
                     arg: Argument::Tensor(input),
@@ -79,6 +99,10 @@ impl<'a> Importer<'a> {
                         .copied()
                         .unwrap_or(&input.name);
                     let meta = scope.meta(&input.name)?;
+                    if meta.dtype.is_complex() {
+                        let problem = "it holds complex numbers; take `torch.view_as_real` of it";
+                        return Err(Error::unsupported(problem).within(format!("input `{name}`")));
+                    }
                     let value = self
                         .symbols
                         .input_shape(name, meta, self.memory.limits)
@@ -105,41 +129,36 @@ impl<'a> Importer<'a> {
     }
 
     /// Goes on past what is unsupported, so that one message can list it all.
-    fn run(&mut self, scope: &mut Scope<'a>) -> Result<()> {
+    pub fn run(&mut self, scope: &mut Scope<'a>) -> Result<()> {
         self.memory.limits.check_nodes(scope.source.nodes.len())?;
         let live = liveness::analyse(scope.source);
+        scope.used = live.used;
         for node in live.nodes {
             let results: Vec<&str> = node.outputs.iter().flat_map(Argument::names).collect();
             let place = Place {
                 name: results.first().copied().unwrap_or("node"),
                 module: node.module(),
             };
-            let made = if node.operator() == "higher_order.wrap_with_set_grad_enabled" {
-                Some(self.inline(node, scope))
-            } else if node.operator() == "higher_order.out_dtype" {
+            let made = if node.operator() == "higher_order.out_dtype" {
                 Some(self.single(node, place, scope, |call, _| {
                     translation::simulated::out_dtype(call)
                 }))
+            } else if let Some(name) = node.operator().strip_prefix("higher_order.") {
+                self.higher_order(name, node, place, scope).transpose()
             } else if let Some(translate) = own::find(node) {
                 Some(self.single(node, place, scope, |call, _| translate(call)))
-            } else if let Some(name) =
-                custom::name(node).filter(|_| translation::find(node.operator()).is_none())
-            {
-                Some(self.single(node, place, scope, |call, symbols| {
-                    custom::translate(call, &name, symbols)
-                }))
+            } else if let Some(form) = translation::find(node.operator()) {
+                Some(self.translate(node, form, place, scope))
             } else {
-                translation::find(node.operator())
-                    .map(|form| self.translate(node, form, place, scope))
+                custom::name(node).map(|name| {
+                    self.single(node, place, scope, |call, symbols| {
+                        custom::translate(call, &name, symbols)
+                    })
+                })
             };
-            match made.map(|made| self.bind_results(&results, made?, &live.used, scope)) {
+            match made.map(|made| self.bind_results(&results, made?, scope)) {
                 Some(Ok(())) => continue,
-                None => problems::add(
-                    &mut self.problems,
-                    node,
-                    place.name,
-                    problems::control_flow(node),
-                ),
+                None => problems::add(&mut self.problems, node, place.name, None),
                 Some(Err(error)) => match error.kind() {
                     ErrorKind::Unsupported => problems::add(
                         &mut self.problems,
@@ -176,50 +195,46 @@ impl<'a> Importer<'a> {
             place,
             scope,
             memory: &mut self.memory,
+            reading: Reading::AsTheyAre,
         };
-        let slots = match (form.translate)(&mut call)? {
-            Made::Size(size) => return Ok(vec![Binding::Size(size)]),
-            Made::Bindings(bindings) => return Ok(bindings),
-            Made::Values(values) => values
-                .into_iter()
-                .map(|value| self.memory.fresh(value))
-                .collect(),
-            Made::Value(value) if form.in_place => {
-                let target = call.input_slot()?;
-                let before = call.input()?;
-                let (before, after) = (
-                    self.memory.graph.value(before),
-                    self.memory.graph.value(value),
-                );
-                if (before.dtype, &before.shape) != (after.dtype, &after.shape) {
-                    return Err(Error::unsupported(
-                        "in place, it would change the tensor's type or shape",
-                    ));
-                }
-                self.memory.write(place, target, value)?;
-                vec![target]
-            }
-            Made::Value(value) => vec![self.memory.fresh(value)],
-            Made::Copy => {
-                let original = call.input_slot()?;
-                vec![self.memory.copy(place, original)?]
-            }
-            Made::Views(views) => {
-                let base = call.input_slot()?;
-                let view = |steps: Vec<_>| {
-                    let slot = steps
-                        .into_iter()
-                        .try_fold(base, |slot, op| self.memory.view(place, slot, op))?;
-                    if form.copies {
-                        self.memory.copy(place, slot)
-                    } else {
-                        Ok(slot)
-                    }
+        if fourier::concerns(&call) {
+            return fourier::on_complex(&mut call, form, bindings);
+        }
+        let is_scalar = |name: &str| scope.meta(name).is_ok_and(|meta| meta.sizes.is_empty());
+        let names_axis = ["dim", "dims"]
+            .iter()
+            .any(|name| node.inputs.iter().any(|input| input.name == *name))
+            || form.becomes == "sort";
+        match bindings(&mut call, form) {
+            // PyTorch lets a scalar pass for a vector wherever an axis is named.
+            Err(refusal)
+                if names_axis
+                    && !form.in_place
+                    && node
+                        .inputs
+                        .iter()
+                        .flat_map(|input| input.arg.names())
+                        .any(is_scalar) =>
+            {
+                call.reading = Reading::AsVectors;
+                let Ok(results) = bindings(&mut call, form) else {
+                    return Err(refusal);
                 };
-                views.into_iter().map(view).collect::<Result<_>>()?
+                let restore = |(binding, name)| match binding {
+                    Binding::Tensor(slot) if is_scalar(name) => call
+                        .memory
+                        .view(place, slot, (Op::Reshape { shape: Vec::new() }, None))
+                        .map(Binding::Tensor),
+                    other => Ok(other),
+                };
+                results
+                    .into_iter()
+                    .zip(node.outputs.iter().flat_map(Argument::names))
+                    .map(restore)
+                    .collect()
             }
-        };
-        Ok(slots.into_iter().map(Binding::Tensor).collect())
+            outcome => outcome,
+        }
     }
 
     /// An operator that is not PyTorch's, and gives one new tensor.
@@ -235,43 +250,22 @@ impl<'a> Importer<'a> {
             place,
             scope,
             memory: &mut self.memory,
+            reading: Reading::AsTheyAre,
         };
         let value = translate(&mut call, &self.symbols)?;
         Ok(vec![Binding::Tensor(self.memory.fresh(value))])
-    }
-
-    /// A `with torch.no_grad()` block: a graph of its own, followed by its operands.
-    fn inline(&mut self, node: &'a Node, outer: &Scope<'a>) -> Result<Vec<Binding>> {
-        let mut arguments = node.inputs.iter().map(|input| &input.arg).skip(1);
-        let Some(Argument::Graph { graph }) = arguments.next() else {
-            return Err(Error::damaged("its graph is missing"));
-        };
-        let mut inner = Scope::new(graph);
-        for (parameter, argument) in graph.inputs.iter().zip(arguments) {
-            for (parameter, argument) in parameter.names().into_iter().zip(argument.names()) {
-                inner.bind(parameter, outer.get(argument)?.clone());
-            }
-        }
-        self.run(&mut inner)?;
-        graph
-            .outputs
-            .iter()
-            .flat_map(Argument::names)
-            .map(|name| inner.get(name).cloned())
-            .collect()
     }
 
     fn bind_results(
         &mut self,
         names: &[&'a str],
         made: Vec<Binding>,
-        used: &BTreeSet<&str>,
         scope: &mut Scope<'a>,
     ) -> Result<()> {
         if names
             .iter()
             .skip(made.len())
-            .any(|name| used.contains(name))
+            .any(|name| scope.used.contains(name))
         {
             return Err(Error::unsupported("only its first result is supported"));
         }
@@ -321,6 +315,51 @@ impl<'a> Importer<'a> {
     }
 }
 
+/// Translates a node, and gives its results their memory.
+fn bindings(call: &mut Call<'_, '_>, form: Form) -> Result<Vec<Binding>> {
+    let (made, place) = ((form.translate)(call)?, call.place);
+    let mut view = |steps: &mut dyn Iterator<Item = Step>| {
+        let mut slot = call.input_slot()?;
+        for step in steps {
+            slot = call.memory.view(place, slot, step)?;
+        }
+        if form.copies {
+            call.memory.copy(place, slot)
+        } else {
+            Ok(slot)
+        }
+    };
+    let slots = match made {
+        Made::Size(size) => return Ok(vec![Binding::Size(size)]),
+        Made::Bindings(bindings) => return Ok(bindings),
+        Made::Views(views) => views
+            .into_iter()
+            .map(|ops| view(&mut ops.into_iter().map(|op| (op, None))))
+            .collect::<Result<_>>()?,
+        Made::Picked(steps) => vec![view(&mut steps.into_iter())?],
+        Made::Values(values) => values
+            .into_iter()
+            .map(|value| call.memory.fresh(value))
+            .collect(),
+        Made::Value(value) if form.in_place => {
+            let (target, before) = (call.input_slot()?, call.input()?);
+            let (value, shape) = (call.cast(value, call.dtype(before))?, call.shape(before));
+            if shape.len() != call.shape(value).len() {
+                return Err(Error::unsupported(
+                    "in place, it would change the tensor's shape",
+                ));
+            }
+            let value = call.reshape(value, shape)?;
+            call.memory.write(place, target, value)?;
+            vec![target]
+        }
+        Made::Value(value) => vec![call.memory.fresh(value)],
+        Made::Frozen(value) => vec![call.memory.frozen(value)],
+        Made::Copy => vec![call.memory.copy(place, call.input_slot()?)?],
+    };
+    Ok(slots.into_iter().map(Binding::Tensor).collect())
+}
+
 fn add_outputs(
     module: &schema::GraphModule,
     scope: &Scope<'_>,
@@ -353,7 +392,22 @@ fn add_outputs(
             Argument::Tensor(tensor) => {
                 Some(memory.read(Place { name, module: "" }, scope.slot(&tensor.name)?)?)
             }
-            _ => None,
+            _ => match result.names()[..] {
+                [number] => {
+                    let (mut graph, is_flag) = (
+                        memory.graph.compose(name, ""),
+                        matches!(result, Argument::Symbolic(_)),
+                    );
+                    match scope.get(number)? {
+                        Binding::Size(size) => Some(graph.size(size).and_then(|size| {
+                            graph.cast(size, if is_flag { DType::Bool } else { DType::I64 })
+                        })?),
+                        Binding::Real(real) => Some(real.value),
+                        _ => None,
+                    }
+                }
+                _ => None,
+            },
         };
         let value = value.ok_or_else(|| {
             Error::unsupported(format!(

@@ -3,12 +3,14 @@
 //! Each tensor is a slot that holds its present value. A write through a view is carried up to the
 //! slot that owns the memory, and any other view of that memory is computed anew when next read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
 
-use qgraph::{Composer, Dim, Graph, Op, Tensor, Value, ValueId};
+use qgraph::{Bindings, Composer, Dim, Graph, Op, Tensor, Value, ValueId};
 
 use super::guards::Slices;
 use super::weights::Weights;
+use crate::compose::{Term, trace};
 use crate::error::printable;
 use crate::{Error, Limits, Result};
 
@@ -25,7 +27,7 @@ enum Content<'a> {
 struct Slot<'a> {
     content: Content<'a>,
     /// What it is a view of, and how.
-    view: Option<(SlotId, Op)>,
+    view: Option<(SlotId, Step)>,
     /// The slot that owns the memory, and the number of views between.
     owner: SlotId,
     depth: usize,
@@ -33,7 +35,12 @@ struct Slot<'a> {
     version: usize,
     /// Whether it is a weight itself, which would outlast a call.
     is_state: bool,
+    /// Whether PyTorch has it as a view that is a copy here.
+    is_frozen: bool,
 }
+
+/// From a tensor to a view of it: an operator, and the indices of a gather.
+pub(crate) type Step = (Op, Option<ValueId>);
 
 /// What to call the nodes that are added.
 #[derive(Clone, Copy)]
@@ -47,6 +54,10 @@ pub(crate) struct Memory<'a> {
     pub graph: Graph,
     pub limits: &'a Limits,
     pub slices: Slices,
+    /// The size that each symbol had in the export.
+    pub examples: Bindings,
+    /// PyTorch's symbols for numbers in the data that it knows not to be negative.
+    pub natural: BTreeSet<&'a str>,
     weights: Weights<'a>,
     constants: BTreeMap<&'a str, ValueId>,
     slots: Vec<Slot<'a>>,
@@ -59,6 +70,8 @@ impl<'a> Memory<'a> {
             graph: Graph::new(),
             limits,
             slices: Slices::default(),
+            examples: Bindings::new(),
+            natural: BTreeSet::new(),
             weights,
             constants: BTreeMap::new(),
             slots: Vec::new(),
@@ -92,6 +105,42 @@ impl<'a> Memory<'a> {
         Ok(value)
     }
 
+    pub fn trace(
+        &mut self,
+        place: Place<'_>,
+        seed: ValueId,
+        build: &mut dyn for<'t> FnMut(Term<'t>) -> Result<Vec<Term<'t>>>,
+    ) -> Result<Vec<ValueId>> {
+        let results = trace(
+            &mut self.graph,
+            ([place.name, place.module], self.limits),
+            seed,
+            build,
+        )?;
+        (results.iter())
+            .try_for_each(|&id| self.limits.check_rank(self.graph.value(id).shape.len()))?;
+        Ok(results)
+    }
+
+    /// Goes on with a subgraph, and gives what [`Memory::resume`] needs.
+    pub fn set_aside(&mut self) -> (Graph, BTreeMap<&'a str, ValueId>) {
+        let inner = self.graph.nested();
+        (replace(&mut self.graph, inner), take(&mut self.constants))
+    }
+
+    /// Gives the subgraph.
+    pub fn resume(&mut self, (graph, constants): (Graph, BTreeMap<&'a str, ValueId>)) -> Graph {
+        self.constants = constants;
+        let mut inner = replace(&mut self.graph, graph);
+        // Nothing would check them there.
+        (self.graph.guards_mut()).extend(
+            take(inner.guards_mut())
+                .into_iter()
+                .filter(|guard| !guard.is_declared()),
+        );
+        inner
+    }
+
     /// Holds a node that was added with a body to the limit on nodes.
     pub fn count_bodies(&mut self, result: ValueId) -> Result<()> {
         let body = self.graph.producer(result).and_then(|node| node.op.body());
@@ -109,6 +158,7 @@ impl<'a> Memory<'a> {
             depth: 0,
             version: 0,
             is_state,
+            is_frozen: false,
         });
         owner
     }
@@ -116,6 +166,13 @@ impl<'a> Memory<'a> {
     /// A tensor with memory of its own.
     pub fn fresh(&mut self, value: ValueId) -> SlotId {
         self.owning(Content::Value(value), false)
+    }
+
+    /// The same where a write would have to reach another tensor, and so is refused.
+    pub fn frozen(&mut self, value: ValueId) -> SlotId {
+        let slot = self.fresh(value);
+        self.slots[slot.0].is_frozen = true;
+        slot
     }
 
     pub fn weight(&mut self, name: &'a str) -> SlotId {
@@ -128,9 +185,9 @@ impl<'a> Memory<'a> {
         Ok(self.owning(content, false))
     }
 
-    pub fn view(&mut self, place: Place<'_>, of: SlotId, op: Op) -> Result<SlotId> {
+    pub fn view(&mut self, place: Place<'_>, of: SlotId, step: Step) -> Result<SlotId> {
         let base = self.read(place, of)?;
-        let content = Content::Value(self.emit(place, op.clone(), &[base])?);
+        let content = Content::Value(self.follow(place, base, &step)?);
         let Slot {
             owner,
             depth,
@@ -139,13 +196,18 @@ impl<'a> Memory<'a> {
         } = self.slots[of.0];
         self.slots.push(Slot {
             content,
-            view: Some((of, op)),
+            view: Some((of, step)),
             owner,
             depth: depth + 1,
             version,
             is_state: false,
+            is_frozen: false,
         });
         Ok(SlotId(self.slots.len() - 1))
+    }
+
+    fn follow(&mut self, place: Place<'_>, base: ValueId, (op, indices): &Step) -> Result<ValueId> {
+        self.emit(place, op.clone(), &[&[base], indices.as_slice()].concat())
     }
 
     pub fn read(&mut self, place: Place<'_>, slot: SlotId) -> Result<ValueId> {
@@ -165,16 +227,7 @@ impl<'a> Memory<'a> {
     pub fn numbers(&mut self, place: Place<'_>, slot: SlotId) -> Result<Option<Vec<f64>>> {
         match self.content(place, slot)? {
             Content::Weight(name) => self.weights.numbers(name).map(Some),
-            Content::Value(value) => {
-                let reshape = self
-                    .graph
-                    .producer(value)
-                    .filter(|node| matches!(node.op, Op::Reshape { .. }));
-                Ok(self
-                    .graph
-                    .constant(reshape.map_or(value, |node| node.inputs[0]))
-                    .map(Tensor::to_f64_vec))
-            }
+            Content::Value(value) => Ok(self.graph.folded(value).as_ref().map(Tensor::to_f64_vec)),
         }
     }
 
@@ -244,7 +297,7 @@ impl<'a> Memory<'a> {
         let mut content = self.slots[current.0].content;
         for (view, op) in stale.into_iter().rev() {
             let base = self.load(content)?;
-            content = Content::Value(self.emit(place, op, &[base])?);
+            content = Content::Value(self.follow(place, base, &op)?);
             (self.slots[view.0].content, self.slots[view.0].version) = (content, version);
         }
         Ok(content)
@@ -254,6 +307,11 @@ impl<'a> Memory<'a> {
         let owner = &self.slots[self.slots[slot.0].owner.0];
         if let (true, Content::Weight(name)) = (owner.is_state, owner.content) {
             return Err(super::problems::changes_state(name));
+        }
+        if owner.is_frozen {
+            return Err(Error::unsupported(
+                "it writes into a view that is a copy here; `clone` that first",
+            ));
         }
         let version = owner.version + 1;
         self.limits.check_nesting(self.slots[slot.0].depth)?;
@@ -277,7 +335,7 @@ impl<'a> Memory<'a> {
         &mut self,
         place: Place<'_>,
         base: ValueId,
-        view: &Op,
+        (view, indices): &Step,
         part: ValueId,
     ) -> Result<ValueId> {
         let shape = self.graph.value(base).shape.clone();
@@ -316,9 +374,18 @@ impl<'a> Memory<'a> {
                     &pieces.into_iter().flatten().collect::<Vec<_>>(),
                 )
             }
-            _ => Err(Error::unsupported(
-                "it writes into a strided or expanded view; build the result with `torch.cat` or `torch.stack`",
-            )),
+            _ => {
+                let scattered = self.trace(place, base, &mut |base| {
+                    let numbers = base.range(base.count()?).reshape(shape.clone());
+                    let places = numbers.op(view.clone(), base.maybe(*indices).as_slice());
+                    Ok(vec![
+                        base.flat()?
+                            .put(0, places, base.of(part), None)?
+                            .reshape(shape.clone()),
+                    ])
+                });
+                Ok(scattered?[0])
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! finds the translation of each of them, and `memory` keeps in-place operators right.
 
 mod call;
+mod control;
 mod custom;
 mod guards;
 mod import;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use qgraph::ValueId;
 
-use super::call::{Call, Scope};
+use super::call::{Call, Reading, Scope};
 use super::memory::{Memory, Place};
 use crate::element::Element;
 
@@ -28,6 +28,7 @@ pub(super) fn find<'a>(scope: &Scope<'a>, memory: &mut Memory<'a>) -> BTreeMap<V
             place,
             scope,
             memory,
+            reading: Reading::AsTheyAre,
         };
         let input = call.input().ok().filter(|input| inputs.contains(input))?;
         Some((input, call.numbers("other").ok()??))

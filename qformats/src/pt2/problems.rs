@@ -13,14 +13,6 @@ pub(crate) fn add(problems: &mut Problems, node: &Node, name: &str, reason: Opti
     problems.add(node.operator(), place, reason);
 }
 
-/// The reason to refuse a node that runs graphs of its own, depending on the data.
-pub(crate) fn control_flow(node: &Node) -> Option<String> {
-    let name = node.operator().strip_prefix("higher_order.")?;
-    let branches = ["cond", "while_loop", "map_impl", "scan", "associative_scan"].contains(&name);
-    branches
-        .then(|| "control flow; use `torch.where`, or export each branch or step on its own".into())
-}
-
 /// Ends the import at once: it is the cause of whatever else is wrong.
 pub(crate) fn training_mode(what: &str, module: &str) -> Error {
     let place = if module.is_empty() {

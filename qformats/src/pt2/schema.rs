@@ -55,6 +55,8 @@ pub(crate) struct Graph {
     pub outputs: Vec<Argument>,
     pub nodes: Vec<Node>,
     pub tensor_values: BTreeMap<String, TensorMeta>,
+    #[serde(default)]
+    pub sym_int_values: BTreeMap<String, Size>,
 }
 
 #[derive(Deserialize)]
@@ -194,13 +196,15 @@ pub(crate) enum SizeArgument {
     Name(String),
     #[serde(rename = "as_int")]
     Int(i64),
+    #[serde(untagged)]
+    Other(IgnoredAny),
 }
 
 impl SizeArgument {
     fn name(&self) -> Option<&str> {
         match self {
             Self::Name(name) => Some(name),
-            Self::Int(_) => None,
+            _ => None,
         }
     }
 }
@@ -209,6 +213,11 @@ impl SizeArgument {
 pub(crate) struct ScalarType(u32);
 
 impl ScalarType {
+    pub fn is_complex(self) -> bool {
+        matches!(self.0, 9..=11)
+    }
+
+    /// That of each part, for a complex number.
     pub fn element(self) -> Result<Element> {
         Ok(match self.0 {
             1 => Element::U8,
@@ -216,15 +225,14 @@ impl ScalarType {
             3 => Element::I16,
             4 => Element::I32,
             5 => Element::I64,
-            6 => Element::F16,
-            7 => Element::F32,
-            8 => Element::F64,
+            6 | 9 => Element::F16,
+            7 | 10 => Element::F32,
+            8 | 11 => Element::F64,
             12 => Element::Bool,
             13 => Element::BF16,
             28 => Element::U16,
             34 => Element::U32,
             35 => Element::U64,
-            9..=11 => return Err(Error::unsupported("complex numbers are not supported")),
             29..=33 => return Err(Error::unsupported("8-bit floats are not supported")),
             code => {
                 return Err(Error::unsupported(format!(

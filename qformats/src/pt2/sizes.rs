@@ -90,7 +90,7 @@ impl Symbols {
     }
 }
 
-fn parse(size: &Size, limits: &Limits) -> Result<Dim> {
+pub(crate) fn parse(size: &Size, limits: &Limits) -> Result<Dim> {
     match size {
         Size::Int(number) => Ok(Dim::number(*number)),
         Size::Expression { expr_str, .. } => {
@@ -122,20 +122,26 @@ fn constructor(rest: &mut &str, depth_left: usize) -> Option<Dim> {
     }
     *rest = inside;
     let depth_left = depth_left.checked_sub(1)?;
-    let mut result = constructor(rest, depth_left)?;
+    let (mut result, mut operands) = (constructor(rest, depth_left)?, 1);
     while let Some(next) = rest.strip_prefix(", ") {
-        *rest = next;
+        (*rest, operands) = (next, operands + 1);
         let operand = constructor(rest, depth_left)?;
         result = match name {
             "Add" => result.add(&operand),
             "Mul" => result.mul(&operand),
-            "FloorDiv" => result.floor_div(operand.as_number()?),
+            "FloorDiv" | "CleanDiv" => result.over(&operand),
+            "Mod" | "PythonMod" => result
+                .over(&operand)
+                .and_then(|whole| result.sub(&whole.mul(&operand)?)),
+            "Min" => result.lesser(&operand),
+            "Max" => result.greater(&operand),
+            "Pow" => Dim::product(&vec![result; operand.size().filter(|&power| power < 8)?]),
             _ => return None,
         }
         .ok()?;
     }
     *rest = rest.strip_prefix(')')?;
-    matches!(name, "Add" | "Mul" | "FloorDiv").then_some(result)
+    (operands > 1).then_some(result)
 }
 
 #[cfg(test)]
@@ -158,7 +164,7 @@ mod tests {
         let long = "Add(Mul(Integer(2), Symbol('s7', positive=True, integer=True)), Integer(-1))";
         assert_eq!(parsed(long), Some("2*s7-1".parse().unwrap()));
         assert_eq!(parsed("2*s7 - 1"), parsed(long));
-        assert_eq!(parsed("Max(Integer(1), Symbol('s7'))"), None);
+        assert_eq!(parsed("ceiling(Symbol('s7'))"), None);
         assert_eq!(parsed(&"Add(".repeat(100_000)), None);
     }
 }

@@ -10,9 +10,11 @@ pub use qgraph::{
     Quantization, RangeRule, Reduction, Resize, Rounding, Sampling, Scope, Tensor, Unary, ValueId,
 };
 
-pub(crate) use super::call::{Binding, Call, Required, axis};
+pub(crate) use super::call::{Binding, Call, Reading, Real, Required, axis};
+pub(crate) use super::memory::{Memory, Place, SlotId, Step};
 pub(crate) use super::problems::training_mode;
-pub(crate) use super::schema::{Argument, TensorMeta};
+pub(crate) use super::schema::{Argument, Size, TensorMeta};
+pub(crate) use crate::compose::{Formula, Formulas, Term, dims, refuse};
 pub(crate) use crate::element::Element;
 pub(crate) use crate::error::printable;
 pub(crate) use crate::ops::{dynamic::aten as dynamic, quantized::aten as quantized, simulated};
@@ -27,6 +29,10 @@ pub(crate) enum Made {
     Copy,
     /// Views of the first argument: for each result, the steps that lead to it.
     Views(Vec<Vec<Op>>),
+    /// One such view, of which some steps are gathers.
+    Picked(Vec<Step>),
+    /// What is a view in PyTorch, and can only be read here.
+    Frozen(ValueId),
     Size(Dim),
     /// Several new tensors.
     Values(Vec<ValueId>),
@@ -60,13 +66,17 @@ macro_rules! families {
 }
 
 families! {
-    arithmetic attention conversion convolution einsum indexing joins logic normalization
-    pooling products reduce resize sizes slices unary views
+    arithmetic attention conversion convolution fourier indexing joins logic normalization order
+    pooling products recurrent reduce resize scatter sizes slices unary views vision windows
 }
 
 fn rows() -> impl Iterator<Item = (String, &'static str, Translate)> {
     let others = [
         ("_operator", sizes::PYTHON_TABLE),
+        ("math", sizes::MATH_TABLE),
+        ("torch", sizes::TORCH_TABLE),
+        ("torchvision", vision::TORCHVISION_TABLE),
+        ("transformers", products::TRANSFORMERS_TABLE),
         ("quantized_decomposed", dynamic::TABLE),
         ("quantized_decomposed", quantized::TABLE),
         ("aten", simulated::ATEN_TABLE),
@@ -97,14 +107,16 @@ pub(crate) fn spellings() -> Vec<(String, &'static str)> {
 #[derive(Clone, Copy)]
 pub(crate) struct Form {
     pub translate: Translate,
+    /// The operators that it becomes.
+    pub becomes: &'static str,
     pub in_place: bool,
     pub copies: bool,
 }
 
 pub(crate) fn find(operator: &str) -> Option<Form> {
-    static TRANSLATIONS: LazyLock<BTreeMap<String, Translate>> = LazyLock::new(|| {
+    static TRANSLATIONS: LazyLock<BTreeMap<String, (&str, Translate)>> = LazyLock::new(|| {
         rows()
-            .map(|(spelling, _, translate)| (spelling, translate))
+            .map(|(spelling, becomes, translate)| (spelling, (becomes, translate)))
             .collect()
     });
     let operator = operator.strip_suffix(".default").unwrap_or(operator);
@@ -114,10 +126,12 @@ pub(crate) fn find(operator: &str) -> Option<Form> {
         .map_or(operator.len(), |(at, _)| at);
     let (name, overload) = operator.split_at(name_end);
     ["", "_", "_copy"].into_iter().find_map(|suffix| {
-        let translate = *TRANSLATIONS.get(&format!("{}{overload}", name.strip_suffix(suffix)?))?;
+        let (becomes, translate) =
+            *TRANSLATIONS.get(&format!("{}{overload}", name.strip_suffix(suffix)?))?;
         Some(Form {
             translate,
-            in_place: suffix == "_",
+            becomes,
+            in_place: suffix == "_" || name.starts_with("aten.__i"),
             copies: suffix == "_copy",
         })
     })
@@ -165,7 +179,8 @@ mod tests {
         assert_eq!(form("aten.add_.Tensor"), Some((true, false)));
         assert_eq!(form("aten.view_copy.default"), Some((false, true)));
         assert_eq!(form("aten._to_copy.default"), Some((false, false)));
-        assert_eq!(form("aten.view.dtype"), None);
+        assert_eq!(form("aten.__ior__.Tensor"), Some((true, false)));
+        assert_eq!(form("aten.add.out"), None);
         assert_eq!(form("mine.relu.default"), None);
     }
 }

@@ -150,7 +150,15 @@ impl<'a> Weights<'a> {
                 .ok_or_else(malformed)?;
         }
         let meta = payload.tensor_meta.as_ref().ok_or_else(malformed)?;
-        let (shape, strides) = meta.example().ok_or_else(malformed)?;
+        let (mut shape, mut strides) = meta.example().ok_or_else(malformed)?;
+        let mut offset = meta.storage_offset.example().ok_or_else(malformed)?;
+        // Its two parts become a last axis.
+        if meta.dtype.is_complex() {
+            (strides.iter_mut().chain([&mut offset]))
+                .for_each(|step| *step = step.saturating_mul(2));
+            shape.push(2);
+            strides.push(1);
+        }
         if member.len == 0 && !shape.contains(&0) {
             return Err(Error::wrong_format(
                 "it has no data, as on the meta device; load the model's weights before exporting it",
@@ -164,7 +172,7 @@ impl<'a> Weights<'a> {
             },
             shape,
             strides,
-            offset: meta.storage_offset.example().ok_or_else(malformed)?,
+            offset,
         })
     }
 }

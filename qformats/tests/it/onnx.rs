@@ -76,12 +76,7 @@ fn one_message_names_every_operator_that_cannot_be_read() {
     let mut custom = node("Warp", "", &["x"], &["warped"]);
     custom.push(text(7, "my.domain"));
     let nodes = vec![
-        node(
-            "RandomUniformLike",
-            "/blocks/blocks.3/gate/Noise",
-            &["x"],
-            &["a"],
-        ),
+        node("StringSplit", "/blocks/blocks.3/gate/Noise", &["x"], &["a"]),
         node("Bernoulli", "rnn\u{1b}[0m", &["a"], &["b"]),
         node("Det", "unused", &["x"], &["nothing"]),
         novel,
@@ -91,7 +86,7 @@ fn one_message_names_every_operator_that_cannot_be_read() {
     let error = read(nodes).unwrap_err();
     assert!(!error.to_string().contains("Det"));
     let phrases = [
-        "RandomUniformLike in blocks.3.gate",
+        "StringSplit in blocks.3.gate",
         "Bernoulli in rnn\\u{1b}[0m",
         "Relu (its attribute `leak` is not supported) in novel",
         "my.domain.Warp in warped",

@@ -137,9 +137,8 @@ fn one_message_lists_every_unsupported_operator_with_its_modules() {
         .unwrap_err()
         .to_string();
     for line in [
-        "aten.avg_pool2d.default (with `divisor_override`) in pool\n",
         "aten.fractional_max_pool2d.default in encoder.1\n",
-        "aten.log_sigmoid.default in decoder.0, decoder.2\n",
+        "aten.rand.default (each run would draw the same numbers",
         "aten.lgamma.default in the model's own forward",
     ] {
         assert!(message.contains(line), "{message}");
@@ -147,14 +146,6 @@ fn one_message_lists_every_unsupported_operator_with_its_modules() {
     assert!(
         !message.contains("relu") && !message.contains("conv"),
         "{message}"
-    );
-}
-
-#[test]
-fn control_flow_is_refused_by_name() {
-    assert_refused(
-        model(&file("refused/branching.pt2")),
-        &["higher_order.cond (control flow; use `torch.where`"],
     );
 }
 

@@ -29,15 +29,34 @@ impl Composer<'_> {
             amounts.len()
         );
         let zero = Dim::number(0);
-        let crops = |amount: &Dim| amount.as_number().is_some_and(|number| number < 0);
         let (mut before, mut after) = (vec![0; rank], vec![0; rank]);
         for (axis, amounts) in amounts.iter().enumerate() {
-            let [front, back] = amounts.each_ref().map(|a| if crops(a) { a } else { &zero });
+            // Any other mode reads what is cropped, and so does a crop that passes the far end.
+            let crops = amounts.iter().any(|amount| !amount.reaches(&zero));
+            let length = self.length(x, axis)?;
+            let is_plain = matches!(mode, PadMode::Constant(_) | PadMode::Wrap)
+                && amounts.iter().all(|it| {
+                    length
+                        .add(it)
+                        .is_ok_and(|left| left.as_number().is_none_or(|left| left >= 0))
+                });
+            if crops && !is_plain && amounts.iter().any(|amount| !zero.reaches(amount)) {
+                let mut grown = vec![[zero.clone(), zero.clone()]; rank];
+                grown[axis] = [amounts[0].greater(&zero)?, amounts[1].greater(&zero)?];
+                let start = grown[axis][0].sub(&amounts[0])?;
+                let end = start.add(&length)?.add(&amounts[0])?.add(&amounts[1])?;
+                x = self.pad(x, &grown, mode)?;
+                x = self.slice(x, axis, start, end)?;
+                continue;
+            }
+            let [front, back] = &[amounts[0].lesser(&zero)?, amounts[1].lesser(&zero)?];
+            let [added_front, added_back] =
+                &[amounts[0].greater(&zero)?, amounts[1].greater(&zero)?];
             if *front != zero || *back != zero {
                 let end = self.length(x, axis)?.add(back)?;
                 x = self.slice(x, axis, zero.sub(front)?, end)?;
             }
-            let [front, back] = amounts.each_ref().map(|a| if crops(a) { &zero } else { a });
+            let [front, back] = [added_front, added_back];
             if let (PadMode::Constant(_), Some(front), Some(back)) =
                 (mode, front.size(), back.size())
             {
@@ -51,6 +70,13 @@ impl Composer<'_> {
                     parts.push(self.margin(x, axis, back, mode, true)?);
                 }
                 x = self.node(Op::Concat { axis }, &parts)?;
+            }
+            if crops && amounts.iter().any(|amount| amount.as_number().is_none()) {
+                // In place of a sum of minima and maxima.
+                let mut shape = self.shape(x);
+                let pending = Dim::from(before[axis] + after[axis]);
+                shape[axis] = length.add(&amounts[0])?.add(&amounts[1])?.sub(&pending)?;
+                x = self.reshape(x, shape)?;
             }
         }
         let op = match mode {
@@ -117,6 +143,14 @@ impl Composer<'_> {
             return self.node(Op::Gather { axis }, &[x, index]);
         }
         let (indexed, inner) = shape[axis..].split_at(indices.len());
+        let flat = self.flat_index(indexed, indices)?;
+        let merged = [&shape[..axis], &[Dim::product(indexed)?], inner].concat();
+        let merged = self.reshape(x, merged)?;
+        self.node(Op::Gather { axis }, &[merged, flat])
+    }
+
+    /// The row-major position that `indices`, which broadcast, give on axes of these lengths.
+    pub fn flat_index(&mut self, indexed: &[Dim], indices: &[ValueId]) -> Result<ValueId> {
         let mut flat = self.size(&Dim::number(0))?;
         for (length, &index) in indexed.iter().zip(indices) {
             // Looking an index up among all positions checks it, and resolves a negative one.
@@ -126,24 +160,28 @@ impl Composer<'_> {
             let scaled = self.binary(Binary::Mul, flat, length)?;
             flat = self.binary(Binary::Add, scaled, checked)?;
         }
-        let merged = [&shape[..axis], &[Dim::product(indexed)?], inner].concat();
-        let merged = self.reshape(x, merged)?;
-        self.node(Op::Gather { axis }, &[merged, flat])
+        Ok(flat)
     }
 
     /// `torch.gather`, or ONNX's `GatherElements`: each index replaces its own position on `axis`.
-    pub fn gather_elements(&mut self, x: ValueId, axis: usize, index: ValueId) -> Result<ValueId> {
+    pub fn gather_elements(
+        &mut self,
+        mut x: ValueId,
+        axis: usize,
+        index: ValueId,
+    ) -> Result<ValueId> {
         let (shape, rank) = (self.shape(index), self.shape(x).len());
         ensure!(
             shape.len() == rank && axis < rank,
             "the indices {shape:?} do not fit axis {axis} of {:?}",
             self.shape(x)
         );
-        let mut indices = vec![index; rank];
-        for other in (0..rank).filter(|&other| other != axis) {
-            indices[other] = self.positions(&shape, other)?;
+        for (other, (own, wanted)) in self.shape(x).into_iter().zip(shape).enumerate() {
+            if other != axis && own != wanted {
+                x = self.slice(x, other, Dim::number(0), wanted)?;
+            }
         }
-        self.index(x, 0, &indices)
+        self.node(Op::GatherElements { axis }, &[x, index])
     }
 
     /// The position along `axis` of each element of `shape`, ready to broadcast.

@@ -98,20 +98,47 @@ impl Composer<'_> {
             operands.push(self.pick(bias, 0, &[outputs * phases], channel)?);
         }
 
-        let mut y = self.node(Op::Conv(conv), &operands)?;
+        let mut y = self.conv(conv, &operands)?;
         if phases > 1 {
             if *groups > 1 {
                 let row =
                     |i: usize| (i % outputs / width * phases + i / outputs) * width + i % width;
                 y = self.pick(y, 1, &[outputs * phases], row)?;
             }
-            let block = stride.clone();
-            y = self.node(Op::DepthToSpace { block }, &[y])?;
+            y = self.spread(y, stride)?;
         }
         for (axis, (start, end)) in spans.into_iter().enumerate() {
             y = self.slice(y, 2 + axis, start, end)?;
         }
         Ok(y)
+    }
+
+    /// [`Op::DepthToSpace`], on up to three spatial axes.
+    fn spread(&mut self, x: ValueId, block: &[usize]) -> Result<ValueId> {
+        if block.len() < 3 {
+            return self.node(
+                Op::DepthToSpace {
+                    block: block.into(),
+                },
+                &[x],
+            );
+        }
+        let (shape, block) = (self.shape(x), Dim::shape(block));
+        let mut result = vec![shape[0].clone(), shape[1].over(&Dim::product(&block)?)?];
+        let split = self.reshape(
+            x,
+            [&result[..1], &block, &result[1..], &shape[2..]].concat(),
+        )?;
+        let paired = self.node(
+            Op::Permute {
+                axes: vec![0, 4, 5, 1, 6, 2, 7, 3],
+            },
+            &[split],
+        )?;
+        for (length, factor) in shape[2..].iter().zip(&block) {
+            result.push(length.mul(factor)?);
+        }
+        self.reshape(paired, result)
     }
 
     /// Replaces a kernel's axis by two: the phase, and that phase's taps in a convolution's order.
@@ -161,8 +188,8 @@ impl ConvTranspose {
     fn check(&self, x: &[Dim], inputs: usize, kernel: &[usize]) -> Result<()> {
         let axes = kernel.len();
         ensure!(
-            matches!(axes, 1 | 2),
-            "it has {axes} spatial axes, and only 1 or 2 are supported"
+            matches!(axes, 1..=3),
+            "it has {axes} spatial axes, and only 1 to 3 are supported"
         );
         ensure!(
             x.len() == axes + 2 && self.groups > 0 && inputs.is_multiple_of(self.groups),

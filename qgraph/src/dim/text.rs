@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Dim, Factor};
+use super::{Dim, Factor, Pair};
 use crate::error::{Error, Result, ensure, invalid};
 
 /// Deeper than any expression that a `Dim` can hold.
@@ -28,11 +28,17 @@ impl fmt::Display for Dim {
             }
             parts.extend(product.iter().map(|factor| match factor {
                 Factor::Symbol(name) => name.clone(),
-                Factor::Floor(inner, by) if inner.as_symbol().is_some() => {
-                    format!("({inner}//{by})")
+                Factor::Pair(Pair::Floor, both) => {
+                    let [a, b] = both.each_ref().map(|size| {
+                        match size.as_symbol().is_some() || size.size().is_some() {
+                            true => size.to_string(),
+                            false => format!("({size})"),
+                        }
+                    });
+                    format!("({a}//{b})")
                 }
-                Factor::Floor(inner, by) => format!("(({inner})//{by})"),
-                Factor::Min(inner, most) => format!("min({inner},{most})"),
+                Factor::Pair(Pair::Min, [a, b]) => format!("min({a},{b})"),
+                Factor::Pair(Pair::Max, [a, b]) => format!("max({a},{b})"),
             }));
             f.write_str(&parts.join("*"))?;
         }
@@ -91,9 +97,7 @@ impl Parser<'_> {
             if self.eat("*") {
                 product = product.mul(&self.atom(depth)?)?;
             } else if self.eat("//") {
-                let divisor = self.atom(depth)?.as_number();
-                product = product
-                    .floor_div(divisor.ok_or_else(|| invalid!("a divisor must be a number"))?)?;
+                product = product.over(&self.atom(depth)?)?;
             } else {
                 return Ok(product);
             }
@@ -105,12 +109,16 @@ impl Parser<'_> {
         if self.eat("-") {
             return Dim::number(0).sub(&self.atom(depth + 1)?);
         }
-        if self.eat("min(") {
-            let inner = self.sum(depth + 1)?;
-            ensure!(self.eat(","), "a minimum needs two operands");
-            let most = self.sum(depth + 1)?.as_number();
+        if let Some(name) = ["min(", "max("].into_iter().find(|name| self.eat(name)) {
+            let a = self.sum(depth + 1)?;
+            ensure!(self.eat(","), "a minimum or maximum needs two operands");
+            let b = self.sum(depth + 1)?;
             ensure!(self.eat(")"), "a parenthesis is not closed");
-            return inner.at_most(most.ok_or_else(|| invalid!("a limit must be a number"))?);
+            return if name == "min(" {
+                a.lesser(&b)
+            } else {
+                a.greater(&b)
+            };
         }
         if self.eat("(") {
             let inner = self.sum(depth + 1)?;

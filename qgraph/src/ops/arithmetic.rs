@@ -3,8 +3,8 @@
 use super::*;
 
 family! {
-    /// Two operands of one type, which broadcast as in NumPy: f32, i32 or i64, but only f32 for `pow` and `prelu`,
-    /// and bools for `and` and `or`. Integers wrap around, and one divided by 0 gives 0.
+    /// Two operands of one type, which broadcast as in NumPy: f32, i32 or i64, but only f32 for `prelu`,
+    /// and bools or the bits of integers for `and` and `or`. Integers wrap around, and one divided by 0 gives 0.
     Binary "binary" (function: Binary),
 }
 
@@ -26,14 +26,14 @@ impl Field for Binary {}
 
 fn types_of(function: Binary) -> &'static [DType] {
     match function {
-        Binary::And | Binary::Or => &[DType::Bool],
-        Binary::Pow | Binary::Prelu => types::FLOATS,
+        Binary::And | Binary::Or => &[DType::Bool, DType::I32, DType::I64],
+        Binary::Prelu => types::FLOATS,
         _ => types::NUMBERS,
     }
 }
 
 /// Integers of any width are computed in 64 bits, whose last bits wrap as theirs would.
-fn whole(function: Binary, a: i64, b: i64) -> i64 {
+pub(super) fn whole(function: Binary, a: i64, b: i64) -> i64 {
     match function {
         Binary::Add => a.wrapping_add(b),
         Binary::Sub => a.wrapping_sub(b),
@@ -46,6 +46,14 @@ fn whole(function: Binary, a: i64, b: i64) -> i64 {
         },
         Binary::Min => a.min(b),
         Binary::Max => a.max(b),
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Pow if b < 0 && a.unsigned_abs() != 1 => 0,
+        Binary::Pow => (0..i64::BITS).rev().fold(1, |power: i64, bit| {
+            power
+                .wrapping_mul(power)
+                .wrapping_mul(if b >> bit & 1 == 1 { a } else { 1 })
+        }),
         _ => unreachable!("{function:?} takes no integers"),
     }
 }
@@ -107,6 +115,7 @@ impl Operator for view::Binary<'_> {
         };
         let known = [
             signs(Binary::Div).gives(&[3], &[-3i64, -3, 0]),
+            signs(Binary::Pow).gives(&[3], &[49i64, 0, 1]),
             signs(Binary::Remainder).gives(&[3], &[1i64, -1, 0]),
             (binary(Binary::Max)
                 .given(&[2], &[0f32, -0.])

@@ -89,12 +89,11 @@ impl Operator for view::Conv<'_> {
             ));
         };
         let mut shape = self.conv.windows(kernel).slide(x)?;
-        ensure!(
-            groups > 0
-                && outputs.is_multiple_of(groups)
-                && x[1] == depth.saturating_mul(groups).into(),
+        let misfit = format_args!(
             "the input {x:?} does not fit the weight {weight:?} with groups = {groups}"
         );
+        ensure!(groups > 0 && outputs.is_multiple_of(groups), "{misfit}");
+        types::equal(&x[1], &depth.saturating_mul(groups).into(), misfit)?;
         shape[1] = outputs.into();
         Ok((DType::F32, shape))
     }

@@ -1,4 +1,4 @@
-//! Picking by index, and counting.
+//! Picking by index, and making numbers.
 
 use super::*;
 
@@ -18,6 +18,19 @@ family! {
         count: Dim,
         /// The distance between numbers.
         step: i64,
+    },
+    /// Its input, an i64 without axes, which from then on is the value of a symbol. So the shapes after it can
+    /// depend on the data.
+    Size "size" {
+        /// The symbol.
+        size: Dim,
+    },
+    /// Numbers spread evenly between 0 and 1, which follow from the seed and their position. So every run draws the same.
+    Random "random" {
+        /// The result's shape.
+        shape: Vec<Dim>,
+        /// Sets it apart from the model's other draws.
+        seed: i32,
     },
 }
 
@@ -120,5 +133,79 @@ impl Operator for view::Range<'_> {
             step: -2,
         };
         vec![example(range).gives(&[3], &[5i64, 3, 1])]
+    }
+}
+
+impl Operator for view::Size<'_> {
+    fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
+        let [x] = takes(inputs, &[DType::I64])?;
+        ensure!(x.shape.is_empty(), "{:?} is not one number", x.shape);
+        Ok(x.again())
+    }
+
+    fn kernel(&self, _: &[Layout], _: &Layout) -> Result<Kernel> {
+        Ok(Box::new(|x, y| {
+            let size = elements::<i64>(x[0])[0];
+            ensure!(
+                size >= 0,
+                "it takes a size from the data, and here that is {size}; check the inputs"
+            );
+            y.copy_from_slice(x[0]);
+            Ok(())
+        }))
+    }
+
+    fn role(&self) -> Role {
+        Role::Conversion
+    }
+
+    fn examples() -> Vec<Example> {
+        vec![
+            example(Op::Size {
+                size: Dim::found(0),
+            })
+            .given(&[], &[3i64])
+            .gives(&[], &[3i64]),
+        ]
+    }
+}
+
+impl Op {
+    /// The symbol that it gives a value.
+    #[doc(hidden)]
+    pub fn found_symbol(&self) -> Option<&str> {
+        match self {
+            Self::Size { size } => size.as_symbol(),
+            _ => None,
+        }
+    }
+}
+
+impl Operator for view::Random<'_> {
+    fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
+        exactly(inputs).map(|[]| (DType::F32, self.shape.clone()))
+    }
+
+    /// SplitMix64, spelled out since its bits are part of the format.
+    fn kernel(&self, _: &[Layout], _: &Layout) -> Result<Kernel> {
+        let first = u64::from(*self.seed as u32) << 32;
+        kernel::<u8, f32>(move |_, y| {
+            for (y, position) in y.iter_mut().zip(1..) {
+                let mut bits = first
+                    .wrapping_add(position)
+                    .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                for (shift, factor) in [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb)] {
+                    bits = (bits ^ bits >> shift).wrapping_mul(factor);
+                }
+                *y = ((bits >> 41) as f32 + 0.5) / (1 << 23) as f32;
+            }
+        })
+    }
+
+    fn examples() -> Vec<Example> {
+        vec![example(Op::Random {
+            shape: Dim::shape(&[2, 3]),
+            seed: 7,
+        })]
     }
 }

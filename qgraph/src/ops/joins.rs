@@ -40,11 +40,11 @@ impl Operator for view::Concat<'_> {
         let (axis, mut shape) = (*self.axis, first.to_vec());
         length(first, axis).and(types::alike(rest, &[dtype]))?;
         for Type { shape: other, .. } in rest {
-            ensure!(
-                other.len() == first.len()
-                    && (0..first.len()).all(|i| i == axis || other[i] == first[i]),
-                "{first:?} and {other:?} cannot be joined along axis {axis}"
-            );
+            let misfit = format_args!("{first:?} and {other:?} cannot be joined along axis {axis}");
+            ensure!(other.len() == first.len(), "{misfit}");
+            (0..first.len())
+                .filter(|&at| at != axis)
+                .try_for_each(|at| types::equal(&first[at], &other[at], misfit))?;
             shape[axis] = shape[axis].add(&other[axis])?;
         }
         Ok((dtype, shape))

@@ -211,23 +211,29 @@ impl Graph {
     /// The outputs for these inputs, a node at a time and without any pass.
     #[doc(hidden)]
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let graph =
-            self.bind(&self.bindings(&Vec::from_iter(inputs.iter().map(Tensor::shape)))?)?;
+        let mut sizes = self.bindings(&Vec::from_iter(inputs.iter().map(Tensor::shape)))?;
         let (mut inputs, mut tensors) = (inputs.iter(), Vec::<Tensor>::new());
-        for id in graph.value_ids() {
-            tensors.push(match (graph.producer(id), graph.constant(id)) {
-                (Some(node), _) => node.op.evaluate(&Vec::from_iter(
-                    node.inputs.iter().map(|id| &tensors[id.index()]),
-                ))?,
-                (None, constant) => constant
-                    .or_else(|| inputs.next())
-                    .expect("each input was bound")
-                    .clone(),
-            });
+        for id in self.value_ids() {
+            let Some(node) = self.producer(id) else {
+                tensors.extend(self.constant(id).or_else(|| inputs.next()).cloned());
+                continue;
+            };
+            let mut op = node.op.clone();
+            for dim in op.dims_mut() {
+                *dim = dim.substitute(&|symbol| sizes.get(symbol).map(|&size| size.into()))?;
+            }
+            let result = op.evaluate(&Vec::from_iter(
+                node.inputs.iter().map(|id| &tensors[id.index()]),
+            ))?;
+            sizes.extend(
+                node.op
+                    .found_symbol()
+                    .map(|symbol| (symbol.into(), elements::<i64>(result.bytes())[0] as usize)),
+            );
+            tensors.push(result);
         }
         Ok(Vec::from_iter(
-            graph
-                .outputs()
+            self.outputs()
                 .iter()
                 .map(|output| tensors[output.value.index()].clone()),
         ))

@@ -11,10 +11,12 @@ mod joins;
 mod kernel;
 mod logic;
 mod normalization;
+mod order;
 mod pooling;
 mod products;
 mod reduce;
 mod resize;
+mod scatter;
 mod table;
 pub(crate) mod types;
 mod unary;
@@ -25,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::custom;
 use crate::error::{Result, ensure, invalid};
 use crate::{Attributes, Body, Custom, DType, Dim, Dynamic, Quantization, Tensor};
+pub use control::repeat;
 pub use convolution::Conv;
 pub use example::Example;
 use example::example;
@@ -44,7 +47,7 @@ pub use types::{Type, broadcast};
 pub(crate) use unary::check_clamp;
 
 table::gather! {
-    [convolution products normalization arithmetic logic unary pooling reduce resize indexing joins views conversion control integer custom]
+    [convolution products normalization arithmetic logic unary pooling reduce resize indexing scatter order joins views conversion control integer custom]
     [] []
 }
 
@@ -240,6 +243,17 @@ impl Op {
 
     pub fn is_homogeneous(&self) -> bool {
         self.ask(|it| it.is_homogeneous())
+    }
+
+    /// The symbols in its attributes.
+    pub fn symbols(&self) -> Vec<String> {
+        let mut op = self.clone();
+        let sizes = op.dims_mut();
+        sizes
+            .iter()
+            .flat_map(|size| size.symbols())
+            .map(String::from)
+            .collect()
     }
 
     /// Its documentation, as one line.

@@ -15,14 +15,13 @@ family! {
 
 impl Operator for view::Linear<'_> {
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
-        match types::weighted(inputs)? {
-            [[rows @ .., depth], [outputs, weight_depth]] if depth == weight_depth => {
-                Ok((DType::F32, rows.iter().chain([outputs]).cloned().collect()))
-            }
-            [x, weight] => Err(invalid!(
-                "the input {x:?} does not fit the weight {weight:?}"
-            )),
-        }
+        let [x, weight] = types::weighted(inputs)?;
+        let misfit = format_args!("the input {x:?} does not fit the weight {weight:?}");
+        let ([rows @ .., depth], [outputs, weight_depth]) = (x, weight) else {
+            return Err(invalid!("{misfit}"));
+        };
+        types::equal(depth, weight_depth, misfit)?;
+        Ok((DType::F32, rows.iter().chain([outputs]).cloned().collect()))
     }
 
     fn kernel(&self, inputs: &[Layout], result: &Layout) -> Result<Kernel> {
@@ -57,15 +56,16 @@ impl Operator for view::Linear<'_> {
 
 impl Operator for view::MatMul<'_> {
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
-        match takes(inputs, types::FLOATS)?.map(|it| it.shape) {
-            [[a @ .., rows, depth], [b @ .., b_depth, columns]] if depth == b_depth => Ok((
-                DType::F32,
-                [broadcast(a, b)?, vec![rows.clone(), columns.clone()]].concat(),
-            )),
-            [a, b] => Err(invalid!(
-                "{a:?} and {b:?} are not matrices that can be multiplied"
-            )),
-        }
+        let [a, b] = takes(inputs, types::FLOATS)?.map(|it| it.shape);
+        let misfit = format_args!("{a:?} and {b:?} are not matrices that can be multiplied");
+        let ([a @ .., rows, depth], [b @ .., b_depth, columns]) = (a, b) else {
+            return Err(invalid!("{misfit}"));
+        };
+        types::equal(depth, b_depth, misfit)?;
+        Ok((
+            DType::F32,
+            [broadcast(a, b)?, vec![rows.clone(), columns.clone()]].concat(),
+        ))
     }
 
     fn kernel(&self, inputs: &[Layout], result: &Layout) -> Result<Kernel> {

@@ -31,7 +31,7 @@ family! {
         /// The axis to sum along.
         axis: usize,
     },
-    /// Running products, likewise.
+    /// Running products of f32, i32 or i64, each up to and including its own element.
     CumProd "cumprod" {
         /// The axis to multiply along.
         axis: usize,

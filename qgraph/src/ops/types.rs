@@ -82,6 +82,17 @@ pub(crate) fn length(shape: &[Dim], axis: usize) -> Result<&Dim> {
         .ok_or_else(|| invalid!("the shape {shape:?} has no axis {axis}"))
 }
 
+/// Where sizes differ only in how they are written, an importer can restate one and go on.
+pub(crate) fn equal(a: &Dim, b: &Dim, otherwise: std::fmt::Arguments) -> Result<()> {
+    match a == b {
+        true => Ok(()),
+        false => Err(crate::Error::Unequal(
+            Box::new([a.clone(), b.clone()]),
+            otherwise.to_string(),
+        )),
+    }
+}
+
 /// The shape to which two broadcast, as in NumPy.
 pub fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
@@ -90,10 +101,13 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
         if dim.size() == Some(1) {
             dim.clone_from(other);
         }
-        ensure!(
-            dim == other || other.size() == Some(1),
-            "the shapes {a:?} and {b:?} do not broadcast"
-        );
+        if other.size() != Some(1) {
+            equal(
+                dim,
+                other,
+                format_args!("the shapes {a:?} and {b:?} do not broadcast"),
+            )?;
+        }
     }
     Ok(shape)
 }

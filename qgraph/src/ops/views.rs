@@ -67,6 +67,10 @@ impl Operator for view::Reshape<'_> {
     /// Runs stay apart on the axis that has as many elements outside it as before.
     fn axis(&self, at: &AxisOf) -> Axis {
         let whole = |shape: &[Dim]| Dim::product(shape).ok();
+        // It may only restate later sizes.
+        if at.result.starts_with(&at.shape()[..=at.axis]) && whole(at.shape()) != whole(at.result) {
+            return Axis::Kept(at.axis);
+        }
         let outer = whole(&at.shape()[..at.axis]).filter(|_| whole(at.shape()) == whole(at.result));
         let takes = |&axis: &usize| {
             outer.is_some()

@@ -1,4 +1,4 @@
-//! Lowering and raising within users' operators, which stay where they are.
+//! Passes within users' operators and control flow, which stay where they are.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +34,22 @@ fn with_unread_operands(old: &Body, mut graph: Graph) -> Result<Body> {
         }
     }
     old.succeeded_by(graph)
+}
+
+pub(super) fn within_subgraphs(
+    rewrite: &mut Rewrite,
+    site: &Site,
+    pass: fn(&Graph) -> Result<Graph>,
+) -> Patch {
+    if site.op.subgraphs().is_empty() {
+        return Ok(None);
+    }
+    (rewrite.replace(
+        site,
+        site.op.map_subgraphs(pass)?,
+        &site.op.subgraph_inputs(&site.inputs),
+    ))
+    .map(Some)
 }
 
 pub(super) fn lower(rewrite: &mut Rewrite, site: &Site) -> Patch {

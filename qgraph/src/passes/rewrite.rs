@@ -3,7 +3,7 @@
 //! A sweep copies a graph node by node. A rule may offer another value in a node's place, and sees
 //! producers as they have already been rewritten, so a chain of any length folds in one sweep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::growth::Growth;
 use crate::error::ensure;
@@ -185,8 +185,20 @@ fn prune_as<'a>(old: &'a Graph, name: &'a dyn Fn(ValueId) -> &'a str) -> Result<
     old.outputs()
         .iter()
         .for_each(|output| live[output.value.index()] = true);
+    // A node that gives a symbol its value has no edge to those that use it.
+    let (finds_sizes, mut symbols) = (
+        old.has_op(|op| op.found_symbol().is_some()),
+        BTreeSet::new(),
+    );
     for node in old.nodes().iter().rev() {
+        live[node.output().index()] |= node
+            .op
+            .found_symbol()
+            .is_some_and(|symbol| symbols.contains(symbol));
         if live[node.output().index()] {
+            if finds_sizes {
+                symbols.extend(node.op.symbols());
+            }
             node.inputs
                 .iter()
                 .for_each(|input| live[input.index()] = true);

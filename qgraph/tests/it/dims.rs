@@ -39,7 +39,6 @@ fn malformed_and_huge_expressions_are_refused() {
         "",
         "n n",
         "n//0",
-        "n//m",
         "(n",
         "n**2",
         "é",

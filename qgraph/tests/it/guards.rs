@@ -48,10 +48,9 @@ fn passes_keep_guards_but_for_the_declared_range_of_independent_samples() {
 #[test]
 fn a_limited_size_is_printed_parsed_and_bound() {
     let rest = Dim::symbol("n")
-        .sub(&Dim::symbol("n").at_most(16).unwrap())
+        .sub(&Dim::symbol("n").lesser(&16.into()).unwrap())
         .unwrap();
     assert_eq!(rest.to_string().parse(), Ok(rest.clone()));
     let at = |n: usize| rest.substitute(&|_| Some(n.into())).unwrap().size();
     assert_eq!([at(8), at(20)], [Some(0), Some(4)]);
-    assert!(rest.at_most(4).is_err());
 }

@@ -24,13 +24,13 @@ pub enum Binary {
     Min,
     /// The larger, likewise.
     Max,
-    /// `a` to the power `b`, in f32; squares and cubes are products.
+    /// `a` to the power `b`; squares and cubes are products.
     Pow,
     /// `a` where it is positive, and else `a * b`, in f32.
     Prelu,
-    /// Both, of bools.
+    /// Both, of bools or of the bits of integers.
     And,
-    /// Either, of bools.
+    /// Either, likewise.
     Or,
 }
 

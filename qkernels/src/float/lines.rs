@@ -1,4 +1,4 @@
-//! The inner loops of the quantizer's linear algebra, whose own crate is not optimized for speed.
+//! Inner loops for crates that are not optimized for speed.
 
 const LANES: usize = 8;
 

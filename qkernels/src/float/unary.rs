@@ -93,6 +93,30 @@ functions! { |x|
     Floor "floor" => x.floor(),
     /// The nearest whole number; a tie goes to the even one.
     Round "round" => x.round_ties_even(),
+    /// `log(1 + x)`, also for a small `x`.
+    Log1p "log1p" => libm::log1pf(x),
+    /// `exp(x) - 1`, also for a small `x`.
+    Expm1 "expm1" => libm::expm1f(x),
+    /// `1 - erf(x)`, also for a large `x`.
+    Erfc "erfc" => libm::erfcf(x),
+    /// The tangent.
+    Tan "tan" => libm::tanf(x),
+    /// The inverse sine.
+    Asin "asin" => libm::asinf(x),
+    /// The inverse cosine.
+    Acos "acos" => libm::acosf(x),
+    /// The inverse tangent.
+    Atan "atan" => libm::atanf(x),
+    /// The hyperbolic sine.
+    Sinh "sinh" => libm::sinhf(x),
+    /// The hyperbolic cosine.
+    Cosh "cosh" => libm::coshf(x),
+    /// The inverse hyperbolic sine.
+    Asinh "asinh" => libm::asinhf(x),
+    /// The inverse hyperbolic cosine.
+    Acosh "acosh" => libm::acoshf(x),
+    /// The inverse hyperbolic tangent.
+    Atanh "atanh" => libm::atanhf(x),
 }
 
 impl Unary {

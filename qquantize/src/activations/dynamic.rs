@@ -33,7 +33,7 @@ const SMALL_LAYER: usize = 4096;
 const SHORT_SUM: usize = 16;
 
 /// By node: the precision that each layer needs where no data says that less will do.
-pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Precision> {
+pub(crate) fn everywhere(graph: &Graph, repeats: bool) -> BTreeMap<usize, Precision> {
     let (signs, feeds_layer) = (signs(graph), feeds_layer(graph));
     let precision = |node: &Node| {
         let is_small = graph
@@ -44,7 +44,9 @@ pub(crate) fn everywhere(graph: &Graph) -> BTreeMap<usize, Precision> {
             Scope::Channel => Precision::Int16 { weights_too: true },
             _ if is_small => Precision::Int16 { weights_too: true },
             // A head's errors go straight into the result, and its input often has a few huge channels.
-            _ if !feeds_layer[node.output().index()] => Precision::Int16 { weights_too: false },
+            _ if !repeats && !feeds_layer[node.output().index()] => {
+                Precision::Int16 { weights_too: false }
+            }
             // One scale must hold the loud and the quiet parts of a signal.
             Scope::Sample if is_signal => Precision::Int16 { weights_too: false },
             scope @ Scope::Pixel => Precision::Dynamic(Dynamic {

@@ -65,7 +65,7 @@ pub(crate) fn apply_dynamic(recipe: &mut Recipe) {
 /// By node: the precision that each layer needs if nothing is known of its input's range.
 fn without_ranges(recipe: &Recipe) -> BTreeMap<usize, Precision> {
     let (graph, raw) = (&recipe.graph, features::raw(&recipe.graph));
-    let mut layers = dynamic::everywhere(graph);
+    let mut layers = dynamic::everywhere(graph, false);
     for (&layer, precision) in &mut layers {
         let node = &graph.nodes()[layer];
         if raw[node.inputs[0].index()] {

@@ -65,7 +65,9 @@ pub(crate) fn choose(
     // would go straight into the result.
     if let Some(&last) = chosen.keys().next_back() {
         let is_head = |node: &Node| node.op == Op::Linear && !takes_tokens(graph, node);
-        let later = dynamic::everywhere(graph).split_off(&last).into_iter();
+        let later = dynamic::everywhere(graph, false)
+            .split_off(&last)
+            .into_iter();
         chosen.extend(later.filter(|&(index, _)| is_head(&graph.nodes()[index])));
     }
     chosen

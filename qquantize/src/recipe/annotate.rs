@@ -11,7 +11,7 @@ use crate::bias::Biases;
 use crate::padding::attention::{self, Sum};
 use crate::padding::{Masks, windows};
 use crate::placement::Placement;
-use crate::roles::is_product;
+use crate::roles::{has_layers_within, is_product};
 use crate::weights::{int16, nearest};
 
 impl Recipe {
@@ -57,6 +57,10 @@ impl Recipe {
                     }
                     _ if !quantized => {
                         annotated.add_node(name, module, node.op.clone(), &inputs)?
+                    }
+                    _ if has_layers_within(node) => {
+                        let op = self.with_subgraphs_annotated(&node.op, precisions.of(index))?;
+                        annotated.add_node(name, module, op, &node.op.subgraph_inputs(&inputs))?
                     }
                     sum if is_product(graph, node) => attention::add_product(
                         &mut annotated,

@@ -3,6 +3,7 @@
 mod annotate;
 mod kept;
 mod precision;
+mod subgraphs;
 
 use std::collections::BTreeMap;
 
@@ -30,6 +31,8 @@ pub(crate) struct Recipe {
     /// The values that are their namesakes in the user's model times gains.
     pub rescaled: Vec<String>,
     pub precisions: Precisions,
+    /// Whether each output channel of a weight has its own scale.
+    pub per_channel: bool,
     pub grids: Grids,
     /// The same without the samples that are [held out](crate::collect::HELD_OUT), if there are enough.
     pub held_out_grids: Option<Grids>,
@@ -50,6 +53,7 @@ impl Recipe {
         Ok(Self {
             graph: graph.clone(),
             is_equivalent: true,
+            per_channel: options.per_channel,
             precisions: kept::matching(graph, &options.keep_float)?,
             ..Self::default()
         })

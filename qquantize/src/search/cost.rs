@@ -1,11 +1,11 @@
 //! What a layer costs at each precision. The figures are fixed, since a timing would make the file
 //! depend on the machine. They are cycles of one core with VNNI.
 
-use qgraph::{Graph, Scope, ValueId};
+use qgraph::{Graph, Scope, Tensor, ValueId};
 
 use crate::activations::dynamic::finest_scope;
 use crate::recipe::Precision;
-use crate::roles::{Role, is_embedding, role};
+use crate::roles::{Role, has_layers_within, is_embedding, role};
 
 /// Multiply-adds in a cycle.
 const DENSE_8_BITS: f64 = 110.0;
@@ -68,6 +68,7 @@ impl Work {
                 Some(Scope::Channel) => (Form::Depthwise, Some(node.inputs[1])),
                 Some(_) => (Form::Dense, Some(node.inputs[1])),
                 None if is_embedding(graph, node) => (Form::Table, Some(node.inputs[0])),
+                None if has_layers_within(node) => (Form::Dense, None),
                 None => (Form::Product, None),
             };
             let rows = match (scope, weight.and_then(|id| graph.constant(id))) {
@@ -76,12 +77,21 @@ impl Work {
                 }
                 _ => 0.0,
             };
+            let inner = node
+                .op
+                .subgraphs()
+                .iter()
+                .flat_map(|body| body.graph().values());
+            let within: usize = inner
+                .flat_map(|value| &value.constant)
+                .map(Tensor::len)
+                .sum();
             Self {
                 multiply_adds: multiply_adds[at] as f64,
                 inputs: count(node.inputs[0]),
                 rows,
                 has_pixels: scope == Some(Scope::Pixel),
-                weights: weight.map_or(0.0, count),
+                weights: weight.map_or(within as f64, count),
                 form,
                 shares_weights: weight.is_some_and(|id| readers[id.index()].len() > 1),
             }

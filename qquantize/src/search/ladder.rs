@@ -8,7 +8,7 @@ use super::cost::{Cost, Work};
 use crate::activations::dynamic::finest_scope;
 
 use crate::recipe::{Precision, Precisions};
-use crate::roles::{Role, is_quantizable, role};
+use crate::roles::{Role, has_layers_within, is_quantizable, role};
 
 /// A layer, a table or a product, and its precisions from the present one up to float.
 pub(super) struct Ladder {
@@ -89,11 +89,11 @@ fn above(graph: &Graph, node: &Node, precision: Precision) -> Option<Precision> 
     let scope = (role(graph, node) == Role::Layer).then(|| finest_scope(graph, node));
     Some(match (precision, scope) {
         (Precision::Float(_), _) => return None,
+        (Precision::Fixed, _) if has_layers_within(node) => Precision::Int16 { weights_too: false },
+        (Precision::Int16 { weights_too: false }, _) => Precision::Int16 { weights_too: true },
         (Precision::Int16 { weights_too: true }, _) | (_, None) => Precision::KEPT,
         // A depthwise layer takes no longer for its 16-bit weights.
-        (Precision::Int16 { .. }, _) | (_, Some(Scope::Channel)) => {
-            Precision::Int16 { weights_too: true }
-        }
+        (_, Some(Scope::Channel)) => Precision::Int16 { weights_too: true },
         (Precision::Dynamic(_), _) => Precision::Int16 { weights_too: false },
         (Precision::Fixed, Some(scope)) => Precision::Dynamic(Dynamic {
             scope,

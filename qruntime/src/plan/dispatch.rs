@@ -66,7 +66,7 @@ impl Builder<'_> {
             Kind::Concat { axis } => self.concat(layer, *axis),
             Kind::Pad { before, element } => self.pad(layer, before, element.clone()),
 
-            Kind::If(branches) => self.branch(layer, branches),
+            Kind::Control(control, subgraphs) => self.control(layer, *control, subgraphs),
             Kind::Custom(user) => self.custom(layer, user.clone()),
         }
     }

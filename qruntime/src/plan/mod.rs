@@ -29,7 +29,6 @@ use qkernels::Workers;
 pub(crate) use qgraph::ops::{elements, elements_mut};
 
 use crate::arena::Arena;
-use crate::batch::Slice;
 use crate::tensors::export;
 use crate::{Error, Observation, Result};
 
@@ -141,17 +140,18 @@ impl Plan {
     /// `arena` must have room for [`Plan::arena_bytes`].
     pub fn run(
         &self,
-        slice: Slice<'_>,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
         arena: &mut Arena,
         workers: &mut dyn Workers,
         observe: &mut dyn FnMut(Observation<'_>),
     ) -> Result<()> {
         let arena = arena.bytes();
         for step in &self.steps {
-            self.run_step(step, &slice.inputs, arena, workers, observe)?;
+            self.run_step(step, inputs, arena, workers, observe)?;
         }
-        let (readable, _) = self.split(&slice.inputs, arena, 0..0);
-        for (from, to) in self.exports.iter().zip(slice.outputs) {
+        let (readable, _) = self.split(inputs, arena, 0..0);
+        for (from, to) in self.exports.iter().zip(outputs) {
             export(from.dtype, readable.get(&from.place), to);
         }
         Ok(())

@@ -6,7 +6,6 @@ use qkernels::Serial;
 use super::{Kind, Program};
 use crate::Result;
 use crate::arena::Arena;
-use crate::batch::Slice;
 use crate::options::Target;
 use crate::plan::Plan;
 use crate::sizes::Shapes;
@@ -52,7 +51,7 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
         // and a subgraph may need sizes.
         let is_constant = !matches!(
             layer.kind,
-            Kind::Expand | Kind::If(_) | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+            Kind::Expand | Kind::Control(..) | Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
         ) && layer
             .inputs
             .iter()
@@ -67,12 +66,13 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
         room -= plan.exports[0].bytes();
         let mut output = Output::new(plan.exports[0].dtype, plan.exports[0].shape.clone())?;
         arena.reserve(plan.arena_bytes)?;
-        let slice = Slice {
-            plan: &plan,
-            inputs: Vec::new(),
-            outputs: vec![output.bytes()],
-        };
-        plan.run(slice, &mut arena, &mut workers, &mut |_| {})?;
+        plan.run(
+            &[],
+            &mut [output.bytes()],
+            &mut arena,
+            &mut workers,
+            &mut |_| {},
+        )?;
         slots[layer.output].constant = Some(output.finish()?);
         for input in layer.inputs {
             uses[input] -= 1;

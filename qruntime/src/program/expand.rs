@@ -13,8 +13,8 @@ use qkernels::float::Unary;
 use super::codes;
 use super::kinds::{self, dequantize, quantize};
 use super::{
-    Affine, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId, Subprogram,
-    UserKernel,
+    Affine, Control, Convolution, Groups, Kind, Layer, Program, Requantize, Slot, SlotId,
+    Subprogram, UserKernel,
 };
 use crate::options::Target;
 use crate::sizes::Sizes;
@@ -55,9 +55,17 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
         let result = match &node.op {
             Op::Integer(integer) => expansion.integer(integer, target.fuses()),
             Op::Custom(operator) => expansion.custom(operator, target),
-            Op::If { .. } => {
-                let (inputs, branches) = subprograms(node, target)?;
-                Ok(expansion.push(Kind::If(branches), inputs, graph.value(node.output()).dtype))
+            op if !op.subgraphs().is_empty() => {
+                let inputs = op
+                    .subgraph_inputs(&node.inputs)
+                    .iter()
+                    .map(|id| id.index())
+                    .collect();
+                Ok(expansion.push(
+                    control(op, target)?,
+                    inputs,
+                    graph.value(node.output()).dtype,
+                ))
             }
             Op::DynamicQuantize(dynamic) => Ok(expansion.round_trip(*dynamic)),
             _ => kind_of(graph, node)
@@ -71,30 +79,26 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
     Ok(program)
 }
 
-/// The operands that a node's subgraphs take as inputs, after the first in any case, and their programs.
-fn subprograms(node: &Node, target: &Target) -> Result<(Vec<SlotId>, Arc<[Subprogram]>)> {
-    let first = &node.op.subgraphs()[0];
-    let is_input = |&at: &usize| first.graph().constant(first.operands()[at]).is_none();
-    let passed = Vec::from_iter((0..node.inputs.len()).filter(|at| *at == 0 || is_input(at)));
-    let takes = Vec::from_iter((0..passed.len()).filter(|&at| is_input(&passed[at])));
+fn control(op: &Op, target: &Target) -> Result<Kind> {
     let subprogram = |body: &Body| {
         let graph = &*target.kernels.runnable(body.graph())?;
         let program = Program::new(graph, &[], target, &mut Serial::default())?;
         Ok(Subprogram {
             program,
             sizes: Sizes::new(graph)?,
-            takes: takes.clone(),
         })
     };
-    let programs = node
-        .op
-        .subgraphs()
-        .iter()
-        .map(subprogram)
-        .collect::<Result<_>>()?;
-    Ok((
-        passed.iter().map(|&at| node.inputs[at].index()).collect(),
-        programs,
+    let control = match op {
+        Op::If { .. } => Control::If,
+        Op::While { .. } => Control::While,
+        _ => Control::Scan,
+    };
+    Ok(Kind::Control(
+        control,
+        op.subgraphs()
+            .iter()
+            .map(subprogram)
+            .collect::<Result<_>>()?,
     ))
 }
 

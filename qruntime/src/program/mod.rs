@@ -141,16 +141,22 @@ pub(crate) enum Kind {
         element: Vec<u8>,
     },
 
-    If(Arc<[Subprogram]>),
+    Control(Control, Arc<[Subprogram]>),
     Custom(Arc<UserKernel>),
 }
 
-/// A subgraph of control flow.
+/// How subgraphs are run.
+#[derive(Clone, Copy)]
+pub(crate) enum Control {
+    If,
+    While,
+    Scan,
+}
+
+/// A subgraph of control flow. It takes its layer's inputs, and holds its constants itself.
 pub(crate) struct Subprogram {
     pub program: Program,
     pub sizes: Sizes,
-    /// For each of its inputs, the position among the layer's. It holds its constants itself.
-    pub takes: Vec<usize>,
 }
 
 /// A user's operator and its kernel.

@@ -32,7 +32,9 @@ impl Writer<'_> {
 
     pub fn reshape(&mut self, x: &str, shape: &[Dim]) -> Result<String> {
         let mut shape = shape.to_vec();
-        let empty = shape.iter().any(|dim| dim.size() == Some(0));
+        let empty = shape
+            .iter()
+            .any(|dim| dim.size() == Some(0) || dim.depends_on_data());
         let mut symbolic = shape.iter_mut().filter(|dim| dim.size().is_none());
         if let (Some(only), None, false) = (symbolic.next(), symbolic.next(), empty) {
             *only = Dim::number(-1);
@@ -49,11 +51,26 @@ impl Writer<'_> {
                 DimStep::Symbol(symbol) => return self.symbol(symbol),
                 DimStep::Add(a, b) => ("Add", a?, b?),
                 DimStep::Mul(a, b) => ("Mul", a?, b?),
-                DimStep::Div(a, by) => ("Div", a?, self.number(by)),
-                DimStep::Min(a, most) => ("Min", a?, self.number(most)),
+                DimStep::Div(a, b, true) => ("Div", a?, b?),
+                DimStep::Div(a, b, false) => {
+                    let (a, b) = (a?, b?);
+                    let rest = self.arithmetic("Mod", &a, &b);
+                    ("Div", self.arithmetic("Sub", &a, &rest), b)
+                }
+                DimStep::Min(a, b) => ("Min", a?, b?),
+                DimStep::Max(a, b) => ("Max", a?, b?),
             };
             Ok(self.arithmetic(op, &a, &b))
         })
+    }
+
+    /// Lets `value` stand for a size that is found in the data.
+    pub fn found(&mut self, size: &Dim, value: &str) -> String {
+        let first = self.axes(&[0]);
+        self.once(format!("found {size}"), |writer| {
+            writer.plain("Unsqueeze", &[value, &first])
+        });
+        value.into()
     }
 
     fn number(&mut self, number: i64) -> String {
@@ -106,6 +123,13 @@ impl Writer<'_> {
 
     fn symbol(&mut self, symbol: &str) -> Result<String> {
         let graph = self.graph;
+        if graph
+            .nodes()
+            .iter()
+            .any(|node| node.op.found_symbol() == Some(symbol))
+        {
+            return Ok(self.once(format!("found {symbol}"), |writer| writer.claim(symbol)));
+        }
         let axes = graph.inputs().iter().flat_map(|&id| {
             let dims = graph.value(id).shape.iter().enumerate();
             dims.filter_map(move |(axis, dim)| Some((id, axis, dim.as_affine()?)))

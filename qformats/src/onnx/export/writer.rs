@@ -35,7 +35,7 @@ pub(crate) struct Writer<'g> {
     /// By value: the coarsest step to which it can be rounded at little cost.
     pub tolerated_steps: Vec<f64>,
     /// Results that several nodes can share, by a description of what they are.
-    shared: BTreeMap<String, String>,
+    pub shared: BTreeMap<String, String>,
     names: BTreeMap<ValueId, String>,
     /// The names of their items.
     pub tuples: BTreeMap<ValueId, Vec<String>>,

@@ -4,6 +4,7 @@ use qgraph::{Binary, Composer, DType, Dim, Op, Tensor, ValueId};
 
 use super::{Call, Required};
 use crate::Result;
+use crate::compose::{Formula, Formulas, Term};
 use crate::element::{Element, saturated};
 use crate::pt2::schema::Argument;
 use crate::pt2::translation::Made;
@@ -23,12 +24,15 @@ impl Call<'_, '_> {
     }
 
     pub fn operand_as(&mut self, name: &str, dtype: DType) -> Result<ValueId> {
+        if let Some(real) = self.argument(name).and_then(|argument| self.real(argument)) {
+            return self.cast(real.value, dtype);
+        }
         match self.argument(name) {
             Some(Argument::Tensor(_)) => {
                 let tensor = self.tensor(name)?;
                 self.cast(tensor, dtype)
             }
-            Some(size @ (Argument::Int(_) | Argument::Size(_))) => {
+            Some(size @ (Argument::Int(_) | Argument::Size(_) | Argument::Symbolic(_))) => {
                 self.size_as(&self.size_of(size)?, dtype)
             }
             _ => self.number(self.float(name).required()?, dtype),
@@ -44,6 +48,7 @@ impl Call<'_, '_> {
             }
             Some(Argument::Int(_) | Argument::Size(_)) => DType::I64,
             Some(Argument::Bool(_)) => DType::Bool,
+            Some(flag @ Argument::Symbolic(_)) if self.real(flag).is_none() => DType::Bool,
             _ => DType::F32,
         })
     }
@@ -64,8 +69,68 @@ impl Call<'_, '_> {
     }
 
     pub fn number(&mut self, number: f64, dtype: DType) -> Result<ValueId> {
-        let number = self.scalar(number);
+        let number = match dtype {
+            DType::F32 | DType::Bool => self.scalar(number),
+            _ => self.constant(Tensor::scalar(number as i64)),
+        };
         self.cast(number, dtype)
+    }
+
+    /// The values that `build` gives. It reaches the graph through the term for `seed`.
+    pub fn trace(
+        &mut self,
+        seed: ValueId,
+        build: &mut dyn for<'t> FnMut(Term<'t>) -> Result<Vec<Term<'t>>>,
+    ) -> Result<Vec<ValueId>> {
+        self.memory.trace(self.place, seed, build)
+    }
+
+    pub fn term<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        build: Formula<N>,
+    ) -> Result<ValueId> {
+        Ok(self.trace(operands[0], &mut |x| {
+            Ok(vec![build(operands.map(|id| x.of(id)))?])
+        })?[0])
+    }
+
+    /// The one result, in the type that PyTorch recorded.
+    pub fn gives<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        build: Formula<N>,
+    ) -> Result<Made> {
+        self.term(operands, build)
+            .and_then(|value| self.result(value))
+    }
+
+    pub fn gives_all<const N: usize>(
+        &mut self,
+        operands: [ValueId; N],
+        build: Formulas<N>,
+    ) -> Result<Made> {
+        self.trace(operands[0], &mut |x| build(operands.map(|id| x.of(id))))
+            .map(Made::Values)
+    }
+
+    /// [`Call::gives`] on arguments of the working type.
+    pub fn formula<const N: usize>(&mut self, names: [&str; N], build: Formula<N>) -> Result<Made> {
+        let operands = self.operands(&names, self.working_dtype()?)?;
+        self.gives(std::array::from_fn(|at| operands[at]), build)
+    }
+
+    pub fn operands(&mut self, names: &[&str], dtype: DType) -> Result<Vec<ValueId>> {
+        names
+            .iter()
+            .map(|name| self.operand_as(name, dtype))
+            .collect()
+    }
+
+    /// [`Call::gives`] for a result that needs no tensor. `build` gets an f32.
+    pub fn creates(&mut self, build: Formula<1>) -> Result<Made> {
+        let seed = self.scalar(0.0);
+        self.gives([seed], build)
     }
 
     pub fn dtype(&self, value: ValueId) -> DType {

@@ -42,7 +42,7 @@ impl Slices {
             return Ok(length.clone());
         }
         self.clamped.push((length.clone(), bound));
-        Ok(length.at_most(bound)?)
+        Ok(length.lesser(&Dim::number(bound))?)
     }
 
     /// The guards that the graph does not need. A file without a list of guards is of a torch whose
