@@ -318,3 +318,33 @@ def test_a_bit_cast_keeps_the_bits_of_integers(tmp_path, source, to):
     x = codes(source, 50)
     case = Case(tmp_path, [node("BitCast", "x", to=number_of(to))], {"x": x}, {}, opset=26)
     assert np.array_equal(case.ours(), x.view(to))
+
+
+def test_quantized_attention_follows_onnx_runtime(tmp_path):
+    attention = node("com.microsoft.QAttention", "q,w,b,s,ws,mask,z,wz", num_heads=2)
+    constants = {"w": codes(np.uint8, 8, 24), "ws": scales(24) / 4, "wz": codes(np.uint8, 24), "b": floats(24)}
+    inputs = {"x": floats(2, 5, 8), "mask": np.array([5, 3], np.int32)}
+    case = Case(tmp_path, [node("DynamicQuantizeLinear", "x", "q,s,z"), attention], inputs, constants)
+    assert_close(case.lowered(), case.runtime(), decibels=90)
+    assert case.share() > 0.7
+
+
+def test_quantized_embeddings_follow_onnx_runtime(tmp_path):
+    shapes = {"words": (9, 8), "places": (5, 8), "kinds": (2, 8), "gain": (8,), "shift": (8,)}
+    constants = {name: codes(np.uint8, *shape) for name, shape in shapes.items()}
+    grids = {f"{name}_s": scales() for name in shapes} | {f"{name}_z": codes(np.uint8, 1)[0] for name in shapes}
+    names = ",".join(["x", "kind", *shapes, "", *grids])
+    embed = node("com.microsoft.QEmbedLayerNormalization", names, "y,lengths", epsilon=1e-5)
+    inputs = {name: random.integers(0, count, (2, 4), np.int32) for name, count in [("x", 9), ("kind", 2)]}
+    case = Case(tmp_path, [embed], inputs, constants | grids)
+    assert_close(case.lowered(), case.runtime(), decibels=90)
+
+
+@pytest.mark.parametrize("grids", [(2,), (2, 32)])
+def test_a_quantized_lstm_follows_onnx_runtime(tmp_path, grids):
+    lstm = node("com.microsoft.DynamicQuantizeLSTM", "x,w,r,b,,,,,s,z,t,z", hidden_size=8, direction="bidirectional")
+    constants = {"w": codes(np.uint8, 2, 6, 32), "r": codes(np.uint8, 2, 8, 32), "b": floats(2, 64)}
+    constants |= {"s": scales(*grids) / 8, "t": scales(*grids) / 8, "z": np.full(grids, 120, np.uint8)}
+    case = Case(tmp_path, [lstm], {"x": floats(5, 3, 6)}, constants)
+    assert_close(case.lowered(), case.runtime(), decibels=45)
+    assert case.share() > 0.4

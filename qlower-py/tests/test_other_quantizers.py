@@ -203,3 +203,21 @@ def test_the_dynamic_recipe_s_other_layers_give_the_engine_s_result():
     configs = {nn.Conv2d: ao.default_dynamic_qconfig, nn.Linear: ao.float16_dynamic_qconfig}
     theirs = ao.quantize_dynamic(layers, configs, mapping={nn.Conv2d: dynamic.Conv2d, nn.Linear: dynamic.Linear})
     assert_close(qlower.lower(theirs, example=x)(x), theirs(x), decibels=60)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_the_dynamic_recipe_s_recurrent_layers_keep_their_weights(kind):
+    is_cell = "Cell" in kind.__name__
+    layer = kind(8, 16) if is_cell else kind(8, 16, num_layers=2, batch_first=True, bidirectional=True)
+    first = Function(lambda result: result[0] if isinstance(result, tuple) else result)
+    theirs, x = ao.quantize_dynamic(nn.Sequential(layer, first)), torch.randn((4, 8) if is_cell else (4, 5, 8))
+    ours = qlower.lower(theirs, example=x)
+    assert_close(ours(x), theirs(x), decibels=33)
+    assert ours.summary().integer_mac_share > 0.5
+
+
+def test_a_converted_embedding_bag_gives_the_engine_s_result():
+    model, x = nn.Sequential(nn.EmbeddingBag(20, 8, mode="sum")), torch.randint(20, (4, 6))
+    model.qconfig = ao.float_qparams_weight_only_qconfig
+    theirs = ao.convert(ao.prepare(model))
+    assert_close(qlower.lower(theirs, example=x)(x), theirs(x), decibels=90)

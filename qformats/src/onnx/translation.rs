@@ -18,7 +18,7 @@ pub(crate) use super::narrow::{self, Narrow};
 pub(crate) use super::proto::Attribute;
 pub(crate) use super::tensors::element;
 pub(crate) use crate::compose::{Term, dims};
-pub(crate) use crate::ops::blocks;
+pub(crate) use crate::ops::{blocks, packed, quantized_fused};
 pub use crate::{Error, Result};
 
 /// A node's results, of which the last ones may be left out.
@@ -33,7 +33,7 @@ pub(crate) type Table = &'static [(&'static str, &'static str, Translate)];
 macro_rules! families {
     ($($family:ident)*) => {
         $(pub(crate) use crate::ops::$family::onnx as $family;)*
-        const TABLES: &[Table] = &[$($family::TABLE,)* blocks::TABLE, crate::ops::packed::TABLE];
+        const TABLES: &[Table] = &[$($family::TABLE,)* blocks::TABLE, packed::TABLE, quantized_fused::TABLE];
     };
 }
 

@@ -132,7 +132,7 @@ pub(crate) mod onnx {
         }),
     ];
 
-    const ONNX_RULE: Op = Op::DynamicQuantize(Dynamic {
+    pub const ONNX_RULE: Op = Op::DynamicQuantize(Dynamic {
         scope: Scope::Tensor,
         rule: RangeRule::Onnx,
     });

@@ -23,6 +23,8 @@ pub(crate) mod packed;
 pub(crate) mod pooling;
 pub(crate) mod products;
 pub(crate) mod quantized;
+#[cfg(feature = "onnx")]
+pub(crate) mod quantized_fused;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod resize;
