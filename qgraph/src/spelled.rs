@@ -1,9 +1,7 @@
 //! Reading quantization that a model spells out in casts and arithmetic.
 
-use std::collections::BTreeMap;
 use std::iter::successors;
 
-use crate::ops::Role;
 use crate::{
     Binary, Clamp, Codes, DType, Dim, Dynamic, Graph, Op, RangeRule, Rounding, Scope, Tensor,
     Unary, ValueId,
@@ -68,35 +66,14 @@ pub(crate) struct SpelledCodes {
 }
 
 impl Graph {
-    /// The elements of a value that follows from constants in a few steps, none of which makes them many more.
+    /// As [`Graph::folded`], and also for a dequantized value.
     pub(crate) fn computed(&self, id: ValueId) -> Option<Tensor> {
-        self.compute(id, &mut BTreeMap::new(), &mut (8 * DEPTH))
-    }
-
-    fn compute(
-        &self,
-        id: ValueId,
-        done: &mut BTreeMap<ValueId, Tensor>,
-        steps: &mut usize,
-    ) -> Option<Tensor> {
-        const SMALL: usize = 1 << 16;
-        if let Some(tensor) = self.constant(id).or(done.get(&id)) {
-            return Some(tensor.clone());
+        match self.dequantized(id) {
+            Some((codes, grid)) => Op::Dequantize(grid.clone())
+                .evaluate(&[&self.folded(codes)?])
+                .ok(),
+            None => self.folded(id),
         }
-        *steps = steps.checked_sub(1)?;
-        let (node, len) = (
-            self.producer(id)?,
-            self.value(id).sizes()?.iter().product::<usize>(),
-        );
-        let inputs = node.inputs.iter().map(|&id| self.compute(id, done, steps));
-        let inputs = inputs.collect::<Option<Vec<_>>>()?;
-        let is_cheap =
-            node.op.role() != Role::Layer && node.op != Op::MatMul && node.op.bodies().is_empty();
-        (is_cheap && len <= inputs.iter().map(Tensor::len).sum::<usize>().max(SMALL))
-            .then_some(())?;
-        let result = node.op.evaluate(&Vec::from_iter(&inputs)).ok()?;
-        done.insert(id, result.clone());
-        Some(result)
     }
 
     pub(crate) fn bounds(&self, id: ValueId) -> Bounds {

@@ -347,4 +347,4 @@ def test_a_quantized_lstm_follows_onnx_runtime(tmp_path, grids):
     constants |= {"s": scales(*grids) / 8, "t": scales(*grids) / 8, "z": np.full(grids, 120, np.uint8)}
     case = Case(tmp_path, [lstm], {"x": floats(5, 3, 6)}, constants)
     assert_close(case.lowered(), case.runtime(), decibels=45)
-    assert case.share() > 0.4
+    assert case.share() == 1

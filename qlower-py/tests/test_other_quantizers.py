@@ -213,7 +213,7 @@ def test_the_dynamic_recipe_s_recurrent_layers_keep_their_weights(kind):
     theirs, x = ao.quantize_dynamic(nn.Sequential(layer, first)), torch.randn((4, 8) if is_cell else (4, 5, 8))
     ours = qlower.lower(theirs, example=x)
     assert_close(ours(x), theirs(x), decibels=33)
-    assert ours.summary().integer_mac_share > 0.5
+    assert ours.summary().integer_mac_share == 1
 
 
 def test_a_converted_embedding_bag_gives_the_engine_s_result():

@@ -47,7 +47,7 @@ fn embed(call: &mut Call<'_, '_>) -> Made {
     quantized::as_float(call, "com.microsoft.EmbedLayerNormalization")
 }
 
-/// ONNX Runtime also rounds the hidden state in each step, which is left out.
+/// ONNX Runtime also rounds the hidden state to 8 bits in each step. Lowering gives it more.
 fn lstm(call: &mut Call<'_, '_>) -> Made {
     let x = call.emit(dynamic::ONNX_RULE, &[call.input(0)?])?;
     let operands = [x, weights(call, 1, 8)?, weights(call, 2, 10)?];

@@ -1,5 +1,7 @@
 //! Integer layers for 8-bit weights whose input another tool left wider.
 
+use std::collections::BTreeMap;
+
 use super::rewrite::{Patch, Rewrite, Site, sweep};
 use crate::codes::codes;
 use crate::ops::Role;
@@ -9,7 +11,7 @@ use crate::{DType, Dynamic, Graph, LARGEST_INT16, Node, Op, RangeRule, Result, S
 const FEWEST_CODES: u64 = 1 << 12;
 
 /// Scales an input to 16 bits at run time, so that [`lower`](crate::lower) takes its layer to integers, where the
-/// input is on a 16-bit grid or the model has only its weights in 8 bits.
+/// input is on a 16-bit grid or the graph has only its weights in 8 bits. A loop's body counts as a graph.
 #[doc(hidden)]
 pub fn scale_wide_inputs(graph: &Graph) -> Result<Graph> {
     let rounds_activations = |(graph, node): (&Graph, &Node)| match &node.op {
@@ -21,9 +23,46 @@ pub fn scale_wide_inputs(graph: &Graph) -> Result<Graph> {
     let everywhere = !graph.walk().any(rounds_activations);
     Ok(sweep(
         graph,
-        &mut [&mut |rewrite, site| scale_input(rewrite, site, everywhere)],
+        &mut [
+            &mut |rewrite, site| scale_input(rewrite, site, everywhere),
+            &mut within_subgraphs,
+        ],
     )?
     .with_ranges_of(graph))
+}
+
+/// Control flow takes in its quantized weights, so that the layers in it see their codes.
+fn within_subgraphs(rewrite: &mut Rewrite, site: &Site) -> Patch {
+    if site.op.subgraphs().is_empty() {
+        return Ok(None);
+    }
+    let (outer, operands) = (rewrite.graph(), site.op.subgraph_inputs(&site.inputs));
+    // The first operand is a loop's state.
+    let weight = |at: usize| match outer.stored(operands[at])? {
+        (id, codes, Some(grid)) if at > 0 => Some((rewrite.name(id), codes, grid)),
+        _ => None,
+    };
+    let op = site.op.map_subgraphs(|old| {
+        let positions = BTreeMap::from_iter(old.inputs().iter().copied().zip(0..));
+        scale_wide_inputs(&old.rebuild(&mut |graph, id, inputs| {
+            let Some((name, codes, grid)) = positions.get(&id).and_then(|&at| weight(at)) else {
+                return graph.add_copy(old, id, inputs);
+            };
+            let codes = graph.add_constant(&name, codes.clone());
+            graph.add_node(
+                &old.value(id).name,
+                "",
+                Op::Dequantize(grid.clone()),
+                &[codes],
+            )
+        })?)
+    })?;
+    let kept = Vec::from_iter(
+        (0..operands.len())
+            .filter(|&at| weight(at).is_none())
+            .map(|at| operands[at]),
+    );
+    rewrite.replace(site, op, &kept).map(Some)
 }
 
 fn scale_input(rewrite: &mut Rewrite, site: &Site, everywhere: bool) -> Patch {
