@@ -82,8 +82,11 @@ impl Writer<'_> {
     pub fn dequantize(&mut self, id: ValueId, grid: &Quantization) -> String {
         let (codes, grid) = (self.operand(id), self.written_grid(id, grid));
         self.once(format!("real {id:?} {grid:?}"), |writer| {
-            // ONNX Runtime would take computed i32 codes for a tensor that it may quantize again, and fail.
-            let is_bias = writer.graph.constant(id).is_some()
+            // ONNX Runtime would take any other i32 codes for a tensor that it may quantize again, and fail.
+            let is_bias = writer
+                .graph
+                .constant(id)
+                .is_some_and(|codes| codes.shape().len() <= 1)
                 && grid.zero_points.iter().all(|&point| point == 0);
             if grid.dtype != DType::I32 || is_bias {
                 return writer.convert("DequantizeLinear", &codes, &grid);
