@@ -193,7 +193,11 @@ fn compare(
     let (mut layers, mut layer_samples) = (Vec::new(), 0);
     let mut notices = pair.notices(data.len() - agreement.samples());
     notices.extend(agreement.notices());
-    if options.layer_samples > 0 {
+    if options.layer_samples > 0 && pair.float_graph.finds_sizes() {
+        notices.push(
+            "layers are not measured one by one, since their sizes depend on the data".into(),
+        );
+    } else if options.layer_samples > 0 {
         layers = layers::measure(
             pair,
             &anchors,

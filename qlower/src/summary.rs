@@ -273,20 +273,21 @@ fn precision(node: &Node) -> Option<String> {
     Some(format!("a{inputs}w{weights} by {:?}", dynamic.scope).to_lowercase())
 }
 
-/// A node, and those of its body at any depth.
+/// A node, and those of its bodies at any depth.
 fn within(node: &Node) -> impl Iterator<Item = &Node> {
-    let inner = node
-        .op
-        .body()
-        .into_iter()
-        .flat_map(|body| body.graph().walk());
+    let inner = node.op.bodies().iter().flat_map(|body| body.graph().walk());
     [node].into_iter().chain(inner.map(|(_, node)| node))
 }
 
 /// The size of the constants that only a node's body has.
 fn bytes_in_body(node: &Node) -> u64 {
-    let bodies = within(node).filter_map(|node| node.op.body());
-    let values = bodies.flat_map(|body| &body.graph().values()[body.operands().len()..]);
+    let bodies = within(node).flat_map(|node| node.op.bodies());
+    let values = bodies.flat_map(|body| {
+        let values = body.graph().value_ids().zip(body.graph().values());
+        values
+            .filter(|(id, _)| !body.operands().contains(id))
+            .map(|(_, value)| value)
+    });
     values.map(constant_bytes).sum()
 }
 

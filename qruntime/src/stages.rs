@@ -30,11 +30,7 @@ pub(crate) type Part = (Graph, BTreeMap<ValueId, ValueId>, Links);
 
 /// The stages, unless there is only one.
 pub(crate) fn split(graph: &Graph, watched: &[ValueId]) -> Result<Option<Vec<Part>>> {
-    if graph
-        .nodes()
-        .iter()
-        .all(|node| node.op.found_symbol().is_none())
-    {
+    if !graph.finds_sizes() {
         return Ok(None);
     }
     // What does not depend on the inputs' elements is made again wherever it is needed.

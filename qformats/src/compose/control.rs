@@ -32,10 +32,7 @@ impl<'t> Term<'t> {
         branches: &[Graph; 2],
     ) -> Result<Vec<Self>> {
         let [a, b] = branches.each_ref().map(output_shapes);
-        let finds_sizes = branches
-            .iter()
-            .flat_map(Graph::nodes)
-            .any(|node| node.op.found_symbol().is_some());
+        let finds_sizes = branches.iter().any(Graph::finds_sizes);
         if a == b && !finds_sizes {
             return Ok(
                 self.all(&self.compose(|graph| graph.choose(self.id, &ids(operands), branches))?)

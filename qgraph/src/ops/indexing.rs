@@ -170,6 +170,16 @@ impl Operator for view::Size<'_> {
     }
 }
 
+impl crate::Graph {
+    /// Whether any of its sizes depends on the data.
+    #[doc(hidden)]
+    pub fn finds_sizes(&self) -> bool {
+        self.nodes()
+            .iter()
+            .any(|node| node.op.found_symbol().is_some())
+    }
+}
+
 impl Op {
     /// The symbol that it gives a value.
     #[doc(hidden)]

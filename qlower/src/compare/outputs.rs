@@ -86,9 +86,17 @@ impl Agreement {
                 continue;
             }
             trimmer.trim(&mut batch.inputs)?;
-            let expected = float.run(&batch.inputs)?;
+            let mut expected = float.run(&batch.inputs)?;
             let actual = quantized.run(&pair.quantized_inputs(&batch.inputs))?;
-            self.add(&batch, &expected, &pair.in_float_order(&actual))?;
+            let mut actual = pair.in_float_order(&actual);
+            for (a, b) in expected
+                .iter_mut()
+                .zip(&mut actual)
+                .filter(|_| pair.float_graph.finds_sizes())
+            {
+                [*a, *b] = qquantize::Agreement::aligned([a, b]);
+            }
+            self.add(&batch, &expected, &actual)?;
             after(self, batch)?;
         }
         Ok(())

@@ -9,7 +9,7 @@ mod noise;
 
 use std::ops::RangeInclusive;
 
-use qgraph::Tensor;
+use qgraph::{Op, Tensor};
 use qobserve::ExactSum;
 use serde::{Deserialize, Serialize};
 
@@ -77,8 +77,33 @@ impl Agreement {
         self.outputs.iter().map(Output::kind).collect()
     }
 
+    /// Two results whose size depends on the data, at one size. What only one has counts as an error against 0.
+    pub fn aligned(pair: [&Tensor; 2]) -> [Tensor; 2] {
+        let [a, b] = pair;
+        [[a, b], [b, a]].map(|[own, other]| {
+            let lengths = own.shape().iter().zip(other.shape());
+            let after = Vec::from_iter(lengths.map(|(own, other)| other.saturating_sub(*own)));
+            let (is_short, before) = (after.iter().any(|&more| more > 0), vec![0; after.len()]);
+            let pad = Op::Pad {
+                before,
+                after,
+                value: 0.0,
+            };
+            is_short
+                .then(|| pad.evaluate(&[own]).ok())
+                .flatten()
+                .unwrap_or_else(|| own.clone())
+        })
+    }
+
     /// Takes the outputs of one run, with a label or `None` for each of its samples.
     pub fn add(&mut self, float: &[Tensor], quantized: &[Tensor], labels: &[Option<i64>]) {
+        let (float, quantized): (Vec<_>, Vec<_>) = float
+            .iter()
+            .zip(quantized)
+            .map(|(a, b)| Self::aligned([a, b]).into())
+            .unzip();
+        let (float, quantized) = (&float[..], &quantized[..]);
         self.outputs.resize_with(float.len(), Default::default);
         for ((float, quantized), output) in float.iter().zip(quantized).zip(&mut self.outputs) {
             output.add(float, quantized, labels.len());
