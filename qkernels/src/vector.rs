@@ -1,6 +1,6 @@
 //! The operators on single elements and on rows that a backend runs at its full vector width.
 
-use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
+use crate::float::{Bag, Binary, Broadcast, LayerNorm, Softmax, Sums, Unary};
 use crate::{Dequantizer, Quantizer, Workers};
 
 /// The part of a [`Backend`](crate::Backend) that multiplies no matrices.
@@ -29,6 +29,11 @@ pub trait VectorKernels {
 
     /// [`mean`](crate::float::mean).
     fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]);
+
+    /// [`Bag::add_to`].
+    fn add_bag(&self, bag: &Bag<'_>, sums: Sums<'_>) {
+        bag.add_to(sums, |_| {});
+    }
 
     /// Cuts `input` into one equal row for each of `scales`, and quantizes each between its own
     /// `low` and `high`, which are widened to hold 0.

@@ -51,9 +51,9 @@ pub(crate) fn is_embedding(graph: &Graph, node: &Node) -> bool {
     })
 }
 
-/// Whether a node multiplies two matrices that are both computed, as attention does.
+/// Whether a node multiplies two matrices of which neither is a layer's weight, as attention does.
 pub(crate) fn is_product(graph: &Graph, node: &Node) -> bool {
-    node.op == Op::MatMul && node.inputs.iter().all(|&id| graph.constant(id).is_none())
+    node.op == Op::MatMul && !node.inputs.iter().any(|&id| holds_non_finite(graph, id))
 }
 
 /// Whether a node, or a subgraph of it, has a weight, a table or a product that quantizing takes to integers.

@@ -107,7 +107,7 @@ fn contract<'t>(a: Labelled<'t>, b: Labelled<'t>, kept: &[Label]) -> Result<Labe
         matrices(&a, &rows, &depth)?,
         matrices(&b, &depth, &columns)?,
     );
-    let term = left.op(Op::MatMul, &[right]).recut(
+    let term = left.matmul(right)?.recut(
         batch.len()..batch.len() + 2,
         [row_sizes, column_sizes].concat(),
     )?;

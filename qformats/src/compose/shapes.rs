@@ -279,7 +279,7 @@ impl<'t> Term<'t> {
         );
         let (a, b) = (self.between(row, 0)?, other.between(0, column)?);
         let product = if a.dtype() == DType::F32 {
-            a.op(Op::MatMul, &[b])
+            a.times_matrices(b)?
         } else {
             let terms = a.between(0, 1)? * b.unsqueeze(b.last().saturating_sub(1))?;
             terms.sum([terms.last().saturating_sub(1)], false)
@@ -288,6 +288,38 @@ impl<'t> Term<'t> {
         let rank = shape.len();
         shape.drain(rank - 1 - row..rank - 1 + column);
         Ok(product.reshape(shape))
+    }
+
+    /// Each of a stack of large constant matrices, as of experts, gets a product of its own, and so becomes a layer.
+    fn times_matrices(self, b: Self) -> Result<Self> {
+        const LEAST_WEIGHTS: usize = 4096;
+        let sizes = b
+            .look(|graph| graph.value(b.id).sizes())
+            .unwrap_or_default();
+        let (stack, matrix) = sizes.split_at(sizes.len().saturating_sub(2));
+        if let [axis] = Vec::from_iter((0..stack.len()).filter(|&axis| stack[axis] > 1))[..]
+            && matrix.iter().product::<usize>() >= LEAST_WEIGHTS
+            && let Some(matrices) = b.known()
+        {
+            let (a, b) = (
+                self.between(b.rank().saturating_sub(self.rank()), 0)?,
+                b.constant(matrices),
+            );
+            let own = axis + a.rank() - b.rank();
+            let is_shared = a.len(own)?.size() == Some(1);
+            if is_shared || a.len(own)?.size() == Some(stack[axis]) {
+                let part = |at| {
+                    if is_shared {
+                        a
+                    } else {
+                        a.slice(own, at, at + 1)
+                    }
+                };
+                let product = |at| part(at).op(Op::MatMul, &[b.slice(axis, at, at + 1)]);
+                return Self::concat(&Vec::from_iter((0..stack[axis]).map(product)), own);
+            }
+        }
+        Ok(self.op(Op::MatMul, &[b]))
     }
 
     pub fn linear(self, weight: Self, bias: Option<Self>) -> Self {

@@ -249,6 +249,12 @@ pub(crate) mod aten {
                     .between(0, 1)?;
                 (rows, counted) = (rows.only(counts, neutral), counts.float());
             }
+            if is_mean
+                && padding.is_none()
+                && length.as_ref().is_some_and(|it| it.least() > Some(0))
+            {
+                return Ok(rows.mean([1], false));
+            }
             let (function, reduction) = if is_max {
                 (Binary::Max, Reduction::Max)
             } else {

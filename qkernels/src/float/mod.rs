@@ -13,6 +13,7 @@
 //! assert_eq!(output, [0.5, 1.0]);
 //! ```
 
+mod bags;
 mod binary;
 mod copy;
 mod lines;
@@ -27,6 +28,7 @@ pub mod stored;
 mod unary;
 mod walk;
 
+pub use bags::{Bag, Sums};
 pub use binary::{Binary, Broadcast};
 pub use copy::StridedCopy;
 pub use lines::{add_scaled, dot};

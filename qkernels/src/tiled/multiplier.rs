@@ -156,7 +156,18 @@ pub trait Multiplier<S: Simd>: Send + Sync {
         workspace: &mut [u8],
         target: &mut Target<'_, S>,
     ) {
-        self.multiply(band, panels, workspace, &mut |sums| target.finish(sums));
+        if band.rows > 1 {
+            return self.multiply(band, panels, workspace, &mut |sums| target.finish(sums));
+        }
+        // For one row, starting on a panel would take as long as finishing it.
+        let (mut row, mut len) = ([Pair::<S>::zeroed(); 16], 0);
+        self.multiply(band, panels, workspace, &mut |sums| {
+            (row[len], len) = (sums[0], (len + 1) % row.len());
+            if len == 0 {
+                target.finish_row(&row);
+            }
+        });
+        target.finish_row(&row[..len]);
     }
 }
 

@@ -7,7 +7,7 @@ use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
 use super::{Simd, extremes, normalize, tasks, vectorized};
 use crate::float::real::{gelu, gelu_from_tail, log_tail};
-use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary, rows};
+use crate::float::{Bag, Binary, Broadcast, LayerNorm, Softmax, Sums, Unary, rows};
 use crate::vector::{row_length, scaled_length};
 use crate::{Channelwise, Reference, VectorKernels, Workers};
 
@@ -53,6 +53,12 @@ impl<S: Simd> VectorKernels for Vectors<S> {
         output: &mut [f32],
     ) {
         vectorized!(self.0, || pairing.apply_inline(op, operands, first, output),);
+    }
+
+    fn add_bag(&self, bag: &Bag<'_>, sums: Sums<'_>) {
+        let simd = self.0;
+        vectorized!(simd, move || bag
+            .add_to(sums, inlined!(move |address| simd.prefetch(address))),);
     }
 
     fn softmax(&self, softmax: Softmax, len: usize, input: &[f32], output: &mut [f32]) {

@@ -56,6 +56,7 @@ impl Builder<'_> {
 
             Kind::Resize(resize) => self.resize(layer, resize),
             Kind::Gather { axis, grids } => self.gather(layer, *axis, grids.clone()),
+            Kind::Bags(grids, sum) => self.bags(layer, grids.clone(), *sum),
             Kind::DepthToSpace(block) => self.depth_to_space(layer, block),
 
             Kind::Identity => self.view(layer.inputs[0]),

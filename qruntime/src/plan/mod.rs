@@ -3,6 +3,7 @@
 //! [`builder`] keeps track of layouts and buffers. The other modules each turn one family of layers
 //! into steps.
 
+mod bags;
 mod builder;
 mod control;
 mod conversion;

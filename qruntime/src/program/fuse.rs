@@ -1,10 +1,10 @@
 //! Merging a layer with those that feed it, wherever every rounding stays as it was.
 
-use qgraph::{Dynamic, Graph, RangeRule, Scope};
+use qgraph::{Dynamic, Graph, Op, RangeRule, Reduction, Scope};
 use qkernels::float::{Binary, Unary};
 use qkernels::{Activation, Clamp, Epilogue, Grid, Quantizer, Table};
 
-use super::{Affine, Convolution, Groups, Kind, Layer, Program, SlotId, Weights};
+use super::{Affine, BagSum, Convolution, Groups, Kind, Layer, Program, Region, SlotId, Weights};
 
 pub(super) fn fuse(program: &mut Program, graph: &Graph) {
     let uses = program.uses();
@@ -25,6 +25,7 @@ pub(super) fn fuse(program: &mut Program, graph: &Graph) {
             fusion.gains_into_quantize(&mut layer);
             fusion.floats_into_convolution(&mut layer);
             fusion.activation_into_convolution(&mut layer);
+            fusion.rows_into_sum(&mut layer);
         }
         fusion.producers[layer.output] = Some(fusion.layers.len());
         fusion.layers.push(Some(layer));
@@ -292,6 +293,61 @@ impl Fusion<'_> {
             self.absorb(own, layer);
             layer.inputs.push(other);
         }
+    }
+
+    /// An embedding bag, whose rows then never lie side by side.
+    fn rows_into_sum(&mut self, layer: &mut Layer) -> Option<()> {
+        let shape = |slot| self.program.shape(self.graph, slot);
+        let (sum, axes, mut rows) = match &layer.kind {
+            Kind::Average(Region::Axes { axes, .. }, None) => {
+                (BagSum::Mean, &axes[..], layer.inputs[0])
+            }
+            Kind::Reduce {
+                op:
+                    Op::Reduce {
+                        reduction: Reduction::Sum,
+                        ..
+                    },
+                axes,
+                ..
+            } => (BagSum::Sum, &axes[..], layer.inputs[0]),
+            Kind::Generic(Op::Scatter {
+                axis: 0,
+                combine: Some(Binary::Add),
+            }) => (BagSum::Scatter, &[0][..], layer.inputs[2]),
+            _ => return None,
+        };
+        let (width, picks) = shape(rows).split_last()?;
+        let is_column = |slot| shape(slot).split_last() == Some((&1.into(), picks));
+        let (mut inputs, mut producer) = (Vec::new(), self.private_producer(rows)?);
+        if sum == BagSum::Scatter {
+            (is_column(layer.inputs[1]) && shape(layer.output).last() == Some(width))
+                .then_some(())?;
+            inputs.extend(&layer.inputs[..2]);
+        }
+        if let (Kind::Binary(Binary::Mul), &[a, b]) = (&producer.kind, &producer.inputs[..]) {
+            let [picked, weights] = [[a, b], [b, a]]
+                .into_iter()
+                .find(|&[a, b]| shape(a) == shape(rows) && is_column(b))?;
+            inputs.push(weights);
+            rows = picked;
+            producer = self.private_producer(rows)?;
+        }
+        let Kind::Gather {
+            axis: 0,
+            grids: Some(grids),
+        } = &producer.kind
+        else {
+            return None;
+        };
+        (shape(producer.inputs[0]).len() == 2 && axes == [picks.len().checked_sub(1)?])
+            .then_some(())?;
+        layer.operator = format!("{}+{}", producer.operator, layer.operator);
+        (layer.kind, layer.inputs) = (
+            Kind::Bags(grids.clone(), sum),
+            [&producer.inputs[..], &inputs].concat(),
+        );
+        Some(())
     }
 
     fn has_addend(&self, slot: SlotId) -> bool {

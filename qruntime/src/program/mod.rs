@@ -49,6 +49,15 @@ pub(crate) struct Layer {
     pub output: SlotId,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BagSum {
+    /// Along the last axis of the indices.
+    Sum,
+    Mean,
+    /// Into a copy of its third operand, at the rows in its fourth.
+    Scatter,
+}
+
 /// What a layer does. Between layers an `i8` is held as the byte that stands for it in kernels.
 pub(crate) enum Kind {
     /// The operator's own kernel. All other kinds are faster forms, or parts of integer operators.
@@ -121,6 +130,9 @@ pub(crate) enum Kind {
         axis: usize,
         grids: Option<Arc<[Dequantizer]>>,
     },
+    /// Sums the rows that it picks from a table with these grids. The table and the indices are followed by any
+    /// other operands of the sum, and then by any weights for the rows.
+    Bags(Arc<[Dequantizer]>, BagSum),
     DepthToSpace(Vec<usize>),
 
     Identity,

@@ -3,14 +3,15 @@
 //! Whatever the 8-bit weights, products fit 16 bits while their inputs sum to at most 256. Real
 //! activations lie mostly near zero, so that holds for 4, 8 or even 16 inputs at a time, whose products
 //! are then added as words and widened only once. Each band of rows is scanned first, and the few
-//! inputs that break the bound move to a remainder. A band with too many is cut into two planes of
-//! four bits, which always keep it. So the inputs decide the time, within a factor of about two, and
+//! inputs that break the bound move to a remainder. A band with too many, or with too few rows to
+//! repay the scan, is multiplied as magnitudes and [`signs`]. So the inputs decide the time, within a factor of about two, and
 //! never the result.
 //!
 //! Inputs on both sides of their zero point take the signed operand instead, and the weights, plus 128,
 //! the unsigned one. The positive inputs must then sum to at most 127, and so must the negative ones.
 
 mod scan;
+mod signs;
 mod tile;
 
 use std::ops::Range;
@@ -59,6 +60,8 @@ struct SplitInputs<const SIGNED: bool> {
     row_bytes: usize,
     outputs: usize,
     weights: Vec<Pair<Avx2>>,
+    /// For each panel, what takes sums around 128 to sums around the centre.
+    offsets: Vec<Pair<Avx2>>,
 }
 
 impl<const SIGNED: bool> SplitInputs<SIGNED> {
@@ -69,6 +72,19 @@ impl<const SIGNED: bool> SplitInputs<SIGNED> {
         outputs: usize,
         centre: u8,
     ) -> Self {
+        let mut offsets = vec![[simd.splat(0); 2]; outputs.div_ceil(16)];
+        vectorized!(simd, || {
+            let (ones, shift) = (simd.splat(0x0101_0101), simd.splat(128 - i32::from(centre)));
+            for (offsets, panel) in offsets.iter_mut().zip(weights.chunks(row_bytes / 4)) {
+                for (half, offset) in offsets.iter_mut().enumerate() {
+                    for step in panel {
+                        *offset =
+                            simd.add_word_pairs(*offset, simd.multiply_bytes(ones, step[half]));
+                    }
+                    *offset = simd.mul(*offset, shift);
+                }
+            }
+        },);
         if SIGNED {
             bytemuck::cast_slice_mut::<_, u8>(&mut weights)
                 .iter_mut()
@@ -79,16 +95,17 @@ impl<const SIGNED: bool> SplitInputs<SIGNED> {
             row_bytes,
             outputs,
             weights,
+            offsets,
         }
     }
 
-    /// The bytes of the sums, the split inputs, the rows' starts and the remainders; the first three for two planes.
+    /// The bytes of the sums, the split inputs, the rows' starts and the remainders; the inputs take two planes.
     fn buffers(&self, rows: usize) -> [usize; 4] {
         let bytes = rows * self.row_bytes;
         [
-            2 * rows * size_of::<Pair<Avx2>>(),
+            rows * size_of::<Pair<Avx2>>(),
             2 * bytes.next_multiple_of(32),
-            2 * rows * size_of::<i32>(),
+            rows * size_of::<i32>(),
             (bytes / 16 + 1) * size_of::<Remainder>(),
         ]
     }
@@ -135,8 +152,9 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
         let inputs = &band.bytes[..rows * stride];
 
         let longest = (1 << (stride / 4).trailing_zeros()).min(8);
-        let sparse = scan
-            .best_block(inputs, longest, panels.len())
+        let sparse = (rows >= 4)
+            .then(|| scan.best_block(inputs, longest, panels.len()))
+            .flatten()
             .and_then(|block| {
                 Some((
                     block,
@@ -149,38 +167,35 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
                     )?,
                 ))
             });
-        let (planes, block, remainders) = match sparse {
-            Some((block, remainders)) => (1, block, remainders),
-            None => (
-                2,
-                longest.min(scan.split_in_nibbles(inputs, split)),
-                &[][..],
-            ),
+        let panel = |index: usize| &self.weights[index * (stride / 4)..][..stride / 4];
+        let Some((block, remainders)) = sparse else {
+            signs::split(simd, band, if SIGNED { 128 } else { 0 }, split, starts);
+            let band = Band {
+                bytes: split,
+                ..band
+            };
+            for index in panels {
+                // SAFETY: `simd` exists only where the CPU has AVX2.
+                unsafe {
+                    signs::multiply(simd, band, starts, self.offsets[index], panel(index), sums)
+                };
+                emit(sums);
+            }
+            return;
         };
         if SIGNED {
-            scan.row_starts(inputs, stride, &mut starts[..rows]);
-            starts[rows..planes * rows].fill(0);
+            scan.row_starts(inputs, stride, starts);
         }
-
         let band = Band {
             bytes: split,
-            stride,
-            rows: planes * rows,
+            ..band
         };
-        for panel in panels {
-            let weights = &self.weights[panel * (stride / 4)..][..stride / 4];
-            let half = self.outputs - 16 * panel <= 8;
+        for index in panels {
+            let (weights, half) = (panel(index), self.outputs - 16 * index <= 8);
             tile::multiply::<SIGNED>(simd, block, half, band, starts, weights, sums);
-            let (sums, high) = sums.split_at_mut(rows);
-            vectorized!(simd, || {
-                if planes == 2 {
-                    for (sum, &high) in sums.as_flattened_mut().iter_mut().zip(high.as_flattened())
-                    {
-                        *sum = simd.add(*sum, simd.shift_left(high, 4));
-                    }
-                }
-                add_remainders::<SIGNED>(simd, remainders, weights, sums);
-            },);
+            vectorized!(simd, || add_remainders::<SIGNED>(
+                simd, remainders, weights, sums
+            ),);
             emit(sums);
         }
     }

@@ -22,6 +22,8 @@ pub(super) struct Remainder {
 
 /// Cycles for a vector of inputs and one panel: in blocks of 1, 2, 4 and 8 steps.
 const BLOCK_CYCLES: [f32; 4] = [17.2, 14.6, 13.2, 11.8];
+/// The same as magnitudes and signs.
+const SIGN_CYCLES: f32 = 20.0;
 /// Cycles to find a remainder, and to apply it to one panel.
 const REMAINDER_CYCLES: [f32; 2] = [60.0, 4.0];
 
@@ -75,7 +77,7 @@ impl<const SIGNED: bool> Scan<SIGNED> {
         }
     }
 
-    /// The block, up to `longest`, that a sample of `inputs` shows to be fastest; none if nibbles are faster.
+    /// The block, up to `longest`, that a sample of `inputs` shows to be fastest; none if [signs](super::signs) are faster.
     pub(super) fn best_block(self, inputs: &[u8], longest: usize, panels: usize) -> Option<usize> {
         let vectors = inputs.as_chunks::<32>().0;
         // The sample may cost a hundredth of the products. One too small to tell anything is left out.
@@ -109,10 +111,9 @@ impl<const SIGNED: bool> Scan<SIGNED> {
             panels * BLOCK_CYCLES[level]
                 + remainders * (REMAINDER_CYCLES[0] + panels * REMAINDER_CYCLES[1])
         };
-        let nibbles = 2.0 * panels * BLOCK_CYCLES[*levels.end()];
         levels
             .min_by(|&a, &b| cycles(a).total_cmp(&cycles(b)))
-            .filter(|&level| cycles(level) < nibbles)
+            .filter(|&level| cycles(level) < panels * SIGN_CYCLES)
             .map(|level| 1 << level)
     }
 
@@ -238,19 +239,6 @@ impl<const SIGNED: bool> Scan<SIGNED> {
             }
         }
         Some(count)
-    }
-
-    /// Writes the low four bits of the centred `inputs`, then the high four. Returns the longest safe block.
-    pub(super) fn split_in_nibbles(self, inputs: &[u8], split: &mut [u8]) -> usize {
-        let (low, high) = split.split_at_mut(inputs.len());
-        let centre = self.centre;
-        vectorized!(self.simd, move || {
-            for ((low, high), byte) in low.iter_mut().zip(high).zip(inputs) {
-                *low = (byte & 15).wrapping_sub(centre & 15);
-                *high = (byte >> 4).wrapping_sub(centre >> 4);
-            }
-        },);
-        Self::BOUND as usize / (2 * 15)
     }
 
     /// What cancels, in each row's sums, the 128 that was added to every weight.

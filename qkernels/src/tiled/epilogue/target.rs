@@ -75,6 +75,33 @@ impl<'a, S: Simd> Target<'a, S> {
         unsafe { self.finisher.finish(panel, first, sums, self.output) };
     }
 
+    /// Finishes the next panels of a single pixel.
+    pub(in crate::tiled) fn finish_row(&mut self, sums: &[Pair<S>]) {
+        let (finisher, output) = (self.finisher, self.output);
+        let (&Epilogue::Floats(clamp), []) = (&finisher.epilogue, output.real_addend) else {
+            return sums.chunks(1).for_each(|sums| self.finish(sums));
+        };
+        let (simd, first) = (finisher.simd, self.pixels.start * finisher.channels);
+        let (scales, _) = finisher.scales(output, self.pixels.clone());
+        let panels = &finisher.panels[self.panels.clone()][..sums.len()];
+        self.panels.start += sums.len();
+        vectorized!(simd, move || {
+            for (panel, sums) in panels.iter().zip(sums) {
+                let values = panel.rescale(simd, sums, scales, 0);
+                // SAFETY: these are the panel's channels of the target's pixel.
+                let pixel = unsafe {
+                    output
+                        .floats
+                        .slice(first + panel.first_channel, panel.width)
+                };
+                store(
+                    each!(2, |half| clamp_vector(simd, clamp, values[half])),
+                    pixel,
+                );
+            }
+        },);
+    }
+
     /// Takes the next panel, with the offset and the extent of its outputs.
     fn take(&mut self, producer: &impl Producer<S>) -> (&'a Panel<S>, [usize; 2]) {
         assert_eq!(producer.pixels(), self.pixels.len());

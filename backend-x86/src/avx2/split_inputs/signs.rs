@@ -1,0 +1,84 @@
+//! `vpmaddubsw` on any inputs, as magnitudes and signs.
+//!
+//! An input less 128 has a magnitude of at most 128, so two products always fit 16 bits. Where it is negative, the
+//! weight's bits are inverted, which gives `-weight - 1`, and the row's start makes up for the 1.
+
+use std::arch::x86_64::_mm256_xor_si256;
+
+use qkernels::tiled::{Band, Lookahead, Pair, Simd, for_each_tile, vectorized};
+
+use super::tile::widened;
+use crate::avx2::Avx2;
+use crate::avx2::vector::pinned;
+
+/// Writes the magnitudes of `band`, and after them the bits to invert in weights that are stored with `flip` inverted.
+pub(super) fn split(simd: Avx2, band: Band<'_>, flip: u8, split: &mut [u8], starts: &mut [i32]) {
+    let (magnitudes, masks) = split.split_at_mut(band.rows * band.stride);
+    vectorized!(simd, move || {
+        let targets = magnitudes
+            .chunks_exact_mut(band.stride)
+            .zip(masks.chunks_exact_mut(band.stride));
+        for ((row, (magnitudes, masks)), start) in band
+            .bytes
+            .chunks_exact(band.stride)
+            .zip(targets)
+            .zip(starts)
+        {
+            for ((&byte, magnitude), mask) in row.iter().zip(magnitudes).zip(masks) {
+                (*magnitude, *mask) = (byte.abs_diff(128), if byte < 128 { !flip } else { flip });
+            }
+            *start = row
+                .iter()
+                .map(|&byte| i32::from(128u8.saturating_sub(byte)))
+                .sum();
+        }
+    },);
+}
+
+/// Sets `sums` to `offsets` plus the rows of a [`split`] band, less 128, times `panel`.
+#[target_feature(enable = "avx2")]
+pub(super) fn multiply(
+    simd: Avx2,
+    band: Band<'_>,
+    starts: &[i32],
+    offsets: Pair<Avx2>,
+    panel: &[Pair<Avx2>],
+    sums: &mut [Pair<Avx2>],
+) {
+    let twos = panel.as_chunks::<2>().0;
+    let (all, mut ahead) = (
+        band.cursor(0..2 * band.rows, panel.len()),
+        Lookahead::new(panel, twos.len() * (band.rows / 4)),
+    );
+    for_each_tile!(band.rows, 4, |first, HEIGHT| {
+        let mut tile = [offsets; HEIGHT];
+        for (sums, &start) in tile.iter_mut().zip(&starts[first..]) {
+            *sums = [
+                simd.add(sums[0], simd.splat(start)),
+                simd.add(sums[1], simd.splat(start)),
+            ];
+        }
+        let (mut magnitudes, mut masks) = (all.down(first), all.down(band.rows + first));
+        for two in twos {
+            ahead.step(simd);
+            for (step, &weights) in two.iter().enumerate() {
+                for (row, sums) in tile.iter_mut().enumerate() {
+                    // SAFETY: the cursor has both planes, each row with as many steps as the panel.
+                    let (magnitude, mask) = unsafe {
+                        (
+                            simd.splat(magnitudes.read(row, step)),
+                            simd.splat(masks.read(row, step)),
+                        )
+                    };
+                    for (sum, weights) in sums.iter_mut().zip(weights) {
+                        let words = simd.multiply_bytes(magnitude, _mm256_xor_si256(weights, mask));
+                        *sum = pinned(simd.add(*sum, widened(words)));
+                    }
+                }
+            }
+            magnitudes.advance(2);
+            masks.advance(2);
+        }
+        sums[first..][..HEIGHT].copy_from_slice(&tile);
+    });
+}
