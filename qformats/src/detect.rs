@@ -20,7 +20,7 @@ pub(crate) fn read_model(
     file: &Region<'_>,
     path: Option<&Path>,
     limits: &Limits,
-    #[cfg_attr(not(feature = "onnx"), allow(unused_variables))] given: &[String],
+    #[cfg_attr(not(feature = "onnx"), allow(unused_variables))] given: &crate::Given,
 ) -> Result<Loaded> {
     let _environment = qkernels::FloatEnvironment::standard();
     limits.check_file(file.len())?;

@@ -85,8 +85,8 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// As [`load_model`]. An ONNX input that has a default stays an input if it is among those `given`.
-    pub fn from_path(path: &Path, limits: &Limits, given: &[String]) -> Result<Self> {
+    /// As [`load_model`].
+    pub fn from_path(path: &Path, limits: &Limits, given: &Given) -> Result<Self> {
         Region::open(path, limits)
             .and_then(|file| detect::read_model(&file, Some(path), limits, given))
             .map_err(|error| error.in_file(path))
@@ -98,7 +98,8 @@ impl Loaded {
 /// The graph is as the file has it, less what no output needs; no pass has run. A checkpoint, a
 /// pickled module or TorchScript is refused with the lines of Python that export it.
 pub fn load_model(path: impl AsRef<Path>, limits: &Limits) -> Result<(Graph, ModelFormat)> {
-    Loaded::from_path(path.as_ref(), limits, &[]).map(|model| (model.graph, model.format))
+    Loaded::from_path(path.as_ref(), limits, &Given::default())
+        .map(|model| (model.graph, model.format))
 }
 
 /// As [`load_model`], from the whole of a reader.
@@ -106,6 +107,16 @@ pub fn read_model(
     reader: impl Read + Seek + Send,
     limits: &Limits,
 ) -> Result<(Graph, ModelFormat)> {
-    detect::read_model(&Region::whole(reader)?, None, limits, &[])
+    detect::read_model(&Region::whole(reader)?, None, limits, &Given::default())
         .map(|model| (model.graph, model.format))
+}
+
+/// What is known of the inputs that an ONNX model will get.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct Given {
+    /// One that has a default stays an input if it is among these.
+    pub inputs: Vec<String>,
+    /// The symbols that stand for 1, which decides the number of axes after a `Squeeze`.
+    pub ones: Vec<qgraph::Dim>,
 }

@@ -74,6 +74,15 @@ impl Model {
         call(py, || self.0.with_inputs(&names, &settings.limits)).map(Self)
     }
 
+    fn for_shapes(
+        &self,
+        py: Python<'_>,
+        shapes: Vec<Vec<usize>>,
+        settings: &Settings,
+    ) -> PyResult<Option<Self>> {
+        call(py, || self.0.for_shapes(&shapes, &settings.limits)).map(|model| model.map(Self))
+    }
+
     fn with_inputs_in(&self, py: Python<'_>, data: PathBuf, settings: &Settings) -> PyResult<Self> {
         call(py, || self.0.with_inputs_in(data, &settings.limits)).map(Self)
     }

@@ -45,7 +45,7 @@ pub(crate) use batch::batches_of;
 pub(crate) use batch::cycled;
 pub use batch::{Batch, batches, guards_admit};
 pub use dataset::Dataset;
-pub(crate) use dataset::array_names;
+pub(crate) use dataset::array_shapes;
 pub use error::Error;
 pub use options::Options;
 pub use preprocessing::{Interpolation, Preprocessing, Size};

@@ -68,10 +68,10 @@ impl Model {
 
     /// As [`Model::load`], with other limits on what a file may demand.
     pub fn load_with_limits(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
-        Self::load_with_inputs(path.as_ref(), limits, &[])
+        Self::load_for(path.as_ref(), limits, &Default::default())
     }
 
-    pub(crate) fn load_with_inputs(path: &Path, limits: &Limits, given: &[String]) -> Result<Self> {
+    pub(crate) fn load_for(path: &Path, limits: &Limits, given: &qformats::Given) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
         let loaded = Loaded::from_path(path, limits, given)?;
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());

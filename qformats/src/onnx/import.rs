@@ -21,7 +21,7 @@ pub(crate) fn import(
     file: &Region<'_>,
     path: Option<&Path>,
     limits: &Limits,
-    given: &[String],
+    given: &crate::Given,
 ) -> Result<Loaded> {
     limits.check_unpacked(file.len())?;
     let bytes = file.bytes(0, file.len())?;
@@ -57,11 +57,12 @@ pub(crate) fn import(
         read,
         problems: Problems::default(),
         symbols: BTreeMap::new(),
+        ones: &given.ones,
     };
     let (optional, required): (Vec<_>, Vec<_>) =
         (stored.input.iter()).partition(|input| importer.initializers.contains_key(&*input.name));
     let (given, fixed): (Vec<_>, Vec<_>) =
-        (optional.into_iter()).partition(|input| given.contains(&input.name));
+        (optional.into_iter()).partition(|input| given.inputs.contains(&input.name));
     for input in required.into_iter().chain(given) {
         (importer.input(input))
             .map_err(|error| error.within(format!("the input `{}`", input.name)))?;
@@ -103,6 +104,7 @@ struct Importer<'a> {
     problems: Problems,
     /// The name in the file that each symbol stands for.
     symbols: BTreeMap<Dim, String>,
+    ones: &'a [Dim],
 }
 
 impl<'a> Importer<'a> {
@@ -119,6 +121,13 @@ impl<'a> Importer<'a> {
         self.builder.limits.check_rank(shape.dim.len())?;
         let dims = shape.dim.iter().enumerate();
         let dims = Vec::from_iter(dims.map(|(axis, dim)| self.dimension(dim, &input.name, axis)));
+        let dims = Vec::from_iter(dims.into_iter().map(|dim| {
+            if self.ones.contains(&dim) {
+                1.into()
+            } else {
+                dim
+            }
+        }));
         let id = (self.builder.graph).add_input(&input.name, dtype, dims)?;
         self.values.insert(&input.name, Some(id));
         Ok(())

@@ -59,6 +59,7 @@ class Model(Editing):
         self._signature = Signature(native)
         self._packed: _native.Session | None = None
         self._with_inputs: dict[frozenset[str], Model] = {}
+        self._with_ones: dict[tuple[bool, ...], Model | None] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the model on the CPU, and gives tensors if any input is one, and NumPy arrays otherwise.
@@ -82,6 +83,12 @@ class Model(Editing):
         try:
             return session.run(arrays)
         except _native.Error as refusal:
+            ones = tuple(size == 1 for array in arrays for size in array.shape)
+            if ones not in self._with_ones:
+                other = self._native.for_shapes([array.shape for array in arrays], self._native_settings)
+                self._with_ones[ones] = None if other is None else self._derive(other)
+            if (squeezed := self._with_ones[ones]) is not None:
+                return squeezed._run(arrays)
             if advice := self._signature.advice(arrays):
                 raise _native.Error(f"{refusal}{advice}") from None
             raise

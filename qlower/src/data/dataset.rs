@@ -207,8 +207,8 @@ impl Dataset {
     }
 }
 
-/// The names of the arrays in a `.npz` file, or in the first one of a folder.
-pub(crate) fn array_names(path: &Path, limits: &Limits) -> Result<Vec<String>, Error> {
+/// The names and shapes of the arrays in a `.npz` file, or in the first one of a folder.
+pub(crate) fn array_shapes(path: &Path, limits: &Limits) -> Result<Vec<NamedShape>, Error> {
     let first = match path.is_dir() {
         true => match folder::scan(path, None, None, &mut Vec::new())? {
             Files::Arrays(files) => files.into_iter().next().map(|file| file.path),
@@ -220,8 +220,12 @@ pub(crate) fn array_names(path: &Path, limits: &Limits) -> Result<Vec<String>, E
         .map(|path| ArrayFile::open(path, limits))
         .transpose()?;
     let arrays = file.iter().flat_map(ArrayFile::arrays);
-    Ok(arrays.filter_map(|array| array.name.clone()).collect())
+    Ok(arrays
+        .map(|array| (array.name.clone(), array.shape.clone()))
+        .collect())
 }
+
+type NamedShape = (Option<String>, Vec<usize>);
 
 /// The length of the first output that is a row of scores for each sample.
 fn classes(graph: &Graph) -> Option<usize> {
