@@ -213,6 +213,7 @@ impl Dequantizer {
     }
 
     /// The value of one byte.
+    #[inline]
     pub fn dequantize(&self, byte: u8) -> f32 {
         (f32::from(byte) - f32::from(self.zero_point)) * self.scale
     }

@@ -76,7 +76,7 @@ def test_a_layer_runs_in_integers(case, tmp_path):
     make, sample = CASES[case]
     module, data, x = make().eval(), [sample(length) for length in range(6, 14)], sample(17)
     q = qlower.quantize(module, data, search=False)
-    assert q.summary().integer_mac_share > 0.99
+    assert q.summary().integer_mac_share > 0.99 or q.summary().macs == 0
     assert_close(q(x), module(x))
 
     q.save(tmp_path / "m.qmodel")

@@ -42,7 +42,7 @@ CASES = {
     "3-D convolution": lambda x: F.conv3d(x[:, None], torch.arange(36.0).sin().view(2, 1, 2, 3, 3), padding=1),
     "3-D pooling": lambda x: F.max_pool3d(x, 2, ceil_mode=True) + F.avg_pool3d(x, 2, ceil_mode=True),
     "stft": lambda x: torch.stft(x.flatten(1), 16, 4, window=torch.hann_window(16), return_complex=True).abs(),
-    "fft": lambda x: torch.fft.irfft2(torch.fft.rfft2(x) * 1j, s=(4, 5)),
+    "fft": lambda x: torch.fft.irfft2(torch.fft.rfft2(x) * (2 + 1j), s=(4, 5)),
     "sort": lambda x: x.round().sort(dim=2, descending=True, stable=True).indices,
     "topk": lambda x: x.topk(2, 1, largest=False).values,
     "gather": lambda x: x.gather(3, order(x)),

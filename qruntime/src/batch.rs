@@ -20,8 +20,12 @@ pub(crate) fn slice_len(
     sample_bytes: usize,
     max_bytes: usize,
     threads: usize,
+    has_loop: bool,
 ) -> usize {
-    let fit_in_cache = (SLICE_BYTES.min(max_bytes) / sample_bytes.max(1)).max(1);
+    // A loop reads its weights again in each round, for as many samples as share it.
+    let wanted =
+        SLICE_BYTES.max(usize::from(has_loop) * sample_bytes.saturating_mul(FEWEST_FOR_A_THREAD));
+    let fit_in_cache = (wanted.min(max_bytes) / sample_bytes.max(1)).max(1);
     let fair_share = samples.div_ceil(threads).max(FEWEST_FOR_A_THREAD);
     fit_in_cache.min(fair_share).min(samples)
 }

@@ -11,7 +11,7 @@ use crate::narrow::narrow;
 use crate::options::Target;
 use crate::plan::Plan;
 use crate::pool::{Crew, PerProcess, Pool, lock, share};
-use crate::program::Program;
+use crate::program::{Control, Kind, Program};
 use crate::sizes::Sizes;
 use crate::stages::{self, Links, Relay};
 use crate::tensors::Output;
@@ -297,6 +297,9 @@ impl Session {
             plan_for(1)?.arena_bytes,
             self.target.max_arena_bytes,
             threads,
+            stage.program.layers.iter().any(|layer| {
+                matches!(layer.kind, Kind::Control(Control::While | Control::Scan, _))
+            }),
         );
         Ok(Schedule {
             plan: plan_for(len)?,

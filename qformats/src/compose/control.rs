@@ -2,6 +2,8 @@
 
 use super::*;
 
+type Join<'f> = &'f dyn for<'i> Fn(&[Term<'i>], &[Term<'i>]) -> Vec<Term<'i>>;
+
 fn ids(terms: &[Term]) -> Vec<ValueId> {
     terms.iter().map(|term| term.id).collect()
 }
@@ -162,12 +164,7 @@ impl<'t> Term<'t> {
     }
 
     /// Along an axis, `join` of what it last gave and the next elements. These terms have one shape.
-    pub fn running(
-        terms: &[Self],
-        axis: usize,
-        first: &[Self],
-        join: &dyn for<'i> Fn(&[Term<'i>], &[Term<'i>]) -> Vec<Term<'i>>,
-    ) -> Result<Vec<Self>> {
+    pub fn running(terms: &[Self], axis: usize, first: &[Self], join: Join) -> Result<Vec<Self>> {
         let (count, mut shape) = (terms[0].len(axis)?, terms[0].shape()?);
         shape.remove(axis);
         let (own, first) = (

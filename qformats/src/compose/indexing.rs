@@ -157,7 +157,12 @@ impl<'t> Term<'t> {
         let (sorted, positions) = (self.gather(0, order), self.range(&count));
         let is_new = sorted.ne(sorted.gather(0, positions - 1)) | positions.eq(0);
         let (starts, numbers) = (is_new.selected()?, is_new.long().cumsum(0) - 1);
-        let counts = (starts * 0).put(0, numbers, numbers.like(1), Some(Binary::Add))?;
+        let counts = starts.like(0).expand(starts.shape()?).put(
+            0,
+            numbers,
+            numbers.like(1),
+            Some(Binary::Add),
+        )?;
         Ok([
             sorted.gather(0, starts),
             order.gather(0, starts),

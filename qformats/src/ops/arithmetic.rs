@@ -273,12 +273,58 @@ pub(crate) mod onnx {
                 let x = w.plain("Expand", &[x, &wanted]);
                 w.plain("PRelu", &[&x, all[1]])
             }
+            Op::Binary(Binary::Div)
+                if dtype == DType::F32 && follows_sizes(w.graph, node.output()) =>
+            {
+                w.rounded_quotient(x, all[1])
+            }
             Op::Binary(op) => w.binary(*op, all, dtype)?,
             _ => return Ok(None),
         }))
     }
 
+    /// Whether a few steps lead to a value from sizes and constants alone, as to the positions of a resize.
+    fn follows_sizes(graph: &qgraph::Graph, id: ValueId) -> bool {
+        let mut pending = vec![id];
+        for _ in 0..64 {
+            match pending
+                .pop()
+                .map(|id| (graph.producer(id), graph.constant(id)))
+            {
+                None => return true,
+                Some((None, None)) => break,
+                Some((node, _)) => pending.extend(node.iter().flat_map(|node| &node.inputs)),
+            }
+        }
+        false
+    }
+
     impl Writer<'_> {
+        /// OpenVINO multiplies by the reciprocal, and the last bit decides the pixel at a tie. So the quotient is
+        /// corrected by its remainder, which is exact from halves of 12 bits.
+        fn rounded_quotient(&mut self, a: &str, b: &str) -> String {
+            let quotient = self.plain("Div", &[a, b]);
+            let [ours, theirs] = [&quotient, b].map(|x| {
+                let scaled = self.with_number("Mul", x, 4097.0);
+                let rest = self.plain("Sub", &[&scaled, x]);
+                let high = self.plain("Sub", &[&scaled, &rest]);
+                let low = self.plain("Sub", &[x, &high]);
+                [high, low]
+            });
+            let mut remainder = a.to_owned();
+            for pair in ours
+                .iter()
+                .flat_map(|x| theirs.iter().map(move |y| [&x[..], y]))
+            {
+                let product = self.plain("Mul", &pair);
+                remainder = self.plain("Sub", &[&remainder, &product]);
+            }
+            let error = self.plain("Div", &[&remainder, b]);
+            let corrected = self.plain("Add", &[&quotient, &error]);
+            let is_number = self.plain("Equal", &[&corrected, &corrected]);
+            self.plain("Where", &[&is_number, &corrected, &quotient])
+        }
+
         pub fn binary(&mut self, op: Binary, operands: &[&str], dtype: DType) -> Result<String> {
             let name = match op {
                 Binary::Add => "Add",

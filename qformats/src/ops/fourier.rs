@@ -119,7 +119,14 @@ pub(crate) mod aten {
                 call.memory.read(call.place, real)?,
                 Some(call.memory.read(call.place, imaginary)?),
             )),
-            _ => Ok((call.operand_as(name, DType::F32)?, None)),
+            _ => match call.argument(name) {
+                Some(Argument::Complex { real, imag }) => {
+                    let [real, imag] = [real, imag]
+                        .map(|part| Ok(part.value()).required().map(|part| call.scalar(part)));
+                    Ok((real?, Some(imag?)))
+                }
+                _ => Ok((call.operand_as(name, DType::F32)?, None)),
+            },
         }
     }
 
@@ -422,7 +429,7 @@ pub(crate) mod aten {
             );
             let sums = t
                 .like(0)
-                .expand([&t.shape()?[..axis], &dims![total]].concat())
+                .expand([&t.shape()?[..axis], std::slice::from_ref(&total)].concat())
                 .put(axis, positions, frames, Some(Binary::Add))?;
             let weights = t.like(0).expand(dims![total]).put(
                 0,

@@ -206,6 +206,14 @@ pub(crate) mod aten {
             let numbers = call.emit(Op::Range { start, count, step }, &[])?;
             return call.result(numbers);
         }
+        if let (Ok(None | Some(0)), Ok(Some(end)), Ok(Some(step))) =
+            (call.int("start"), call.size("end"), call.size("step"))
+            && let Some(count) = end
+                .exact_div(&step)
+                .filter(|count| count.least() >= Some(0))
+        {
+            return call.creates(&|[x]| Ok(x.range(&count) * &step));
+        }
         let fixed = |name, default| Some(call.float(name).ok()?.unwrap_or(default));
         if let (Some(start), Some(end), Some(step)) =
             (fixed("start", 0.0), fixed("end", 0.0), fixed("step", 1.0))

@@ -468,11 +468,10 @@ pub(crate) mod onnx {
         }),
     ];
 
+    type Reducer<'f> = &'f dyn for<'t> Fn(Term<'t>, &[usize], bool) -> Result<Term<'t>>;
+
     /// What `build` gives for the node's axes, and for whether they stay.
-    fn reduce(
-        call: &mut Call<'_, '_>,
-        build: &dyn for<'t> Fn(Term<'t>, &[usize], bool) -> Result<Term<'t>>,
-    ) -> Made {
+    fn reduce(call: &mut Call<'_, '_>, build: Reducer) -> Made {
         let rank = call.rank(call.input(0)?);
         let mut axes = resolve_axes(&call.list("axes", 1)?.unwrap_or_default(), rank)?;
         let keep_dims = call.flag("keepdims", true)?;

@@ -199,6 +199,28 @@ pub(crate) mod aten {
         })
     }
 
+    /// The step of a range from 0, which may be a size.
+    fn spacing(graph: &qgraph::Graph, range: ValueId) -> Option<Dim> {
+        let node = graph.producer(range)?;
+        match (&node.op, &node.inputs[..]) {
+            (Op::Range { start, step, .. }, _) if start.size() == Some(0) => {
+                Some(Dim::number(*step))
+            }
+            (Op::Binary(Binary::Mul), &[range, factor]) => {
+                let scalar = graph
+                    .producer(factor)
+                    .filter(|node| matches!(node.op, Op::Reshape { .. }))?;
+                match &graph.producer(scalar.inputs[0])?.op {
+                    Op::Range { start, count, .. } if count.size() == Some(1) => {
+                        spacing(graph, range)?.mul(start).ok()
+                    }
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
     fn bags(call: &mut Call<'_, '_>) -> Result<Made> {
         let operands = [
             call.tensor("weight")?,
@@ -213,16 +235,7 @@ pub(crate) mod aten {
         let padding = call
             .int("padding_idx")?
             .filter(|&index| index >= 0 || call.name() == "embedding_bag");
-        let step = call
-            .memory
-            .graph
-            .producer(operands[2])
-            .and_then(|node| match &node.op {
-                Op::Range { start, step, .. } if start.size() == Some(0) && !has_end => {
-                    Some(Dim::number(*step))
-                }
-                _ => None,
-            });
+        let step = spacing(&call.memory.graph, operands[2]).filter(|_| !has_end);
         let (is_mean, is_max) = (mode == 1, mode == 2);
         call.gives(operands, &|[table, indices, offsets]| {
             let (mut indices, mut weights) = (indices.flat()?, table.maybe(weights));

@@ -133,6 +133,8 @@ pub(crate) enum Argument {
     Ints(Vec<i64>),
     #[serde(rename = "as_float")]
     Float(Float),
+    #[serde(rename = "as_complex")]
+    Complex { real: Float, imag: Float },
     #[serde(rename = "as_floats")]
     Floats(Vec<Float>),
     #[serde(rename = "as_bool")]

@@ -75,7 +75,7 @@ impl Example {
         // An archive of no inputs is no file.
         if inputs.is_empty() {
             graph.add_input("unread", DType::F32, Dim::shape(&[1]))?;
-            inputs.push(Tensor::new(&[1], vec![0f32])?);
+            inputs.push(Tensor::new([1], vec![0f32])?);
         }
         let result = graph.add_node(self.op.name(), "", self.op.clone(), &ids)?;
         graph.add_output("y", result)?;

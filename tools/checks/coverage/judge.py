@@ -78,7 +78,9 @@ def mismatch(facts: Facts, expected: list[Any], outputs: list[Any]) -> str | Non
         if found.dtype.kind != "f":
             close = found == wanted
         elif facts.decibels is None:
-            close = np.isclose(found, wanted, facts.rtol, facts.atol, equal_nan=True)
+            # An expected 0 beside large values may hold the rounding of the test's own sums.
+            noise = 2**-24 * np.abs(wanted[np.abs(wanted) < 1e3]).max(initial=0)
+            close = np.isclose(found, wanted, facts.rtol, max(facts.atol, noise), equal_nan=True)
         else:
             # Masks hold infinities or the largest floats, which would drown all else.
             plain = np.abs(wanted) < 1e30

@@ -135,7 +135,7 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
     fn multiply(
         &self,
         band: Band<'_>,
-        panels: Range<usize>,
+        mut panels: Range<usize>,
         mut workspace: &mut [u8],
         emit: &mut dyn FnMut(&[Pair<Avx2>]),
     ) {
@@ -174,6 +174,16 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
                 bytes: split,
                 ..band
             };
+            while rows == 1
+                && let Some(&offsets) = self.offsets[panels.clone()].first_chunk()
+            {
+                let weights = &self.weights[panels.start * (stride / 4)..]
+                    [..signs::ROW_PANELS * (stride / 4)];
+                // SAFETY: `simd` exists only where the CPU has AVX2.
+                let sums = unsafe { signs::multiply_row(simd, band, starts[0], offsets, weights) };
+                sums.chunks(1).for_each(&mut *emit);
+                panels.start += signs::ROW_PANELS;
+            }
             for index in panels {
                 // SAFETY: `simd` exists only where the CPU has AVX2.
                 unsafe {

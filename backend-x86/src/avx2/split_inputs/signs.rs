@@ -7,7 +7,6 @@ use std::arch::x86_64::_mm256_xor_si256;
 
 use qkernels::tiled::{Band, Lookahead, Pair, Simd, for_each_tile, vectorized};
 
-use super::tile::widened;
 use crate::avx2::Avx2;
 use crate::avx2::vector::pinned;
 
@@ -72,7 +71,7 @@ pub(super) fn multiply(
                     };
                     for (sum, weights) in sums.iter_mut().zip(weights) {
                         let words = simd.multiply_bytes(magnitude, _mm256_xor_si256(weights, mask));
-                        *sum = pinned(simd.add(*sum, widened(words)));
+                        *sum = pinned(simd.add_word_pairs(*sum, words));
                     }
                 }
             }
@@ -81,4 +80,42 @@ pub(super) fn multiply(
         }
         sums[first..][..HEIGHT].copy_from_slice(&tile);
     });
+}
+
+/// The panels that a single row takes at once, so that each of its inputs is loaded less often.
+pub(super) const ROW_PANELS: usize = 4;
+
+/// As [`multiply`], for a band of one row and that many `panels`. Its start is added to their `sums`.
+#[target_feature(enable = "avx2")]
+pub(super) fn multiply_row(
+    simd: Avx2,
+    band: Band<'_>,
+    start: i32,
+    mut sums: [Pair<Avx2>; ROW_PANELS],
+    panels: &[Pair<Avx2>],
+) -> [Pair<Avx2>; ROW_PANELS] {
+    let steps = panels.len() / ROW_PANELS;
+    let planes = band.cursor(0..2, steps);
+    for sum in sums.as_flattened_mut() {
+        *sum = simd.add(*sum, simd.splat(start));
+    }
+    for step in 0..steps {
+        // SAFETY: the cursor has both planes, with these steps.
+        let (magnitude, mask) = unsafe {
+            (
+                simd.splat(planes.read(0, step)),
+                simd.splat(planes.read(1, step)),
+            )
+        };
+        for (panel, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: each of the panels has these steps.
+            let weights = unsafe { panels.get_unchecked(panel * steps + step) };
+            simd.prefetch(std::ptr::from_ref(weights).wrapping_add(8).cast());
+            for (sum, &weights) in sums.iter_mut().zip(weights) {
+                let words = simd.multiply_bytes(magnitude, _mm256_xor_si256(weights, mask));
+                *sum = pinned(simd.add_word_pairs(*sum, words));
+            }
+        }
+    }
+    sums
 }

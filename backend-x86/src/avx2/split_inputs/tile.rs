@@ -46,7 +46,7 @@ pub(super) fn multiply<const SIGNED: bool>(
 /// Adds each two words, with the ones read from memory because no register is left for them.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn widened(mut words: __m256i) -> __m256i {
+fn widened(mut words: __m256i) -> __m256i {
     #[repr(align(32))]
     struct Ones(#[expect(dead_code, reason = "the instruction reads it")] [i16; 16]);
     static ONES: Ones = Ones([1; 16]);

@@ -18,7 +18,7 @@ from .._readings import Call, Callee
 from .._signature import requiring
 from .._sources import Hints
 from .._warnings import warn
-from . import axes, examples, fallback, marks, modules, script, state
+from . import axes, examples, fallback, marks, modules, recurrent, script, state
 from .axes import Axes
 
 
@@ -89,7 +89,8 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
         call = arguments(call)
         exportable = script.convert(module, call) if is_script else module
         shapes = axes.dynamic_shapes(exportable, call, free, hints.dynamic_shapes)
-        program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
+        with recurrent.at_any_length():
+            program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
         # The archive counts as the size before quantizing, so it should hold no example.
         program._example_inputs = None
         return from_program(program, hints.settings), call, axes.free_in(program)
