@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::error::{Error, Result, ensure};
 
 /// Bounds the work that any expression from a file can cause.
-const MAX_COMPLEXITY: usize = 256;
+const MAX_COMPLEXITY: usize = 4096;
 
 /// The length of an axis: a number, or an expression over symbols.
 ///

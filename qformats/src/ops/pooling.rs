@@ -282,11 +282,6 @@ pub(crate) mod onnx {
             None,
             count_include_pad.then_some(0.0),
         )?;
-        if count_include_pad && pool.ceil_mode && pool.dilation.iter().any(|&gap| gap > 1) {
-            return refuse(
-                "with `dilations`, `ceil_mode` and `count_include_pad`, ONNX's tests and ONNX Runtime divide by different counts",
-            );
-        }
         one(call.compose().pool(x, pool, |pool| Op::AvgPool {
             pool,
             count_include_pad,

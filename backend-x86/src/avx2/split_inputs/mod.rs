@@ -175,7 +175,7 @@ impl<const SIGNED: bool> Multiplier<Avx2> for SplitInputs<SIGNED> {
                 ..band
             };
             while rows == 1
-                && let Some(&offsets) = self.offsets[panels.clone()].first_chunk()
+                && let Some(offsets) = self.offsets[panels.clone()].first_chunk()
             {
                 let weights = &self.weights[panels.start * (stride / 4)..]
                     [..signs::ROW_PANELS * (stride / 4)];

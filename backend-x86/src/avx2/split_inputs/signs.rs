@@ -85,20 +85,18 @@ pub(super) fn multiply(
 /// The panels that a single row takes at once, so that each of its inputs is loaded less often.
 pub(super) const ROW_PANELS: usize = 4;
 
-/// As [`multiply`], for a band of one row and that many `panels`. Its start is added to their `sums`.
+/// As [`multiply`], for a band of one row and that many `panels`.
 #[target_feature(enable = "avx2")]
 pub(super) fn multiply_row(
     simd: Avx2,
     band: Band<'_>,
     start: i32,
-    mut sums: [Pair<Avx2>; ROW_PANELS],
+    offsets: &[Pair<Avx2>; ROW_PANELS],
     panels: &[Pair<Avx2>],
 ) -> [Pair<Avx2>; ROW_PANELS] {
     let steps = panels.len() / ROW_PANELS;
     let planes = band.cursor(0..2, steps);
-    for sum in sums.as_flattened_mut() {
-        *sum = simd.add(*sum, simd.splat(start));
-    }
+    let mut sums = [[simd.splat(start); 2]; ROW_PANELS];
     for step in 0..steps {
         // SAFETY: the cursor has both planes, with these steps.
         let (magnitude, mask) = unsafe {
@@ -117,5 +115,12 @@ pub(super) fn multiply_row(
             }
         }
     }
-    sums
+    // A new array, or the loop would keep its sums in the caller's memory.
+    let mut totals = *offsets;
+    for panel in 0..ROW_PANELS {
+        for half in 0..2 {
+            totals[panel][half] = simd.add(totals[panel][half], sums[panel][half]);
+        }
+    }
+    totals
 }

@@ -100,7 +100,7 @@ def _unpack(part: nn.Module) -> None:
         grids = {str(node.target) for node in read if "scale" in node.name or "zero_point" in node.name}
     if hasattr(part, "get_quantized_weight") and hasattr(part, "weight_qscheme"):
         # A reference module, which rounds its weight in each call.
-        weight = part.get_quantized_weight()  # type: ignore[operator]
+        weight = part.get_quantized_weight()
         part.rounded = Weight(weight.detach())
         vars(part)["get_weight"] = part.rounded.real
     for name, value in [*vars(part).items(), *part._buffers.items(), *part._parameters.items()]:
@@ -111,13 +111,13 @@ def _unpack(part: nn.Module) -> None:
             new = value.item()
         elif not isinstance(value, torch.ScriptObject):
             continue
-        elif "Embedding" in (kind := value._type().name()):  # type: ignore[attr-defined]
+        elif "Embedding" in (kind := value._type().name()):
             new = Table(value)
         elif "Conv" in kind:
             settings = ("stride", "padding", "output_padding", "dilation", "groups", "transpose")
-            new = Weight(*value.unpack(), **{key: getattr(value, key)() for key in settings})  # type: ignore[attr-defined]
+            new = Weight(*value.unpack(), **{key: getattr(value, key)() for key in settings})
         elif "Linear" in kind:
-            new = Weight(*value.unpack())  # type: ignore[attr-defined]
+            new = Weight(*value.unpack())
         else:
             raise Error(
                 f"the packed weight {name!r} of a {type(part).__name__} cannot be read; leave that layer in float"
@@ -140,7 +140,7 @@ def _with_float_recurrence(module: nn.Module) -> nn.Module:
     names = ["input_size", "hidden_size", "bias", "num_layers", "batch_first", "bidirectional", "nonlinearity"]
     settings = {name: getattr(module, name) for name in names if hasattr(module, name)}
     layer: Any = getattr(nn, type(module).__name__)(**settings).eval()
-    stored = module._weight_bias()  # type: ignore[operator]
+    stored = module._weight_bias()
     weights = nn.ModuleDict({name: Weight(weight) for name, weight in stored["weight"].items()})
     for name, _ in list(layer.named_parameters()):
         delattr(layer, name)
@@ -150,7 +150,7 @@ def _with_float_recurrence(module: nn.Module) -> nn.Module:
 
     @functools.wraps(forward)
     def with_real_weights(*args: Any, **kwargs: Any) -> Any:
-        vars(layer).update({name: weight.real() for name, weight in weights.items()})  # type: ignore[operator]
+        vars(layer).update({name: weight.real() for name, weight in weights.items()})
         try:
             if isinstance(layer, nn.RNNBase):
                 layer._init_flat_weights()
@@ -159,4 +159,4 @@ def _with_float_recurrence(module: nn.Module) -> nn.Module:
             vars(layer).update(dict.fromkeys(weights))
 
     layer.forward = with_real_weights
-    return layer  # type: ignore[no-any-return]
+    return layer

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
         return info.min, info.max
 
 
-class Weight(nn.Module):
+class Weight(nn.Module):  # type: ignore[misc]
     """Stands for a quantized tensor or a packed weight, with the bias and settings that were packed with it."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, **settings: Any) -> None:
@@ -56,7 +56,7 @@ class Weight(nn.Module):
         """The weight's values."""
         codes: Any = self.codes
         if self.scales is None:
-            return codes.float()  # type: ignore[no-any-return]
+            return codes.float()
         ops, info = torch.ops.quantized_decomposed, torch.iinfo(codes.dtype)
         rest = info.min, info.max, codes.dtype
         result: Tensor = (
@@ -67,7 +67,7 @@ class Weight(nn.Module):
         return result
 
 
-class Table(nn.Module):
+class Table(nn.Module):  # type: ignore[misc]
     """Stands for a packed embedding table, whose rows each have a scale and an offset that is no whole step."""
 
     def __init__(self, packed: Any) -> None:
@@ -178,7 +178,7 @@ def _bound(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[s
     return {argument.name: given.get(argument.name, argument.default_value) for argument in schema.arguments}
 
 
-class Simulation(TorchFunctionMode):
+class Simulation(TorchFunctionMode):  # type: ignore[misc]
     """While it is entered, no tensor is quantized, and each has the values that it would stand for."""
 
     def __init__(self) -> None:
