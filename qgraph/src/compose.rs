@@ -90,6 +90,12 @@ impl Composer<'_> {
         let Err(Error::Unequal(mut sizes, _)) = op.infer(&Vec::from_iter(types)) else {
             return None;
         };
+        // One element, such as `x[-1:]`, broadcasts. That it is none where `x` is empty must not tie it to the other.
+        let one = Dim::number(1);
+        let is_single = |size: &&Dim| size.size().is_none() && one.reaches(size);
+        if let Some(single) = sizes.iter().find(is_single) {
+            return Some([one, single.clone()]);
+        }
         sizes.sort_by_key(|size| (size.depends_on_data(), size.complexity(), size.to_string()));
         let [a, b] = &*sizes;
         (a.compared(Compare::Equal, b) != Ok(Dim::number(0))).then_some(*sizes)

@@ -108,6 +108,7 @@ FORMS = pytest.mark.parametrize(
         ((2, 4, 9, 10), BATCH, False),
         ((2, 4, 9, 10), BATCH, True),
         ((2, 4, 9, 10), IMAGE, True),
+        ((2, 4, 9, 10), IMAGE, False),
         ((2, 4, 12), BATCH, True),
         ((2, 4, 12), (0, 2), False),
     ],
@@ -143,7 +144,9 @@ def test_resize(shape, symbolic, quantized, tmp_path):
         for factors in [[1, 2, 3]] + [fractions] * (not may_tie):
             net.between_layers("Resize", "", np.float32([1, 1, *draw.choices(factors, k=len(axes))]), **settings)
         sizes = np.int64(draw.choices([1, 4, 7, 14, 22], k=len(axes)))
-        net.between_layers("Resize", "", "", sizes, axes=axes, **settings)
+        # In a quantized graph, OpenVINO computes free sizes in floats that miss exact ties.
+        if not (quantized and symbolic == IMAGE and sampling in nearest):
+            net.between_layers("Resize", "", "", sizes, axes=axes, **settings)
     net.check(tmp_path, quantized)
 
 

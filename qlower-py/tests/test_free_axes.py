@@ -95,3 +95,15 @@ def test_a_cache_among_the_results_is_left_out():
     found = qlower.load(model, example=(torch.randn(2, 8, 10), torch.randint(50, (2, 4))))(*call)
     assert "past_key_values" not in found
     assert_close(found.last_hidden_state, expected.last_hidden_state, decibels=80)
+
+
+def test_the_nodes_of_a_graph_stay_free_though_two_of_them_cannot_run_alone():
+    class Network(nn.Linear):
+        def forward(self, x, edges):
+            h = super().forward(x)
+            return torch.zeros_like(h).index_add(0, edges[1], h[edges[0]])
+
+    model = Network(16, 16)
+    graphs = [(torch.randn(n, 16), torch.randint(n, (2, e))) for n, e in [(10, 30), (7, 11), (12, 20), (9, 14)]]
+    quantized = qlower.quantize(model, [(graph,) for graph in graphs[:3]], search=False)
+    assert_close(quantized(*graphs[3]), model(*graphs[3]))

@@ -14,6 +14,7 @@ CONSTANTS = {
     **{name: RANDOM.normal(size=shape).astype(np.float32) for name, shape in SHAPES.items()},
     **{name: np.array([number]) for name, number in {"zero": 0, "one": 1, "two": 2, "back": -4, "far": 10**9}.items()},
     "half": np.array(0.5, np.float32),
+    "thrice": np.array([1, 1, 3], np.float32),
     "rounds": np.array(3),
     "yes": np.array(True),
 }
@@ -22,6 +23,10 @@ CONSTANTS = {
 CASES = {
     "a slice past the end": "y = Slice(x, back, far, one)",
     "a size divided towards zero": "t = Shape<start=1, end=2>(x) n = Neg(t) q = Div(n, two) y = Slice(x, q, far, one)",
+    "one element of an axis that may be empty": """h = Slice(x, one, far, zero)
+        l = Slice(h, zero, one, zero) y = Sub(h, l)""",
+    "bytes resized": """m = Mul(x, x) u = Cast<to=2>(m) r = Resize<mode="linear">(u, , thrice)
+        y = Slice(r, zero, one, two)""",
     "lstm": 'y = LSTM<hidden_size=3, direction="bidirectional">(x, gates, loops)',
     "topk": "s, i = TopK(x, two) y = ScatterElements<axis=2>(x, i, s)",
     "a mask": "m = Greater(x, half) i = NonZero(m) j = Transpose(i) y = GatherND(x, j)",

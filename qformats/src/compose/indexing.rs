@@ -189,7 +189,8 @@ impl<'t> Term<'t> {
         let kept = self
             .op(Op::Suppress, &[&[scores], limits].concat())
             .selected()?;
-        let total = kept.len(0)?;
+        // With no boxes nothing is divided, but ONNX Runtime still refuses a divisor of 0.
+        let (total, count) = (kept.len(0)?, count.greater(&1.into())?);
         let kept = kept.gather(0, scores.flat()?.gather(0, kept).order(0, true, &total));
         let kept = kept.gather(0, (kept / &count).order(0, false, total));
         Ok([

@@ -321,7 +321,12 @@ pub(crate) mod onnx {
             4 if stays(0) && stays(3) => Some(1),
             _ => None,
         };
-        call.gives([x], &|[x]| {
+        call.gives([x], &|[given]| {
+            let x = if filter.is_some() {
+                given.float()
+            } else {
+                given
+            };
             let centres = |axis: usize, sizes: [&Dim; 2]| {
                 let ends = match (x.maybe(region), axes.iter().position(|&own| own == axis)) {
                     (Some(region), Some(at)) => [region.at(0, at)?, region.at(0, axes.len() + at)?],
@@ -366,7 +371,7 @@ pub(crate) mod onnx {
                             positions(first + axis, length, size)
                         })?,
                 };
-                return Ok(y.moved(1, channels));
+                return Ok(typed_as(given, y.moved(1, channels)));
             }
             let mut is_inside = x.constant(Tensor::scalar(true));
             let mut y = x;
@@ -385,12 +390,25 @@ pub(crate) mod onnx {
                     None => y.gather(axis, positions(axis, length, size)?),
                 };
             }
-            Ok(if mapping == Mapping::Cropped {
-                y.only(is_inside, f64::from(outside))
-            } else {
-                y
-            })
+            if mapping == Mapping::Cropped {
+                y = y.only(is_inside, f64::from(outside));
+            }
+            Ok(typed_as(given, y))
         })
+    }
+
+    /// Integers are interpolated as floats, and rounded to the nearest that their type has.
+    fn typed_as<'t>(given: Term<'t>, y: Term<'t>) -> Term<'t> {
+        match given.dtype() {
+            same if same == y.dtype() => y,
+            DType::U8 => y.map(qgraph::Unary::Round).max(0).min(255).cast(DType::U8),
+            DType::I8 => y
+                .map(qgraph::Unary::Round)
+                .max(-128)
+                .min(127)
+                .cast(DType::I8),
+            other => y.map(qgraph::Unary::Round).cast(other),
+        }
     }
 
     /// One for each axis of the input.
@@ -551,7 +569,7 @@ pub(crate) mod onnx {
             let nearest = NEAREST.iter().find(|row| row.1 == resize.sampling);
             let sampling =
                 nearest.map_or(text("mode", "linear"), |row| text("nearest_mode", row.0));
-            let mut attributes = vec![
+            let attributes = vec![
                 text("coordinate_transformation_mode", coordinates),
                 sampling,
             ];
@@ -565,8 +583,8 @@ pub(crate) mod onnx {
                     Ok(self.node("Resize", &[x, "", &scales], attributes))
                 }
                 _ if is_linear => {
-                    attributes.push(ints("axes", &Vec::from_iter(2..shape.len())));
-                    let sizes = self.sizes(&resize.size)?;
+                    // ONNX Runtime's optimizer breaks a resize that has `axes`.
+                    let sizes = self.sizes(&[&shape[..2], &resize.size].concat())?;
                     Ok(self.node("Resize", &[x, "", "", &sizes], attributes))
                 }
                 _ => self.gather_pixels(x, resize, image),

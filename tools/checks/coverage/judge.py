@@ -19,6 +19,13 @@ REFUSED = "refused"
 NOT_QUANTIZED = "right in float, but not quantized"
 EXPORT_DIFFERS = "passed, but its export differs"
 WRONG = "wrong"
+DISPUTED = "differs for a known reason"
+
+#: ONNX's tests whose expected result qlower does not give, and why.
+KNOWN = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime differs from it too",
+    "test_log1p_near_negative_one_float64": "its float64 input is -1 in float32",
+}
 
 LEAST_INTEGER_SHARE = 0.9
 SECONDS = 300
@@ -33,6 +40,8 @@ class Judge:
     def verdict(self, case: Path) -> tuple[str, str]:
         """One of the verdicts above, and its detail."""
         verdict, detail = self._of_model(next(case.glob("model.*")))
+        if verdict == WRONG and case.name in KNOWN:
+            return DISPUTED, KNOWN[case.name]
         if verdict == REFUSED and (case / FALLBACK).exists():
             second, fault = self._of_model(case / FALLBACK)
             if second != REFUSED:

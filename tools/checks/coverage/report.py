@@ -33,7 +33,7 @@ def print_part(part: Path, verdicts: Mapping[Path, tuple[str, str]], most: int |
             case.name: why for case, (verdict, why) in verdicts.items() if verdict == kind and not facts[case].apart
         }
         print_causes(kind, found, most)
-    shown = [judge.REFUSED] * verbose + [judge.EXPORT_DIFFERS, judge.NOT_QUANTIZED, judge.WRONG]
+    shown = [judge.REFUSED] * verbose + [judge.EXPORT_DIFFERS, judge.NOT_QUANTIZED, judge.DISPUTED, judge.WRONG]
     for kind in shown:
         for case, (verdict, detail) in verdicts.items():
             if verdict == kind:

@@ -78,11 +78,14 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
         args, kwargs = arguments(call)
         modules.register_dataclasses(module(*args, **kwargs))
 
-    def run_small_or_whole(call: Call) -> None:
+    def run_small_or_whole(call: Call) -> Call:
+        """A part may not run alone: a graph's edges name its nodes."""
         try:
-            run(resized(call, 2))
+            run(small := resized(call, 2))
         except Exception:
             run(call)
+            return call
+        return small
 
     def export(call: Call, free: list[Axes]) -> tuple[_native.Model, Call, list[Axes]]:
         run(call)
@@ -106,7 +109,17 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     # In the order of the parameters, whatever that of a batch's keys.
     calls = [modules.bind(module, call) for call in calls]
     needed = axes.varying(calls) if hints.dynamic_shapes is None else []
-    attempts = [(*traced, False)] if traced else list(_attempts(calls, needed, hints.dynamic_shapes is None))
+    if traced:
+        attempts = [(*traced, False)]
+    elif hints.dynamic_shapes is None:
+        first = axes.best_example(calls, needed)
+        try:
+            small = run_small_or_whole(first)
+        except Exception as failure:
+            _refuse(module, failure)
+        attempts = list(_attempts(first, small, needed))
+    else:
+        attempts = [(calls[0], [set() for _ in arrays_in(calls[0])], False)]
 
     failures: list[Exception] = []
     captured = None
@@ -132,24 +145,22 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     return requiring(native, modules.changed_defaults(module, call))
 
 
-def _attempts(calls: list[Call], needed: list[Axes], chooses: bool) -> Iterator[tuple[Call, list[Axes], bool]]:
+def _attempts(first: Call, small: Call, needed: list[Axes]) -> Iterator[tuple[Call, list[Axes], bool]]:
     """Each example to export with, the free axes of its arrays, and whether it is of use only with a free batch."""
-    first = axes.best_example(calls, needed) if chooses else calls[0]
     none: list[Axes] = [set() for _ in arrays_in(first)]
-    if chooses:
-        likely = axes.likely(first, needed)
-        batch = [free & {0} for free in likely]
-        most = [[a | b for a, b in zip(guessed, needed, strict=True)] for guessed in (likely, batch)]
-        # torch.export fixes any axis whose length is 1.
-        for choice in _distinct(most):
-            yield resized(first, 2), choice, batch_length(first) != 2
-        without_batch = [[free - shared for free, shared in zip(choice, batch, strict=True)] for choice in most]
-        for choice in _distinct(without_batch):
-            if choice != none:
-                yield first, choice, False
-        if any(needed):
-            # These two only find out what the error can offer.
-            yield resized(first, 2), batch, False
+    likely = axes.likely(first, needed)
+    batch = [free & {0} for free in likely]
+    most = [[a | b for a, b in zip(guessed, needed, strict=True)] for guessed in (likely, batch)]
+    # torch.export fixes any axis whose length is 1.
+    for choice in _distinct(most):
+        yield small, choice, batch_length(first) != batch_length(small)
+    without_batch = [[free - shared for free, shared in zip(choice, batch, strict=True)] for choice in most]
+    for choice in _distinct(without_batch):
+        if choice != none:
+            yield first, choice, False
+    if any(needed):
+        # These two only find out what the error can offer.
+        yield small, batch, False
     yield first, none, False
 
 

@@ -43,7 +43,13 @@ def build(graph: Graph, signature: Signature) -> fx.GraphModule:
         elif node := value.node:
             description, within = graph._native.torch_call(value._position)
             operands = [nodes[operand.name] for operand in node.inputs] + [constant(*named) for named in within]
-            arguments = (operands, [sizes[symbol] for symbol in json.loads(description)["symbols"]], description)
+            symbols = json.loads(description)["symbols"]
+            if not all(symbol in sizes for symbol in symbols):
+                raise _native.Error(
+                    f"to_torch needs every size to follow from the inputs' shapes, but one of {value.name!r} depends "
+                    "on their values. Call the model itself, which takes and gives tensors"
+                )
+            arguments = (operands, [sizes[symbol] for symbol in symbols], description)
             name = _identifier(value.name, parameters.__contains__)
             nodes[value.name] = code.create_node("call_function", operators.for_node(node), arguments, name=name)
     code.output(_plain(signature.result([nodes[value.name] for value in graph.outputs])))
