@@ -27,6 +27,11 @@ CASES = {
         l = Slice(h, zero, one, zero) y = Sub(h, l)""",
     "bytes resized": """m = Mul(x, x) u = Cast<to=2>(m) r = Resize<mode="linear">(u, , thrice)
         y = Slice(r, zero, one, two)""",
+    "padding as TensorFlow's": """s = Shape<start=1, end=2>(x) t = Cast<to=1>(s) h = Mul(t, half) c = Ceil(h)
+        d = Div(c, half) e = Sub(d, t) z = Sub(half, half) f = Clip(e, z) n = Cast<to=7>(f)
+        p = Concat<axis=0>(zero, zero, n, zero, n, zero) y = Pad(x, p)""",
+    "padding by the data": """m = ArgMax<axis=2>(x) n = ReduceMax(m) r = Reshape(n, one) k = Sub(r, two)
+        p = Concat<axis=0>(k, k, k, k, k, k) y = Pad(x, p)""",
     "lstm": 'y = LSTM<hidden_size=3, direction="bidirectional">(x, gates, loops)',
     "topk": "s, i = TopK(x, two) y = ScatterElements<axis=2>(x, i, s)",
     "a mask": "m = Greater(x, half) i = NonZero(m) j = Transpose(i) y = GatherND(x, j)",

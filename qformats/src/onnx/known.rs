@@ -308,6 +308,16 @@ fn symbolic(
             .collect(),
         Op::Compare(op) => pairs()?.map(|(a, b)| compare(*op, &a, &b)).collect(),
         Op::Cast { to } => each().map(|number| cast(number, *to, assumed)).collect(),
+        Op::Clamp(clamp) => {
+            let limits = [(Binary::Max, clamp.min), (Binary::Min, clamp.max)];
+            let apply = |number| {
+                let mut finite = limits.iter().filter(|(_, limit)| limit.is_finite());
+                finite.try_fold(number, |x, &(op, limit)| {
+                    binary(op, &x, &Real(limit), assumed)
+                })
+            };
+            each().map(apply).collect()
+        }
         Op::Unary(function) => {
             let apply = |number| match (function, number) {
                 (_, Real(real)) => numbers(&op.evaluate(&[&Tensor::scalar(real)]).ok()?).pop(),
@@ -391,6 +401,8 @@ fn binary(op: Binary, a: &Number, b: &Number, assumed: &mut Vec<Dim>) -> Option<
             let (above, by) = match op {
                 Binary::Add => (times(&a, b_by)?.add(&times(&b, a_by)?).ok()?, b_by),
                 Binary::Sub => (times(&a, b_by)?.sub(&times(&b, a_by)?).ok()?, b_by),
+                Binary::Max => (times(&a, b_by)?.greater(&times(&b, a_by)?).ok()?, b_by),
+                Binary::Min => (times(&a, b_by)?.lesser(&times(&b, a_by)?).ok()?, b_by),
                 Binary::Mul => (a.mul(&b).ok()?, b_by),
                 Binary::Div => (times(&a, b_by)?, b.as_number().filter(|&b| b > 0)?),
                 _ => return None,

@@ -51,10 +51,11 @@ impl Operator for view::Reshape<'_> {
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
         let ([Type { dtype, shape: x }], shape) = (exactly(inputs)?, self.shape);
         types::check_shape(shape)?;
-        let difference = Dim::product(x)?.sub(&Dim::product(shape)?)?;
-        // With symbols it may hold for some sizes only; binding them checks again.
+        // With symbols it may hold for some sizes only, or be too long to tell; binding them checks again.
+        let difference = Dim::product(x).and_then(|count| count.sub(&Dim::product(shape)?));
+        let is_open = || x.iter().chain(shape).any(|size| size.as_number().is_none());
         ensure!(
-            difference.as_number().is_none_or(|n| n == 0),
+            difference.map_or_else(|_| is_open(), |it| it.as_number().is_none_or(|n| n == 0)),
             "{x:?} cannot be reshaped to {shape:?}"
         );
         Ok((dtype, shape.clone()))
