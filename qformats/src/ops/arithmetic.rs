@@ -40,7 +40,7 @@ pub(crate) mod aten {
         }),
         (
             "pow",
-            "pow.Scalar pow.Tensor_Tensor float_power.Scalar float_power.Tensor_Scalar float_power.Tensor_Tensor",
+            "pow.Scalar pow.Tensor pow.Tensor_Tensor float_power.Scalar float_power.Tensor float_power.Tensor_Scalar float_power.Tensor_Tensor",
             |call| binary(call, Binary::Pow, "self", "exponent"),
         ),
         ("min", "minimum min.other", |call| {
@@ -57,9 +57,11 @@ pub(crate) mod aten {
         ("remainder", "fmod.Tensor fmod.Scalar", |call| {
             call.formula(PAIR, &|[a, b]| Ok(a.fmod(b)))
         }),
-        ("div", "floor_divide floor_divide.Scalar", |call| {
-            divide(call, Some("floor"))
-        }),
+        (
+            "div",
+            "floor_divide floor_divide.Tensor floor_divide.Scalar",
+            |call| divide(call, Some("floor")),
+        ),
         (
             "div",
             "div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",

@@ -53,7 +53,7 @@ pub(crate) mod aten {
                 Ok(swapped(rank, rank.saturating_sub(2), rank - 1))
             })
         }),
-        ("permute", "transpose.int swapdims", |call| {
+        ("permute", "transpose transpose.int swapdims", |call| {
             swap(call, "dim0", "dim1")
         }),
         ("permute", "swapaxes", |call| swap(call, "axis0", "axis1")),

@@ -21,10 +21,14 @@ EXPORT_DIFFERS = "passed, but its export differs"
 WRONG = "wrong"
 DISPUTED = "differs for a known reason"
 
-#: ONNX's tests whose expected result qlower does not give, and why.
+#: The cases whose expected result qlower does not give, and why.
 KNOWN = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "ONNX Runtime differs from it too",
     "test_log1p_near_negative_one_float64": "its float64 input is -1 in float32",
+    **dict.fromkeys(
+        (f"transformers-{family}" for family in ("axk2", "glm_moe_dsa", "mistral_large4")),
+        "its topk meets ties, whose order PyTorch leaves open",
+    ),
 }
 
 LEAST_INTEGER_SHARE = 0.9
