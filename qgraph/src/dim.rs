@@ -356,7 +356,7 @@ impl Dim {
 
     pub(crate) fn complexity(&self) -> usize {
         let of = |factor: &Factor| match factor {
-            Factor::Symbol(name) => 1 + name.len() / 64,
+            Factor::Symbol(name) => 1 + name.len() / 64 * 16,
             Factor::Pair(_, [a, b]) => 4 + a.complexity() + b.complexity(),
         };
         self.terms.keys().flatten().map(of).sum()
