@@ -198,7 +198,7 @@ impl<'a> Trial<'a> {
         len: usize,
         run: impl Fn(&dyn Backend, &mut [T], &mut dyn Workers),
     ) -> Verdict {
-        self.compare_kernels([&Reference, self.backend], len, run)
+        self.compare_kernels::<&dyn Backend, T>([&Reference, self.backend], len, run)
     }
 
     /// Calls `run` with the reference's and then the backend's `subject`, on an output of `len` elements.
