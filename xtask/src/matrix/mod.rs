@@ -1,6 +1,7 @@
 //! `bench-matrix`: operators by shapes by backends, then whole models beside the peers.
 
 mod accuracy;
+mod breadth;
 mod engine;
 mod kernels;
 mod machine;
@@ -42,6 +43,7 @@ struct Report {
     models: Vec<models::Outcome>,
     scaling: Vec<scaling::Row>,
     accuracy: Vec<accuracy::Row>,
+    breadth: Vec<breadth::Row>,
 }
 
 /// What the parts of one run share.
@@ -124,6 +126,10 @@ pub fn run(options: &Options) -> Result<()> {
     for subject in subjects_of(Part::Accuracy) {
         report.accuracy.extend(accuracy::run(&bench, subject)?);
     }
+    let runs_breadth = options.peers && options.runs(Part::Breadth);
+    if runs_breadth {
+        breadth::prepare(&bench)?;
+    }
     if options.prepare_only {
         return Ok(());
     }
@@ -134,6 +140,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     for subject in subjects_of(Part::Scaling) {
         report.scaling.extend(scaling::run(&bench, subject)?);
+    }
+    if runs_breadth {
+        report.breadth = breadth::run(&bench)?;
     }
 
     // Both are tried, so that neither a closed pipe nor a bad path loses the measurements.
@@ -153,6 +162,7 @@ impl Report {
     fn print(&self, caveat: &str) -> io::Result<()> {
         let cpu = self.cpu.as_deref().unwrap_or(std::env::consts::ARCH);
         let tables = [
+            breadth::table(&self.breadth).to_string(),
             kernels::operators::table(&self.kernels.operators).to_string(),
             kernels::slices::table(&self.kernels.slices).to_string(),
             models::engine_table(&self.models, caveat),

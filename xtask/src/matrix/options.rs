@@ -14,6 +14,8 @@ pub enum Part {
     Operators,
     /// `quantize_per_tensor` and `dequantize_per_tensor`, against a plain copy.
     Slices,
+    /// Every feature through the command, Rust and Python, beside its peers (needs --peers).
+    Breadth,
     /// Whole models at batch 1.
     Models,
     /// qlower alone at batch 32 and at ten times the pixels (needs --peers, for the models).
@@ -42,7 +44,10 @@ pub struct Options {
     /// The backend to run; OpenVINO is held to the same instructions [default: the best one for models; all but the reference for operators].
     #[arg(long)]
     pub backend: Option<String>,
-    /// Run only the operators whose name or shape contains this text.
+    /// Draws the shapes of `breadth`.
+    #[arg(long, default_value_t = 0)]
+    pub seed: u32,
+    /// Run only the operators, and the races of `breadth`, whose name or shape contains this text.
     #[arg(long, value_name = "TEXT")]
     pub operators: Option<String>,
     #[command(flatten)]
@@ -127,15 +132,14 @@ impl Options {
         if self.peers {
             return None;
         }
-        let scaling = self
-            .parts
-            .contains(&Part::Scaling)
-            .then(|| "scaling".to_owned());
+        let part = [(Part::Scaling, "scaling"), (Part::Breadth, "breadth")]
+            .into_iter()
+            .find_map(|(part, name)| self.parts.contains(&part).then(|| name.to_owned()));
         let model = self
             .models
             .iter()
             .find(|name| *name != super::subject::BUNDLED);
         let engine = self.engines.iter().find(|engine| !engine.runs_bundled());
-        scaling.or(model.cloned()).or(engine.map(Engine::to_string))
+        part.or(model.cloned()).or(engine.map(Engine::to_string))
     }
 }
