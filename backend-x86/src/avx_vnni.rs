@@ -1,7 +1,7 @@
 //! AVX-VNNI: AVX2 with dot products of bytes and of words.
 
 use bytemuck::pod_read_unaligned as read;
-use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Words};
+use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Square, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
@@ -103,6 +103,7 @@ impl Simd for AvxVnni {
         fn widen_to_ints(bytes: &[u8]) -> __m256i;
         fn widen_to_words(bytes: &[u8]) -> __m256i;
         fn interleave_words(low: &[u8], high: &[u8]) -> Pair<Self>;
+        fn transpose(square: &mut Square<Self>) -> ();
         fn lookup(table: &Table, bytes: __m256i) -> __m256i;
 
         fn splat_float(value: f32) -> __m256;

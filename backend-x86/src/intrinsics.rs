@@ -1,4 +1,4 @@
-//! The CPU's own instructions, for the VNNI backends. Tests compile those a second time on `software`'s.
+//! The CPU's own instructions, for the backends beyond AVX2. Tests compile those a second time on `software`'s.
 
 use std::arch::asm;
 pub(crate) use std::arch::x86_64::*;
@@ -24,28 +24,36 @@ impl HasAvxVnni {
     }
 }
 
-/// Proof that the CPU has AVX-512 with VNNI.
+/// Proof that the CPU has AVX-512, and VNNI if that is asked for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct HasAvx512Vnni(());
+pub(crate) struct HasAvx512<const VNNI: bool>(());
 
-impl HasAvx512Vnni {
+impl<const VNNI: bool> HasAvx512<VNNI> {
     pub(crate) fn detect() -> Option<Self> {
         (is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni"))
+            && (!VNNI || is_x86_feature_detected!("avx512vnni")))
         .then_some(Self(()))
+    }
+
+    pub(crate) fn without_vnni(self) -> HasAvx512<false> {
+        HasAvx512(())
     }
 
     #[inline(always)]
     pub(crate) fn enable<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn without<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         // SAFETY: `self` exists only where the CPU has those features.
-        unsafe { enabled(body) }
+        unsafe { if VNNI { with_vnni(body) } else { without(body) } }
     }
 }
 

@@ -13,14 +13,16 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
-mod avx512_vnni;
+mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod avx_vnni;
 #[cfg(target_arch = "x86_64")]
 mod intrinsics;
-#[cfg(any(test, target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
 mod macros;
-#[cfg(test)]
+#[cfg(target_arch = "x86_64")]
+mod saturating;
+#[cfg(all(test, target_arch = "x86_64"))]
 mod software;
 
 use std::sync::Arc;
@@ -31,8 +33,9 @@ use qkernels::Backend;
 pub fn available() -> Vec<Arc<dyn Backend>> {
     #[cfg(target_arch = "x86_64")]
     let backends = [
-        avx512_vnni::Avx512Vnni::new().map(backend),
+        avx512::Avx512::<true>::new().map(backend),
         avx_vnni::AvxVnni::new().map(backend),
+        avx512::Avx512::<false>::new().map(backend),
         avx2::Avx2::new().map(backend),
     ];
     #[cfg(not(target_arch = "x86_64"))]
@@ -40,7 +43,7 @@ pub fn available() -> Vec<Arc<dyn Backend>> {
     backends.into_iter().flatten().collect()
 }
 
-#[cfg(any(test, target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
 fn backend(set: impl qkernels::tiled::InstructionSet) -> Arc<dyn Backend> {
     // SAFETY: this crate's vectors have the lanes that they state, and the steps of its products depend on
     // their depth alone.

@@ -65,6 +65,9 @@ pub fn all() -> Result<Vec<Case>> {
             ..Case::from_paths(&paths)?
         });
     }
+    // Their files would replace each other.
+    let names = std::collections::BTreeSet::from_iter(cases.iter().map(|case| &case.name));
+    anyhow::ensure!(names.len() == cases.len(), "two cases have one name");
     Ok(cases)
 }
 

@@ -1,8 +1,8 @@
 //! The operators that a backend supplies.
 
 use crate::{
-    Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling, Quantizer,
-    RowScales, Table, WordConv, WordConvKernel, Workers,
+    Attention, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling,
+    Quantizer, RowScales, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
@@ -73,6 +73,17 @@ pub trait Backend: Send + Sync {
         output: &mut [f32],
         workers: &mut dyn Workers,
     );
+
+    /// Attends with queries, keys and values.
+    fn attention(
+        &self,
+        attention: &Attention<'_>,
+        operands: [&[f32]; 3],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        attention.whole(self, operands, output, workers);
+    }
 
     /// Dequantizes each byte.
     fn dequantize(

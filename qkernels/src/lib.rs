@@ -15,6 +15,7 @@
 //! each operator of a [`Backend`] with them, and every other backend gives its bits.
 
 mod activation;
+mod attention;
 mod backend;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
@@ -52,6 +53,7 @@ pub use workers::{Scratch, Serial, Workers};
 #[doc(hidden)]
 pub use {
     activation::Activation,
+    attention::{Attention, LARGEST_SCORE, Weighing},
     backend::{Addition, Average, FloatConvKernel, IntConvKernel},
     contract::Table,
     conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output},

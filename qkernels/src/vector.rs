@@ -1,7 +1,7 @@
 //! The operators on single elements and on rows that a backend runs at its full vector width.
 
-use crate::float::{Bag, Binary, Broadcast, LayerNorm, Softmax, Sums, Unary};
-use crate::{Dequantizer, Quantizer, Workers};
+use crate::float::{Bag, Binary, Broadcast, LayerNorm, Pooled, Softmax, StridedCopy, Sums, Unary};
+use crate::{Dequantizer, Image, Pooling, Quantizer, Workers};
 
 /// The part of a [`Backend`](crate::Backend) that multiplies no matrices.
 ///
@@ -29,6 +29,24 @@ pub trait VectorKernels {
 
     /// [`mean`](crate::float::mean).
     fn mean(&self, input: &[f32], len: usize, inner: usize, output: &mut [f32]);
+
+    /// [`pool`](crate::float::pool).
+    fn pool(
+        &self,
+        pooled: Pooled,
+        pooling: &Pooling,
+        image: Image,
+        input: &[f32],
+        first_row: usize,
+        output: &mut [f32],
+    ) {
+        crate::float::pool(pooled, pooling, image, input, first_row, output);
+    }
+
+    /// [`StridedCopy::run`].
+    fn copy(&self, copy: &StridedCopy, source: &[u8], target: &mut [u8]) {
+        copy.run(source, target);
+    }
 
     /// [`Bag::add_to`].
     fn add_bag(&self, bag: &Bag<'_>, sums: Sums<'_>) {

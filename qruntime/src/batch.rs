@@ -105,7 +105,7 @@ impl Schedule {
                 .collect(),
             outputs: (outputs.iter_mut().zip(&plan.exports))
                 .map(|(rest, export)| {
-                    rest.split_off_mut(..export.bytes())
+                    rest.split_off_mut(..export.bytes)
                         .expect("the slices add up to the batch")
                 })
                 .collect(),

@@ -29,6 +29,7 @@ mod kernels;
 mod layout;
 mod narrow;
 mod options;
+mod padding;
 mod plan;
 #[allow(unsafe_code)]
 mod pool;

@@ -4,7 +4,7 @@ use qkernels::{Backend, Workers};
 
 use crate::Result;
 use crate::arena::Arena;
-use crate::plan::Plan;
+use crate::batch::Slice;
 
 /// Where the time of a run goes.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,8 +65,11 @@ impl Profile {
     /// Times the steps of a plan.
     pub(crate) fn add(
         &mut self,
-        plan: &Plan,
-        inputs: &[&[u8]],
+        Slice {
+            plan,
+            inputs,
+            outputs,
+        }: &mut Slice<'_>,
         arena: &mut Arena,
         workers: &mut dyn Workers,
         runs: usize,
@@ -78,7 +81,7 @@ impl Profile {
         for _ in 0..=runs.max(1) {
             for (step, times) in plan.steps.iter().zip(&mut times) {
                 let start = Instant::now();
-                plan.run_step(step, inputs, arena.bytes(), workers, &mut |_| {})?;
+                plan.run_step(step, inputs, outputs, arena.bytes(), workers, &mut |_| {})?;
                 times.push(start.elapsed());
             }
         }

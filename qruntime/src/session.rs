@@ -9,6 +9,7 @@ use crate::arena::Arena;
 use crate::batch::{Schedule, slice_len};
 use crate::narrow::narrow;
 use crate::options::Target;
+use crate::padding::Padding;
 use crate::plan::Plan;
 use crate::pool::{Crew, PerProcess, Pool, lock, share};
 use crate::program::{Control, Kind, Program};
@@ -18,7 +19,7 @@ use crate::tensors::Output;
 use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
 
 /// The most plans for each stage, and the most idle workspaces, that a session keeps.
-const KEPT: usize = 16;
+const KEPT: usize = 64;
 
 /// A stage's position, and the shape of each of its inputs.
 type Signature = (usize, Vec<Vec<usize>>);
@@ -33,6 +34,7 @@ pub struct Session {
     /// One, unless sizes depend on the data.
     stages: Vec<Stage>,
     samples_are_independent: bool,
+    padding: Option<Box<Padding>>,
     pool: Pool,
     caches: PerProcess<Caches>,
 }
@@ -79,9 +81,9 @@ impl Session {
         let _environment = FloatEnvironment::standard();
         let (target, pool) = (Target::new(options)?, Pool::new(options.thread_count()?));
         let (source, graph) = (graph, &*target.kernels.runnable(graph)?);
-        let graph = match watched.is_empty() && target.fuses() {
-            true => &*narrow(graph)?,
-            false => graph,
+        let (graph, padding) = match watched.is_empty() && target.fuses() {
+            true => (&*narrow(graph)?, Padding::of(graph, options)),
+            false => (graph, None),
         };
         let inlined = |&id: &ValueId| Some((graph.find(&source.value(id).name)?, id));
         let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
@@ -118,6 +120,7 @@ impl Session {
             samples_are_independent: stages.len() == 1
                 && graph.fixed_batch().is_none()
                 && graph.samples_are_independent(),
+            padding: padding.filter(|_| stages.len() == 1).map(Box::new),
             stages,
             pool,
             caches: PerProcess::default(),
@@ -145,6 +148,22 @@ impl Session {
     /// on this thread, before each slice of a batch that it runs.
     #[doc(hidden)]
     pub fn run_unless(
+        &self,
+        inputs: &[Input<'_>],
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Tensor>> {
+        self.stages[0].sizes.check(inputs)?;
+        let run = |inputs: &[Input<'_>]| self.run_checked(inputs, cancelled);
+        match &self.padding {
+            Some(padding) => {
+                self.stages[0].sizes.bindings(inputs)?;
+                padding.run(inputs, self.samples_are_independent, run)
+            }
+            None => run(inputs),
+        }
+    }
+
+    fn run_checked(
         &self,
         inputs: &[Input<'_>],
         cancelled: &(dyn Fn() -> bool + Sync),
@@ -199,6 +218,7 @@ impl Session {
         inputs: &[Input<'_>],
         observe: &mut dyn FnMut(Observation<'_>),
     ) -> Result<Vec<Tensor>> {
+        self.stages[0].sizes.check(inputs)?;
         self.in_stages(inputs, |stage, inputs, arenas, crew| {
             let observe = &mut |seen: Observation<'_>| {
                 let value = stage.watched[&seen.value];
@@ -217,13 +237,14 @@ impl Session {
     /// Times each step over `runs` runs, at least one, after a run to warm up. Of a batch that runs
     /// in slices it times the first.
     pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
+        self.stages[0].sizes.check(inputs)?;
         let mut profile = Profile::new(&*self.target.backend, self.threads());
         self.in_stages(inputs, |stage, inputs, arenas, crew| {
             let schedule = self.schedule(stage, inputs, 1)?;
             reserve(arenas, 1, &schedule)?;
             let (mut outputs, arena) = (schedule.outputs()?, &mut lock(&arenas[0]));
-            for slice in schedule.slices(inputs, &mut outputs).take(1) {
-                profile.add(slice.plan, &slice.inputs, arena, crew, runs)?;
+            for mut slice in schedule.slices(inputs, &mut outputs).take(1) {
+                profile.add(&mut slice, arena, crew, runs)?;
                 slice.run(arena, crew, &mut |_| {})?;
             }
             outputs.into_iter().map(Output::finish).collect()
@@ -243,7 +264,6 @@ impl Session {
         ) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         let first = &self.stages[0];
-        first.sizes.check(inputs)?;
         self.with_workspace(|arenas, crew| {
             if self.stages.len() == 1 {
                 return run(first, inputs, arenas, crew);
@@ -294,7 +314,7 @@ impl Session {
         };
         let len = slice_len(
             samples,
-            plan_for(1)?.arena_bytes,
+            plan_for(1)?.working_bytes(),
             self.target.max_arena_bytes,
             threads,
             stage.program.layers.iter().any(|layer| {

@@ -173,6 +173,15 @@ pub(crate) fn export(dtype: DType, from: &[u8], to: &mut [u8]) {
     }
 }
 
+/// [`unify_nans`] in place.
+pub(crate) fn unify_nans_in(values: &mut [f32]) {
+    let mut copy = [0.0; 256];
+    for values in values.chunks_mut(copy.len()) {
+        copy[..values.len()].copy_from_slice(values);
+        unify_nans(&copy[..values.len()], values);
+    }
+}
+
 /// Turns `i8` codes into the bytes that stand for them in kernels, or back.
 pub(crate) fn flip_signed(from: &[u8], to: &mut [u8]) {
     for (to, from) in to.iter_mut().zip(from) {

@@ -1,11 +1,6 @@
 //! AVX2.
-//!
-//! Its byte multiply, `vpmaddubsw`, is the fastest but saturates at 16 bits. Two multipliers use it all
-//! the same, each after moving whatever could saturate into a remainder.
 
 mod crossed_words;
-mod split_inputs;
-mod split_weights;
 mod vector;
 
 use qkernels::tiled::{Candidate, InstructionSet, Matrix, Words};
@@ -41,12 +36,6 @@ impl InstructionSet for Avx2 {
     }
 
     fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
-        if !weights.fits_bytes {
-            return Vec::new();
-        }
-        vec![
-            split_inputs::candidate(self, weights),
-            split_weights::candidate(self, weights),
-        ]
+        crate::saturating::candidates(self, weights)
     }
 }

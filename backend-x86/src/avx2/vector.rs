@@ -1,13 +1,15 @@
 //! AVX2's vector operations.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::pod_read_unaligned as read;
-use qkernels::tiled::{Pair, Simd};
+use qkernels::tiled::{Pair, Simd, Square};
 use qkernels::{Grid, Table};
 
 use super::Avx2;
 use crate::macros::instructions;
+use crate::saturating::Saturating;
 
 /// Keeps `vector` in a register at this point. Left alone, the compiler merges shuffles into slower ones,
 /// and reorders additions into trees that need more registers than there are.
@@ -15,16 +17,34 @@ use crate::macros::instructions;
 #[target_feature(enable = "avx2")]
 pub(super) fn pinned(mut vector: __m256i) -> __m256i {
     // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags))
-    };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
     vector
 }
 
-impl Avx2 {
+/// Adds each two words, with the ones read from memory because no register is left for them.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn widened(mut words: __m256i) -> __m256i {
+    #[repr(align(32))]
+    struct Ones(#[expect(dead_code, reason = "the instruction reads it")] [i16; 16]);
+    static ONES: Ones = Ones([1; 16]);
+    // SAFETY: the instruction reads the 32 bytes of `ONES`.
+    unsafe {
+        asm!("vpmaddwd {0}, {0}, [{1}]", inout(ymm_reg) words, in(reg) &raw const ONES, options(pure, readonly, nostack, preserves_flags))
+    };
+    words
+}
+
+impl Saturating for Avx2 {
+    #[inline(always)]
+    fn avx2(self) -> Self {
+        self
+    }
+
     instructions! {
-        pub(super) fn multiply_bytes(self, unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
-        pub(super) fn add_word_pairs(self, sum: __m256i, words: __m256i) -> __m256i { self.dot_words(sum, words, _mm256_set1_epi16(1)) }
+        fn multiply_bytes(self, unsigned: __m256i, signed: __m256i) -> __m256i { _mm256_maddubs_epi16(unsigned, signed) }
+        fn xor(self, a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
+        fn add_word_pairs_tightly(self, sum: __m256i, words: __m256i) -> __m256i { self.add(sum, widened(words)) }
     }
 }
 
@@ -80,6 +100,19 @@ impl Simd for Avx2 {
             let (low, high) = (_mm256_broadcastsi128_si256(read(&low[..16])), _mm256_broadcastsi128_si256(read(&high[..16])));
             let widen = _mm256_or_si256(_mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), _mm256_set1_epi16(i16::MIN));
             [_mm256_shuffle_epi8(pinned(_mm256_unpacklo_epi8(low, high)), widen), _mm256_shuffle_epi8(pinned(_mm256_unpackhi_epi8(low, high)), widen)]
+        }
+        fn transpose(self, square: &mut Square<Self>) -> () {
+            let mut halves = [square[0]; 8];
+            for first in [0, 4] {
+                let [a, b, c, d] = [square[first], square[first + 1], square[first + 2], square[first + 3]];
+                let (low, high) = ([_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d)], [_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d)]);
+                (halves[first], halves[first + 1]) = (_mm256_unpacklo_epi64(low[0], low[1]), _mm256_unpackhi_epi64(low[0], low[1]));
+                (halves[first + 2], halves[first + 3]) = (_mm256_unpacklo_epi64(high[0], high[1]), _mm256_unpackhi_epi64(high[0], high[1]));
+            }
+            for line in 0..4 {
+                square[line] = _mm256_permute2x128_si256::<0x20>(halves[line], halves[line + 4]);
+                square[line + 4] = _mm256_permute2x128_si256::<0x31>(halves[line], halves[line + 4]);
+            }
         }
         fn lookup(self, table: &Table, bytes: __m256i) -> __m256i {
             // Shuffle each sixteenth of the table by the low four bits, and choose by the high ones.

@@ -1,8 +1,7 @@
-//! Each instruction of the VNNI backends in plain Rust, under the name of its intrinsic.
+//! Each instruction of the backends beyond AVX2 in plain Rust, under the name of its intrinsic.
 
 #![allow(non_camel_case_types)]
 
-#[cfg(target_arch = "x86_64")]
 pub(super) use std::arch::x86_64::{
     __m128i, __m256, __m256i, _mm256_broadcastsi128_si256, _mm256_permute4x64_epi64,
     _mm256_set_m128i, _mm256_shuffle_epi8, _mm256_unpackhi_epi8, _mm256_unpacklo_epi8,
@@ -10,11 +9,6 @@ pub(super) use std::arch::x86_64::{
 use std::array::from_fn;
 
 use bytemuck::{Pod, Zeroable, cast};
-
-#[cfg(not(target_arch = "x86_64"))]
-type __m128i = [u8; 16];
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) type __m256i = [u8; 32];
 
 /// Aligned as the real vectors are, so that a buffer that is not fails here too.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,9 +23,13 @@ pub(super) const _MM_HINT_T0: i32 = 3;
 pub(super) const _CMP_UNORD_Q: i32 = 3;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct HasAvx512Vnni;
+pub(super) struct HasAvx512<const VNNI: bool>;
 
-impl HasAvx512Vnni {
+impl<const VNNI: bool> HasAvx512<VNNI> {
+    pub(super) fn without_vnni(self) -> HasAvx512<false> {
+        HasAvx512
+    }
+
     pub(super) fn detect() -> Option<Self> {
         Some(Self)
     }
@@ -41,11 +39,9 @@ impl HasAvx512Vnni {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, Debug)]
 pub(super) struct HasAvxVnni(crate::avx2::Avx2);
 
-#[cfg(target_arch = "x86_64")]
 impl HasAvxVnni {
     pub(super) fn detect() -> Option<Self> {
         crate::avx2::Avx2::new().map(Self)
@@ -150,10 +146,8 @@ macro_rules! software {
 }
 
 software! {
-    #[cfg(target_arch = "x86_64")]
-    fn _mm256_dpbusd_avx_epi32(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { dot::<u8, i8, _>(sum, a, b) }
-    #[cfg(target_arch = "x86_64")]
-    fn _mm256_dpwssd_avx_epi32(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { dot::<i16, i16, _>(sum, a, b) }
+        fn _mm256_dpbusd_avx_epi32(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { dot::<u8, i8, _>(sum, a, b) }
+        fn _mm256_dpwssd_avx_epi32(sum: __m256i, a: __m256i, b: __m256i) -> __m256i { dot::<i16, i16, _>(sum, a, b) }
     fn _mm512_dpbusd_epi32(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { dot::<u8, i8, _>(sum, a, b) }
     fn _mm512_dpwssd_epi32(sum: __m512i, a: __m512i, b: __m512i) -> __m512i { dot::<i16, i16, _>(sum, a, b) }
 
@@ -224,4 +218,21 @@ software! {
     fn _mm512_cvtps_epi32(a: __m512) -> __m512i {
         __m512i(a.0.map(|value| if value.abs() < 2_147_483_648.0 { value.round_ties_even() as i32 } else { i32::MIN }))
     }
+}
+
+#[inline(never)]
+pub(super) fn _mm512_madd_epi16(a: __m512i, b: __m512i) -> __m512i {
+    dot::<i16, i16, _>(Zeroable::zeroed(), a, b)
+}
+
+#[inline(never)]
+pub(super) fn _mm512_maddubs_epi16(a: __m512i, b: __m512i) -> __m512i {
+    zip(a, b, |a: [u8; 2], b: [u8; 2]| {
+        let product = |i: usize| i16::from(a[i]) * i16::from(b[i] as i8);
+        product(0).saturating_add(product(1)).to_le_bytes()
+    })
+}
+
+pub(super) fn _mm512_xor_si512(a: __m512i, b: __m512i) -> __m512i {
+    zip(a, b, |a: u32, b| a ^ b)
 }

@@ -1,26 +1,27 @@
-//! The VNNI backends' own source files, compiled a second time on software instructions.
+//! The source files of the backends beyond AVX2, compiled a second time on software instructions.
 //!
-//! So every machine tests them. AVX-VNNI takes the instructions that it shares with AVX2 from the CPU.
+//! So every machine tests them. They take the instructions that they share with AVX2 from the CPU.
 
 // The real intrinsics are unsafe to call, and these are not.
 #![allow(unused_unsafe, clippy::duplicate_mod)]
 
-#[path = "../avx512_vnni.rs"]
-mod avx512_vnni;
-#[cfg(target_arch = "x86_64")]
+#[path = "../avx512.rs"]
+mod avx512;
 #[path = "../avx_vnni.rs"]
 mod avx_vnni;
 mod intrinsics;
-#[cfg(target_arch = "x86_64")]
 mod like_avx2;
 
 qkernels::conformance_tests!(
-    vnni,
+    beyond_avx2,
     [
-        avx512_vnni::Avx512Vnni::new().map(crate::backend),
-        #[cfg(target_arch = "x86_64")]
+        avx512::Avx512::<true>::new().map(crate::backend),
         avx_vnni::AvxVnni::new().map(crate::backend),
+        avx512::Avx512::<false>::new().map(crate::backend),
     ]
-    .map(|backend| backend.expect("AVX-VNNI in software needs AVX2")),
-    |_| &["bytes", "depthwise bytes", "sliding bytes"]
+    .map(|backend| backend.expect("these backends need AVX2, even in software")),
+    |name| match name {
+        "avx512" => &["split inputs", "split signed inputs", "split weights"],
+        _ => &["bytes", "depthwise bytes", "sliding bytes"],
+    }
 );

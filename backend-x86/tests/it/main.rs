@@ -9,6 +9,7 @@ qkernels::conformance_tests!(this_cpu, backend_x86::available(), |name| match na
         "split signed inputs",
         "split weights"
     ],
+    "avx512" => &["split inputs", "split signed inputs", "split weights"],
     _ => &["bytes", "depthwise bytes", "sliding bytes"],
 });
 
@@ -22,6 +23,7 @@ fn the_backends_are_those_of_this_cpu_fastest_first() {
     let expected = [
         ("avx512-vnni", is_x86_feature_detected!("avx512vnni")),
         ("avx-vnni", is_x86_feature_detected!("avxvnni")),
+        ("avx512", is_x86_feature_detected!("avx512bw")),
         ("avx2", is_x86_feature_detected!("avx2")),
     ];
     let expected = expected

@@ -1,6 +1,6 @@
 //! Pooling, and the windows that it shares with convolution.
 
-use qkernels::{Image, Pooling, Window, float};
+use qkernels::{Pooling, Window, float};
 
 use super::*;
 
@@ -183,18 +183,16 @@ impl Op {
     }
 }
 
-type Pooler = fn(&Pooling, Image, &[f32], usize, &mut [f32]);
-
-fn pooler(op: &Op, pool: Pooler, x: &Layout, result: &Layout) -> Result<Kernel> {
+fn pooler(op: &Op, pooled: float::Pooled, x: &Layout, result: &Layout) -> Result<Kernel> {
     let (pooling, image) = (op.pooling()?, kernel::image(&x.shape));
-    let channels_last = kernel(move |x, y| pool(&pooling, image, x(0), 0, y))?;
+    let channels_last = kernel(move |x, y| float::pool(pooled, &pooling, image, x(0), 0, y))?;
     kernel::reordered(x, result, &kernel::innermost(x, 1), channels_last)
 }
 
 macro_rules! pooling {
-    ($pool:path, $role:ident) => {
+    ($pooled:ident, $role:ident) => {
         fn kernel(&self, inputs: &[Layout], result: &Layout) -> Result<Kernel> {
-            pooler(self.op, $pool, &inputs[0], result)
+            pooler(self.op, float::Pooled::$pooled, &inputs[0], result)
         }
 
         fn axis(&self, at: &AxisOf) -> Axis {
@@ -212,7 +210,7 @@ macro_rules! pooling {
 }
 
 impl Operator for view::MaxPool<'_> {
-    pooling!(float::max_pool, Selection);
+    pooling!(Largest, Selection);
 
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
         self.pool.pooled(inputs)
@@ -224,7 +222,7 @@ impl Operator for view::MaxPool<'_> {
 }
 
 impl Operator for view::AvgPool<'_> {
-    pooling!(float::average_pool, Arithmetic);
+    pooling!(Average, Arithmetic);
 
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
         self.pool.pooled(inputs)
@@ -246,7 +244,7 @@ impl Operator for view::AvgPool<'_> {
 }
 
 impl Operator for view::AdaptiveAvgPool<'_> {
-    pooling!(float::average_pool, Arithmetic);
+    pooling!(Average, Arithmetic);
 
     fn infer(&self, inputs: &[Type]) -> Result<Inferred> {
         let [x] = takes(inputs, types::FLOATS)?;

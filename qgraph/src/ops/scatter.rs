@@ -21,7 +21,11 @@ family! {
     },
 }
 
-impl Field for Option<Binary> {}
+impl Field for Option<Binary> {
+    fn settings(&self, name: &str) -> Settings {
+        Vec::from_iter(self.map(|function| (name.into(), Op::Binary(function).name().into())))
+    }
+}
 
 /// Pairs the elements of a dense tensor with the places in `data` that indices give them.
 struct Indexing {

@@ -195,7 +195,7 @@ pub(super) fn peaks() -> Cases {
 }
 
 /// Row-major or column-major matrices with a gap between lines, perhaps repeated along the inner batch axis.
-fn strides(
+pub(super) fn strides(
     [rows, columns]: [usize; 2],
     inner: usize,
     (transposed, gap, repeated): (bool, usize, bool),

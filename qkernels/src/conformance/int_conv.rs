@@ -113,6 +113,8 @@ pub(super) fn at_word_bounds() -> Cases {
     prop_oneof![
         3 => exact_sums(shapes::whole_blocks(), (small, lanes(false)), worst()),
         3 => exact_sums(shapes::whole_blocks(), (large, lanes(true)), worst()),
+        2 => exact_sums(shapes::wide_blocks(), (Just(128), Inputs::level()), worst()),
+        2 => exact_sums(shapes::wide_blocks(), (Just(0), Inputs::sparse()), prop_oneof![worst(), Just(Weights::Uniform)]),
         1 => exact_sums(shapes::whole_blocks(), extreme(), worst()),
         1 => exact_sums(shapes::whole_blocks(), extreme(), Weights::pairs()),
         2 => exact_sums(shapes::shallow(), extreme(), Weights::pairs()),

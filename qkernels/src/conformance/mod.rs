@@ -12,6 +12,7 @@
 //! tolerance is that all NaNs are equal. [`conformance_tests!`](crate::conformance_tests) declares the
 //! tests of a backend.
 
+mod attention;
 mod dynamic;
 mod elementwise;
 mod epilogue;
@@ -87,6 +88,9 @@ families! {
     /// [`Backend::range`] and [`Backend::quantize_rows`].
     QuantizeRows => dynamic::rows(),
     MatMul => dynamic::products(),
+    Attention => attention::any(),
+    /// [`VectorKernels::copy`](crate::VectorKernels::copy).
+    Copy => vector::copies(),
     /// Integer 1x1 convolutions with a scale and a zero point for each pixel, and a real result.
     ScaledPixels => int_conv::scaled_pixels(),
     /// [`Backend::word_conv`] with a scale for each sample.

@@ -29,6 +29,17 @@ pub(super) enum Inputs {
         spike_rarity: usize,
     },
     Lanes(Lanes),
+    /// As after a ReLU: the zero point, but once in so many inputs.
+    Sparse {
+        rarity: usize,
+        spread: i32,
+    },
+    /// Each 32 inputs lie equally far from the zero point, and now and then one step further. Against extreme weights,
+    /// 16 bits hold a sum of 16 products up to a distance of 15, and one of 8 up to 31.
+    Level {
+        distance: i32,
+        excess_rarity: usize,
+    },
 }
 
 /// Inputs for kernels that sum the products of a *block* of `4 * steps` inputs in two 16-bit *lanes*:
@@ -91,11 +102,26 @@ impl Inputs {
         select(&[Self::All(255), Self::All(0), Self::Extremes][..])
     }
 
+    pub(super) fn sparse() -> impl Strategy<Value = Self> {
+        (select(&[3, 8, 40][..]), select(&[30, 100, 255][..]))
+            .prop_map(|(rarity, spread)| Self::Sparse { rarity, spread })
+    }
+
+    pub(super) fn level() -> impl Strategy<Value = Self> {
+        (select(&[15, 31][..]), select(&[0, 200, 60][..])).prop_map(|(distance, excess_rarity)| {
+            Self::Level {
+                distance,
+                excess_rarity,
+            }
+        })
+    }
+
     pub(super) fn any() -> BoxedStrategy<Self> {
         let spreads = select(&[1, 6, 16, 32, 64, 128][..]);
         prop_oneof![
             2 => Self::extreme(),
             3 => Just(Self::Uniform),
+            1 => Self::sparse(),
             5 => (spreads, rarities())
                 .prop_map(|(spread, spike_rarity)| Self::NearZero { spread, spike_rarity }),
         ]
@@ -129,6 +155,23 @@ impl Inputs {
                 };
                 (i32::from(zero) + random.between(-spread, spread)).clamp(0, 255) as u8
             }),
+            Self::Sparse { rarity, spread } => random.many(len, |random| {
+                zero.saturating_add(
+                    random.between(0, spread) as u8 * u8::from(random.one_in(rarity)),
+                )
+            }),
+            Self::Level {
+                distance,
+                excess_rarity,
+            } => {
+                let mut bytes = vec![0; len];
+                for run in bytes.chunks_mut(32) {
+                    let distance = random.pick(&[-1, 1])
+                        * (distance + i32::from(random.one_in(excess_rarity)));
+                    run.fill((i32::from(zero) + distance).clamp(0, 255) as u8);
+                }
+                bytes
+            }
             Self::Lanes(lanes) => {
                 let mut bytes = vec![0; len];
                 let rows = bytes.chunks_mut(image.channels.max(1));

@@ -245,6 +245,18 @@ pub(super) fn whole_blocks() -> BoxedStrategy<Layer> {
     layers(ONE, depth, channels(96), Just(Window::POINT), pixels(30, 1))
 }
 
+/// Linear layers with enough work for every kernel that scans its inputs first.
+pub(super) fn wide_blocks() -> BoxedStrategy<Layer> {
+    let depth = (4..=60usize).prop_map(|count| 16 * count);
+    layers(
+        ONE,
+        depth,
+        60..=200usize,
+        Just(Window::POINT),
+        pixels(20, 1),
+    )
+}
+
 /// Layers of so few inputs that they are a raw signal.
 pub(super) fn shallow() -> BoxedStrategy<Layer> {
     let windows = squares(&[1, 3, 7]);

@@ -8,7 +8,7 @@ use super::elementwise::{Scales, quantizer, rules};
 use super::operands::rarities;
 use super::random::Random;
 use super::trial::{Cases, cases};
-use crate::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
+use crate::float::{Binary, Broadcast, LayerNorm, Softmax, StridedCopy, Unary};
 use crate::{Channelwise, Clamp, Dequantizer};
 
 const FUNCTIONS: &[Unary] = &[
@@ -211,4 +211,32 @@ pub(super) fn means() -> Cases {
             backend.vectors().mean(&input, len, inner, output)
         })
     })
+}
+
+pub(super) fn copies() -> Cases {
+    let shapes = [1..=2usize, 0..=40, 1..=300];
+    cases!(
+        [shape = shapes, size = select(&[1, 4, 4, 8][..])],
+        move |trial| {
+            let [outer, rows, columns] = shape;
+            let plane = (rows + 1) * (columns + 1);
+            let layouts = [
+                [plane, columns, 1],
+                [plane, columns + 1, 1],
+                [plane, 1, rows],
+                [plane, 1, rows + 1],
+            ];
+            let from = trial.random.pick(&layouts);
+            let to = trial
+                .random
+                .pick(&[[rows * columns, columns, 1], [rows * columns, 1, rows]]);
+            let (copy, source) = (
+                StridedCopy::new(&shape, &from, &to, size),
+                trial.input(outer * plane * size, Random::byte),
+            );
+            trial.compare(outer * rows * columns * size, |backend, output, _| {
+                backend.vectors().copy(&copy, &source, output)
+            })
+        }
+    )
 }

@@ -16,6 +16,15 @@ pub struct StridedCopy {
     unit_bytes: usize,
 }
 
+/// The two innermost loops of a copy, with one stride of each side. The other two are 1.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane {
+    pub rows: usize,
+    pub columns: usize,
+    pub from: usize,
+    pub to: usize,
+}
+
 impl StridedCopy {
     /// Strides count elements of `element_bytes` each. A source stride of 0 repeats an element.
     ///
@@ -69,15 +78,56 @@ impl StridedCopy {
     }
 
     fn run_in<const BYTES: usize>(&self, source: &[u8], target: &mut [u8]) {
+        self.for_each_plane(source, target, |source, target| {
+            self.plane(source.as_chunks::<BYTES>().0, target.as_chunks_mut().0);
+        });
+    }
+
+    /// Calls `copy` with the bytes from the start of each plane on.
+    #[inline(always)]
+    pub(crate) fn for_each_plane(
+        &self,
+        source: &[u8],
+        target: &mut [u8],
+        copy: impl Fn(&[u8], &mut [u8]),
+    ) {
         if self.rows.len == 0 || self.columns.len == 0 {
             return;
         }
-        let (source, _) = source.as_chunks::<BYTES>();
-        let (target, _) = target.as_chunks_mut::<BYTES>();
         for turn in 0..walk::turns(&self.outer) {
             let [from, to] = walk::offsets(&self.outer, turn);
-            self.plane(&source[from..], &mut target[to..]);
+            copy(
+                &source[from * self.unit_bytes..],
+                &mut target[to * self.unit_bytes..],
+            );
         }
+    }
+
+    /// The plane, if its source is of 32-bit words that lie column by column, and its target lies row by row.
+    pub(crate) fn transposed_words(&self) -> Option<Plane> {
+        let (4, [1, to], [from, 1]) = (self.unit_bytes, self.rows.strides, self.columns.strides)
+        else {
+            return None;
+        };
+        let (rows, columns) = (self.rows.len, self.columns.len);
+        Some(Plane {
+            rows,
+            columns,
+            from,
+            to,
+        })
+    }
+
+    /// The plane in bytes, if both sides lie row by row.
+    pub(crate) fn runs(&self) -> Option<Plane> {
+        let [from, to] = self.rows.strides.map(|stride| stride * self.unit_bytes);
+        let (rows, columns) = (self.rows.len, self.columns.len * self.unit_bytes);
+        (self.columns.strides == [1, 1]).then_some(Plane {
+            rows,
+            columns,
+            from,
+            to,
+        })
     }
 
     fn plane<T: Copy>(&self, source: &[T], target: &mut [T]) {

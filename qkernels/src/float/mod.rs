@@ -30,10 +30,11 @@ mod walk;
 
 pub use bags::{Bag, Sums};
 pub use binary::{Binary, Broadcast};
+pub(crate) use copy::Plane;
 pub use copy::StridedCopy;
 pub use lines::{add_scaled, dot};
 pub use normalize::BatchNorm;
-pub use pool::{average_pool, max_pool};
+pub use pool::{Pooled, pool};
 pub use reduce::mean;
 pub use rows::{LayerNorm, Softmax, round_to_words};
 pub use unary::{Unary, unify_nans};

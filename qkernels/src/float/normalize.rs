@@ -1,6 +1,7 @@
 //! Normalization layers.
 
-use super::reduce::BLOCK;
+/// The channels whose scales are kept at once.
+const BLOCK: usize = 64;
 
 /// Batch normalization with fixed statistics; each slice has one entry for each channel.
 #[derive(Clone, Copy, Debug)]

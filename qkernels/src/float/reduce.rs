@@ -1,8 +1,5 @@
 //! Operators that sum, each in an order that depends on nothing but the shape.
 
-/// The number of outputs whose sums are kept at once.
-pub(super) const BLOCK: usize = 64;
-
 /// A mean keeps this many sums, and takes [`COLUMNS`] of them at a time through [`STRETCH`] rows.
 const WIDE_BLOCK: usize = 8 * COLUMNS;
 const COLUMNS: usize = 32;

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::simd::{each, load, prefetch_ahead, store};
 use super::{Simd, tasks, vectorized};
-use crate::{Addition, Dequantizer, Image, Quantizer, Rounding, Table, Workers};
+use crate::{Addition, Dequantizer, Quantizer, Rounding, Table, Workers};
 
 /// The elements in a task: enough to outweigh handing it to another thread.
-const CHUNK: usize = 16 << 10;
+pub(super) const CHUNK: usize = 16 << 10;
 
 /// Calls `task` with ranges of `output` and their elements.
 pub(super) fn in_chunks<T: Send>(
@@ -153,67 +153,4 @@ pub(super) fn lookup<S: Simd>(simd: S, table: &Table, input: &[u8], output: &mut
             store(simd.lookup(table, load(input)), output);
         }
     },);
-}
-
-/// Quantizes a stretch of each plane into the first cache, and interleaves the bytes from there.
-pub(super) fn quantize_planes<S: Simd>(
-    simd: S,
-    quantizer: &Quantizer,
-    image: Image,
-    input: &[f32],
-    output: &mut [u8],
-    workers: &mut dyn Workers,
-) {
-    let (channels, area) = (image.channels, image.height * image.width);
-    let stretch = (CHUNK / channels).next_multiple_of(64).max(64);
-    tasks::run_on_chunks(
-        workers,
-        output,
-        stretch * channels,
-        &|range, mut output, scratch| {
-            let [planes] = scratch.take([stretch * channels]);
-            let mut pixel = range.start / channels;
-            while !output.is_empty() {
-                let len = (output.len() / channels).min(area - pixel % area);
-                let start = pixel / area * area * channels + pixel % area;
-                for (channel, plane) in planes.chunks_exact_mut(len).take(channels).enumerate() {
-                    quantize_slice(
-                        simd,
-                        quantizer,
-                        &input[start + channel * area..][..len],
-                        0,
-                        plane,
-                    );
-                }
-                let (pixels, rest) = output.split_at_mut(len * channels);
-                vectorized!(simd, || interleave(planes, channels, pixels),);
-                (output, pixel) = (rest, pixel + len);
-            }
-        },
-    );
-}
-
-#[inline(always)]
-fn interleave(planes: &[u8], channels: usize, pixels: &mut [u8]) {
-    let len = pixels.len() / channels;
-    let plane = |channel: usize| &planes[channel * len..][..len];
-    if channels == 3 {
-        // With the count known, colour images compile to shuffles.
-        for (((pixel, &red), &green), &blue) in pixels
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(plane(0))
-            .zip(plane(1))
-            .zip(plane(2))
-        {
-            *pixel = [red, green, blue];
-        }
-        return;
-    }
-    for channel in 0..channels {
-        for (pixel, &byte) in pixels.chunks_exact_mut(channels).zip(plane(channel)) {
-            pixel[channel] = byte;
-        }
-    }
 }

@@ -1,30 +1,35 @@
 //! Float convolution. Lanes and threads only ever split outputs, so each sum keeps the reference's order.
 
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, cast};
 
 use super::direct::band_rows;
 use super::epilogue::clamp_vector;
 use super::gather::Patches;
-use super::simd::{each, inlined, load, store};
-use super::tasks::{self, Partition, Shared};
-use super::{Band, Pair, Simd, multiply_tiles, vectorized};
+use super::simd::{each, inlined, load, prefetch_after, store};
+use super::tasks::{Partition, Shared};
+use super::{Band, Pair, Simd, groups, multiply_tiles, row_ranges, vectorized};
 use crate::{Clamp, ConvShape, FloatConv, FloatConvKernel, Image, Workers};
 
 pub(super) fn pack<S: Simd>(simd: S, conv: &FloatConv<'_>) -> Box<dyn FloatConvKernel> {
+    let apart = dense(simd, conv);
+    let Some((shape, weights)) = &groups::joined(conv.shape, conv.weights, |_| 0.0, S::LANES)
+    else {
+        return Box::new(apart);
+    };
+    let joined = dense(
+        simd,
+        &FloatConv {
+            shape: *shape,
+            weights,
+            ..*conv
+        },
+    );
+    Box::new(Joined { joined, apart })
+}
+
+fn dense<S: Simd>(simd: S, conv: &FloatConv<'_>) -> Dense<S> {
     let (shape, bias, clamp) = (conv.shape, conv.bias.to_vec(), conv.clamp);
     let depth = shape.depth();
-    if shape.is_depthwise() {
-        let weights = (0..depth)
-            .flat_map(|tap| conv.weights.iter().skip(tap).step_by(depth).copied())
-            .collect();
-        return Box::new(Depthwise {
-            simd,
-            shape,
-            weights,
-            bias,
-            clamp,
-        });
-    }
     let (width, outputs) = (2 * S::LANES, shape.group_outputs());
     let panels = outputs.div_ceil(width);
     let mut weights = vec![Pair::<S>::zeroed(); shape.groups * panels * depth];
@@ -36,13 +41,13 @@ pub(super) fn pack<S: Simd>(simd: S, conv: &FloatConv<'_>) -> Box<dyn FloatConvK
             bytemuck::cast_slice_mut(step)[channel % outputs % width] = weight;
         }
     }
-    Box::new(Dense {
+    Dense {
         simd,
         shape,
         weights,
         bias,
         clamp,
-    })
+    }
 }
 
 struct Dense<S: Simd> {
@@ -92,116 +97,88 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
                 rows: pixels.len(),
             };
             for panel in range {
-                multiply(
-                    simd,
-                    band,
-                    &self.weights[(group * panels + panel) * depth..][..depth],
-                    sums,
-                );
                 let (channel, len) = (
                     group * outputs + panel * width,
                     width.min(outputs - panel * width),
                 );
-                vectorized!(simd, || {
-                    let bias: [S::Floats; 2] = load(&self.bias[channel..]);
-                    for (pixel, sums) in pixels.clone().zip(&*sums) {
-                        let values = each!(2, |half| clamp_vector(
-                            simd,
-                            self.clamp,
-                            simd.add_floats(bytemuck::cast(sums[half]), bias[half])
-                        ));
-                        // SAFETY: no other task has both this panel and this pixel.
-                        store(values, unsafe {
-                            output.slice(pixel * shape.outputs + channel, len)
-                        });
-                    }
-                },);
+                let weights = &self.weights[(group * panels + panel) * depth..][..depth];
+                match len > S::LANES {
+                    true => multiply::<S, 2>(simd, band, weights, sums),
+                    false => multiply::<S, 1>(simd, band, weights, sums),
+                }
+                // SAFETY: no other task has both this panel and one of these pixels.
+                let pixel = inlined!(|pixel: usize| unsafe {
+                    output.slice((pixels.start + pixel) * shape.outputs + channel, len)
+                });
+                finish(
+                    simd,
+                    &sums[..pixels.len()],
+                    &self.bias[channel..],
+                    self.clamp,
+                    pixel,
+                );
             }
         });
     }
 }
 
-pub(super) fn multiply<S: Simd>(simd: S, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
-    use bytemuck::cast;
-    let dot = inlined!(move |sum, a, b| cast(
-        simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b)))
-    ));
-    multiply_tiles::<S, 2>(simd, band, panel, sums, dot);
-}
-
-struct Depthwise<S> {
+/// Adds the bias to each pixel's `sums`, and clamps them into its place.
+#[inline(always)]
+pub(super) fn finish<'a, S: Simd>(
     simd: S,
-    shape: ConvShape,
-    /// By tap, then by channel.
-    weights: Vec<f32>,
-    bias: Vec<f32>,
+    sums: &[Pair<S>],
+    bias: &[f32],
     clamp: Clamp,
-}
-
-impl<S: Simd> Depthwise<S> {
-    /// One output pixel. `sources` holds each tap's offset in `input`; that of padding is out of bounds.
-    #[inline(always)]
-    fn pixel(&self, input: &[f32], sources: &[usize], output: &mut [f32]) {
-        let (simd, channels, width) = (self.simd, self.shape.outputs, 2 * S::LANES);
-        for (part, output) in output.chunks_mut(width).enumerate() {
-            let zeros = [simd.splat_float(0.0); 2];
-            let mut sums = zeros;
-            for (tap, &source) in sources.iter().enumerate() {
-                let values = if source < input.len() {
-                    load(&input[source + part * width..])
-                } else {
-                    zeros
-                };
-                let weights: [S::Floats; 2] = load(&self.weights[tap * channels + part * width..]);
-                sums = each!(2, |half| simd
-                    .add_floats(sums[half], simd.mul_floats(values[half], weights[half])));
-            }
-            let bias: [S::Floats; 2] = load(&self.bias[part * width..]);
-            store(
-                each!(2, |half| clamp_vector(
-                    simd,
-                    self.clamp,
-                    simd.add_floats(sums[half], bias[half])
-                )),
-                output,
-            );
+    pixel: impl Fn(usize) -> &'a mut [f32],
+) {
+    vectorized!(simd, move || {
+        let (bias, clamp): ([S::Floats; 2], _) = (load(bias), clamp);
+        for (index, sums) in sums.iter().enumerate() {
+            let values = each!(2, |half| clamp_vector(
+                simd,
+                clamp,
+                simd.add_floats(cast(sums[half]), bias[half])
+            ));
+            let target = pixel(index);
+            prefetch_after(simd, target);
+            store(values, target);
         }
-    }
+    });
 }
 
-impl<S: Simd> FloatConvKernel for Depthwise<S> {
+/// `sum + a * b` on the bits of floats.
+#[inline(always)]
+pub(super) fn add_product<S: Simd>(simd: S, sum: S::Ints, a: S::Ints, b: S::Ints) -> S::Ints {
+    cast(simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b))))
+}
+
+/// Only the first `VECTORS` vectors of each pair are computed.
+pub(super) fn multiply<S: Simd, const VECTORS: usize>(
+    simd: S,
+    band: Band<'_>,
+    panel: &[Pair<S>],
+    sums: &mut [Pair<S>],
+) {
+    let dot = inlined!(move |sum, a, b| add_product(simd, sum, a, b));
+    multiply_tiles::<S, VECTORS>(simd, band, panel, sums, dot);
+}
+
+/// Narrow groups, joined with zero weights between them. Those would turn an infinite input into NaN.
+struct Joined<S: Simd> {
+    joined: Dense<S>,
+    apart: Dense<S>,
+}
+
+impl<S: Simd> FloatConvKernel for Joined<S> {
     fn name(&self) -> &'static str {
-        "depthwise float"
+        self.joined.name()
     }
 
     fn run(&self, image: Image, input: &[f32], output: &mut [f32], workers: &mut dyn Workers) {
-        let result = self.shape.checked_output(image, input.len(), output.len());
-        let (window, channels) = (&self.shape.window, result.channels);
-        tasks::run_on_chunks(
-            workers,
-            output,
-            channels * (8usize << 10).div_ceil(channels),
-            &|range, output, scratch| {
-                let [sources] = scratch.take([window.taps() * size_of::<usize>()]);
-                let sources: &mut [usize] = bytemuck::cast_slice_mut(sources);
-                for (pixel, output) in
-                    (range.start / channels..).zip(output.chunks_exact_mut(channels))
-                {
-                    let [n, y, x] = result.locate(pixel);
-                    for (row, sources) in sources.chunks_exact_mut(window.size[1]).enumerate() {
-                        for (column, source) in sources.iter_mut().enumerate() {
-                            let inside = window.source(0, y, row, image.height).zip(window.source(
-                                1,
-                                x,
-                                column,
-                                image.width,
-                            ));
-                            *source = inside.map_or(usize::MAX, |(y, x)| image.offset(n, y, x));
-                        }
-                    }
-                    vectorized!(self.simd, || self.pixel(input, sources, output),);
-                }
-            },
-        );
+        let range = vectorized!(self.joined.simd, || row_ranges::range(input));
+        match range.iter().all(|end| end.is_finite()) {
+            true => self.joined.run(image, input, output, workers),
+            false => self.apart.run(image, input, output, workers),
+        }
     }
 }

@@ -16,6 +16,7 @@ mod elementwise;
 mod epilogue;
 mod extremes;
 mod float_conv;
+mod float_depthwise;
 mod fused;
 mod gather;
 mod groups;
@@ -31,6 +32,7 @@ mod simd;
 mod sliding;
 mod tasks;
 mod tile;
+mod transpose;
 mod vector;
 mod winograd;
 mod word_dense;
@@ -43,7 +45,7 @@ pub use dot::{ByteDot, Bytes, Checked, Dot, Words};
 pub(crate) use elementwise::{dequantize_slice, quantize_slice};
 pub use epilogue::Target;
 pub use multiplier::{Candidate, Matrix, Multiplier};
-pub use simd::{Pair, Simd, vectorized};
+pub use simd::{Pair, Simd, Square, vectorized};
 use tile::multiply_tiles;
 pub use tile::{Lookahead, for_each_tile};
 use vector::Vectors;
@@ -54,9 +56,9 @@ pub use crate::contract::ROUNDER;
 use std::sync::Arc;
 
 use crate::{
-    Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv,
-    IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Table, WordConv, WordConvKernel,
-    Workers,
+    Addition, Attention, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image,
+    IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Table, WordConv,
+    WordConvKernel, Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.
@@ -117,7 +119,10 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if conv.shape.is_depthwise() {
             return Ok(depthwise::pack(self.0, conv));
         }
-        if let Some((shape, weights)) = &groups::joined::<S>(conv) {
+        let zero = |channel: usize| conv.weight_zero_points[channel];
+        if let Some((shape, weights)) =
+            &groups::joined(conv.shape, conv.weights, zero, groups::INTEGER_WIDTH)
+        {
             return self.int_conv(&IntConv {
                 shape: *shape,
                 weights,
@@ -149,6 +154,9 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         conv.check()?;
         if conv.weights.is_empty() {
             return Reference.float_conv(conv);
+        }
+        if conv.shape.is_depthwise() {
+            return float_depthwise::pack(self.0.base(), conv);
         }
         Ok(float_conv::pack(self.0.base(), conv))
     }
@@ -187,7 +195,7 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         if image.channels == 1 || image.pixels() == image.batch || input.is_empty() {
             return self.quantize(quantizer, input, output, workers);
         }
-        elementwise::quantize_planes(self.0.base(), quantizer, image, input, output, workers);
+        transpose::quantize_planes(self.0.base(), quantizer, image, input, output, workers);
     }
 
     fn range(&self, input: &[f32]) -> [f32; 2] {
@@ -216,6 +224,19 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return Reference.matmul(matmul, operands, output, workers);
         }
         matmul::multiply(self.0, matmul, operands, output, workers);
+    }
+
+    fn attention(
+        &self,
+        attention: &Attention<'_>,
+        operands: [&[f32]; 3],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        if output.is_empty() || attention.scores.depth == 0 || attention.values.depth == 0 {
+            return Reference.attention(attention, operands, output, workers);
+        }
+        matmul::attend(self.0, attention, operands, output, workers);
     }
 
     fn dequantize(

@@ -7,6 +7,9 @@ use crate::{Grid, Table};
 /// Two vectors: the channels of one panel.
 pub type Pair<S> = [<S as Simd>::Ints; 2];
 
+/// As many vectors as any has lanes.
+pub type Square<S> = [<S as Simd>::Ints; 16];
+
 /// Proof that the CPU has an instruction set, and that set's operations.
 ///
 /// Every method must be `#[inline(always)]`. Integer arithmetic wraps. Methods that take a slice read
@@ -101,6 +104,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
             *lane = lanes[index % 2 * Self::LANES + index / 2];
         }
         zipped
+    }
+
+    /// Transposes the first `LANES` vectors.
+    #[inline(always)]
+    fn transpose(self, square: &mut Square<Self>) {
+        // Each round moves one bit of the line's number into the lane's.
+        each!(4, |round| if 1 << round < Self::LANES {
+            let lines = *square;
+            for line in 0..Self::LANES / 2 {
+                [square[2 * line], square[2 * line + 1]] =
+                    self.zip(lines[line], lines[line + Self::LANES / 2]);
+            }
+        });
     }
 
     /// Fills `target`, of at most `2 * LANES` bytes, from the lower (0) or the upper (1) half of `bytes`.

@@ -5,11 +5,13 @@ use bytemuck::cast_slice_mut;
 use super::elementwise::{dequantize_vector, to_steps};
 use super::quad::Quad;
 use super::simd::{each, inlined, load, prefetch_ahead, store};
-use super::{Simd, extremes, normalize, tasks, vectorized};
+use super::{Simd, extremes, normalize, tasks, transpose, vectorized};
 use crate::float::real::{gelu, gelu_from_tail, log_tail};
-use crate::float::{Bag, Binary, Broadcast, LayerNorm, Softmax, Sums, Unary, rows};
+use crate::float::{
+    Bag, Binary, Broadcast, LayerNorm, Pooled, Softmax, StridedCopy, Sums, Unary, rows,
+};
 use crate::vector::{row_length, scaled_length};
-use crate::{Channelwise, Reference, VectorKernels, Workers};
+use crate::{Channelwise, Image, Pooling, Reference, VectorKernels, Workers};
 
 /// The floats that go through each half of GELU at a time: a multiple of every [`Quad::LEN`].
 const GELU_BLOCK: usize = 1024;
@@ -53,6 +55,24 @@ impl<S: Simd> VectorKernels for Vectors<S> {
         output: &mut [f32],
     ) {
         vectorized!(self.0, || pairing.apply_inline(op, operands, first, output),);
+    }
+
+    fn pool(
+        &self,
+        pooled: Pooled,
+        pooling: &Pooling,
+        image: Image,
+        input: &[f32],
+        first_row: usize,
+        output: &mut [f32],
+    ) {
+        vectorized!(self.0, || crate::float::pool(
+            pooled, pooling, image, input, first_row, output
+        ));
+    }
+
+    fn copy(&self, copy: &StridedCopy, source: &[u8], target: &mut [u8]) {
+        transpose::copy(self.0, copy, source, target);
     }
 
     fn add_bag(&self, bag: &Bag<'_>, sums: Sums<'_>) {

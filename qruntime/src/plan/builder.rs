@@ -104,7 +104,11 @@ fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
             | Kind::MaxPool(_)
             | Kind::ByteMaxPool { .. }
             | Kind::Average(Region::Windows(_), _) => true,
-            Kind::Reshape | Kind::Permute(_) | Kind::MatMul(_) | Kind::Average(..) => false,
+            Kind::Reshape
+            | Kind::Permute(_)
+            | Kind::MatMul(_)
+            | Kind::Attention(_)
+            | Kind::Average(..) => false,
             _ => images.contains(&layer.output),
         };
         if reads_images {
@@ -364,28 +368,41 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn finish(mut self, outputs: &[SlotId], input_bytes: Vec<usize>) -> Result<Plan> {
-        self.label = ["", "output"];
-        let mut views = Vec::new();
-        for &slot in outputs {
-            views.push(self.dense(slot, &row_major(self.shape(slot)?.len()))?);
+    /// Has the steps write an output in the caller's memory.
+    fn export(&mut self, index: usize, slot: SlotId) -> Result<Export> {
+        let order = row_major(self.shape(slot)?.len());
+        let mut view = self.dense(slot, &order)?;
+        let bytes = view.layout.len() * view.dtype.size();
+        let fills_its_buffer = matches!(self.buffers[view.buffer], Buffer::Arena(_))
+            && self.lifetimes[view.buffer].bytes == bytes;
+        if view.dtype == DType::I8 {
+            view = self.flipped(&view);
+        } else if !fills_its_buffer {
+            let copy = self.allocate(view.dtype, view.shape(), &order);
+            self.copy(&view, &copy);
+            view = copy;
         }
-        let export = |view: View| Export {
-            place: self.touch(&view),
+        (self.buffers[view.buffer], self.lifetimes[view.buffer].bytes) = (Buffer::Output(index), 0);
+        Ok(Export {
             dtype: view.dtype,
             shape: view.layout.shape,
-        };
-        let exports: Vec<_> = views.into_iter().map(export).collect();
+            bytes,
+        })
+    }
+
+    fn finish(mut self, outputs: &[SlotId], input_bytes: Vec<usize>) -> Result<Plan> {
+        self.label = ["", "output"];
+        let exports = outputs
+            .iter()
+            .enumerate()
+            .map(|(index, &slot)| self.export(index, slot));
+        let exports = exports.collect::<Result<Vec<_>>>()?;
 
         let (offsets, needed) = arena::place(&self.lifetimes);
         self.target.check_memory(needed)?;
-        // Outputs can share a buffer here, but each is copied out.
-        self.target.check_memory(
-            exports
-                .iter()
-                .map(Export::bytes)
-                .fold(0, usize::saturating_add),
-        )?;
+        let sizes = exports.iter().map(|export| export.bytes);
+        self.target
+            .check_memory(sizes.fold(0, usize::saturating_add))?;
         for (buffer, placed) in self.buffers.iter_mut().zip(offsets) {
             if let Buffer::Arena(offset) = buffer {
                 *offset = placed;
@@ -397,6 +414,7 @@ impl<'a> Builder<'a> {
             input_bytes,
             arena_bytes: needed,
             buffers: self.buffers,
+            backend: Arc::clone(&self.target.backend),
         })
     }
 }

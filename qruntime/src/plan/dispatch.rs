@@ -13,6 +13,7 @@ impl Builder<'_> {
             Kind::Generic(op) => self.generic(layer, op),
             Kind::Convolution(convolution) => self.convolution(layer, convolution),
             Kind::MatMul(operands) => self.matmul(layer, *operands),
+            Kind::Attention(attention) => self.attention(layer, attention),
 
             Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
             Kind::Dequantize(affine) => self.dequantize(layer, *affine),

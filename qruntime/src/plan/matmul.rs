@@ -8,20 +8,23 @@ use crate::Result;
 use crate::layout::{Layout, row_major};
 use crate::program::Layer;
 
-impl Builder<'_> {
-    pub(super) fn matmul(&mut self, layer: &Layer, operands: Operands) -> Result<View> {
-        let integer = operands != Operands::Floats;
-        let (a, b) = (self.view(layer.inputs[0])?, self.view(layer.inputs[1])?);
-        let shape = self.shape(layer.output)?;
-        let (rank, depth) = (shape.len(), a.shape()[a.layout.rank() - 1]);
-        // The kernel takes two batch axes, and the step loops over any before those.
+/// A product of which the kernel takes two batch axes, and the step loops over any before those.
+pub(super) struct Product {
+    pub matmul: MatMul,
+    /// The order of the result's axes.
+    pub order: Vec<usize>,
+    loops: [Layout; 2],
+}
+
+impl Product {
+    /// `shape` is the result's.
+    pub fn new(layouts: [&Layout; 2], shape: &[usize], operands: Operands) -> Self {
+        let (rank, depth) = (shape.len(), layouts[0].shape[layouts[0].rank() - 1]);
         let mut stack = vec![1; 4usize.saturating_sub(rank)];
         stack.extend(&shape[..rank - 2]);
         let looped = stack.len() - 2;
-        let layouts = [&a, &b].map(|view| {
-            let matrix = &view.shape()[view.layout.rank() - 2..];
-            view.layout.broadcast(&[&stack, matrix].concat())
-        });
+        let layouts = layouts
+            .map(|layout| layout.broadcast(&[&stack, &layout.shape[layout.rank() - 2..]].concat()));
         let [left, right] = layouts
             .each_ref()
             .map(|layout| strides(&layout.strides[looped..]));
@@ -42,11 +45,28 @@ impl Builder<'_> {
         if interleaved {
             order.swap(rank - 3, rank - 2);
         }
+        let loops = layouts.map(|layout| layout.permuted(&row_major(looped)));
+        Self {
+            matmul,
+            order,
+            loops,
+        }
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn matmul(&mut self, layer: &Layer, operands: Operands) -> Result<View> {
+        let integer = operands != Operands::Floats;
+        let (a, b) = (self.view(layer.inputs[0])?, self.view(layer.inputs[1])?);
+        let Product {
+            matmul,
+            order,
+            loops,
+        } = Product::new([&a.layout, &b.layout], &self.shape(layer.output)?, operands);
         let (backend, result) = (self.backend(), self.result(layer, &order)?);
-        let loops: [Layout; 2] = layouts.map(|layout| layout.permuted(&row_major(looped)));
         let name = if integer { "matmul words" } else { "matmul" };
         self.step(name, [&a, &b], &result, move |operands, y, workers| {
-            if depth == 0 {
+            if matmul.depth == 0 {
                 return y.fill(0);
             }
             for (turn, y) in floats_mut(y).chunks_mut(matmul.outputs()).enumerate() {
@@ -55,7 +75,7 @@ impl Builder<'_> {
                 backend.matmul(&matmul, operands, y, workers);
             }
         });
-        self.count_products(&result, depth, integer);
+        self.count_products(&result, matmul.depth, integer);
         Ok(result)
     }
 }

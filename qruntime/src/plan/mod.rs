@@ -3,6 +3,7 @@
 //! [`builder`] keeps track of layouts and buffers. The other modules each turn one family of layers
 //! into steps.
 
+mod attention;
 mod bags;
 mod builder;
 mod control;
@@ -13,6 +14,7 @@ mod dynamic;
 mod elementwise;
 mod generic;
 mod indexing;
+mod links;
 mod matmul;
 mod movement;
 mod product;
@@ -22,19 +24,20 @@ mod rows;
 mod words;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use qgraph::{DType, Tensor, ValueId};
-use qkernels::Workers;
+use qkernels::{Backend, Workers};
 
 pub(crate) use qgraph::ops::{elements, elements_mut};
 
 use crate::arena::Arena;
-use crate::tensors::export;
+use crate::tensors::unify_nans_in;
 use crate::{Error, Observation, Result};
 
-/// The most operands that a step of ours has: each link of a chain brings up to two more.
-const MAX_OPERANDS: usize = 1 + 2 * crate::program::MAX_LINKS;
+/// The most operands that a step of ours has: those of attention, and up to two for each link of its chain.
+const MAX_OPERANDS: usize = 3 + 2 * crate::program::MAX_LINKS;
 
 pub(crate) struct Plan {
     pub steps: Vec<Step>,
@@ -43,11 +46,13 @@ pub(crate) struct Plan {
     pub input_bytes: Vec<usize>,
     pub arena_bytes: usize,
     buffers: Vec<Buffer>,
+    backend: Arc<dyn Backend>,
 }
 
 /// Memory that holds one or more values.
 enum Buffer {
     Input(usize),
+    Output(usize),
     Constant(Tensor),
     /// At this offset in the arena.
     Arena(usize),
@@ -97,13 +102,7 @@ pub(crate) struct About {
 pub(crate) struct Export {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    place: Place,
-}
-
-impl Export {
-    pub fn bytes(&self) -> usize {
-        self.place.bytes.len()
-    }
+    pub bytes: usize,
 }
 
 impl Step {
@@ -115,10 +114,11 @@ impl Step {
     }
 }
 
-/// All that a step may read: the inputs, and the arena on both sides of the step's result.
+/// All that a step may read: the inputs, the other outputs, and the arena on both sides of the step's result.
 struct Readable<'a> {
     buffers: &'a [Buffer],
     inputs: &'a [&'a [u8]],
+    outputs: &'a [&'a mut [u8]],
     below: &'a [u8],
     above: &'a [u8],
     above_start: usize,
@@ -129,6 +129,7 @@ impl<'a> Readable<'a> {
         let buffer = match self.buffers[place.buffer] {
             _ if place.bytes.is_empty() => return &[],
             Buffer::Input(index) => self.inputs[index],
+            Buffer::Output(index) => &*self.outputs[index],
             Buffer::Constant(ref tensor) => tensor.bytes(),
             Buffer::Arena(offset) if offset < self.above_start => &self.below[offset..],
             Buffer::Arena(offset) => &self.above[offset - self.above_start..],
@@ -138,6 +139,12 @@ impl<'a> Readable<'a> {
 }
 
 impl Plan {
+    /// The memory that a run writes.
+    pub fn working_bytes(&self) -> usize {
+        let outputs = self.exports.iter().map(|export| export.bytes);
+        outputs.fold(self.arena_bytes, usize::saturating_add)
+    }
+
     /// `arena` must have room for [`Plan::arena_bytes`].
     pub fn run(
         &self,
@@ -149,11 +156,12 @@ impl Plan {
     ) -> Result<()> {
         let arena = arena.bytes();
         for step in &self.steps {
-            self.run_step(step, inputs, arena, workers, observe)?;
+            self.run_step(step, inputs, outputs, arena, workers, observe)?;
         }
-        let (readable, _) = self.split(inputs, arena, 0..0);
-        for (from, to) in self.exports.iter().zip(outputs) {
-            export(from.dtype, readable.get(&from.place), to);
+        for (export, output) in self.exports.iter().zip(outputs) {
+            if export.dtype == DType::F32 && self.backend.range(floats(output))[0].is_nan() {
+                unify_nans_in(floats_mut(output));
+            }
         }
         Ok(())
     }
@@ -162,6 +170,7 @@ impl Plan {
         &self,
         step: &Step,
         inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
         arena: &mut [u8],
         workers: &mut dyn Workers,
         observe: &mut dyn FnMut(Observation<'_>),
@@ -172,11 +181,16 @@ impl Plan {
                 result,
                 compute,
             } => {
-                let Buffer::Arena(offset) = self.buffers[result.buffer] else {
-                    unreachable!("steps write only to the arena");
+                let (bytes, buffer) = (result.bytes.clone(), &self.buffers[result.buffer]);
+                let (output, written) = match *buffer {
+                    Buffer::Arena(offset) => {
+                        (&mut [][..], offset + bytes.start..offset + bytes.end)
+                    }
+                    Buffer::Output(index) => (std::mem::take(&mut outputs[index]), 0..0),
+                    _ => unreachable!("steps write to neither inputs nor constants"),
                 };
-                let written = offset + result.bytes.start..offset + result.bytes.end;
-                let (readable, result) = self.split(inputs, arena, written);
+                let (readable, in_arena) = self.split(inputs, outputs, arena, written);
+                let result = output.get_mut(bytes).unwrap_or(in_arena);
                 let (mut few, mut many): ([&[u8]; MAX_OPERANDS], Vec<&[u8]>) = Default::default();
                 // Only a user's kernel or a generic step can have more.
                 let operands = if step.operands.len() <= MAX_OPERANDS {
@@ -188,8 +202,11 @@ impl Plan {
                 for (operand, place) in operands.iter_mut().zip(&step.operands) {
                     *operand = readable.get(place);
                 }
-                compute(operands, result, workers)
-                    .map_err(|reason| Error::layer(&about.path, reason))
+                let outcome = compute(operands, result, workers);
+                if let Buffer::Output(index) = *buffer {
+                    outputs[index] = output;
+                }
+                outcome.map_err(|reason| Error::layer(&about.path, reason))
             }
             &Action::Show {
                 value,
@@ -197,7 +214,10 @@ impl Plan {
                 ref shape,
                 ref order,
             } => {
-                let bytes = self.split(inputs, arena, 0..0).0.get(&step.operands[0]);
+                let bytes = self
+                    .split(inputs, outputs, arena, 0..0)
+                    .0
+                    .get(&step.operands[0]);
                 observe(Observation {
                     value,
                     dtype,
@@ -213,6 +233,7 @@ impl Plan {
     fn split<'a>(
         &'a self,
         inputs: &'a [&'a [u8]],
+        outputs: &'a [&'a mut [u8]],
         arena: &'a mut [u8],
         written: Range<usize>,
     ) -> (Readable<'a>, &'a mut [u8]) {
@@ -221,6 +242,7 @@ impl Plan {
         let readable = Readable {
             buffers: &self.buffers,
             inputs,
+            outputs,
             below,
             above,
             above_start: written.end,

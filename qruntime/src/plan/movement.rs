@@ -16,7 +16,10 @@ impl Builder<'_> {
             &to.layout.strides,
             from.dtype.size(),
         );
-        self.step("copy", [from], to, move |[from], to, _| copy.run(from, to));
+        let backend = self.backend();
+        self.step("copy", [from], to, move |[from], to, _| {
+            backend.vectors().copy(&copy, from, to)
+        });
     }
 
     pub(super) fn reshape(&mut self, layer: &Layer) -> Result<View> {

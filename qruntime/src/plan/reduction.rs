@@ -1,14 +1,13 @@
 //! Steps that combine many elements into one: pooling and mean.
 
-use qkernels::{Average, Image, Pooling, float};
+use qkernels::float::Pooled;
+use qkernels::{Average, Image, Pooling};
 
 use super::builder::{Builder, View};
 use super::{floats, floats_mut, in_parts};
 use crate::Result;
 use crate::layout::{channels_last, image};
 use crate::program::{Layer, Requantize};
-
-type FloatPool = fn(&Pooling, Image, &[f32], usize, &mut [f32]);
 
 impl Builder<'_> {
     /// A pooling's operand and result, both channels-last.
@@ -25,21 +24,23 @@ impl Builder<'_> {
         layer: &Layer,
         pooling: Pooling,
         name: &'static str,
-        pool: FloatPool,
+        pooled: Pooled,
     ) -> Result<View> {
         let [input, result] = self.images(layer)?;
         let (from, to) = (image(input.shape()), image(result.shape()));
-        let cost = 2 * input.layout.len() / result.layout.len();
+        let (backend, cost) = (self.backend(), 2 * input.layout.len() / result.layout.len());
         self.step(name, [&input], &result, move |[x], y, workers| {
             in_parts(workers, y, to.width * to.channels, cost, |row, part| {
-                pool(&pooling, from, floats(x), row, part)
+                backend
+                    .vectors()
+                    .pool(pooled, &pooling, from, floats(x), row, part)
             });
         });
         Ok(result)
     }
 
     pub(super) fn max_pool(&mut self, layer: &Layer, pooling: Pooling) -> Result<View> {
-        self.float_pool(layer, pooling, "max-pool", float::max_pool)
+        self.float_pool(layer, pooling, "max-pool", Pooled::Largest)
     }
 
     pub(super) fn byte_max_pool(
@@ -76,7 +77,7 @@ impl Builder<'_> {
             return Ok(result);
         }
         let Some(requantize) = exact else {
-            return self.float_pool(layer, pooling, "average-pool", float::average_pool);
+            return self.float_pool(layer, pooling, "average-pool", Pooled::Average);
         };
         let [input, result] = self.images(layer)?;
         self.byte_average([&input, &result], image(input.shape()), pooling, requantize);

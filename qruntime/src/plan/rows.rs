@@ -1,33 +1,20 @@
 //! Steps that take a few rows at a time through one layer or a chain of them.
 
 use qgraph::RangeRule;
-use qkernels::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
 use qkernels::{Backend, Quantizer, Scratch, Serial, Workers};
 
 use super::builder::{Builder, View};
 use super::dynamic::Quantized;
-use super::{floats, floats_mut};
+use super::floats_mut;
+use super::links::{Linker, Stage};
 use crate::Result;
-use crate::layout::{Layout, innermost};
 use crate::pool::share;
-use crate::program::{Kind, Layer, SlotId};
+use crate::program::{Kind, Layer};
 
 /// The floats that go from stage to stage. Two such blocks fill half of a first cache.
 const BLOCK: usize = 2048;
 /// The fewest blocks that are worth handing to another thread.
 const BLOCKS_IN_A_TASK: usize = 4;
-
-/// One of the step's operands, or else the block that the stage before has left.
-type Source = Option<usize>;
-
-enum Stage {
-    Unary(Unary, Source),
-    Binary(Binary, Broadcast<2>, [Source; 2]),
-    Where(Broadcast<3>, [Source; 3]),
-    Softmax(Softmax, Source),
-    /// The weight and bias are operands, if there are any.
-    LayerNorm(f64, Source, Option<[usize; 2]>),
-}
 
 /// What becomes of the last stage's floats.
 #[derive(Clone, Copy)]
@@ -117,23 +104,7 @@ impl Chain {
                 Sink::Floats(result) if index + 1 == self.stages.len() => &mut **result,
                 _ => &mut *next,
             };
-            let strided = |source: Source| source.map_or(&*block, |index| floats(operands[index]));
-            let dense = |source: Source| &strided(source)[source.map_or(0, |_| first)..][..count];
-            match *stage {
-                Stage::Unary(function, x) => vectors.unary(function, dense(x), y),
-                Stage::Binary(op, ref pairing, sources) => {
-                    vectors.binary(op, pairing, sources.map(strided), first, y);
-                }
-                Stage::Where(ref pairing, [conditions, sources @ ..]) => {
-                    let conditions = conditions.map_or(&[][..], |index| operands[index]);
-                    pairing.select(conditions, sources.map(strided), first, y);
-                }
-                Stage::Softmax(form, x) => vectors.softmax(form, self.len, dense(x), y),
-                Stage::LayerNorm(epsilon, x, affine) => {
-                    let affine = affine.map(|indices| indices.map(|index| floats(operands[index])));
-                    vectors.layer_norm(&LayerNorm { affine, epsilon }, self.len, dense(x), y);
-                }
-            }
+            stage.run(vectors, operands, [first, self.len], block, y);
             std::mem::swap(&mut block, &mut next);
         }
         match sink {
@@ -143,82 +114,6 @@ impl Chain {
             }
             Sink::Rows(rule, result) => result.fill(backend, rule, block, &mut Serial::default()),
         }
-    }
-}
-
-/// A chain's operands so far, and what its next stage needs to know.
-struct Linker {
-    shape: Vec<usize>,
-    order: Vec<usize>,
-    operands: Vec<View>,
-    /// The result of the stage before.
-    streamed: Option<SlotId>,
-}
-
-impl Linker {
-    fn add(&mut self, view: View) -> usize {
-        self.operands.push(view);
-        self.operands.len() - 1
-    }
-
-    fn dense(&mut self, builder: &mut Builder<'_>, slot: SlotId) -> Result<Source> {
-        if self.streamed == Some(slot) {
-            return Ok(None);
-        }
-        Ok(Some(self.add(builder.dense(slot, &self.order)?)))
-    }
-
-    fn strided<const N: usize>(
-        &mut self,
-        builder: &mut Builder<'_>,
-        slots: &[SlotId],
-    ) -> Result<(Broadcast<N>, [Source; N])> {
-        let mut layouts = [(); N].map(|()| Layout::dense(&self.shape, &self.order));
-        let mut sources = [None; N];
-        for (index, &slot) in slots.iter().enumerate() {
-            if self.streamed != Some(slot) {
-                let view = builder.view(slot)?;
-                layouts[index] = view.layout.broadcast(&self.shape);
-                sources[index] = Some(self.add(view));
-            }
-        }
-        let layouts = layouts.map(|layout| layout.permuted(&self.order));
-        let pairing = Broadcast::new(
-            &layouts[0].shape,
-            layouts.each_ref().map(|layout| &layout.strides[..]),
-        );
-        Ok(match sources.iter().position(Option::is_none) {
-            Some(operand) => (pairing.streaming(operand), sources),
-            None => (pairing, sources),
-        })
-    }
-
-    /// `None` for a link that is no stage but the chain's end.
-    fn stage(&mut self, builder: &mut Builder<'_>, link: &Layer) -> Result<Option<Stage>> {
-        let x = link.inputs[0];
-        let stage = match link.kind {
-            Kind::Unary(function) => Stage::Unary(function, self.dense(builder, x)?),
-            Kind::Binary(op) => {
-                let (pairing, sources) = self.strided(builder, &link.inputs)?;
-                Stage::Binary(op, pairing, sources)
-            }
-            Kind::Where => {
-                let (pairing, sources) = self.strided(builder, &link.inputs)?;
-                Stage::Where(pairing, sources)
-            }
-            Kind::Softmax { form, .. } => Stage::Softmax(form, self.dense(builder, x)?),
-            Kind::LayerNorm { epsilon } => {
-                let mut affine = None;
-                if let [_, weight, bias] = link.inputs[..] {
-                    let views = [builder.dense(weight, &[0])?, builder.dense(bias, &[0])?];
-                    affine = Some(views.map(|view| self.add(view)));
-                }
-                Stage::LayerNorm(epsilon, self.dense(builder, x)?, affine)
-            }
-            _ => return Ok(None),
-        };
-        self.streamed = Some(link.output);
-        Ok(Some(stage))
     }
 }
 
@@ -232,16 +127,8 @@ impl Builder<'_> {
     ) -> Result<View> {
         let shape = self.shape(layer.output)?;
         let axis = axis.unwrap_or(shape.len() - 1);
-        let mut linker = Linker {
-            order: innermost(shape.len(), axis),
-            shape,
-            operands: Vec::new(),
-            streamed: None,
-        };
-        let mut stages = Vec::new();
-        for link in links {
-            stages.extend(linker.stage(self, link)?);
-        }
+        let mut linker = Linker::new(shape, axis, None);
+        let stages = linker.stages(self, links)?;
         let (end, written, result) = match links[links.len() - 1].kind {
             Kind::QuantizeDynamic(groups) => {
                 let (whole, bytes, _) = self.room_for_grids(&linker.shape, groups);

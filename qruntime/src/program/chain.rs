@@ -9,10 +9,7 @@ use super::{Kind, Layer, Program, SlotId};
 pub(crate) const MAX_LINKS: usize = 4;
 
 pub(super) fn join(program: &mut Program, graph: &Graph) {
-    let (uses, mut producers) = (program.uses(), vec![None; program.slots.len()]);
-    for (position, layer) in program.layers.iter().enumerate() {
-        producers[layer.output] = Some(position).filter(|_| uses[layer.output] == 1);
-    }
+    let producers = program.private_producers();
     let mut layers: Vec<_> = program.layers.drain(..).map(Some).collect();
     let rank = |layer: &Layer| program.shape(graph, layer.output).len();
     let takes_rows = |layer: &Layer| match layer.kind {
@@ -61,7 +58,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
 }
 
 /// The operands that may come straight from the link before.
-fn streamable(layer: &Layer) -> &[SlotId] {
+pub(super) fn streamable(layer: &Layer) -> &[SlotId] {
     match layer.kind {
         Kind::Binary(_) => &layer.inputs,
         Kind::Where => &layer.inputs[1..],

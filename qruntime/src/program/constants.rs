@@ -58,12 +58,12 @@ pub(super) fn fold(program: &mut Program, graph: &Graph, target: &Target) -> Res
             .all(|&input| slots[input].constant.is_some());
         // What cannot be planned without the inputs' sizes waits for them.
         let plan = is_constant.then(|| Plan::of_layer(slots, &layer, &shapes, target));
-        let fits = |plan: &Plan| plan.exports[0].bytes() <= room;
+        let fits = |plan: &Plan| plan.exports[0].bytes <= room;
         let Some(plan) = plan.and_then(Result::ok).filter(fits) else {
             program.layers.push(layer);
             continue;
         };
-        room -= plan.exports[0].bytes();
+        room -= plan.exports[0].bytes;
         let mut output = Output::new(plan.exports[0].dtype, plan.exports[0].shape.clone())?;
         arena.reserve(plan.arena_bytes)?;
         plan.run(

@@ -25,6 +25,7 @@ pub(super) fn fuse(program: &mut Program, graph: &Graph) {
             fusion.gains_into_quantize(&mut layer);
             fusion.floats_into_convolution(&mut layer);
             fusion.activation_into_convolution(&mut layer);
+            fusion.clamp_past_movement(&mut layer);
             fusion.rows_into_sum(&mut layer);
         }
         fusion.producers[layer.output] = Some(fusion.layers.len());
@@ -368,23 +369,53 @@ impl Fusion<'_> {
             weights.epilogue = Epilogue::Activated(Activation::Gelu);
             return self.absorb(input, layer);
         }
-        let (clamp, epilogue) = match self.private_convolution(input).map(|own| &mut own.weights) {
-            Some(Weights::Float { clamp, .. }) => (Some(clamp), None),
-            Some(Weights::Integer(weights)) => match &mut weights.epilogue {
-                Epilogue::Floats(clamp) => (Some(clamp), None),
-                epilogue => (None, Some(epilogue)),
+        match (
+            &layer.kind,
+            self.private_convolution(input).map(|own| &mut own.weights),
+        ) {
+            (&Kind::Unary(Unary::Clamp(limits)), Some(weights)) => match open_clamp(weights) {
+                Some(clamp) => *clamp = limits,
+                None => return,
             },
-            _ => return,
-        };
-        match (&layer.kind, clamp, epilogue) {
-            (Kind::Unary(Unary::Clamp(limits)), Some(clamp @ &mut Clamp::NONE), _) => {
-                *clamp = *limits
+            (Kind::Lookup(next), Some(Weights::Integer(weights))) => {
+                look_up_in(&mut weights.epilogue, next)
             }
-            (Kind::Lookup(next), _, Some(epilogue)) => look_up_in(epilogue, next),
             _ => return,
         }
         self.absorb(input, layer);
     }
+
+    /// As after a transposed or a 3-D convolution, whose result is rearranged first.
+    fn clamp_past_movement(&mut self, layer: &mut Layer) {
+        let (&Kind::Unary(Unary::Clamp(limits)), mut slot) = (&layer.kind, layer.inputs[0]) else {
+            return;
+        };
+        while let Some(producer) = self.private_producer(slot)
+            && let Kind::DepthToSpace(_) | Kind::Reshape | Kind::Permute(_) = producer.kind
+        {
+            slot = producer.inputs[0];
+        }
+        if !self.has_addend(slot)
+            && let Some(clamp) = self
+                .private_convolution(slot)
+                .and_then(|own| open_clamp(&mut own.weights))
+        {
+            (*clamp, layer.kind) = (limits, Kind::Identity);
+        }
+    }
+}
+
+/// The clamp of a layer that gives floats, unless it is taken.
+fn open_clamp(weights: &mut Weights) -> Option<&mut Clamp> {
+    let clamp = match weights {
+        Weights::Float { clamp, .. } => clamp,
+        Weights::Integer(weights) => match &mut weights.epilogue {
+            Epilogue::Floats(clamp) => clamp,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(clamp).filter(|clamp| **clamp == Clamp::NONE)
 }
 
 fn look_up_in(epilogue: &mut Epilogue, next: &Table) {

@@ -4,6 +4,7 @@
 //! quantize. The reference backend runs just that. For the others, [`tables`] and [`fuse`] then
 //! find byte kernels that give the same bits, and [`chain`] joins the float layers that remain.
 
+mod attention;
 mod chain;
 mod codes;
 mod constants;
@@ -21,6 +22,7 @@ use qgraph::{
 use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
+pub(crate) use attention::Attention;
 pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
@@ -64,6 +66,8 @@ pub(crate) enum Kind {
     Generic(Op),
     Convolution(Box<Convolution>),
     MatMul(qkernels::Operands),
+    /// Its first inputs are the queries, the keys and the values.
+    Attention(Box<Attention>),
 
     Quantize(Quantizer),
     Dequantize(Affine),
@@ -229,6 +233,7 @@ impl Program {
             fuse::fuse(&mut program, graph);
             program.prune();
             chain::join(&mut program, graph);
+            attention::join(&mut program, graph);
         }
         convolution::pack(&mut program, graph, target, workers)?;
         Ok(program)
@@ -250,6 +255,15 @@ impl Program {
             uses[slot] += 1;
         }
         uses
+    }
+
+    /// For each slot that has a single reader, the position of the layer that writes it.
+    fn private_producers(&self) -> Vec<Option<usize>> {
+        let (uses, mut producers) = (self.uses(), vec![None; self.slots.len()]);
+        for (position, layer) in self.layers.iter().enumerate() {
+            producers[layer.output] = Some(position).filter(|_| uses[layer.output] == 1);
+        }
+        producers
     }
 
     /// Lets layers read past identities, then drops the layers and constants that nothing needs.

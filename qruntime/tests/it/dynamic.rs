@@ -313,6 +313,6 @@ fn attention_quantizes_its_input_once_and_copies_nothing() {
         .collect();
     assert_eq!(
         steps.join(" "),
-        "dynamic_quantize linear linear linear matmul safe_softmax matmul dynamic_quantize linear"
+        "dynamic_quantize linear linear linear matmul+safe_softmax+matmul dynamic_quantize linear"
     );
 }

@@ -27,7 +27,7 @@ fn check(body: impl FnOnce(&mut Network, Wire) -> Wire, want: &str) {
     let y = body(&mut net, x);
     assert_eq!(
         steps(&net.finish(&[&y]), "portable"),
-        format!("quantize-planes {want} copy")
+        format!("quantize-planes {want} copy output")
     );
 }
 
@@ -131,7 +131,7 @@ fn the_layers_around_an_operator_on_rows_share_its_step() {
     let y = net.quantize(&normal, grid(0.02, 0));
     assert_eq!(
         steps(&net.finish(&[&y]), "portable"),
-        "mul+sub+safe_softmax add+layer_norm+quantize"
+        "mul+sub+safe_softmax add+layer_norm+quantize output"
     );
 }
 

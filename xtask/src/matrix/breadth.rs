@@ -46,16 +46,30 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         .arg(bench.folder.join("breadth"))
         .arg(format!("--seed={}", options.seed))
         .arg(format!("--rounds={}", options.schedule.rounds))
-        .arg(format!("--round-ms={}", options.schedule.round_ms / TURN_DIVISOR))
-        .args(options.operators.iter().map(|text| format!("--only={text}")))
-        .args(options.backend.iter().map(|name| format!("--backend={name}")));
+        .arg(format!(
+            "--round-ms={}",
+            options.schedule.round_ms / TURN_DIVISOR
+        ))
+        .args(
+            options
+                .operators
+                .iter()
+                .map(|text| format!("--only={text}")),
+        )
+        .args(
+            options
+                .backend
+                .iter()
+                .map(|name| format!("--backend={name}")),
+        );
     let mut rows: Vec<Row> = process::json(&mut command)?;
     rows.sort_by(|a, b| (a.peer_ms / a.ms).total_cmp(&(b.peer_ms / b.ms)));
     Ok(rows)
 }
 
 pub fn table(rows: &[Row]) -> Table<'_, Row> {
-    let title = "Each feature on one thread, the worst first. Above 1, a ratio says that qlower is faster.";
+    let title =
+        "Each feature on one thread, the worst first. Above 1, a ratio says that qlower is faster.";
     Table::new(title, rows)
         .text("feature", |row| &row.feature)
         .text("case", |row| &row.case)

@@ -31,6 +31,9 @@ fn to_word(steps: f32) -> u16 {
 pub(super) struct PackedRows<'a> {
     pub bytes: &'a mut [u8],
     pub stride: usize,
+    /// The values in a row, and in a block.
+    pub depth: usize,
+    pub block: usize,
     /// One for each row.
     pub scales: &'a mut [f32],
 }
@@ -41,12 +44,12 @@ pub(super) struct PackedRows<'a> {
 pub(super) fn pack_rows<S: InstructionSet>(
     simd: S,
     matmul: &MatMul,
-    left: &[f32],
+    (left, strides): (&[f32], Strides),
     peaks: &[f32],
     spare: &mut [f32],
     packed: &mut PackedRows<'_>,
 ) {
-    let (depth, strides, largest_word) = (matmul.depth, matmul.left, matmul.largest_word());
+    let (depth, largest_word) = (packed.depth, matmul.largest_word());
     let (stride, rows) = (packed.stride, packed.scales.len());
     for (first, scales) in (0..).step_by(GROUP).zip(packed.scales.chunks_mut(GROUP)) {
         let (mut lines, mut pitch) = (&left[first * strides.row..], strides.row);
@@ -71,7 +74,7 @@ pub(super) fn pack_rows<S: InstructionSet>(
         }
         if matmul.operands != Operands::Floats {
             for (row, scale) in scales.iter().enumerate() {
-                for (block, values) in line(row).chunks(matmul.block()).enumerate() {
+                for (block, values) in line(row).chunks(packed.block).enumerate() {
                     let words = &mut packed.bytes[(block * rows + first + row) * stride..];
                     row_to_words::<S>(values, 1.0 / scale, cast_slice_mut(&mut words[..stride]));
                 }
@@ -121,18 +124,50 @@ pub(super) fn measure_rows<S: InstructionSet>(
     let (strides, largest_word) = (matmul.right, matmul.largest_word());
     for (row, peak) in peaks.iter_mut().enumerate() {
         let values = &right[row * strides.row..];
-        *peak = if strides.column == 1 {
-            let ahead = matmul.columns.min(PREFETCHED);
-            prefetch_ahead(simd, values, 2 * GROUP * strides.row, ahead);
-            largest_magnitude(simd, &values[..matmul.columns])
-        } else {
-            let all = (0..matmul.columns).map(|at| magnitude(values[at * strides.column]));
-            f32::from_bits(all.fold(0, i32::max) as u32)
-        };
+        prefetch_ahead(
+            simd,
+            values,
+            2 * GROUP * strides.row,
+            matmul.columns.min(PREFETCHED),
+        );
+        *peak = line_peak(simd, values, matmul.columns, strides.column);
     }
     for (factor, &peak) in factors.iter_mut().zip(&*peaks) {
         *factor = 1.0 / word_scale(peak, largest_word);
     }
+}
+
+/// The largest magnitude in a matrix, or NaN.
+#[inline(always)]
+pub(super) fn peak<S: InstructionSet>(
+    simd: S,
+    values: &[f32],
+    strides: Strides,
+    [rows, columns]: [usize; 2],
+) -> f32 {
+    let (lines, pitch, len, step) = match strides.row {
+        1 => (columns, strides.column, rows, 1),
+        _ => (rows, strides.row, columns, strides.column),
+    };
+    let mut largest = 0;
+    for line in 0..lines {
+        largest = largest.max(magnitude(line_peak(
+            simd,
+            &values[line * pitch..],
+            len,
+            step,
+        )));
+    }
+    f32::from_bits(largest as u32)
+}
+
+#[inline(always)]
+fn line_peak<S: InstructionSet>(simd: S, values: &[f32], len: usize, step: usize) -> f32 {
+    if step == 1 {
+        return largest_magnitude(simd, &values[..len]);
+    }
+    let all = (0..len).map(|at| magnitude(values[at * step]));
+    f32::from_bits(all.fold(0, i32::max) as u32)
 }
 
 /// The last vector overlaps the one before, so no tail is slow.
@@ -251,14 +286,7 @@ fn transpose_columns<S: InstructionSet>(
                 prefetch_ahead(simd, values, 2 * S::LANES * stride, S::LANES);
                 *line = load(values);
             }
-            // Each round moves one bit of the line's number into the lane's.
-            each!(4, |round| if 1 << round < S::LANES {
-                let lines = square;
-                for line in 0..S::LANES / 2 {
-                    [square[2 * line], square[2 * line + 1]] =
-                        simd.zip(lines[line], lines[line + S::LANES / 2]);
-                }
-            });
+            simd.transpose(&mut square);
             for (step, &line) in steps[row..][..S::LANES].iter_mut().zip(&square) {
                 step[half] = line;
             }

@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
+use bytemuck::{Zeroable, bytes_of, cast_slice_mut};
 use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, for_each_tile, vectorized};
 
-use super::Avx2;
+use super::{Saturating, rate};
 
 const MACS_PER_CYCLE: f64 = 29.5;
 
@@ -16,12 +17,12 @@ fn may_saturate(first: i16, second: i16) -> bool {
     (first + second).abs() > 128
 }
 
-pub(super) fn candidate<'a>(simd: Avx2, weights: &'a Matrix<'a>) -> Candidate<'a, Avx2> {
-    let steps = weights.depth.div_ceil(4);
+pub(super) fn candidate<'a, S: Saturating>(simd: S, weights: &'a Matrix<'a>) -> Candidate<'a, S> {
+    let (steps, width) = (weights.depth.div_ceil(4), 2 * S::LANES);
     // A few panels tell the share of extra steps well enough.
-    let sampled = weights.panels::<Avx2>().min(4);
+    let sampled = weights.panels::<S>().min(4);
     let needs_extra = |panel: usize, step: usize| {
-        (16 * panel..weights.outputs.min(16 * panel + 16)).any(|output| {
+        (width * panel..weights.outputs.min(width * (panel + 1))).any(|output| {
             weights.row(output)[4 * step..]
                 .as_chunks()
                 .0
@@ -35,45 +36,46 @@ pub(super) fn candidate<'a>(simd: Avx2, weights: &'a Matrix<'a>) -> Candidate<'a
         .sum();
     let steps_per_panel = steps as f64 + extras as f64 / sampled as f64;
     Candidate {
-        cycles_per_row: steps_per_panel * (64 * weights.panels::<Avx2>()) as f64 / MACS_PER_CYCLE,
+        cycles_per_row: steps_per_panel * (4 * width * weights.panels::<S>()) as f64
+            / rate::<S>(MACS_PER_CYCLE),
         build: Box::new(move || Box::new(SplitWeights::new(simd, weights, steps))),
     }
 }
 
 /// Weights that are safe in pairs, and the step of the inputs that they multiply.
-struct Panel {
-    weights: Vec<Pair<Avx2>>,
+struct Panel<S: Simd> {
+    weights: Vec<Pair<S>>,
     input_steps: Vec<u32>,
 }
 
-struct SplitWeights {
-    simd: Avx2,
+struct SplitWeights<S: Simd> {
+    simd: S,
     steps: usize,
-    panels: Vec<Panel>,
+    panels: Vec<Panel<S>>,
 }
 
-impl SplitWeights {
-    fn new(simd: Avx2, weights: &Matrix<'_>, steps: usize) -> Self {
-        let split = |whole: &[Pair<Avx2>]| {
+impl<S: Saturating> SplitWeights<S> {
+    fn new(simd: S, weights: &Matrix<'_>, steps: usize) -> Self {
+        let split = |whole: &[Pair<S>]| {
             let mut panel = Panel {
                 weights: Vec::new(),
                 input_steps: Vec::new(),
             };
             for (step, &weights) in (0..).zip(whole) {
-                let (mut safe, mut rest): ([[i8; 2]; 32], _) =
-                    (bytemuck::cast(weights), [[0; 2]; 32]);
-                for (pair, rest) in safe
-                    .iter_mut()
-                    .zip(&mut rest)
-                    .filter(|(pair, _)| may_saturate(pair[0].into(), pair[1].into()))
-                {
-                    rest[1] = std::mem::take(&mut pair[1]);
+                let mut parts = [weights, Zeroable::zeroed()];
+                let [safe, rest] = parts
+                    .each_mut()
+                    .map(|part| cast_slice_mut::<_, [i8; 2]>(part));
+                for (pair, rest) in safe.iter_mut().zip(rest) {
+                    if may_saturate(pair[0].into(), pair[1].into()) {
+                        rest[1] = std::mem::take(&mut pair[1]);
+                    }
                 }
-                for part in [safe, rest]
+                for part in parts
                     .into_iter()
-                    .filter(|part| *part != [[0; 2]; 32])
+                    .filter(|part| bytes_of(part).iter().any(|&byte| byte != 0))
                 {
-                    panel.weights.push(bytemuck::cast(part));
+                    panel.weights.push(part);
                     panel.input_steps.push(step);
                 }
             }
@@ -83,7 +85,7 @@ impl SplitWeights {
             simd,
             steps,
             panels: weights
-                .pack::<Avx2>(4, steps)
+                .pack::<S>(4, steps)
                 .chunks_exact(steps)
                 .map(split)
                 .collect(),
@@ -91,7 +93,7 @@ impl SplitWeights {
     }
 }
 
-impl Multiplier<Avx2> for SplitWeights {
+impl<S: Saturating> Multiplier<S> for SplitWeights<S> {
     fn name(&self) -> &'static str {
         "split weights"
     }
@@ -101,7 +103,7 @@ impl Multiplier<Avx2> for SplitWeights {
     }
 
     fn workspace(&self, rows: usize) -> usize {
-        rows * size_of::<Pair<Avx2>>()
+        rows * size_of::<Pair<S>>()
     }
 
     fn multiply(
@@ -109,11 +111,10 @@ impl Multiplier<Avx2> for SplitWeights {
         band: Band<'_>,
         panels: Range<usize>,
         workspace: &mut [u8],
-        emit: &mut dyn FnMut(&[Pair<Avx2>]),
+        emit: &mut dyn FnMut(&[Pair<S>]),
     ) {
         let simd = self.simd;
-        let sums: &mut [Pair<Avx2>] =
-            bytemuck::cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
+        let sums: &mut [Pair<S>] = cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
         for panel in &self.panels[panels] {
             vectorized!(simd, || {
                 for_each_tile!(band.rows, 4, |first, HEIGHT| {

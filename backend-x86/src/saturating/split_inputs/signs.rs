@@ -3,15 +3,18 @@
 //! An input less 128 has a magnitude of at most 128, so two products always fit 16 bits. Where it is negative, the
 //! weight's bits are inverted, which gives `-weight - 1`, and the row's start makes up for the 1.
 
-use std::arch::x86_64::_mm256_xor_si256;
+use qkernels::tiled::{Band, Lookahead, Pair, for_each_tile, vectorized};
 
-use qkernels::tiled::{Band, Lookahead, Pair, Simd, for_each_tile, vectorized};
-
-use crate::avx2::Avx2;
-use crate::avx2::vector::pinned;
+use crate::saturating::Saturating;
 
 /// Writes the magnitudes of `band`, and after them the bits to invert in weights that are stored with `flip` inverted.
-pub(super) fn split(simd: Avx2, band: Band<'_>, flip: u8, split: &mut [u8], starts: &mut [i32]) {
+pub(super) fn split<S: Saturating>(
+    simd: S,
+    band: Band<'_>,
+    flip: u8,
+    split: &mut [u8],
+    starts: &mut [i32],
+) {
     let (magnitudes, masks) = split.split_at_mut(band.rows * band.stride);
     vectorized!(simd, move || {
         let targets = magnitudes
@@ -35,14 +38,14 @@ pub(super) fn split(simd: Avx2, band: Band<'_>, flip: u8, split: &mut [u8], star
 }
 
 /// Sets `sums` to `offsets` plus the rows of a [`split`] band, less 128, times `panel`.
-#[target_feature(enable = "avx2")]
-pub(super) fn multiply(
-    simd: Avx2,
+#[inline(always)]
+pub(super) fn multiply<S: Saturating>(
+    simd: S,
     band: Band<'_>,
     starts: &[i32],
-    offsets: Pair<Avx2>,
-    panel: &[Pair<Avx2>],
-    sums: &mut [Pair<Avx2>],
+    offsets: Pair<S>,
+    panel: &[Pair<S>],
+    sums: &mut [Pair<S>],
 ) {
     let twos = panel.as_chunks::<2>().0;
     let (all, mut ahead) = (
@@ -70,8 +73,8 @@ pub(super) fn multiply(
                         )
                     };
                     for (sum, weights) in sums.iter_mut().zip(weights) {
-                        let words = simd.multiply_bytes(magnitude, _mm256_xor_si256(weights, mask));
-                        *sum = pinned(simd.add_word_pairs(*sum, words));
+                        let words = simd.multiply_bytes(magnitude, simd.xor(weights, mask));
+                        *sum = simd.pin(simd.add_word_pairs(*sum, words));
                     }
                 }
             }
@@ -86,14 +89,14 @@ pub(super) fn multiply(
 pub(super) const ROW_PANELS: usize = 4;
 
 /// As [`multiply`], for a band of one row and that many `panels`.
-#[target_feature(enable = "avx2")]
-pub(super) fn multiply_row(
-    simd: Avx2,
+#[inline(always)]
+pub(super) fn multiply_row<S: Saturating>(
+    simd: S,
     band: Band<'_>,
     start: i32,
-    offsets: &[Pair<Avx2>; ROW_PANELS],
-    panels: &[Pair<Avx2>],
-) -> [Pair<Avx2>; ROW_PANELS] {
+    offsets: &[Pair<S>; ROW_PANELS],
+    panels: &[Pair<S>],
+) -> [Pair<S>; ROW_PANELS] {
     let steps = panels.len() / ROW_PANELS;
     let planes = band.cursor(0..2, steps);
     let mut sums = [[simd.splat(start); 2]; ROW_PANELS];
@@ -110,8 +113,8 @@ pub(super) fn multiply_row(
             let weights = unsafe { panels.get_unchecked(panel * steps + step) };
             simd.prefetch(std::ptr::from_ref(weights).wrapping_add(8).cast());
             for (sum, &weights) in sums.iter_mut().zip(weights) {
-                let words = simd.multiply_bytes(magnitude, _mm256_xor_si256(weights, mask));
-                *sum = pinned(simd.add_word_pairs(*sum, words));
+                let words = simd.multiply_bytes(magnitude, simd.xor(weights, mask));
+                *sum = simd.pin(simd.add_word_pairs(*sum, words));
             }
         }
     }

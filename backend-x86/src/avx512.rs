@@ -1,11 +1,13 @@
-//! AVX-512 with VNNI. It needs no VBMI, which the first such CPUs lack.
+//! AVX-512, with and without VNNI. It needs no VBMI, which the first such CPUs lack.
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Words};
+use qkernels::tiled::{ByteDot, Bytes, Candidate, InstructionSet, Matrix, Pair, Simd, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
+use crate::avx2::Avx2;
 use crate::macros::instructions;
+use crate::saturating::{self, Saturating};
 
 /// The indices that transpose a 4x4 matrix.
 const TRANSPOSE: [u8; 16] = [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15];
@@ -15,17 +17,28 @@ const EVEN_WORDS: [u16; 32] = [
     50, 52, 54, 56, 58, 60, 62,
 ];
 
-/// Proof that the CPU has AVX-512 with VNNI.
+/// Proof that the CPU has AVX-512, and VNNI if that is asked for.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Avx512Vnni(HasAvx512Vnni);
+pub(crate) struct Avx512<const VNNI: bool>(Avx2, HasAvx512<VNNI>);
 
-impl Avx512Vnni {
+impl<const VNNI: bool> Avx512<VNNI> {
     pub(crate) fn new() -> Option<Self> {
-        HasAvx512Vnni::detect().map(Self)
+        Some(Self(Avx2::new()?, HasAvx512::detect()?))
     }
 
     instructions! {
         fn join(self, low: &[u8], high: &[u8]) -> __m512i { opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(read(&low[..32])), read(&high[..32]))) }
+
+        fn interleave(self, pixels: [&[u8]; 4]) -> Pair<Self> {
+            // Each quarter of a vector gets four channels of all four pixels, and transposes them.
+            let (first, second) = (self.join(pixels[0], pixels[1]), self.join(pixels[2], pixels[3]));
+            let low: __m512i = cast([0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27]);
+            let (high, transpose) = (self.add(low, self.splat(4)), cast([TRANSPOSE; 4]));
+            [
+                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, low, second)), transpose),
+                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, high, second)), transpose),
+            ]
+        }
 
         // For the byte at bit `shift` of each word: the word of `table` that holds its entry.
         fn entry_pairs(self, table: &Table, words: __m512i, shift: i32) -> __m512i {
@@ -37,14 +50,14 @@ impl Avx512Vnni {
     }
 }
 
-impl InstructionSet for Avx512Vnni {
+impl InstructionSet for Avx512<true> {
     const NAME: &'static str = "avx512-vnni";
-    type Base = Self;
+    type Base = Avx512<false>;
     type Dot = Bytes<Self>;
     type WordProduct = Words<Self>;
 
-    fn base(self) -> Self {
-        self
+    fn base(self) -> Self::Base {
+        Avx512(self.0, self.1.without_vnni())
     }
 
     fn dot(self) -> Self::Dot {
@@ -56,39 +69,70 @@ impl InstructionSet for Avx512Vnni {
     }
 }
 
-impl ByteDot for Avx512Vnni {
-    instructions! {
-        fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_dpbusd_epi32(sum, unsigned, signed) }
-        fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
-            // Each quarter of a vector gets four channels of all four pixels, and transposes them.
-            let (first, second) = (self.join(pixels[0], pixels[1]), self.join(pixels[2], pixels[3]));
-            let low: __m512i = cast([0, 8, 16, 24, 1, 9, 17, 25, 2, 10, 18, 26, 3, 11, 19, 27]);
-            let (high, transpose) = (self.add(low, self.splat(4)), cast([TRANSPOSE; 4]));
-            [
-                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, low, second)), transpose),
-                _mm512_shuffle_epi8(opaque(_mm512_permutex2var_epi32(first, high, second)), transpose),
-            ]
-        }
+impl InstructionSet for Avx512<false> {
+    const NAME: &'static str = "avx512";
+    type Base = Self;
+    type Dot = Words<Self>;
+    // Crossed words would gain nothing: these cores add on the same two ports that multiply.
+    type WordProduct = Words<Self>;
+
+    fn base(self) -> Self {
+        self
+    }
+
+    fn dot(self) -> Self::Dot {
+        Words(self)
+    }
+
+    fn word_product(self) -> Self::WordProduct {
+        Words(self)
+    }
+
+    fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
+        saturating::candidates(self, weights)
     }
 }
 
-impl Simd for Avx512Vnni {
+impl Saturating for Avx512<false> {
+    #[inline(always)]
+    fn avx2(self) -> Avx2 {
+        self.0
+    }
+
+    instructions! {
+        fn multiply_bytes(self, unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_maddubs_epi16(unsigned, signed) }
+        fn xor(self, a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
+    }
+}
+
+impl ByteDot for Avx512<true> {
+    instructions! {
+        fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i { _mm512_dpbusd_epi32(sum, unsigned, signed) }
+    }
+
+    #[inline(always)]
+    fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
+        self.interleave(pixels)
+    }
+}
+
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     const LANES: usize = 16;
     const TILE_ROWS: usize = 12;
-    // Cores with one 512-bit multiplier peak at 32, and those with two at 64.
-    const WORD_MACS_PER_CYCLE: f64 = 40.0;
+    // Cores with one 512-bit multiplier peak at 32, and those with two at 64. Without VNNI each product needs an add.
+    const WORD_MACS_PER_CYCLE: f64 = if VNNI { 40.0 } else { 30.0 };
 
     type Ints = __m512i;
     type Floats = __m512;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
-        self.0.enable(body)
+        self.1.enable(body)
     }
 
     #[inline(always)]
     fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
-        self.interleave_bytes([low, &[0; 32], high, &[0; 32]])
+        self.interleave([low, &[0; 32], high, &[0; 32]])
     }
 
     #[inline(always)]
@@ -123,7 +167,7 @@ impl Simd for Avx512Vnni {
         fn add_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
         fn sub_words(self, a: __m512i, b: __m512i) -> __m512i { _mm512_sub_epi16(a, b) }
         fn shift_words_left(self, a: __m512i, bits: i32) -> __m512i { _mm512_sll_epi16(a, _mm_cvtsi32_si128(bits)) }
-        fn dot_words(self, sum: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(sum, a, b) }
+        fn dot_words(self, sum: __m512i, a: __m512i, b: __m512i) -> __m512i { if VNNI { _mm512_dpwssd_epi32(sum, a, b) } else { self.add(sum, _mm512_madd_epi16(a, b)) } }
 
         fn max_bytes(self, a: __m512i, b: __m512i) -> __m512i { _mm512_max_epu8(a, b) }
         fn widen_to_ints(self, bytes: &[u8]) -> __m512i { _mm512_cvtepu8_epi32(read(&bytes[..16])) }

@@ -1,0 +1,214 @@
+//! Changes between channels first and channels last, a square of vectors at a time.
+
+use bytemuck::cast;
+
+use super::elementwise::{CHUNK, quantize_slice, to_steps};
+use super::simd::{copy_short, each, inlined};
+use super::{Simd, Square, tasks, vectorized};
+use crate::float::{Plane, StridedCopy};
+use crate::{Image, Quantizer, Workers};
+
+/// A transpose follows this many lines at a time, which the hardware can prefetch, for this many elements.
+const STREAMS: usize = 16;
+const STRETCH: usize = 256;
+
+/// The columns of the first `LANES` words of so many lines.
+///
+/// # Safety
+/// Each line must have that many words.
+#[inline(always)]
+unsafe fn load_transposed<S: Simd>(simd: S, line: impl Fn(usize) -> *const u32) -> Square<S> {
+    let mut square = [simd.splat(0); 16];
+    for (index, vector) in square[..S::LANES].iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        *vector = unsafe { line(index).cast::<S::Ints>().read_unaligned() };
+    }
+    simd.transpose(&mut square);
+    square
+}
+
+pub(super) fn copy<S: Simd>(simd: S, copy: &StridedCopy, source: &[u8], target: &mut [u8]) {
+    let is_square = |plane: &Plane| plane.rows.min(plane.columns) >= S::LANES;
+    vectorized!(
+        simd,
+        || match (copy.transposed_words().filter(is_square), copy.runs()) {
+            (Some(plane), _) => copy.for_each_plane(
+                source,
+                target,
+                inlined!(|from: &[u8], to: &mut [u8]| words(simd, plane, from, to))
+            ),
+            // A call for each would take longer than such runs do.
+            (_, Some(runs)) if runs.columns <= 64 => copy.for_each_plane(
+                source,
+                target,
+                inlined!(|from: &[u8], to: &mut [u8]| {
+                    for row in 0..runs.rows {
+                        copy_short(
+                            &from[row * runs.from..],
+                            &mut to[row * runs.to..][..runs.columns],
+                        );
+                    }
+                })
+            ),
+            _ => copy.run(source, target),
+        }
+    );
+}
+
+/// Word `column * plane.from + row` of `source` becomes word `row * plane.to + column` of `target`.
+#[inline(always)]
+fn words<S: Simd>(simd: S, plane: Plane, source: &[u8], target: &mut [u8]) {
+    let Plane {
+        rows,
+        columns,
+        from,
+        to,
+    } = plane;
+    let source = source[..4 * ((columns - 1) * from + rows)]
+        .as_ptr()
+        .cast::<u32>();
+    let target = target[..4 * ((rows - 1) * to + columns)]
+        .as_mut_ptr()
+        .cast::<u32>();
+    // The last square of each side overlaps the one before.
+    let square = inlined!(|row: usize, column: usize| {
+        let (row, column) = (row.min(rows - S::LANES), column.min(columns - S::LANES));
+        // SAFETY: the square is inside the plane, which both slices hold.
+        unsafe {
+            let square = load_transposed(
+                simd,
+                inlined!(|line| source.add((column + line) * from + row)),
+            );
+            for (line, &vector) in square[..S::LANES].iter().enumerate() {
+                target
+                    .add((row + line) * to + column)
+                    .cast::<S::Ints>()
+                    .write_unaligned(vector);
+            }
+        }
+    });
+    let (short, long) = (rows.min(columns), rows.max(columns));
+    for start in (0..long).step_by(STRETCH) {
+        for first in (0..short).step_by(STREAMS) {
+            for along in (start..long.min(start + STRETCH)).step_by(S::LANES) {
+                for across in (first..short.min(first + STREAMS)).step_by(S::LANES) {
+                    let [row, column] = if rows < columns {
+                        [across, along]
+                    } else {
+                        [along, across]
+                    };
+                    square(row, column);
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn quantize_planes<S: Simd>(
+    simd: S,
+    quantizer: &Quantizer,
+    image: Image,
+    input: &[f32],
+    output: &mut [u8],
+    workers: &mut dyn Workers,
+) {
+    let (channels, area) = (image.channels, image.height * image.width);
+    let stretch = (CHUNK / channels).next_multiple_of(64).max(STRETCH);
+    tasks::run_on_chunks(
+        workers,
+        output,
+        stretch * channels,
+        &|range, mut output, scratch| {
+            let mut pixel = range.start / channels;
+            while !output.is_empty() {
+                let len = (output.len() / channels).min(area - pixel % area);
+                let planes = &input[pixel / area * area * channels + pixel % area..];
+                let (pixels, rest) = output.split_at_mut(len * channels);
+                let is_done = channels > 4
+                    && len >= S::LANES
+                    && vectorized!(simd, || quantize_squares(
+                        simd,
+                        *quantizer,
+                        planes,
+                        [channels, area],
+                        pixels
+                    ));
+                if !is_done {
+                    let [bytes] = scratch.take([pixels.len()]);
+                    for (channel, plane) in bytes.chunks_exact_mut(len).enumerate() {
+                        quantize_slice(simd, quantizer, &planes[channel * area..][..len], 0, plane);
+                    }
+                    vectorized!(simd, || interleave(bytes, channels, pixels));
+                }
+                (output, pixel) = (rest, pixel + len);
+            }
+        },
+    );
+}
+
+/// Fills at least a vector's lanes of `pixels`, unless it meets a NaN.
+#[inline(always)]
+fn quantize_squares<S: Simd>(
+    simd: S,
+    quantizer: Quantizer,
+    planes: &[f32],
+    [channels, area]: [usize; 2],
+    pixels: &mut [u8],
+) -> bool {
+    let (len, width) = (pixels.len() / channels, channels.min(4 * S::LANES));
+    let planes = planes[..(channels - 1) * area + len].as_ptr().cast::<u32>();
+    for first in (0..channels).step_by(width) {
+        // The last channels and pixels overlap those before, and lanes past a narrow image repeat its last plane.
+        let first = first.min(channels - width);
+        for pixel in (0..len).step_by(S::LANES) {
+            let (pixel, mut squares) = (pixel.min(len - S::LANES), [[simd.splat(0); 16]; 4]);
+            for (start, square) in (first..first + width).step_by(S::LANES).zip(&mut squares) {
+                let line = inlined!(|line: usize| planes
+                    .wrapping_add((start + line).min(channels - 1) * area + pixel));
+                // SAFETY: these are pixels below `len` of one of the planes.
+                *square = unsafe { load_transposed(simd, line) };
+            }
+            for line in 0..S::LANES {
+                let steps = each!(4, |part| to_steps(
+                    simd,
+                    &quantizer,
+                    cast(squares[part][line])
+                ));
+                if simd.any_nan(steps) {
+                    return false;
+                }
+                let bytes = simd.round_to_bytes(steps, quantizer.grid);
+                super::simd::store(
+                    bytes,
+                    &mut pixels[(pixel + line) * channels + first..][..width],
+                );
+            }
+        }
+    }
+    true
+}
+
+#[inline(always)]
+fn interleave(planes: &[u8], channels: usize, pixels: &mut [u8]) {
+    let len = pixels.len() / channels;
+    let plane = |channel: usize| &planes[channel * len..][..len];
+    if channels == 3 {
+        // With the count known, colour images compile to shuffles.
+        for (((pixel, &red), &green), &blue) in pixels
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(plane(0))
+            .zip(plane(1))
+            .zip(plane(2))
+        {
+            *pixel = [red, green, blue];
+        }
+        return;
+    }
+    for channel in 0..channels {
+        for (pixel, &byte) in pixels.chunks_exact_mut(channels).zip(plane(channel)) {
+            pixel[channel] = byte;
+        }
+    }
+}
