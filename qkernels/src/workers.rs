@@ -8,6 +8,12 @@ pub trait Workers {
     /// Calls `job` on the calling thread with index 0, and on any of the other threads with theirs,
     /// and returns when all those calls have. One call alone would do the whole job.
     fn broadcast(&mut self, job: &(dyn Fn(usize, &mut Scratch) + Sync));
+
+    /// Whether to give up a run whose next step takes about so many operations.
+    #[doc(hidden)]
+    fn declines(&mut self, _work: u64) -> bool {
+        false
+    }
 }
 
 /// The calling thread alone.

@@ -74,6 +74,7 @@ impl Data {
             let (mut remarks, mut origin) = (Vec::new(), Origin::default());
             let content = match path {
                 Some(path) => {
+                    options.threads = settings.session.threads;
                     let dataset = Dataset::open(path, model.0.graph(), &options)?;
                     remarks.extend(remarks_on(&dataset));
                     origin = dataset.origin();

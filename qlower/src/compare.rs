@@ -54,6 +54,7 @@ use anchors::Anchors;
 use outputs::Agreement;
 use pair::Pair;
 pub use qquantize::Grade;
+use qquantize::shorten;
 pub use report::{
     Comparison, Latency, LayerReport, OutputReport, RangeReport, Size, Sources, Suggestion, Top1,
     Verdict,
@@ -198,6 +199,13 @@ fn compare(
             "layers are not measured one by one, since their sizes depend on the data".into(),
         );
     } else if options.layer_samples > 0 {
+        let shortened = kept
+            .batches
+            .iter_mut()
+            .filter_map(|inputs| shorten(&pair.float_graph, inputs));
+        notices.extend(shortened.min().map(|length| {
+            format!("layers are measured on the first {length} positions, since each must then hold all its scores")
+        }));
         layers = layers::measure(
             pair,
             &anchors,

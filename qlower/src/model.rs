@@ -269,7 +269,17 @@ impl Model {
 
     /// Packs the weights for this CPU. The session does not need the model to stay alive.
     pub fn session(&self, options: &SessionOptions) -> Result<Session> {
+        self.clone().into_session(options)
+    }
+
+    /// As [`Model::session`], and frees each weight as soon as it is packed, unless a clone shares it. So
+    /// loading needs about one copy of the weights, and not two.
+    pub fn into_session(self, options: &SessionOptions) -> Result<Session> {
         Session::new(self, options)
+    }
+
+    pub(crate) fn into_graph(self) -> Arc<Graph> {
+        self.graph
     }
 
     /// This model with an edited graph, prepared as loading it would be.

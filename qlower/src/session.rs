@@ -21,7 +21,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(model: &Model, options: &SessionOptions) -> Result<Self> {
+    pub(crate) fn new(model: Model, options: &SessionOptions) -> Result<Self> {
         let mut interface = Graph::new();
         for input in model
             .graph()
@@ -32,10 +32,10 @@ impl Session {
             interface.add_input(&input.name, input.dtype, input.shape.clone())?;
         }
         Ok(Self {
-            runtime: qruntime::Session::new(model.graph(), options)?,
             fixed_batch: model.fixed_batch(),
             interface,
             outputs: model.outputs().into_iter().map(|port| port.name).collect(),
+            runtime: qruntime::Session::from_graph(model.into_graph(), options)?,
             loops: false,
             max_bytes: options.max_arena_bytes,
         })
@@ -67,7 +67,7 @@ impl Session {
 
     /// As [`Session::run`], on inputs that are copied only if the model has to loop over them.
     ///
-    /// Between parts of a large batch `cancelled` is asked, on this thread, whether to end with
+    /// Between the layers of a long run `cancelled` is asked, on this thread, whether to end with
     /// [`Error::Cancelled`].
     pub fn run_borrowed(
         &self,

@@ -27,26 +27,41 @@ pub fn quantize_per_tensor<T: Code>(
     // With no values, this only checks the parameters.
     qkernels::quantize_per_tensor(&[], scale, zero_point, range.clone(), &mut [])?;
     let quantizer = Quantizer::new(scale, zero_point, range, Rounding::PyTorch);
-    let (backend, mut workers) = (qruntime::find_backend(None)?, Serial::default());
-    let (mut codes, mut bytes) = (Vec::with_capacity(values.len()), [0; CHUNK]);
-    for values in values.chunks(CHUNK) {
-        let bytes = &mut bytes[..values.len()];
-        backend.quantize(&quantizer, values, bytes, &mut workers);
-        codes.extend(bytes.iter().map(|&byte| T::from_byte(byte)));
-    }
-    Ok(codes)
+    Ok(bytemuck::cast_vec(to_codes(
+        &quantizer,
+        values,
+        T::ZERO_BYTE,
+    )?))
 }
 
 /// The values that codes stand for, with the bits of `quantized_decomposed.dequantize_per_tensor`.
 pub fn dequantize_per_tensor<T: Code>(codes: &[T], scale: f64, zero_point: T) -> Result<Vec<f32>> {
     let _environment = FloatEnvironment::standard();
-    let dequantizer = Dequantizer::new(scale, zero_point);
-    let (backend, mut workers) = (qruntime::find_backend(None)?, Serial::default());
+    to_values(
+        &Dequantizer::new(scale, zero_point),
+        bytemuck::cast_slice(codes),
+        T::ZERO_BYTE,
+    )
+}
+
+// These two are not generic, so they are compiled here, whatever the caller's crate optimizes for.
+
+fn to_codes(quantizer: &Quantizer, values: &[f32], flip: u8) -> Result<Vec<u8>> {
+    let (backend, mut codes) = (qruntime::find_backend(None)?, vec![0; values.len()]);
+    for (values, codes) in values.chunks(CHUNK).zip(codes.chunks_mut(CHUNK)) {
+        backend.quantize(quantizer, values, codes, &mut Serial::default());
+        codes.iter_mut().for_each(|code| *code ^= flip);
+    }
+    Ok(codes)
+}
+
+fn to_values(dequantizer: &Dequantizer, codes: &[u8], flip: u8) -> Result<Vec<f32>> {
+    let backend = qruntime::find_backend(None)?;
     let (mut values, mut bytes) = (vec![0.0; codes.len()], Vec::with_capacity(CHUNK));
     for (codes, values) in codes.chunks(CHUNK).zip(values.chunks_mut(CHUNK)) {
         bytes.clear();
-        bytes.extend(codes.iter().map(|code| code.to_byte()));
-        backend.dequantize(&dequantizer, &bytes, values, &mut workers);
+        bytes.extend(codes.iter().map(|code| code ^ flip));
+        backend.dequantize(dequantizer, &bytes, values, &mut Serial::default());
     }
     Ok(values)
 }

@@ -64,7 +64,7 @@ pub use stats::agreement::{Fidelity, Grade, OutputKind};
 pub use {
     collect::Answers,
     options::named_outputs,
-    padding::trim::Trimmer,
+    padding::trim::{Trimmer, shorten},
     roles::saturation,
     stats::agreement::{Agreement, Noise},
 };

@@ -38,6 +38,7 @@ mod program;
 mod session;
 mod sizes;
 mod stages;
+mod stoppable;
 mod tensors;
 
 pub use error::{Error, Result};

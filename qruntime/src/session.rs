@@ -1,3 +1,4 @@
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,7 @@ use crate::pool::{Crew, PerProcess, Pool, lock, share};
 use crate::program::{Control, Kind, Program};
 use crate::sizes::Sizes;
 use crate::stages::{self, Links, Relay};
+use crate::stoppable::Stoppable;
 use crate::tensors::Output;
 use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
 
@@ -70,9 +72,30 @@ impl Session {
         Self::observing(graph, options, &[])
     }
 
+    /// As [`Session::new`], and frees each of the graph's weights as soon as it is packed.
+    pub fn from_graph(graph: impl Borrow<Graph>, options: &Options) -> Result<Self> {
+        let session = Self::unpacked(graph.borrow(), options, &[])?;
+        drop(graph);
+        session.packed()
+    }
+
     /// As [`Session::new`], keeping `watched` values visible to [`Session::run_observed`].
     #[doc(hidden)]
     pub fn observing(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
+        Self::unpacked(graph, options, watched)?.packed()
+    }
+
+    fn packed(mut self) -> Result<Self> {
+        let (_environment, scratch) = (FloatEnvironment::standard(), &mut Scratch::default());
+        for stage in &mut self.stages {
+            stage
+                .program
+                .pack(&self.target, &mut self.pool.crew(scratch))?;
+        }
+        Ok(self)
+    }
+
+    fn unpacked(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
         if watched.iter().any(|id| id.index() >= graph.values().len()) {
             return Err(
                 qgraph::Error::Invalid("a watched value belongs to another graph".into()).into(),
@@ -89,11 +112,7 @@ impl Session {
         let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
         let ids = Vec::from_iter(watched.keys().copied());
         let stage = |position, graph: &Graph, watched: BTreeMap<ValueId, ValueId>, links| {
-            let (ids, scratch) = (
-                Vec::from_iter(watched.keys().copied()),
-                &mut Scratch::default(),
-            );
-            let program = Program::new(graph, &ids, &target, &mut pool.crew(scratch))?;
+            let program = Program::new(graph, &Vec::from_iter(watched.keys().copied()), &target)?;
             Ok(Stage {
                 position,
                 program,
@@ -137,6 +156,12 @@ impl Session {
         self.pool.threads()
     }
 
+    /// Frees the working memory that is kept for the next run.
+    #[doc(hidden)]
+    pub fn release_memory(&self) {
+        lock(&self.caches.get().idle).clear();
+    }
+
     /// Computes the graph's outputs from its inputs, both in the graph's order and row-major.
     ///
     /// Where no operator mixes samples, a large batch runs in slices that stay in cache.
@@ -145,7 +170,7 @@ impl Session {
     }
 
     /// As [`Session::run`], but ends with [`Error::Cancelled`] once `cancelled` says so. That is asked
-    /// on this thread, before each slice of a batch that it runs.
+    /// on this thread, every few milliseconds of work.
     #[doc(hidden)]
     pub fn run_unless(
         &self,
@@ -153,7 +178,11 @@ impl Session {
         cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Tensor>> {
         self.stages[0].sizes.check(inputs)?;
-        let run = |inputs: &[Input<'_>]| self.run_checked(inputs, cancelled);
+        let stop = AtomicBool::new(false);
+        let run = |inputs: &[Input<'_>]| match self.run_checked(inputs, cancelled, &stop) {
+            _ if stop.load(Relaxed) => Err(Error::Cancelled),
+            outcome => outcome,
+        };
         match &self.padding {
             Some(padding) => {
                 self.stages[0].sizes.bindings(inputs)?;
@@ -167,7 +196,10 @@ impl Session {
         &self,
         inputs: &[Input<'_>],
         cancelled: &(dyn Fn() -> bool + Sync),
+        stop: &AtomicBool,
     ) -> Result<Vec<Tensor>> {
+        let stopped = || stop.load(Relaxed);
+        let asked = || stop.fetch_or(!stopped() && cancelled(), Relaxed) || stopped();
         self.in_stages(inputs, |stage, inputs, arenas, crew| {
             let schedule = self.schedule(stage, inputs, crew.threads())?;
             // Whole rounds go one slice to a thread. What is left has all threads in each layer.
@@ -182,16 +214,14 @@ impl Session {
             let mut slices = schedule.slices(inputs, &mut outputs);
             if spread > 0 {
                 let failures = Mutex::new(BTreeMap::new());
-                let stop = AtomicBool::new(false);
                 let tasks = slices.by_ref().take(spread).enumerate();
-                let tasks = tasks.take_while(|_| !stop.load(Relaxed));
+                let tasks = tasks.take_while(|_| !stopped());
                 share(crew, tasks, |(index, slice), worker, scratch| {
-                    if worker == 0 && cancelled() {
-                        lock(&failures).insert(index, Error::Cancelled);
-                        return stop.store(true, Relaxed);
-                    }
+                    let ends: &dyn Fn() -> bool = if worker == 0 { &asked } else { &stopped };
                     let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
-                    if let Err(error) = slice.run(arena, alone, &mut |_| {}) {
+                    if let Err(error) =
+                        slice.run(arena, &mut Stoppable::new(alone, ends), &mut |_| {})
+                    {
                         lock(&failures).insert(index, error);
                     }
                 });
@@ -200,10 +230,11 @@ impl Session {
                 }
             }
             for slice in slices {
-                if cancelled() {
-                    return Err(Error::Cancelled);
-                }
-                slice.run(&mut lock(&arenas[0]), crew, &mut |_| {})?;
+                slice.run(
+                    &mut lock(&arenas[0]),
+                    &mut Stoppable::new(crew, &asked),
+                    &mut |_| {},
+                )?;
             }
             outputs.into_iter().map(Output::finish).collect()
         })

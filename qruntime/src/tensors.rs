@@ -89,8 +89,10 @@ impl<'a> Observation<'a> {
         let from = Layout::dense(self.shape, self.order);
         let to = Layout::dense(self.shape, &row_major(self.shape.len()));
         let mut ordered = Output::new(self.dtype, self.shape.to_vec())?;
-        StridedCopy::new(self.shape, &from.strides, &to.strides, self.dtype.size())
-            .run(self.bytes, ordered.bytes());
+        let copy = StridedCopy::new(self.shape, &from.strides, &to.strides, self.dtype.size());
+        crate::find_backend(None)?
+            .vectors()
+            .copy(&copy, self.bytes, ordered.bytes());
         let mut output = Output::new(self.dtype, self.shape.to_vec())?;
         export(self.dtype, ordered.bytes(), output.bytes());
         output.finish()

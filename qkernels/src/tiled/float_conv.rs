@@ -5,7 +5,7 @@ use bytemuck::{Zeroable, cast};
 use super::direct::band_rows;
 use super::epilogue::clamp_vector;
 use super::gather::Patches;
-use super::simd::{each, inlined, load, prefetch_after, store};
+use super::simd::{each, inlined, load, store};
 use super::tasks::{Partition, Shared};
 use super::{Band, Pair, Simd, groups, multiply_tiles, row_ranges, vectorized};
 use crate::{Clamp, ConvShape, FloatConv, FloatConvKernel, Image, Workers};
@@ -106,42 +106,56 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
                     true => multiply::<S, 2>(simd, band, weights, sums),
                     false => multiply::<S, 1>(simd, band, weights, sums),
                 }
+                let place = [pixels.start * shape.outputs + channel, shape.outputs, len];
                 // SAFETY: no other task has both this panel and one of these pixels.
-                let pixel = inlined!(|pixel: usize| unsafe {
-                    output.slice((pixels.start + pixel) * shape.outputs + channel, len)
-                });
-                finish(
-                    simd,
-                    &sums[..pixels.len()],
-                    &self.bias[channel..],
-                    self.clamp,
-                    pixel,
-                );
+                unsafe {
+                    finish(
+                        simd,
+                        &sums[..pixels.len()],
+                        &self.bias[channel..],
+                        self.clamp,
+                        &output,
+                        place,
+                    )
+                };
             }
         });
     }
 }
 
-/// Adds the bias to each pixel's `sums`, and clamps them into its place.
-#[inline(always)]
-pub(super) fn finish<'a, S: Simd>(
+/// Adds the bias to each pixel's `sums`, and clamps them into `len` outputs each, from `first` on and `pitch` apart.
+///
+/// # Safety
+/// No other thread may use those outputs.
+pub(super) unsafe fn finish<S: Simd>(
     simd: S,
     sums: &[Pair<S>],
     bias: &[f32],
     clamp: Clamp,
-    pixel: impl Fn(usize) -> &'a mut [f32],
+    output: &Shared<'_, f32>,
+    [first, pitch, len]: [usize; 3],
 ) {
+    let start = output.pointer(first, (sums.len() - 1) * pitch + len);
     vectorized!(simd, move || {
         let (bias, clamp): ([S::Floats; 2], _) = (load(bias), clamp);
-        for (index, sums) in sums.iter().enumerate() {
-            let values = each!(2, |half| clamp_vector(
-                simd,
-                clamp,
-                simd.add_floats(cast(sums[half]), bias[half])
-            ));
-            let target = pixel(index);
-            prefetch_after(simd, target);
-            store(values, target);
+        let write = inlined!(|len: usize| {
+            for (pixel, sums) in sums.iter().enumerate() {
+                let values = each!(2, |half| clamp_vector(
+                    simd,
+                    clamp,
+                    simd.add_floats(cast(sums[half]), bias[half])
+                ));
+                // SAFETY: the last pixel is in bounds, and the caller has them all alone.
+                let target =
+                    unsafe { std::slice::from_raw_parts_mut(start.add(pixel * pitch), len) };
+                simd.prefetch(target.as_ptr().wrapping_add(4 * S::LANES - 1).cast());
+                store(values, target);
+            }
+        });
+        if len == 2 * S::LANES {
+            write(2 * S::LANES)
+        } else {
+            write(len)
         }
     });
 }

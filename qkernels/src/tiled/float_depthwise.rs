@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Zeroable, cast_slice_mut};
 
 use super::float_conv::{add_product, finish};
-use super::simd::{inlined, load, prefetch_ahead};
+use super::simd::{inlined, load};
 use super::tasks::{self, Shared};
 use super::{Pair, Simd, tile, vectorized};
 use crate::{
@@ -97,11 +97,16 @@ impl<S: Simd> Depthwise<S> {
         for (row, line) in rows.zip(patch.chunks_exact_mut(columns.len())) {
             let y = row.wrapping_sub(top);
             let inside = if y < image.height { inside } else { 0 };
-            line[..before].fill(Zeroable::zeroed());
-            line[before + inside..].fill(Zeroable::zeroed());
+            for outside in [0..before, before + inside..line.len()] {
+                // Too few for a call to `memset`.
+                line[outside].iter_mut().for_each(|pixel| {
+                    *pixel = [bytemuck::cast(self.simd.settle(self.simd.splat_float(0.0))); 2]
+                });
+            }
             for (x, pixel) in (first..).zip(&mut line[before..before + inside]) {
                 let values = &input[image.offset(0, y, x)..];
-                prefetch_ahead(self.simd, values, 4 * S::LANES, 2 * S::LANES);
+                self.simd
+                    .prefetch(values.as_ptr().wrapping_add(4 * S::LANES - 1).cast());
                 *pixel = load(values);
             }
         }
@@ -166,10 +171,16 @@ impl<S: Simd> FloatConvKernel for Depthwise<S> {
                         width.min(result.channels - channel),
                     );
                     // SAFETY: no other task has these pixels.
-                    let pixel = inlined!(|x: usize| unsafe {
-                        output.slice(first + x * result.channels, len)
-                    });
-                    finish(simd, sums, &self.bias[channel..], self.clamp, pixel);
+                    unsafe {
+                        finish(
+                            simd,
+                            sums,
+                            &self.bias[channel..],
+                            self.clamp,
+                            &output,
+                            [first, result.channels, len],
+                        )
+                    };
                 }
             }
         });

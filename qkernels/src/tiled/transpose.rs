@@ -3,7 +3,7 @@
 use bytemuck::cast;
 
 use super::elementwise::{CHUNK, quantize_slice, to_steps};
-use super::simd::{copy_short, each, inlined};
+use super::simd::{copy_short, each, inlined, store};
 use super::{Simd, Square, tasks, vectorized};
 use crate::float::{Plane, StridedCopy};
 use crate::{Image, Quantizer, Workers};
@@ -157,16 +157,30 @@ fn quantize_squares<S: Simd>(
 ) -> bool {
     let (len, width) = (pixels.len() / channels, channels.min(4 * S::LANES));
     let planes = planes[..(channels - 1) * area + len].as_ptr().cast::<u32>();
+    let mut squares = [[simd.splat(0); 16]; 4];
     for first in (0..channels).step_by(width) {
         // The last channels and pixels overlap those before, and lanes past a narrow image repeat its last plane.
-        let first = first.min(channels - width);
+        let (first, mut lines) = (first.min(channels - width), [[planes; 16]; 4]);
+        for (part, lines) in lines.iter_mut().enumerate() {
+            for (channel, line) in (first + part * S::LANES..).zip(&mut lines[..S::LANES]) {
+                *line = planes.wrapping_add(channel.min(channels - 1) * area);
+            }
+        }
         for pixel in (0..len).step_by(S::LANES) {
-            let (pixel, mut squares) = (pixel.min(len - S::LANES), [[simd.splat(0); 16]; 4]);
-            for (start, square) in (first..first + width).step_by(S::LANES).zip(&mut squares) {
-                let line = inlined!(|line: usize| planes
-                    .wrapping_add((start + line).min(channels - 1) * area + pixel));
-                // SAFETY: these are pixels below `len` of one of the planes.
-                *square = unsafe { load_transposed(simd, line) };
+            let pixel = pixel.min(len - S::LANES);
+            for (lines, square) in lines
+                .iter()
+                .zip(&mut squares)
+                .take(width.div_ceil(S::LANES))
+            {
+                // SAFETY: these are pixels below `len` of some of the planes.
+                let columns = unsafe {
+                    load_transposed(
+                        simd,
+                        inlined!(|line: usize| lines[line].wrapping_add(pixel)),
+                    )
+                };
+                square[..S::LANES].copy_from_slice(&columns[..S::LANES]);
             }
             for line in 0..S::LANES {
                 let steps = each!(4, |part| to_steps(
@@ -178,7 +192,7 @@ fn quantize_squares<S: Simd>(
                     return false;
                 }
                 let bytes = simd.round_to_bytes(steps, quantizer.grid);
-                super::simd::store(
+                store(
                     bytes,
                     &mut pixels[(pixel + line) * channels + first..][..width],
                 );

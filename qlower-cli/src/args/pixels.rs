@@ -74,9 +74,16 @@ impl Preprocess {
 
 impl Pixels {
     /// Opens data for a model, and tells the user what was assumed.
-    pub fn open(&self, path: &Path, model: &Model, bounds: &Bounds) -> Result<Dataset> {
+    pub fn open(
+        &self,
+        path: &Path,
+        model: &Model,
+        engine: &super::Engine,
+        bounds: &Bounds,
+    ) -> Result<Dataset> {
         let mut options = self.images.options()?;
         options.limits = bounds.files.clone();
+        options.threads = engine.options(bounds).threads;
         options.labels = self.labels.clone();
         let dataset = Dataset::open(path, model.graph(), &options)?;
         dataset.notes().iter().for_each(|note| console::note(note));

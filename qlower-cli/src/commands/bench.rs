@@ -48,11 +48,10 @@ struct Layer {
 pub fn bench(args: &Bench, bounds: &Bounds) -> Result<String> {
     let start = Instant::now();
     let model = bounds.load_for(&args.model, args.input.as_deref())?;
-    let session = model.session(&args.engine.options(bounds))?;
-    let load_ms = milliseconds(start.elapsed());
-    let batches = batches(args, bounds, &model)?;
-    // A program that only runs a model keeps just the session, with its packed weights.
-    drop(model);
+    let (reading, batches) = (start.elapsed(), batches(args, bounds, &model)?);
+    let start = Instant::now();
+    let session = model.into_session(&args.engine.options(bounds))?;
+    let load_ms = milliseconds(reading + start.elapsed());
 
     let mut timer = Timer {
         session: &session,
@@ -101,7 +100,7 @@ fn batches(args: &Bench, bounds: &Bounds, model: &Model) -> Result<Vec<Vec<Tenso
     let Some(path) = &args.input else {
         return Ok(vec![noise::inputs(model.graph(), size, &args.shape)?]);
     };
-    let data = args.pixels.open(path, model, bounds)?;
+    let data = args.pixels.open(path, model, &args.engine, bounds)?;
     let mut kept = Vec::new();
     for batch in data::batches(&data, model.graph(), size).take(BATCHES_KEPT) {
         let batch = batch?;

@@ -25,7 +25,7 @@ pub fn compare(args: &Compare, bounds: &Bounds) -> Result<String> {
         Some(stored) => float.with_preprocessing(&stored)?,
         None => float,
     };
-    let data = args.pixels.open(&args.data, &float, bounds)?;
+    let data = args.pixels.open(&args.data, &float, &args.engine, bounds)?;
     if let Some(page) = &args.html {
         output::check(page, float.source_files(), Some(&data))?;
         output::check(page, quantized.source_files(), None)?;

@@ -29,7 +29,7 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
         check_output(&args.output, &model, None)?;
         return save(&model.quantize_dynamic(&options)?, &args.output);
     };
-    let data = args.pixels.open(calib, &model, bounds)?;
+    let data = args.pixels.open(calib, &model, &args.engine, bounds)?;
     check_output(&args.output, &model, Some(&data))?;
 
     let quantized = model.quantize_with_progress(&data, &options, &mut console::progress())?;

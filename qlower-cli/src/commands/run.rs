@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use qlower::Tensor;
 use qlower::data::{self, Source};
-use qlower::qgraph::Graph;
+use qlower::qgraph::{Dim, Graph};
 
 use super::accuracy::Accuracy;
 use super::sink::Sink;
@@ -19,11 +19,15 @@ const BATCH_SAMPLES: usize = 256;
 pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
     let model = bounds.load_for(&args.model, Some(&args.input))?;
     let graph = model.graph();
-    let data = args.pixels.open(&args.input, &model, bounds)?;
+    let data = args
+        .pixels
+        .open(&args.input, &model, &args.engine, bounds)?;
     output::check(&args.output, model.source_files(), Some(&data))?;
-    let names: Vec<_> = graph.outputs().iter().map(|o| o.name.as_str()).collect();
+    let ports = model.outputs();
+    let names: Vec<_> = ports.iter().map(|port| port.name.as_str()).collect();
     let mut sink = Sink::new(&args.output, &names)?;
-    let mut session = model.session(&args.engine.options(bounds))?;
+    let batches = data::batches(&data, graph, batch_size(graph, &data)?);
+    let mut session = model.into_session(&args.engine.options(bounds))?;
     if args.loops {
         session = session.looping();
     }
@@ -35,7 +39,7 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
     let bar = console::progress_bar("running", data.len());
     let mut accuracy = Accuracy::default();
     let mut shapes = Vec::new();
-    for batch in data::batches(&data, graph, batch_size(graph, &data)?) {
+    for batch in batches {
         let batch = batch?;
         let in_batch = |error| anyhow!("{}: {error}", batch.names[0]);
         let mut results = session.run(&batch.inputs).map_err(|e| in_batch(e.into()))?;
@@ -74,14 +78,26 @@ fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {
         return Ok(data.len());
     }
     let first = data.samples().next().transpose()?;
-    let inputs = first.iter().flat_map(|sample| &sample.inputs);
-    let bytes: usize = inputs.map(|input| input.bytes().len()).sum();
+    let bytes = first.map_or(0, |sample| sample_bytes(graph, &sample.inputs));
     let size = (BATCH_BYTES / bytes.max(1)).clamp(1, BATCH_SAMPLES);
     let is_admitted = |count| count == 0 || data::guards_admit(data, graph, count);
     Ok(match is_admitted(size) && is_admitted(data.len() % size) {
         true => size,
         false => data.len(),
     })
+}
+
+/// Of one sample's inputs and outputs.
+fn sample_bytes(graph: &Graph, inputs: &[Tensor]) -> usize {
+    let sizes = graph.bindings(&Vec::from_iter(inputs.iter().map(Tensor::shape)));
+    let outputs = graph.outputs().iter().filter_map(|output| {
+        let (value, sizes) = (graph.value(output.value), sizes.as_ref().ok()?);
+        let length = |name: &str| sizes.get(name).map(|&size| size.into());
+        let count = Dim::product(&value.shape).and_then(|count| count.substitute(&length));
+        Some(count.ok()?.size()?.saturating_mul(value.dtype.size()))
+    });
+    let inputs = inputs.iter().map(|input| input.bytes().len());
+    inputs.chain(outputs).fold(0, usize::saturating_add)
 }
 
 /// Adds a batch's rows to the shapes of the whole outputs.

@@ -6,11 +6,13 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from . import _native
 from ._comparison import Comparison
 from ._data import Data, NewSize, calibration
+from ._interrupts import interruptibly
 from ._model import Model, Settings, StrPath, kernels_of
 from ._pixels import Levels, Pixels, Size
 from ._progress import Report, reporting
@@ -138,7 +140,7 @@ def quantize(
             native.check_quantizable()
             native = native.with_preprocessing(pixels, native)
             if samples is None:
-                return native.quantize_dynamic(options)
+                return interruptibly(lambda _: native.quantize_dynamic(options))
             return samples.quantize(samples.with_its_inputs(native, settings), options, settings, report)
 
         native = _again_at_each_new_size(work)
@@ -315,7 +317,8 @@ def compare(
             first, second = (samples.with_its_inputs(to_native(each, hints), settings) for each in (model, quantized))
             first.check_comparable(second)
             opened = samples.open(first.with_preprocessing(pixels, second), settings, report)
-            return Comparison(*_native.compare((first, second), opened, settings.native(), request, report))
+            measure = partial(_native.compare, (first, second), opened, settings.native(), request)
+            return Comparison(*interruptibly(measure, report))
 
         return _again_at_each_new_size(work)
 

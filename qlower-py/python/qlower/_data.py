@@ -4,12 +4,14 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import _batches, _native, _readings
 from ._arrays import describe, is_array, is_sequence
+from ._interrupts import interruptibly
 from ._model import Settings, StrPath
 from ._pixels import Pixels
 from ._progress import Report
@@ -110,7 +112,7 @@ class Data(Calibration):
     def quantize(
         self, model: _native.Model, options: _native.Options, settings: Settings, report: Report
     ) -> _native.Model:
-        return model.quantize(self.open(model, settings, report), options, report)
+        return interruptibly(partial(model.quantize, self.open(model, settings, report), options), report)
 
     def open(self, model: _native.Model, settings: Settings, report: Report) -> _native.Data:
         """As `read`, but it warns of what was assumed, and there must be samples."""

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from . import _native
 from ._arrays import Array, is_torch
 from ._editing import Editing
+from ._interrupts import interruptibly
 from ._kernels import Adapter, Kernels
 from ._signature import Port, Signature
 from ._summary import Summary
@@ -99,7 +100,9 @@ class Model(Editing):
     def _session(self) -> _native.Session:
         # No lock, which a fork could leave held: at worst two threads both pack the weights.
         if self._packed is None:
-            self._packed = _native.Session(self._native, self._native_settings, self._settings.loop)
+            self._packed = interruptibly(
+                lambda _: _native.Session(self._native, self._native_settings, self._settings.loop)
+            )
         return self._packed
 
     @property

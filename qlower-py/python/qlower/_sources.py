@@ -8,6 +8,7 @@ from typing import Any
 from . import _native
 from ._arrays import is_torch
 from ._data import Calibration
+from ._interrupts import interruptibly
 from ._model import Model, Settings
 
 
@@ -31,7 +32,7 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         return model._native
     is_path = isinstance(model, (str, os.PathLike))
     if is_path and not _is_torchscript(model):
-        return _native.Model.load(model, hints.settings.native())
+        return interruptibly(lambda _: _native.Model.load(model, hints.settings.native()))
     if is_path and not hints.trusted:
         raise _native.Error(
             f"{os.fspath(model)} is TorchScript, and reading it runs the code in it; "

@@ -34,7 +34,7 @@ def quantize_per_tensor(
 def dequantize_per_tensor(codes: Any, scale: float, zero_point: int = 0) -> Any:
     """The float32 values that int8 or uint8 codes stand for: `(codes - zero_point) * scale`."""
     array = to_numpy(codes)
-    if array.dtype.name not in _CODES:
+    if array.dtype.char not in "bB":
         raise TypeError(f"codes must be int8 or uint8, not {array.dtype}")
     return like(codes, _native.dequantize_per_tensor(convert(array, array.dtype, "codes"), scale, zero_point))
 

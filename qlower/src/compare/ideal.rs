@@ -4,23 +4,26 @@
 //! operator on ideal operands, so the two graphs need not be spelled alike between their weights.
 //! Where the graph has codes, ideal values are positions on the same grid.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qgraph::{Clamp, DType, Graph, Node, Op, Tensor, ValueId};
-use qruntime::{Input, Session};
 
 use super::anchors::Anchors;
 use super::codes;
-use super::stepper::Stepper;
+use super::stepper::{Stepper, Values};
 use super::units::Units;
 use crate::{Result, SessionOptions};
 
 pub(super) struct Ideal<'a> {
     graph: &'a Graph,
     anchors: &'a Anchors,
-    float: Session,
-    /// The anchors' values for the present batch.
+    /// The float model, which is run only as far as the anchor that is asked for.
+    float: Stepper<'a>,
+    float_values: Values,
+    float_nodes_run: usize,
+    /// The anchors that it has passed, and those that are still to come.
     anchored: BTreeMap<ValueId, Tensor>,
+    awaited: BTreeSet<ValueId>,
     /// By node, for the rescaled ones.
     units: BTreeMap<usize, Units>,
     /// Each kind of operator that a clamp follows somewhere in the float model, with that clamp.
@@ -35,7 +38,7 @@ impl<'a> Ideal<'a> {
         graph: &'a Graph,
         anchors: &'a Anchors,
         options: &SessionOptions,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut activations = Vec::new();
         for node in float.nodes() {
             if let Op::Clamp(clamp) = node.op
@@ -45,31 +48,42 @@ impl<'a> Ideal<'a> {
                 activations.push((before.op.name(), clamp));
             }
         }
-        Ok(Self {
+        Self {
             graph,
             anchors,
-            float: Session::observing(float, options, &anchors.values())?,
+            float: Stepper::new(float, options),
+            float_values: Values::default(),
+            float_nodes_run: 0,
+            awaited: BTreeSet::new(),
             anchored: BTreeMap::new(),
             units: BTreeMap::new(),
             activations,
             is_learning: false,
-        })
+        }
     }
 
-    /// Runs the float model on the next batch.
+    /// Starts the float model on the next batch.
     pub fn start(&mut self, inputs: &[Tensor]) -> Result<()> {
-        let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
-        let mut slices: BTreeMap<ValueId, Vec<_>> = BTreeMap::new();
-        self.float.run_observed(&inputs, &mut |seen| {
-            slices.entry(seen.value).or_default().push(seen.to_tensor());
-        })?;
-        self.anchored.clear();
-        for (id, slices) in slices {
-            let slices: Vec<Tensor> = slices.into_iter().collect::<Result<_, _>>()?;
-            self.anchored
-                .extend(crate::data::concatenate(&slices).map(|whole| (id, whole)));
-        }
+        (self.float_values, self.float_nodes_run) = (self.float.start(inputs)?, 0);
+        self.awaited = self.anchors.values().into_iter().collect();
+        self.anchored = self.float_values.among(&self.awaited);
         Ok(())
+    }
+
+    fn take_anchor(&mut self, id: ValueId) -> Result<Option<Tensor>> {
+        let end = self.float.producer(id).map_or(0, |node| node + 1);
+        for node in self.float_nodes_run..end {
+            let result = self
+                .float
+                .run(node, &self.float.operands(node, &self.float_values))?;
+            if self.awaited.remove(&self.float.result(node)) {
+                self.anchored
+                    .insert(self.float.result(node), result.clone());
+            }
+            self.float.finish(node, result, &mut self.float_values);
+        }
+        self.float_nodes_run = self.float_nodes_run.max(end);
+        Ok(self.anchored.remove(&id))
     }
 
     /// The ideal result of a node, from its ideal operands.
@@ -108,7 +122,7 @@ impl<'a> Ideal<'a> {
         let gives_reals = codes::result_grid(&node.op).is_some()
             || self.graph.value(node.output()).dtype == DType::F32;
         let shape = stepper.shape(index);
-        let float = self.anchored.remove(&anchor.value).filter(|_| gives_reals);
+        let float = self.take_anchor(anchor.value)?.filter(|_| gives_reals);
         let Some(float) = float.and_then(|float| float.reshape(shape.clone()).ok()) else {
             return Ok(None);
         };

@@ -35,7 +35,7 @@ pub(super) fn measure(
 ) -> Result<Vec<LayerReport>> {
     let graph = &pair.quantized_graph;
     let mut stepper = Stepper::new(graph, options);
-    let mut ideal = Ideal::new(&pair.float_graph, graph, anchors, options)?;
+    let mut ideal = Ideal::new(&pair.float_graph, graph, anchors, options);
     let mut gauges = gauges(graph);
 
     let learning = anchors.any_rescaled().then_some(("matching units", true));

@@ -1,7 +1,7 @@
 //! Runs a graph one node at a time, so that a node can be fed other values than the graph's own.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use qgraph::{Bindings, Dim, Graph, Node, Op, Tensor, ValueId};
 use qruntime::{Input, Session};
@@ -29,7 +29,15 @@ enum Form {
 }
 
 /// The values of one run that are still to be read.
+#[derive(Default)]
 pub(super) struct Values(BTreeMap<ValueId, Tensor>);
+
+impl Values {
+    pub fn among(&self, ids: &BTreeSet<ValueId>) -> BTreeMap<ValueId, Tensor> {
+        let wanted = self.0.iter().filter(|(id, _)| ids.contains(id));
+        wanted.map(|(&id, value)| (id, value.clone())).collect()
+    }
+}
 
 impl<'a> Stepper<'a> {
     pub fn new(source: &'a Graph, options: &SessionOptions) -> Self {
@@ -56,6 +64,16 @@ impl<'a> Stepper<'a> {
         }
         let ids = self.graph.inputs().iter().copied();
         Ok(Values(ids.zip(inputs.iter().cloned()).collect()))
+    }
+
+    /// The position of the node that gives a value.
+    pub fn producer(&self, id: ValueId) -> Option<usize> {
+        self.source.value(id).producer
+    }
+
+    /// The value that a node gives.
+    pub fn result(&self, index: usize) -> ValueId {
+        self.source.nodes()[index].output()
     }
 
     /// The shape of a node's result in the present run.
@@ -170,7 +188,10 @@ impl<'a> Stepper<'a> {
             }
         };
         let inputs: Vec<Input> = inputs.iter().map(Input::from).collect();
-        Ok(session.run(&inputs)?.remove(0))
+        let result = session.run(&inputs)?.remove(0);
+        // There is a session for each node, so what each keeps would grow with the depth.
+        session.release_memory();
+        Ok(result)
     }
 }
 

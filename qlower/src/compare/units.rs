@@ -45,11 +45,7 @@ impl Units {
             .zip(ys.chunks(run))
             .zip((0..channels).cycle())
         {
-            let pairs = xs
-                .iter()
-                .zip(ys)
-                .filter(|(x, y)| x.is_finite() && y.is_finite());
-            pairs.for_each(|(&x, &y)| self.channels[channel].add(x.into(), y.into()));
+            self.channels[channel].add(xs, ys);
         }
     }
 
@@ -80,12 +76,37 @@ impl Line {
         }
     }
 
-    fn add(&mut self, x: f64, y: f64) {
-        self.count += 1.0;
-        let from_old_mean = x - self.mean_x;
-        self.mean_x += from_old_mean / self.count;
-        self.mean_y += (y - self.mean_y) / self.count;
-        self.xx += from_old_mean * (x - self.mean_x);
-        self.xy += from_old_mean * (y - self.mean_y);
+    /// Sums around the means so far, or at first around one pair, so that no digits cancel.
+    fn add(&mut self, xs: &[f32], ys: &[f32]) {
+        let pairs = xs
+            .iter()
+            .zip(ys)
+            .filter(|(x, y)| x.is_finite() && y.is_finite());
+        let pairs = pairs.map(|(&x, &y)| (f64::from(x), f64::from(y)));
+        let Some(first) = pairs.clone().next() else {
+            return;
+        };
+        if self.count == 0.0 {
+            (self.mean_x, self.mean_y) = first;
+        }
+        let [count, x, y, xx, xy] =
+            pairs.fold([self.count, 0.0, 0.0, self.xx, self.xy], |sums, (x, y)| {
+                let (x, y) = (x - self.mean_x, y - self.mean_y);
+                [
+                    sums[0] + 1.0,
+                    sums[1] + x,
+                    sums[2] + y,
+                    sums[3] + x * x,
+                    sums[4] + x * y,
+                ]
+            });
+        let (move_x, move_y) = (x / count, y / count);
+        *self = Self {
+            count,
+            mean_x: self.mean_x + move_x,
+            mean_y: self.mean_y + move_y,
+            xx: xx - x * move_x,
+            xy: xy - x * move_y,
+        };
     }
 }

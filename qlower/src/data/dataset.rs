@@ -81,9 +81,13 @@ impl Dataset {
                 content_of_arrays(path.display(), parts, options)?
             }
             #[cfg(feature = "images")]
-            Files::Images(files) => {
-                Content::Images(Images::new(path, files, &slots, &named, &mut notes)?)
-            }
+            Files::Images(files) => Content::Images(Images::new(
+                path,
+                files,
+                &slots,
+                (&named, options.threads),
+                &mut notes,
+            )?),
             #[cfg(not(feature = "images"))]
             Files::Images(files) => {
                 let problem = "reading images needs qlower's feature `images`";

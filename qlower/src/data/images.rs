@@ -15,6 +15,12 @@ use super::inputs::{self, Channels, Slot};
 use super::levels::Levels;
 use super::{Error, Interpolation, Preprocessing, Sample, Samples, Size, count};
 
+/// Each holds a whole picture.
+const MOST_THREADS: usize = 8;
+/// The most files that a thread reads in one round. Rounds start small, since some readers want only the first sample.
+const ROUND: usize = 8;
+const ROUND_BYTES: usize = 16 << 20;
+
 #[derive(Debug)]
 pub(super) struct Images {
     files: Vec<Entry>,
@@ -23,6 +29,7 @@ pub(super) struct Images {
     levels: Levels,
     framing: Framing,
     filter: Interpolation,
+    threads: usize,
 }
 
 /// How a picture gets the size that the model takes.
@@ -41,7 +48,7 @@ impl Images {
         path: &Path,
         files: Vec<Entry>,
         slots: &[Slot],
-        named: &Preprocessing,
+        (named, threads): (&Preprocessing, Option<usize>),
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let Some((slot, channels)) = picture_input(slots) else {
@@ -82,6 +89,9 @@ impl Images {
             levels,
             framing,
             filter,
+            threads: threads
+                .unwrap_or_else(qruntime::default_threads)
+                .clamp(1, MOST_THREADS),
         })
     }
 
@@ -101,9 +111,7 @@ impl Images {
     /// One dark picture proves nothing, so the first few decide.
     pub(super) fn check_depth(&self) -> Result<(), Error> {
         const LOOKED_AT: usize = 4;
-        let has_spare_bits = |file: &Entry| {
-            Picture::open(&file.path, self.channels.count()).is_ok_and(|it| it.has_spare_bits)
-        };
+        let has_spare_bits = |file: &Entry| Picture::has_spare_bits(&file.path);
         match self.files.first() {
             Some(first) if self.files.iter().take(LOOKED_AT).all(has_spare_bits) => {
                 let problem = "has 16 bits, of which it uses at most 12, and would be nearly black; \
@@ -115,13 +123,52 @@ impl Images {
     }
 
     pub(super) fn samples(&self) -> Samples<'_> {
-        Box::new(self.files.iter().map(|file| {
-            Ok(Sample {
-                name: file.path.display().to_string(),
-                inputs: vec![self.read(&file.path)?],
-                label: file.label,
-            })
-        }))
+        let (mut rest, mut len) = (&self.files[..], 1);
+        let rounds = std::iter::from_fn(move || {
+            let round = rest
+                .split_off(..len.min(rest.len()))
+                .filter(|round| !round.is_empty())?;
+            let samples = self.read_all(round);
+            let inputs = samples.iter().flatten().flat_map(|sample| &sample.inputs);
+            let bytes: usize = inputs.map(|input| input.bytes().len()).sum();
+            len = if bytes > ROUND_BYTES {
+                self.threads
+            } else {
+                (2 * len).min(ROUND * self.threads)
+            };
+            Some(samples)
+        });
+        Box::new(rounds.flatten())
+    }
+
+    fn read_all(&self, files: &[Entry]) -> Vec<Result<Sample, Error>> {
+        let read = |files: &[Entry]| {
+            let _environment = qruntime::FloatEnvironment::standard();
+            Vec::from_iter(files.iter().map(|file| {
+                Ok(Sample {
+                    name: file.path.display().to_string(),
+                    inputs: vec![self.read(&file.path)?],
+                    label: file.label,
+                })
+            }))
+        };
+        let (own, others) = files.split_at(files.len().div_ceil(self.threads));
+        std::thread::scope(|scope| {
+            let helpers = Vec::from_iter(
+                others
+                    .chunks(own.len())
+                    .map(|part| scope.spawn(move || read(part))),
+            );
+            let mut samples = read(own);
+            for helper in helpers {
+                samples.extend(
+                    helper
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                );
+            }
+            samples
+        })
     }
 
     fn read(&self, path: &Path) -> Result<Tensor, Error> {
@@ -139,11 +186,15 @@ impl Images {
             Channels::Absent => (vec![1, height, width], 1, 0),
         };
         let mut values = vec![0.0; pixels.len() * channels];
-        for (index, pixel) in pixels.iter().enumerate() {
-            for (channel, &level) in pixel.0[..channels].iter().enumerate() {
-                values[index * pixel_step + channel * channel_step] =
-                    self.levels.value(level.into(), Picture::WHITE, channel);
-            }
+        let mut plane = Vec::new();
+        for channel in 0..channels {
+            plane.clear();
+            plane.extend(pixels.iter().map(|pixel| f32::from(pixel.0[channel])));
+            self.levels.apply(&mut plane, Picture::WHITE, channel);
+            let places = values[channel * channel_step..].chunks_mut(pixel_step);
+            places
+                .zip(&plane)
+                .for_each(|(place, &value)| place[0] = value);
         }
         let tensor = match self.dtype {
             DType::U8 => Tensor::new(shape, values.iter().map(|v| (v + 0.5) as u8).collect()),

@@ -58,7 +58,16 @@ impl Levels {
         )
     }
 
+    /// [`Levels::value`] of each, in a loop that vectorizes.
+    #[cfg(feature = "images")]
+    pub(super) fn apply(&self, pixels: &mut [f32], white: f32, channel: usize) {
+        pixels
+            .iter_mut()
+            .for_each(|pixel| *pixel = self.value(*pixel, white, channel));
+    }
+
     /// The value for a `pixel` that runs from 0 to `white`, in torchvision's order of operations.
+    #[inline]
     pub(super) fn value(&self, pixel: f32, white: f32, channel: usize) -> f32 {
         match self {
             Self::Raw => pixel / (white / 255.0),

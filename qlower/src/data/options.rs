@@ -30,6 +30,8 @@ pub struct Options {
     pub labels: Option<PathBuf>,
     /// Bounds on what an array file may ask for.
     pub limits: qformats::Limits,
+    /// The most images that are decoded at once; one for each core by default, up to 8.
+    pub threads: Option<usize>,
 }
 
 impl Options {

@@ -1,6 +1,7 @@
 //! The step for two products and the softmax between them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use qkernels::float::Binary;
 use qkernels::{Attention, Backend, LARGEST_SCORE, MatMul, Operands, Weighing, Workers};
@@ -19,9 +20,11 @@ const LARGEST_GAIN: f32 = -OPEN / 10.0 / LARGEST_SCORE;
 
 /// A mask that is the last stage before the softmax, and that only scalar factors precede.
 struct Mask {
-    /// Its place among the operands, and its layout as broadcast to the scores.
+    /// Its place among the operands.
     operand: usize,
-    layout: Layout,
+    /// Where its own rows start, and which of those each row of the scores has.
+    starts: Layout,
+    rows: Layout,
     /// Unless it is added: the condition under which a score stays, and the scalar operand that otherwise replaces it.
     selection: Option<(bool, usize)>,
     factors: Vec<(Binary, usize)>,
@@ -50,12 +53,43 @@ impl Mask {
         let layout = linker.operands[operand].layout.broadcast(&linker.shape);
         let factors = scalings.iter().map(factor).collect::<Option<_>>()?;
         let fits = layout.strides.last() == Some(&1) && *form != qkernels::float::Softmax::Log;
+        let order = row_major(layout.rank() - 1);
+        let mut starts = layout.permuted(&order);
+        for (len, _) in starts
+            .shape
+            .iter_mut()
+            .zip(&starts.strides)
+            .filter(|(_, stride)| **stride == 0)
+        {
+            *len = 1;
+        }
+        let rows = Layout::dense(&starts.shape, &order).broadcast(&linker.shape[..order.len()]);
         fits.then_some(Self {
             operand,
-            layout,
+            starts,
+            rows,
             selection,
             factors,
         })
+    }
+
+    /// For each of its own rows, the keys that may have any weight.
+    fn open_keys(&self, operands: &[&[u8]], keys: usize) -> Vec<Range<usize>> {
+        let entries = operands[self.operand];
+        let open = |start: usize| match self.selection {
+            None => open_range(
+                &floats(entries)[start..][..keys],
+                |x| x <= CLOSED,
+                |x| x >= OPEN,
+            ),
+            Some((stays, _)) => {
+                let is_open = |condition: u8| (condition != 0) == stays;
+                open_range(&entries[start..][..keys], |x| !is_open(x), is_open)
+            }
+        };
+        Vec::from_iter(
+            (0..self.starts.len()).map(|row| open(self.starts.offset(row)).unwrap_or(0..keys)),
+        )
     }
 
     /// Whether its scalars leave a closed key no weight.
@@ -97,6 +131,7 @@ struct Weights<'a> {
     mask: Option<&'a Mask>,
     operands: &'a [&'a [u8]],
     keys: usize,
+    open: OnceLock<Vec<Range<usize>>>,
 }
 
 impl Weighing for Weights<'_> {
@@ -105,28 +140,14 @@ impl Weighing for Weights<'_> {
     }
 
     fn open_keys(&self, rows: Range<usize>) -> Range<usize> {
-        let hull = || {
-            let (mask, mut last) = (self.mask?, None);
-            let offsets = rows.map(|row| mask.layout.offset(row * self.keys));
-            let distinct = offsets.filter(|&offset| last.replace(offset) != Some(offset));
-            let entries = self.operands[mask.operand];
-            let ranges = distinct.map(|offset| match mask.selection {
-                None => open_range(
-                    &floats(entries)[offset..][..self.keys],
-                    |x| x <= CLOSED,
-                    |x| x >= OPEN,
-                ),
-                Some((stays, _)) => {
-                    let is_open = |condition: u8| (condition != 0) == stays;
-                    open_range(&entries[offset..][..self.keys], |x| !is_open(x), is_open)
-                }
-            });
-            ranges.reduce(|a, b| {
-                a.zip(b)
-                    .map(|(a, b)| a.start.min(b.start)..a.end.max(b.end))
-            })?
-        };
-        hull().unwrap_or(0..self.keys)
+        let hull = self.mask.and_then(|mask| {
+            let open = self
+                .open
+                .get_or_init(|| mask.open_keys(self.operands, self.keys));
+            let ranges = rows.map(|row| open[mask.rows.offset(row)].clone());
+            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        });
+        hull.unwrap_or(0..self.keys)
     }
 
     fn weigh(&self, first_row: usize, keys: Range<usize>, scores: &mut [f32], spare: &mut [f32]) {
@@ -196,6 +217,7 @@ impl Builder<'_> {
                 mask: mask.as_ref(),
                 operands: &operands[3..],
                 keys: scores.columns,
+                open: OnceLock::new(),
             };
             let matrices = [0, 1, 2].map(|at| floats(operands[at]));
             backend.attention(

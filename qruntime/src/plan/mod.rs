@@ -106,6 +106,17 @@ pub(crate) struct Export {
 }
 
 impl Step {
+    /// Roughly, in operations.
+    fn work(&self) -> u64 {
+        const CALL: u64 = 1000;
+        match &self.action {
+            Action::Compute { about, result, .. } => {
+                about.macs.saturating_add(CALL + result.bytes.len() as u64)
+            }
+            Action::Show { .. } => CALL,
+        }
+    }
+
     pub fn about(&self) -> Option<&About> {
         match &self.action {
             Action::Compute { about, .. } => Some(about),
@@ -156,6 +167,9 @@ impl Plan {
     ) -> Result<()> {
         let arena = arena.bytes();
         for step in &self.steps {
+            if workers.declines(step.work()) {
+                return Err(Error::Cancelled);
+            }
             self.run_step(step, inputs, outputs, arena, workers, observe)?;
         }
         for (export, output) in self.exports.iter().zip(outputs) {

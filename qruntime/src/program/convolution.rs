@@ -23,6 +23,8 @@ pub(crate) struct Convolution {
     /// How the input was quantized, if that is done in each run.
     pub dynamic: Option<Dynamic>,
     pub weights: Weights,
+    /// The logical shape of an input that its kernel should be tuned for.
+    typical: Vec<usize>,
 }
 
 pub(crate) enum Weights {
@@ -69,6 +71,7 @@ impl Convolution {
             linear,
             dynamic: None,
             weights: Weights::Operands,
+            typical: Vec::new(),
         })
     }
 
@@ -329,15 +332,26 @@ pub(super) fn adopt_constant_weights(program: &mut Program) {
     }
 }
 
+/// Notes the input that each layer can expect, so that packing needs no graph.
+pub(super) fn note_typical_inputs(program: &mut Program, graph: &Graph) {
+    let typical = Shapes::stated(graph, typical_bindings(graph));
+    for layer in &mut program.layers {
+        if let Kind::Convolution(convolution) = &mut layer.kind {
+            let input = graph
+                .value(program.slots[layer.inputs[0]].shaped_like)
+                .shape
+                .iter();
+            convolution.typical = input.map(|dim| typical.size(dim).unwrap_or(1)).collect();
+        }
+    }
+}
+
 /// Replaces all weights by their packed form, several layers at a time.
 pub(super) fn pack(
     program: &mut Program,
-    graph: &Graph,
     target: &Target,
     workers: &mut dyn Workers,
 ) -> Result<()> {
-    let typical = Shapes::stated(graph, typical_bindings(graph));
-    let slots = &program.slots;
     let failures = Mutex::new(Vec::new());
     // The largest weights usually come last, and should not be left for one thread at the end.
     let layers = program.layers.iter_mut().enumerate().rev();
@@ -345,12 +359,7 @@ pub(super) fn pack(
         let Kind::Convolution(convolution) = &mut layer.kind else {
             return;
         };
-        let input = &graph.value(slots[layer.inputs[0]].shaped_like).shape;
-        let input: Vec<_> = input
-            .iter()
-            .map(|dim| typical.size(dim).unwrap_or(1))
-            .collect();
-        match convolution.kernel(target, convolution.image(&input)) {
+        match convolution.kernel(target, convolution.image(&convolution.typical)) {
             Ok(Some(kernel)) => convolution.weights = Weights::Packed(kernel),
             Ok(None) => {}
             Err(reason) => lock(&failures).push((index, Error::layer(&layer.path, reason))),

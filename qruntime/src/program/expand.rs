@@ -82,7 +82,8 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
 fn control(op: &Op, target: &Target) -> Result<Kind> {
     let subprogram = |body: &Body| {
         let graph = &*target.kernels.runnable(body.graph())?;
-        let program = Program::new(graph, &[], target, &mut Serial::default())?;
+        let mut program = Program::new(graph, &[], target)?;
+        program.pack(target, &mut Serial::default())?;
         Ok(Subprogram {
             program,
             sizes: Sizes::new(graph)?,

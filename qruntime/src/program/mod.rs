@@ -215,12 +215,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn new(
-        graph: &Graph,
-        watched: &[ValueId],
-        target: &Target,
-        workers: &mut dyn Workers,
-    ) -> Result<Self> {
+    /// It shares the graph's weights until [`Program::pack`].
+    pub fn new(graph: &Graph, watched: &[ValueId], target: &Target) -> Result<Self> {
         constants::check_weights(graph, target)?;
         let mut program = expand::expand(graph, watched, target)?;
         program.prune();
@@ -235,8 +231,12 @@ impl Program {
             chain::join(&mut program, graph);
             attention::join(&mut program, graph);
         }
-        convolution::pack(&mut program, graph, target, workers)?;
+        convolution::note_typical_inputs(&mut program, graph);
         Ok(program)
+    }
+
+    pub fn pack(&mut self, target: &Target, workers: &mut dyn Workers) -> Result<()> {
+        convolution::pack(self, target, workers)
     }
 
     /// The slots that the caller sees.

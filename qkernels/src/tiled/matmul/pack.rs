@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use crate::dynamic::word_scale;
-use crate::tiled::simd::{each, inlined, load, prefetch_ahead};
+use crate::tiled::simd::{each, inlined, load, prefetch_ahead, store};
 use crate::tiled::{InstructionSet, Pair, ROUNDER};
 use crate::{MatMul, Operands, Strides};
 
@@ -21,10 +21,17 @@ fn magnitude(value: f32) -> i32 {
     value.to_bits() as i32 & i32::MAX
 }
 
-/// The nearest word, which the addition leaves in the float's last bits.
+/// The nearest word of each, which the addition leaves in the float's last bits.
 #[inline(always)]
-fn to_word(steps: f32) -> u16 {
-    (steps + ROUNDER).to_bits() as u16
+fn to_words<S: InstructionSet>(
+    simd: S,
+    values: [S::Floats; 2],
+    factors: [S::Floats; 2],
+) -> Pair<S> {
+    each!(2, |half| cast(simd.add_floats(
+        simd.mul_floats(values[half], factors[half]),
+        simd.splat_float(ROUNDER)
+    )))
 }
 
 /// Rows of the left matrix: the first block of every row, `stride` bytes apart, and then the next.
@@ -76,7 +83,12 @@ pub(super) fn pack_rows<S: InstructionSet>(
             for (row, scale) in scales.iter().enumerate() {
                 for (block, values) in line(row).chunks(packed.block).enumerate() {
                     let words = &mut packed.bytes[(block * rows + first + row) * stride..];
-                    row_to_words::<S>(values, 1.0 / scale, cast_slice_mut(&mut words[..stride]));
+                    row_to_words(
+                        simd,
+                        values,
+                        1.0 / scale,
+                        cast_slice_mut(&mut words[..stride]),
+                    );
                 }
             }
         }
@@ -105,11 +117,16 @@ fn copy_line<S: InstructionSet>(
         GROUP * strides.row,
         line.len().min(PREFETCHED),
     );
-    for at in (0..line.len()).step_by(S::LANES).map(|at| at.min(last)) {
-        let (x, gain) = (&values[at..][..S::LANES], &gains[at..][..S::LANES]);
-        let product = [simd.mul_floats(load(x), load(gain))];
-        line[at..][..S::LANES].copy_from_slice(cast_slice(&product));
+    let pairs = values
+        .chunks_exact(S::LANES)
+        .zip(gains.chunks_exact(S::LANES));
+    for ((x, gain), y) in pairs.zip(line.chunks_exact_mut(S::LANES)) {
+        store(simd.settle(simd.mul_floats(load(x), load(gain))), y);
     }
+    store(
+        simd.mul_floats(load(&values[last..]), load(&gains[last..])),
+        &mut line[last..],
+    );
 }
 
 /// The largest magnitude of each row of the right matrix, and the factor that takes that row to words.
@@ -205,23 +222,26 @@ fn widest<S: InstructionSet>(simd: S, largest: S::Ints, values: S::Ints) -> S::I
     cast(simd.settle(cast(lanes[0])))
 }
 
-/// Rounds `values` times `factor` to `words`, and fills the rest of those with zeros.
+/// Rounds `values` times `factor` to `words`, with zeros after them to the end of the last step.
 #[inline(always)]
-fn row_to_words<S: InstructionSet>(values: &[f32], factor: f32, words: &mut [u16]) {
-    let convert = inlined!(|values: &[f32], words: &mut [u16]| {
-        for (word, &value) in words.iter_mut().zip(values) {
-            *word = to_word(value * factor);
-        }
-    });
-    let (width, (words, padding)) = (2 * S::LANES, words.split_at_mut(values.len()));
-    padding.fill(0);
-    let Some(last) = values.len().checked_sub(width) else {
-        return convert(values, words);
-    };
-    let whole = values.len() / width * width;
-    convert(&values[..whole], &mut words[..whole]);
-    if whole < values.len() {
-        convert(&values[last..][..width], &mut words[last..][..width]);
+fn row_to_words<S: InstructionSet>(simd: S, values: &[f32], factor: f32, words: &mut [u16]) {
+    let (width, factors) = (2 * S::LANES, [simd.splat_float(factor); 2]);
+    let (mut whole, mut targets) = (values.chunks_exact(width), words.chunks_exact_mut(width));
+    for (values, words) in whole.by_ref().zip(targets.by_ref()) {
+        store(simd.low_words(to_words(simd, load(values), factors)), words);
+    }
+    let Some(end) = targets.next() else { return };
+    store(simd.splat(0), end);
+    match values.len().checked_sub(width) {
+        _ if whole.remainder().is_empty() => {}
+        Some(last) => store(
+            simd.low_words(to_words(simd, load(&values[last..]), factors)),
+            &mut words[last..][..width],
+        ),
+        None => store(
+            simd.low_words(to_words(simd, load(values), factors)),
+            &mut words[..values.len()],
+        ),
     }
 }
 
@@ -320,21 +340,21 @@ pub(super) fn measure_columns<S: InstructionSet>(
 /// Rounds an even number of a panel's rows to words, each times its `factors`, and zeroes the other steps.
 #[inline(always)]
 pub(super) fn panel_to_words<S: InstructionSet>(
+    simd: S,
     floats: &[Pair<S>],
     factors: impl Fn(usize) -> [S::Floats; 2],
     words: &mut [Pair<S>],
 ) {
     let (used, padding) = words.split_at_mut(floats.len() / 2);
     for (at, (step, [even, odd])) in used.iter_mut().zip(floats.as_chunks().0).enumerate() {
-        let (upper, lower) = (factors(2 * at), factors(2 * at + 1));
-        let (even, odd): (&[f32], &[f32]) = (cast_slice(even), cast_slice(odd));
-        let (upper, lower): (&[f32], &[f32]) = (cast_slice(&upper), cast_slice(&lower));
-        let mut lanes = *step;
-        for (lane, words) in cast_slice_mut::<_, u32>(&mut lanes).iter_mut().enumerate() {
-            *words = u32::from(to_word(even[lane] * upper[lane]))
-                | u32::from(to_word(odd[lane] * lower[lane])) << 16;
-        }
-        *step = lanes;
+        let [low, high] = [
+            to_words(simd, cast(*even), factors(2 * at)),
+            to_words(simd, cast(*odd), factors(2 * at + 1)),
+        ];
+        *step = each!(2, |half| simd.add(
+            simd.and(low[half], simd.splat(0xffff)),
+            simd.shift_left(high[half], 16)
+        ));
     }
     padding.fill(bytemuck::Zeroable::zeroed());
 }

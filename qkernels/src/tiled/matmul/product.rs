@@ -163,10 +163,10 @@ impl<'a, S: InstructionSet> Product<'a, S> {
             let words = &mut words[..S::WordProduct::steps(block.len())];
             let floats = &floats[block.start..block.end.next_multiple_of(2)];
             vectorized!(simd, || match row_factors.get(block.start..) {
-                None | Some([]) => pack::panel_to_words::<S>(floats, inlined!(|_| factors), words),
+                None | Some([]) => pack::panel_to_words(simd, floats, inlined!(|_| factors), words),
                 Some(factors) => {
                     let of_row = inlined!(|row: usize| [simd.splat_float(factors[row]); 2]);
-                    pack::panel_to_words::<S>(floats, of_row, words);
+                    pack::panel_to_words(simd, floats, of_row, words);
                 }
             });
             simd.word_product().complete_panel(words);

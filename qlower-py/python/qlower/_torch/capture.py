@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from .. import _native, _readings
 from .._arrays import arrays_in, batch_length
 from .._batches import resized
+from .._interrupts import interruptibly
 from .._model import Settings
 from .._readings import Call, Callee
 from .._signature import requiring
@@ -63,7 +64,7 @@ def _import(program: ExportedProgram, settings: Settings) -> _native.Model:
     modules.name_containers(program.call_spec.out_spec)
     archive = io.BytesIO()
     torch.export.save(program, archive)
-    return _native.Model.from_bytes(archive.getvalue(), settings.native())
+    return interruptibly(lambda _: _native.Model.from_bytes(archive.getvalue(), settings.native()))
 
 
 def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:

@@ -2,7 +2,8 @@
 //!
 //! The decoders are called directly: the `image` crate around them takes 40 CPU seconds to build.
 
-use std::io::Cursor;
+use std::fs::File;
+use std::io::{BufReader, Cursor};
 use std::path::Path;
 
 use fast_image_resize::pixels::U16x3;
@@ -22,12 +23,28 @@ pub(super) struct Picture {
     pub height: usize,
     pub width: usize,
     pub pixels: Vec<U16x3>,
-    /// Whether a file of 16 bits uses only the lowest 12, so that its white is unknown.
-    pub has_spare_bits: bool,
 }
 
 impl Picture {
     pub(super) const WHITE: f32 = 65535.0;
+
+    /// Whether a file of 16 bits uses only the lowest 12, so that its white is unknown.
+    pub(super) fn has_spare_bits(path: &Path) -> bool {
+        let is_deep = || {
+            let mut decoder = png::Decoder::new(BufReader::new(File::open(path).ok()?));
+            Some(decoder.read_header_info().ok()?.bit_depth == png::BitDepth::Sixteen)
+        };
+        let highest = |picture: Self| {
+            picture
+                .pixels
+                .iter()
+                .flat_map(|pixel| pixel.0)
+                .max()
+                .unwrap_or(0)
+        };
+        is_deep() == Some(true)
+            && Self::open(path, 3).is_ok_and(|picture| (1..1 << 12).contains(&highest(picture)))
+    }
 
     /// Reads a file, told by its content, as grey (one channel) or RGB (three). Alpha is dropped.
     pub(super) fn open(path: &Path, channels: usize) -> Result<Self, Error> {
@@ -57,8 +74,6 @@ impl Picture {
                            dropped; put it on the background that the model was trained with";
             return Err(Error::unusable(path.display(), problem));
         }
-        let highest = || pixels.iter().flat_map(|pixel| pixel.0).max().unwrap_or(0);
-        let has_spare_bits = image.depth == 2 && (1..1 << 12).contains(&highest());
         if channels == 1 {
             pixels
                 .iter_mut()
@@ -68,7 +83,6 @@ impl Picture {
             height,
             width,
             pixels,
-            has_spare_bits,
         })
     }
 }
@@ -116,6 +130,10 @@ impl Stored {
             axes.reverse();
         }
         let [(rows, down), (columns, across)] = axes;
+        if (turn, step, self.depth) == (1, 3, 1) {
+            let levels = Vec::from_iter(self.bytes.iter().map(|&level| 257 * u16::from(level)));
+            return ([rows, columns], bytemuck::cast_vec(levels));
+        }
         let (low, next) = (
             self.depth - 1,
             if step < 3 * self.depth { 0 } else { self.depth },
@@ -227,9 +245,7 @@ fn jpeg(bytes: &[u8]) -> Decoded {
     if !jpeg_is_whole(bytes) {
         return Err("it is cut short".into());
     }
-    // The decoder's vector code rounds differently on each CPU, and calibration must not.
     let options = DecoderOptions::default()
-        .set_use_unsafe(false)
         .set_strict_mode(false)
         .set_max_width(usize::MAX)
         .set_max_height(usize::MAX);

@@ -56,7 +56,6 @@ mod tests {
 
     fn row(pixels: &[u16], scaled: usize, kept: usize, filter: Interpolation) -> Vec<f32> {
         let picture = Picture {
-            has_spare_bits: false,
             height: 1,
             width: pixels.len(),
             pixels: pixels.iter().map(|&v| U16x3::new([v; 3])).collect(),
@@ -82,7 +81,6 @@ mod tests {
     fn every_cpu_gives_the_same_bits() {
         let pixel = |at: u32| U16x3::new([7, 13, 31].map(|step| (at * at * step) as u16));
         let picture = Picture {
-            has_spare_bits: false,
             height: 61,
             width: 83,
             pixels: (0..61 * 83).map(pixel).collect(),
