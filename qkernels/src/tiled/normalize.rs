@@ -5,7 +5,7 @@ use bytemuck::{cast, cast_slice};
 use super::quad::Quad;
 use super::simd::{load, prefetch_ahead, store};
 use super::{Simd, vectorized};
-use crate::float::real::decay;
+use crate::float::real::{Real, decay};
 use crate::float::rows::{LANES, RUN, log_total};
 use crate::float::{LayerNorm, Softmax};
 
@@ -154,7 +154,7 @@ fn map_row<S: Simd>(
     store(end, &mut output[last..]);
 }
 
-/// The exponentials, which cost the most, run over many rows as one, whatever their length.
+/// The exponentials, which cost the most, run over many rows as one, unless each row fills its vectors well.
 pub(super) fn softmax<S: Simd>(
     simd: S,
     softmax: Softmax,
@@ -163,6 +163,7 @@ pub(super) fn softmax<S: Simd>(
     output: &mut [f32],
 ) {
     let block = BLOCK.next_multiple_of(len);
+    let by_row = len.is_multiple_of(Quad::<S>::LEN) || len > 8 * Quad::<S>::LEN;
     vectorized!(simd, || {
         for (input, output) in input.chunks(block).zip(output.chunks_mut(block)) {
             for (row, results) in input.chunks_exact(len).zip(output.chunks_exact_mut(len)) {
@@ -170,11 +171,29 @@ pub(super) fn softmax<S: Simd>(
                 if matches!(softmax, Softmax::Safe | Softmax::Exact) && shift == f32::INFINITY {
                     shift = 0.0;
                 }
+                if by_row {
+                    // The last vectors overlap those before.
+                    for at in (0..len)
+                        .step_by(Quad::<S>::LEN)
+                        .map(|at| at.min(len - Quad::<S>::LEN))
+                    {
+                        let (x, y) = (
+                            &row[at..][..Quad::<S>::LEN],
+                            &mut results[at..][..Quad::<S>::LEN],
+                        );
+                        prefetch_ahead(simd, x, input.len(), Quad::<S>::LEN);
+                        prefetch_ahead(simd, y, input.len().min(BLOCK), Quad::<S>::LEN);
+                        let x = Quad::load(simd, x);
+                        store(decay(x + x.splat(shift)).1, y);
+                    }
+                    continue;
+                }
                 let add = both!(|x| simd.add_floats(x, simd.splat_float(shift)), |x| x
                     + shift);
                 map_row::<S>(Some(row), results, add);
             }
-            let mut quads = output.chunks_exact_mut(Quad::<S>::LEN);
+            let mut quads =
+                output[..if by_row { 0 } else { input.len() }].chunks_exact_mut(Quad::<S>::LEN);
             for (values, beside) in quads.by_ref().zip(input.chunks_exact(Quad::<S>::LEN)) {
                 // The next block arrives while this stage, which waits for no memory, runs.
                 prefetch_ahead(simd, beside, input.len(), Quad::<S>::LEN);

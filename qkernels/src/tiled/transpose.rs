@@ -4,28 +4,13 @@ use bytemuck::cast;
 
 use super::elementwise::{CHUNK, quantize_slice, to_steps};
 use super::simd::{copy_short, each, inlined, store};
-use super::{Simd, Square, tasks, vectorized};
+use super::{Simd, tasks, vectorized};
 use crate::float::{Plane, StridedCopy};
 use crate::{Image, Quantizer, Workers};
 
 /// A transpose follows this many lines at a time, which the hardware can prefetch, for this many elements.
 const STREAMS: usize = 16;
 const STRETCH: usize = 256;
-
-/// The columns of the first `LANES` words of so many lines.
-///
-/// # Safety
-/// Each line must have that many words.
-#[inline(always)]
-unsafe fn load_transposed<S: Simd>(simd: S, line: impl Fn(usize) -> *const u32) -> Square<S> {
-    let mut square = [simd.splat(0); 16];
-    for (index, vector) in square[..S::LANES].iter_mut().enumerate() {
-        // SAFETY: the caller's promise.
-        *vector = unsafe { line(index).cast::<S::Ints>().read_unaligned() };
-    }
-    simd.transpose(&mut square);
-    square
-}
 
 pub(super) fn copy<S: Simd>(simd: S, copy: &StridedCopy, source: &[u8], target: &mut [u8]) {
     let is_square = |plane: &Plane| plane.rows.min(plane.columns) >= S::LANES;
@@ -73,18 +58,23 @@ fn words<S: Simd>(simd: S, plane: Plane, source: &[u8], target: &mut [u8]) {
     // The last square of each side overlaps the one before.
     let square = inlined!(|row: usize, column: usize| {
         let (row, column) = (row.min(rows - S::LANES), column.min(columns - S::LANES));
-        // SAFETY: the square is inside the plane, which both slices hold.
-        unsafe {
-            let square = load_transposed(
-                simd,
-                inlined!(|line| source.add((column + line) * from + row)),
-            );
-            for (line, &vector) in square[..S::LANES].iter().enumerate() {
-                target
-                    .add((row + line) * to + column)
-                    .cast::<S::Ints>()
-                    .write_unaligned(vector);
-            }
+        let (mut source, mut target) = (
+            source.wrapping_add(column * from + row),
+            target.wrapping_add(row * to + column),
+        );
+        let mut square = [simd.splat(0); 16];
+        for vector in &mut square[..S::LANES] {
+            simd.prefetch(source.wrapping_add(STREAMS + S::LANES).cast());
+            // SAFETY: the square is inside the plane, which both slices hold.
+            *vector = unsafe { source.cast::<S::Ints>().read_unaligned() };
+            source = source.wrapping_add(from);
+        }
+        simd.transpose(&mut square);
+        for &vector in &square[..S::LANES] {
+            simd.prefetch(target.wrapping_add(STREAMS + S::LANES).cast());
+            // SAFETY: as above.
+            unsafe { target.cast::<S::Ints>().write_unaligned(vector) };
+            target = target.wrapping_add(to);
         }
     });
     let (short, long) = (rows.min(columns), rows.max(columns));
@@ -173,13 +163,13 @@ fn quantize_squares<S: Simd>(
                 .zip(&mut squares)
                 .take(width.div_ceil(S::LANES))
             {
-                // SAFETY: these are pixels below `len` of some of the planes.
-                let columns = unsafe {
-                    load_transposed(
-                        simd,
-                        inlined!(|line: usize| lines[line].wrapping_add(pixel)),
-                    )
-                };
+                let mut columns = [simd.splat(0); 16];
+                for (line, vector) in lines.iter().zip(&mut columns[..S::LANES]) {
+                    simd.prefetch(line.wrapping_add(pixel + 2 * STREAMS).cast());
+                    // SAFETY: these are pixels below `len` of one of the planes.
+                    *vector = unsafe { line.add(pixel).cast::<S::Ints>().read_unaligned() };
+                }
+                simd.transpose(&mut columns);
                 square[..S::LANES].copy_from_slice(&columns[..S::LANES]);
             }
             for line in 0..S::LANES {

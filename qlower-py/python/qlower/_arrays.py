@@ -14,6 +14,8 @@ Array: TypeAlias = NDArray[Any]
 
 def is_torch(value: object, *path: str) -> bool:
     """Whether `value` is an instance of the class at `path` in torch. If torch is not loaded, nothing is."""
+    if type(value) is np.ndarray:
+        return False
     kind: Any = sys.modules.get("torch")
     for name in path:
         kind = getattr(kind, name, None)
@@ -56,14 +58,23 @@ def like(model: object, array: Array) -> Any:
     return sys.modules["torch"].from_numpy(array) if is_torch(model, "Tensor") else array
 
 
+def _is_ready(value: object, dtype: np.dtype[Any]) -> bool:
+    if not isinstance(value, np.ndarray) or value.dtype != dtype or dtype.kind == "b":
+        return False
+    flags = value.flags
+    return flags.c_contiguous and flags.aligned
+
+
 def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """`value` as an aligned, row-major array of `dtype`. It is copied only if it is not one already."""
     array = to_numpy(value)
+    if _is_ready(array, dtype):
+        return array
     if array.dtype == np.bool_:
         # NumPy takes any byte but 0 for true, and Pillow gives 255.
         array = np.asarray(array.view(np.uint8) != 0)
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
-        return array
+        if dtype == np.bool_ and array.flags.c_contiguous:
+            return array
     if array.dtype.kind not in "biuf":
         found = f"an array of {array.dtype}" if is_array(value) or array is value else type(value).__name__
         raise TypeError(f"{name} must be a tensor or an array of real numbers, not {found}")
@@ -78,6 +89,8 @@ def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
 
 def convert_input(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """As `convert`, and refuses wide numbers whose differences float32 would lose."""
+    if _is_ready(value, dtype):
+        return value  # type: ignore[no-any-return]
     if dtype.kind != "f" or not is_array(value):
         return convert(value, dtype, name)
     array = to_numpy(value)

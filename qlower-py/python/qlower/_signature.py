@@ -5,6 +5,7 @@ from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -102,6 +103,8 @@ class Signature:
             for p in call["parameters"]
         )
         self._positional = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
+        tensors = [{"tensor": port.name} for port in self.inputs]
+        self._is_flat = list(self._nests.values()) == tensors and len(self._positional) == len(tensors)
 
     def _flat(self) -> dict[str, Any]:
         outputs = [{"tensor": port.name} for port in self.outputs]
@@ -135,6 +138,8 @@ class Signature:
 
     def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The value that the arguments give to each input."""
+        if self._is_flat and not kwargs and len(args) == len(self.inputs) and NoneType not in map(type, args):
+            return list(args)
         if len(args) > len(self._positional):
             raise TypeError(f"the model takes {self}, but got {len(args)} arguments by position")
         given = dict(zip(self._positional, args, strict=False))

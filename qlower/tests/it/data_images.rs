@@ -425,3 +425,36 @@ fn configuration_files_name_the_preprocessing() {
             .contains("describes no images")
     );
 }
+
+#[test]
+fn a_jpeg_has_the_pixels_of_a_cpu_without_vectors() {
+    use jpeg_encoder::SamplingFactor::{F_1_1, F_1_2, F_2_1, F_2_2};
+    use zune_jpeg::zune_core::{bytestream::ZCursor, options::DecoderOptions};
+
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(0));
+    let path = folder.path().join("a.jpg");
+    for sampling in [F_1_1, F_1_2, F_2_1, F_2_2].repeat(6) {
+        let (height, width) = (random.u16(9..70), random.u16(9..150));
+        let area = usize::from(height * width);
+        let pixels = Vec::from_iter((0..3 * area).map(|_| random.u8(..)));
+        let mut bytes = Vec::new();
+        let mut encoder = Encoder::new(&mut bytes, random.u8(5..=100));
+        encoder.set_sampling_factor(sampling);
+        encoder.set_progressive(random.bool());
+        encoder
+            .encode(&pixels, width, height, ColorType::Rgb)
+            .unwrap();
+        fs::write(&path, &bytes).unwrap();
+
+        let scalar = DecoderOptions::default().set_use_unsafe(false);
+        let mut decoder = zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(bytes), scalar);
+        let levels = decoder.decode().unwrap();
+        let planes =
+            Vec::from_iter((0..3 * area).map(|at| f32::from(levels[at % area * 3 + at / area])));
+        assert_close(
+            &read(&path, &format!("n,3,{height},{width}"), &raw()),
+            &planes,
+            0.01,
+        );
+    }
+}

@@ -82,3 +82,20 @@ fn comparing_ten_times_the_samples_takes_the_same_memory() {
     let (few, many) = (peak(130), peak(1300));
     assert!(few > 0 && many - few < 1170 * 4, "{few} bytes, then {many}");
 }
+
+#[test]
+fn a_model_that_becomes_a_session_is_not_held_twice() {
+    const WIDTH: usize = 256;
+    const LAYERS: usize = 8;
+    let mut net = Net::default();
+    let shape = qlower::qgraph::Dim::shape(&[1, WIDTH]);
+    let x = net.0.add_input("x", qlower::DType::F32, shape).unwrap();
+    let y = (0..LAYERS).fold(x, |x, _| net.linear("layer", x, WIDTH));
+    let model = net.finish(&[y]);
+    BYTES.set((0, 0));
+    model
+        .into_session(&SessionOptions::default().with_threads(1))
+        .unwrap();
+    let (growth, weights) = (BYTES.get().1, (4 * LAYERS * WIDTH * WIDTH) as isize);
+    assert!(growth < weights / 2, "{growth} bytes beside {weights}");
+}

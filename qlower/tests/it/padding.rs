@@ -1,7 +1,7 @@
 //! A sequence gets the same bits however it is padded.
 
 use qlower::qgraph::{Binary, Conv, DType, Dim, Op, Reduction, Unary, ValueId};
-use qlower::{Model, QuantizeOptions, SessionOptions, Tensor};
+use qlower::{Error, Model, QuantizeOptions, SessionOptions, Tensor};
 
 use crate::support::{Net, file, floats, snr, try_quantize, uniform};
 
@@ -13,6 +13,8 @@ struct Sequence {
     x: ValueId,
     mask: ValueId,
     tokens: Dim,
+    /// What masking takes from a score.
+    penalty: f32,
 }
 
 impl Sequence {
@@ -27,6 +29,7 @@ impl Sequence {
             x,
             mask,
             tokens,
+            penalty: 1e4,
         }
     }
 
@@ -57,7 +60,7 @@ impl Sequence {
             "penalty",
             Op::Binary(Binary::Mul),
             hidden,
-            &[Tensor::scalar(1e4f32)],
+            &[Tensor::scalar(self.penalty)],
         );
         let scores = self.net.add("masked", scores, penalty);
         self.net
@@ -92,13 +95,17 @@ impl Sequence {
         let terms = self
             .net
             .op("terms", Op::Binary(Binary::Mul), &[self.x, weights]);
+        let pooled = self.summed(terms);
+        self.net.add("context", self.x, pooled)
+    }
+
+    fn summed(&mut self, terms: ValueId) -> ValueId {
         let sum = Op::Reduce {
             reduction: Reduction::Sum,
             axes: vec![1],
             keep_dims: true,
         };
-        let pooled = self.net.op("pooled", sum, &[terms]);
-        self.net.add("context", self.x, pooled)
+        self.net.op("pooled", sum, &[terms])
     }
 
     /// Each output sees only its own token and earlier ones.
@@ -272,4 +279,67 @@ fn a_layer_that_padding_keeps_in_float_is_not_said_to_be_requested() {
         conv.reason,
         "a scale taken at run time would spoil its result"
     );
+}
+
+/// The results for a batch of mixed lengths, where the memory suffices only for sequences without their padding.
+fn in_little_memory(
+    pool: impl Fn(&mut Sequence, ValueId) -> ValueId,
+) -> Result<Vec<Tensor>, Error> {
+    const TOTAL: usize = 600;
+    let mut sequence = Sequence::new(Dim::symbol("tokens"));
+    sequence.penalty = f32::MAX;
+    let context = sequence.attention(2);
+    let pooled = pool(&mut sequence, context);
+    let model = quantized(&sequence.finish(pooled), "search = false", [0, 21, 0]);
+    let samples = [[0, 21], [0, 3], [6, 30], [0, 22]]
+        .map(|[before, length]| padded(length as u64, [before, length, TOTAL - before - length]));
+    let batch =
+        [0, 1].map(|input| crate::support::joined(&samples.each_ref().map(|it| it[input].clone())));
+
+    let reference = model.session(&SessionOptions::default().with_backend("reference"))?;
+    let expected = reference.run(&batch)?;
+    assert!(model.session(&SessionOptions::default())?.run(&batch)? == expected);
+    let mut options = SessionOptions::default();
+    options.max_arena_bytes = 4 * TOTAL * WIDTH / 2;
+    let results = model.session(&options)?.run(&batch)?;
+    assert!(results == expected);
+    Ok(results)
+}
+
+#[test]
+fn padding_that_no_output_depends_on_is_not_computed() {
+    let masked_sum = in_little_memory(|sequence, context| {
+        let terms = sequence.zeroed(context);
+        sequence.summed(terms)
+    });
+    assert_eq!(masked_sum.unwrap()[0].shape(), [4, 1, 8]);
+    let one_token = in_little_memory(|sequence, context| {
+        sequence.net.layer(
+            "token",
+            Op::Gather { axis: 1 },
+            context,
+            &[Tensor::scalar(9i64)],
+        )
+    });
+    assert_eq!(one_token.unwrap()[0].shape(), [4, 8]);
+}
+
+#[test]
+fn padding_that_an_output_depends_on_is_computed() {
+    let last_token = |sequence: &mut Sequence, context| {
+        sequence.net.layer(
+            "token",
+            Op::Gather { axis: 1 },
+            context,
+            &[Tensor::scalar(-1i64)],
+        )
+    };
+    for outcome in [
+        in_little_memory(Sequence::summed),
+        in_little_memory(last_token),
+        in_little_memory(|_, context| context),
+    ] {
+        let message = outcome.unwrap_err().to_string();
+        assert!(message.contains("arena_bytes"), "{message}");
+    }
 }

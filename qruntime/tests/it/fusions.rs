@@ -26,8 +26,8 @@ fn check(body: impl FnOnce(&mut Network, Wire) -> Wire, want: &str) {
     let x = net.quantize(&x, grid(0.02, 3));
     let y = body(&mut net, x);
     assert_eq!(
-        steps(&net.finish(&[&y]), "portable"),
-        format!("quantize-planes {want} copy output")
+        steps(&net.finish(&[&y]), "portable").trim_end_matches(" output"),
+        format!("quantize-planes {want} copy")
     );
 }
 

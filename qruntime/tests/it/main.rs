@@ -1,5 +1,6 @@
 //! The runtime through its public interface.
 
+mod attention;
 mod dynamic;
 mod examples;
 mod fusions;
