@@ -78,12 +78,16 @@ def images(track: Track, sizes: Sizes, folder: Path) -> Iterator[Row]:
         (pictures := folder / kind).mkdir(exist_ok=True)
         count = 4 if sizes.large else 32
         for index in range(count):
-            coarse = np.random.default_rng(index).integers(256, size=(extent[1] // 8, extent[0] // 8, 3), dtype=np.uint8)
+            coarse = np.random.default_rng(index).integers(
+                256, size=(extent[1] // 8, extent[0] // 8, 3), dtype=np.uint8
+            )
             Image.fromarray(coarse).resize(extent, Image.Resampling.BICUBIC).save(pictures / f"{index}.{kind}")
         flags = f"--resize={side}x{side}", "--mean=0.5", "--std=0.5"
         command = track.command("run", source, "--input", pictures, *flags, "-o", folder / "y.npy")
         case = f"{count} of {extent[0]}x{extent[1]}"
-        yield from track.race(f"read {kind}", case, {"command": command}, {"pillow": timed(partial(by_pillow, pictures))})
+        yield from track.race(
+            f"read {kind}", case, {"command": command}, {"pillow": timed(partial(by_pillow, pictures))}
+        )
 
 
 def tensors(track: Track, sizes: Sizes, _: Path) -> Iterator[Row]:

@@ -17,12 +17,14 @@ use crate::data::Error;
 /// More than the 200 million of the largest phone cameras, and little enough to hold in memory.
 pub(super) const MAX_PIXELS: usize = 1 << 28;
 
-/// 16-bit pixels, of which a grey one has three equal levels.
-/// An 8-bit level `v` is held as `257 v`, so both depths agree exactly.
+/// An image, upright. Its pixels are widened only a few rows at a time, since a photograph's would not fit any cache.
 pub(super) struct Picture {
     pub height: usize,
     pub width: usize,
-    pub pixels: Vec<U16x3>,
+    stored: Stored,
+    /// Where the first pixel lies, and the bytes from a pixel to the one below it and to the one beside it.
+    place: [isize; 3],
+    is_grey: bool,
 }
 
 impl Picture {
@@ -34,14 +36,7 @@ impl Picture {
             let mut decoder = png::Decoder::new(BufReader::new(File::open(path).ok()?));
             Some(decoder.read_header_info().ok()?.bit_depth == png::BitDepth::Sixteen)
         };
-        let highest = |picture: Self| {
-            picture
-                .pixels
-                .iter()
-                .flat_map(|pixel| pixel.0)
-                .max()
-                .unwrap_or(0)
-        };
+        let highest = |picture: Self| picture.pixels().flatten().max().unwrap_or(0);
         is_deep() == Some(true)
             && Self::open(path, 3).is_ok_and(|picture| (1..1 << 12).contains(&highest(picture)))
     }
@@ -68,33 +63,90 @@ impl Picture {
             Error::unusable(path.display(), problem)
         })?;
 
-        let ([height, width], mut pixels) = image.upright();
-        if image.alpha_varies() && !varies(pixels.iter().map(|pixel| pixel.0)) {
+        let picture = Self::upright(image);
+        if picture.stored.alpha_varies() && !varies(picture.pixels()) {
             let problem = "has one colour, and its picture is all in the transparency, which is \
                            dropped; put it on the background that the model was trained with";
             return Err(Error::unusable(path.display(), problem));
         }
-        if channels == 1 {
+        Ok(Self {
+            is_grey: channels == 1,
+            ..picture
+        })
+    }
+
+    /// As the Exif orientation says to show it.
+    pub(super) fn upright(stored: Stored) -> Self {
+        let ((width, height), step) = (stored.size, stored.pixel_bytes());
+        let turn = stored.exif.as_deref().and_then(orientation).unwrap_or(1);
+        let mut axes = [(height, (width * step) as isize), (width, step as isize)];
+        let mut corner = 0;
+        for ((len, stride), mirrored) in axes.iter_mut().zip([[3, 4, 6, 7], [2, 3, 7, 8]]) {
+            if mirrored.contains(&turn) {
+                corner += (*len as isize - 1) * *stride;
+                *stride = -*stride;
+            }
+        }
+        if (5..=8).contains(&turn) {
+            axes.reverse();
+        }
+        let [(height, down), (width, across)] = axes;
+        Self {
+            height,
+            width,
+            stored,
+            place: [corner, down, across],
+            is_grey: false,
+        }
+    }
+
+    /// The pixels of the rows from `first` on, in 16 bits. A grey one has three equal levels, and an 8-bit level `v`
+    /// becomes `257 v`, so that both depths agree exactly.
+    pub(super) fn read_rows(&self, first: usize, pixels: &mut [U16x3]) {
+        let (Stored { bytes, depth, .. }, [corner, down, across]) = (&self.stored, self.place);
+        let step = self.stored.pixel_bytes();
+        let (low, next) = (depth - 1, if step < 3 * depth { 0 } else { *depth });
+        for (row, pixels) in (first as isize..).zip(pixels.chunks_mut(self.width)) {
+            let start = corner + row * down;
+            if (across, step, low) == (3, 3, 0) {
+                for (wide, &level) in bytemuck::cast_slice_mut::<_, u16>(pixels)
+                    .iter_mut()
+                    .zip(&bytes[start as usize..])
+                {
+                    *wide = 257 * u16::from(level);
+                }
+                continue;
+            }
+            for (column, wide) in (0..).zip(pixels) {
+                let pixel = &bytes[(start + column * across) as usize..];
+                let level = |at: usize| u16::from_be_bytes([pixel[at], pixel[at + low]]);
+                wide.0 = [level(0), level(next), level(2 * next)];
+            }
+        }
+        if self.is_grey {
             pixels
                 .iter_mut()
                 .for_each(|pixel| pixel.0 = [luma(&pixel.0); 3]);
         }
-        Ok(Self {
-            height,
-            width,
-            pixels,
+    }
+
+    fn pixels(&self) -> impl Iterator<Item = [u16; 3]> {
+        (0..self.height).flat_map(|row| {
+            let mut pixels = vec![U16x3::default(); self.width];
+            self.read_rows(row, &mut pixels);
+            pixels.into_iter().map(|pixel| pixel.0)
         })
     }
 }
 
 /// Pixels as a file stores them: grey or RGB, perhaps followed by alpha.
-struct Stored {
+pub(super) struct Stored {
     /// Width and height.
-    size: (usize, usize),
+    pub size: (usize, usize),
     /// The bytes of a level, which is big-endian.
-    depth: usize,
-    bytes: Vec<u8>,
-    exif: Option<Vec<u8>>,
+    pub depth: usize,
+    pub bytes: Vec<u8>,
+    pub exif: Option<Vec<u8>>,
 }
 
 type Decoded = Result<Stored, Box<dyn std::error::Error>>;
@@ -111,42 +163,6 @@ impl Stored {
             .chunks_exact(step)
             .map(|pixel| pixel[step - self.depth]);
         (step / self.depth).is_multiple_of(2) && varies(alphas)
-    }
-
-    /// The height and width, and the colours, as the Exif orientation says to show them.
-    fn upright(&self) -> ([usize; 2], Vec<U16x3>) {
-        let ((width, height), step) = (self.size, self.pixel_bytes());
-        let turn = self.exif.as_deref().and_then(orientation).unwrap_or(1);
-        // The length of each axis, and the bytes from one of its pixels to the next.
-        let mut axes = [(height, (width * step) as isize), (width, step as isize)];
-        let mut corner = 0;
-        for ((len, stride), mirrored) in axes.iter_mut().zip([[3, 4, 6, 7], [2, 3, 7, 8]]) {
-            if mirrored.contains(&turn) {
-                corner += (*len as isize - 1) * *stride;
-                *stride = -*stride;
-            }
-        }
-        if (5..=8).contains(&turn) {
-            axes.reverse();
-        }
-        let [(rows, down), (columns, across)] = axes;
-        if (turn, step, self.depth) == (1, 3, 1) {
-            let levels = Vec::from_iter(self.bytes.iter().map(|&level| 257 * u16::from(level)));
-            return ([rows, columns], bytemuck::cast_vec(levels));
-        }
-        let (low, next) = (
-            self.depth - 1,
-            if step < 3 * self.depth { 0 } else { self.depth },
-        );
-        let mut pixels = Vec::with_capacity(rows * columns);
-        for row in 0..rows as isize {
-            pixels.extend((0..columns as isize).map(|column| {
-                let pixel = &self.bytes[(corner + row * down + column * across) as usize..];
-                let level = |at: usize| u16::from_be_bytes([pixel[at], pixel[at + low]]);
-                U16x3::new([level(0), level(next), level(2 * next)])
-            }));
-        }
-        ([rows, columns], pixels)
     }
 }
 

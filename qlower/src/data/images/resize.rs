@@ -10,6 +10,8 @@ use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use super::decode::{MAX_PIXELS, Picture};
 use crate::data::Interpolation;
 
+const STRIP_ROWS: usize = 48;
+
 /// Height and width.
 pub(super) type Extent = (usize, usize);
 
@@ -39,27 +41,73 @@ pub(super) fn scale_and_crop(
         Interpolation::Bicubic => FilterType::CatmullRom,
     };
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter));
-    let source = TypedImageRef::new(picture.width as u32, picture.height as u32, &picture.pixels)?;
-    let mut result = TypedImage::new(crop.1 as u32, crop.0 as u32);
-    Resizer::new().resize_typed(
-        &source,
+    let mut resizer = Resizer::new();
+    let mut resize = |source: &[U16x3],
+                      columns: usize,
+                      [left, top, width, height]: [f64; 4],
+                      target: &mut [U16x3]| {
+        let source = TypedImageRef::new(columns as u32, (source.len() / columns) as u32, source)?;
+        let mut target =
+            TypedImage::from_pixels_slice(crop.1 as u32, (target.len() / crop.1) as u32, target)?;
+        resizer.resize_typed(
+            &source,
+            &mut target,
+            &options.crop(left, top, width, height),
+        )?;
+        Ok::<_, Box<dyn std::error::Error>>(())
+    };
+    let reach = 1.0 + 2.0 * (height / crop.0 as f64).max(1.0);
+    let (first, end) = (
+        (top - reach) as usize,
+        picture.height.min((top + height + reach) as usize + 1),
+    );
+    let blank = |len| vec![U16x3::default(); len];
+    let (mut strip, mut rows) = (
+        blank(STRIP_ROWS.min(end - first) * picture.width),
+        blank((end - first) * crop.1),
+    );
+    for (row, target) in (first..)
+        .step_by(STRIP_ROWS)
+        .zip(rows.chunks_mut(STRIP_ROWS * crop.1))
+    {
+        let count = target.len() / crop.1;
+        let strip = &mut strip[..count * picture.width];
+        picture.read_rows(row, strip);
+        resize(
+            strip,
+            picture.width,
+            [left, 0.0, width, count as f64],
+            target,
+        )?;
+    }
+    let mut result = blank(crop.0 * crop.1);
+    resize(
+        &rows,
+        crop.1,
+        [0.0, top - first as f64, crop.1 as f64, height],
         &mut result,
-        &options.crop(left, top, width, height),
     )?;
-    Ok(result.pixels().to_vec())
+    Ok(result)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::decode::Stored;
     use super::*;
     use Interpolation::{Bicubic, Bilinear};
 
+    fn picture(width: usize, pixels: impl Iterator<Item = [u16; 3]>) -> Picture {
+        let bytes = Vec::from_iter(pixels.flatten().flat_map(u16::to_be_bytes));
+        Picture::upright(Stored {
+            size: (width, bytes.len() / 6 / width),
+            depth: 2,
+            bytes,
+            exif: None,
+        })
+    }
+
     fn row(pixels: &[u16], scaled: usize, kept: usize, filter: Interpolation) -> Vec<f32> {
-        let picture = Picture {
-            height: 1,
-            width: pixels.len(),
-            pixels: pixels.iter().map(|&v| U16x3::new([v; 3])).collect(),
-        };
+        let picture = picture(pixels.len(), pixels.iter().map(|&v| [v; 3]));
         let values = scale_and_crop(&picture, (1, scaled), (1, kept), filter).unwrap();
         values.iter().map(|value| value.0[0].into()).collect()
     }
@@ -79,12 +127,8 @@ mod tests {
 
     #[test]
     fn every_cpu_gives_the_same_bits() {
-        let pixel = |at: u32| U16x3::new([7, 13, 31].map(|step| (at * at * step) as u16));
-        let picture = Picture {
-            height: 61,
-            width: 83,
-            pixels: (0..61 * 83).map(pixel).collect(),
-        };
+        let pixel = |at: u32| [7, 13, 31].map(|step| (at * at * step) as u16);
+        let picture = picture(83, (0..61 * 83).map(pixel));
         let sums = [Bilinear, Bicubic].map(|filter| {
             let pixels = scale_and_crop(&picture, (23, 97), (19, 90), filter).unwrap();
             let levels = (1..).zip(pixels.iter().flat_map(|pixel| pixel.0));
