@@ -191,10 +191,9 @@ impl Images {
             plane.clear();
             plane.extend(pixels.iter().map(|pixel| f32::from(pixel.0[channel])));
             self.levels.apply(&mut plane, Picture::WHITE, channel);
-            let places = values[channel * channel_step..].chunks_mut(pixel_step);
-            places
-                .zip(&plane)
-                .for_each(|(place, &value)| place[0] = value);
+            for (pixel, &value) in plane.iter().enumerate() {
+                values[channel * channel_step + pixel * pixel_step] = value;
+            }
         }
         let tensor = match self.dtype {
             DType::U8 => Tensor::new(shape, values.iter().map(|v| (v + 0.5) as u8).collect()),

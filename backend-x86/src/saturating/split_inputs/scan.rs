@@ -33,6 +33,22 @@ pub(super) struct Scan<'a, const SIGNED: bool> {
     pub limits: &'a Limits,
 }
 
+impl Avx2 {
+    instructions! {
+        // The sum of a row of whole 8-byte groups, each byte counting for at most `ceiling`.
+        pub(super) fn total(self, row: &[u8], ceiling: u8) -> i32 {
+            let (mut total, ceiling, (wide, rest)) = (_mm_setzero_si128(), _mm_set1_epi8(ceiling as i8), row.as_chunks::<16>());
+            for bytes in wide {
+                total = _mm_add_epi32(total, _mm_sad_epu8(_mm_min_epu8(read(bytes), ceiling), _mm_setzero_si128()));
+            }
+            if let Some(&bytes) = rest.first_chunk() {
+                total = _mm_add_epi32(total, _mm_sad_epu8(_mm_min_epu8(_mm_cvtsi64_si128(i64::from_ne_bytes(bytes)), ceiling), _mm_setzero_si128()));
+            }
+            _mm_cvtsi128_si32(_mm_add_epi32(total, _mm_unpackhi_epi64(total, total)))
+        }
+    }
+}
+
 impl<const SIGNED: bool> Scan<'_, SIGNED> {
     /// What a lane's inputs of one sign may sum to: 256 * 128 and 127 * 255 are within 2^15.
     const BOUND: i16 = if SIGNED { 127 } else { 256 };
@@ -85,14 +101,6 @@ impl<const SIGNED: bool> Scan<'_, SIGNED> {
         }
 
         fn byte_mask(self, words: __m256i) -> u32 { _mm256_movemask_epi8(words) as u32 }
-
-        fn total(self, row: &[u8]) -> i32 {
-            let mut total = _mm_setzero_si128();
-            for &bytes in row.as_chunks().0 {
-                total = _mm_add_epi32(total, _mm_sad_epu8(_mm_cvtsi64_si128(i64::from_ne_bytes(bytes)), _mm_setzero_si128()));
-            }
-            _mm_cvtsi128_si32(total)
-        }
     }
 
     #[inline(always)]
@@ -300,7 +308,9 @@ impl<const SIGNED: bool> Scan<'_, SIGNED> {
         let centres = (4 * self.steps as i32).wrapping_mul(self.centre.into());
         vectorized!(self.simd, move || {
             for (start, row) in starts.iter_mut().zip(inputs.chunks_exact(4 * self.steps)) {
-                *start = centres.wrapping_sub(self.total(row)).wrapping_mul(128);
+                *start = centres
+                    .wrapping_sub(self.simd.total(row, u8::MAX))
+                    .wrapping_mul(128);
             }
         });
     }

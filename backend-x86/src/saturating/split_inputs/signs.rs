@@ -17,22 +17,13 @@ pub(super) fn split<S: Saturating>(
 ) {
     let (magnitudes, masks) = split.split_at_mut(band.rows * band.stride);
     vectorized!(simd, move || {
-        let targets = magnitudes
-            .chunks_exact_mut(band.stride)
-            .zip(masks.chunks_exact_mut(band.stride));
-        for ((row, (magnitudes, masks)), start) in band
-            .bytes
-            .chunks_exact(band.stride)
-            .zip(targets)
-            .zip(starts)
-        {
-            for ((&byte, magnitude), mask) in row.iter().zip(magnitudes).zip(masks) {
-                (*magnitude, *mask) = (byte.abs_diff(128), if byte < 128 { !flip } else { flip });
-            }
-            *start = row
-                .iter()
-                .map(|&byte| i32::from(128u8.saturating_sub(byte)))
-                .sum();
+        for ((&byte, magnitude), mask) in band.bytes.iter().zip(magnitudes).zip(masks) {
+            (*magnitude, *mask) = (byte.abs_diff(128), if byte < 128 { !flip } else { flip });
+        }
+        for (row, start) in band.bytes.chunks_exact(band.stride).zip(starts) {
+            *start = (row.len() as i32)
+                .wrapping_mul(128)
+                .wrapping_sub(simd.avx2().total(row, 128));
         }
     },);
 }
