@@ -1,5 +1,7 @@
 //! Sizes of images, and the windows that slide over them. Pairs are `[height, width]`.
 
+use std::ops::Range;
+
 /// The sizes of a batch of channels-last images. A matrix is one image of width 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Image {
@@ -106,6 +108,23 @@ impl Window {
         count - usize::from(ceil && starts_in_padding)
     }
 
+    /// How many taps of an output lie before the padded position `end`.
+    #[inline(always)]
+    fn taps_below(&self, axis: usize, output: usize, end: usize) -> usize {
+        let (room, step) = (
+            end.saturating_sub(output * self.stride[axis]),
+            self.dilation[axis],
+        );
+        (if step == 1 { room } else { room.div_ceil(step) }).min(self.size[axis])
+    }
+
+    /// The taps of an output that are no padding.
+    #[inline(always)]
+    pub(crate) fn taps_inside(&self, axis: usize, output: usize, len: usize) -> Range<usize> {
+        let before = self.pad_before[axis];
+        self.taps_below(axis, output, before)..self.taps_below(axis, output, before + len)
+    }
+
     /// The input position that a tap of an output reads, unless that is padding.
     #[inline(always)]
     pub(crate) fn source(
@@ -190,15 +209,13 @@ impl Pooling {
                 ..
             } => {
                 let (before, step) = (window.pad_before[axis], window.dilation[axis]);
-                let origin = index * window.stride[axis];
-                let taps_below = |end: usize| {
-                    let room = end.saturating_sub(origin);
-                    (if step == 1 { room } else { room.div_ceil(step) }).min(window.size[axis])
-                };
-                let first = taps_below(before);
-                let count = taps_below(before + len) - first;
+                let (origin, inside) = (
+                    index * window.stride[axis],
+                    window.taps_inside(axis, index, len),
+                );
+                let (first, count) = (inside.start, inside.len());
                 let counted = if count_padding {
-                    taps_below(before + len + window.pad_after[axis])
+                    window.taps_below(axis, index, before + len + window.pad_after[axis])
                 } else {
                     count
                 };

@@ -43,9 +43,17 @@ pub(super) fn any() -> Cases {
             }
         };
         let input = random.many(image.elements(), value);
+        let mut weights = random.many(shape.depth() * shape.outputs, value);
+        // Some kernels leave other weights to the reference.
+        if random.pick(&[true, false]) {
+            weights
+                .iter_mut()
+                .filter(|weight| !weight.is_finite())
+                .for_each(|weight| *weight = f32::MAX);
+        }
         let conv = FloatConv {
             shape,
-            weights: &random.many(shape.depth() * shape.outputs, value),
+            weights: &weights,
             bias: &random.many(shape.outputs, |random| value(random) * value(random)),
             clamp: random.clamp(),
         };

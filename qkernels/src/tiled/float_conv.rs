@@ -7,7 +7,8 @@ use super::epilogue::clamp_vector;
 use super::gather::Patches;
 use super::simd::{each, inlined, load, store};
 use super::tasks::{Partition, Shared};
-use super::{Band, Pair, Simd, groups, multiply_tiles, row_ranges, vectorized};
+use super::tile::{fold_tiles, tile_rows};
+use super::{Band, Pair, Simd, groups, row_ranges, vectorized};
 use crate::{Clamp, ConvShape, FloatConv, FloatConvKernel, Image, Workers};
 
 pub(super) fn pack<S: Simd>(simd: S, conv: &FloatConv<'_>) -> Box<dyn FloatConvKernel> {
@@ -73,7 +74,7 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
         let partition = Partition::new(
             result.pixels(),
             band_rows,
-            S::TILE_ROWS,
+            tile_rows::<S>(true),
             panels,
             workers.threads().div_ceil(shape.groups),
         );
@@ -127,7 +128,7 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
 ///
 /// # Safety
 /// No other thread may use those outputs.
-pub(super) unsafe fn finish<S: Simd>(
+unsafe fn finish<S: Simd>(
     simd: S,
     sums: &[Pair<S>],
     bias: &[f32],
@@ -140,11 +141,7 @@ pub(super) unsafe fn finish<S: Simd>(
         let (bias, clamp): ([S::Floats; 2], _) = (load(bias), clamp);
         let write = inlined!(|len: usize| {
             for (pixel, sums) in sums.iter().enumerate() {
-                let values = each!(2, |half| clamp_vector(
-                    simd,
-                    clamp,
-                    simd.add_floats(cast(sums[half]), bias[half])
-                ));
+                let values = finished(simd, *sums, bias, clamp);
                 // SAFETY: the last pixel is in bounds, and the caller has them all alone.
                 let target =
                     unsafe { std::slice::from_raw_parts_mut(start.add(pixel * pitch), len) };
@@ -160,10 +157,23 @@ pub(super) unsafe fn finish<S: Simd>(
     });
 }
 
-/// `sum + a * b` on the bits of floats.
+/// Adds `a * b` to the first `VECTORS` of `sums`, all as the bits of floats.
+///
+/// Both products come before both sums. Taking turns, they can all land on one of Zen 3's two schedulers.
 #[inline(always)]
-pub(super) fn add_product<S: Simd>(simd: S, sum: S::Ints, a: S::Ints, b: S::Ints) -> S::Ints {
-    cast(simd.add_floats(cast(sum), simd.mul_floats(cast(a), cast(b))))
+pub(super) fn add_products<S: Simd, const VECTORS: usize>(
+    simd: S,
+    sums: &mut Pair<S>,
+    a: Pair<S>,
+    b: Pair<S>,
+) {
+    let mut products = [simd.splat_float(0.0); VECTORS];
+    for half in 0..VECTORS {
+        products[half] = simd.settle(simd.mul_floats(cast(a[half]), cast(b[half])));
+    }
+    for half in 0..VECTORS {
+        sums[half] = cast(simd.settle(simd.add_floats(cast(sums[half]), products[half])));
+    }
 }
 
 /// Only the first `VECTORS` vectors of each pair are computed.
@@ -173,8 +183,26 @@ pub(super) fn multiply<S: Simd, const VECTORS: usize>(
     panel: &[Pair<S>],
     sums: &mut [Pair<S>],
 ) {
-    let dot = inlined!(move |sum, a, b| add_product(simd, sum, a, b));
-    multiply_tiles::<S, VECTORS>(simd, band, panel, sums, dot);
+    let dot =
+        inlined!(move |sums: &mut Pair<S>, a, b| add_products::<S, VECTORS>(simd, sums, [a; 2], b));
+    vectorized!(simd, || fold_tiles::<S, VECTORS, 4>(
+        simd, band, panel, sums, dot
+    ));
+}
+
+/// The outputs that `sums` come to.
+#[inline(always)]
+pub(super) fn finished<S: Simd>(
+    simd: S,
+    sums: Pair<S>,
+    bias: [S::Floats; 2],
+    clamp: Clamp,
+) -> [S::Floats; 2] {
+    each!(2, |half| clamp_vector(
+        simd,
+        clamp,
+        simd.add_floats(cast(sums[half]), bias[half])
+    ))
 }
 
 /// Narrow groups, joined with zero weights between them. Those would turn an infinite input into NaN.

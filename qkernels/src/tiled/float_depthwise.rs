@@ -1,114 +1,176 @@
-//! Depthwise float convolution. One panel of a patch of the input, padding included, is laid out in the first cache.
+//! Depthwise float convolution, straight from the image. Taps in the padding are left out.
 
 use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice_mut};
 
-use super::float_conv::{add_product, finish};
-use super::simd::{inlined, load};
+use super::float_conv::{add_products, finished};
+use super::simd::{inlined, load, store};
 use super::tasks::{self, Shared};
-use super::{Pair, Simd, tile, vectorized};
+use super::tile::tile_rows;
+use super::{Pair, Simd, for_each_tile, vectorized};
 use crate::{
     Backend, Clamp, ConvShape, Error, FloatConv, FloatConvKernel, Image, Reference, Workers,
 };
 
-const PATCH_BYTES: usize = 24 << 10;
-/// Past this, a dilated window is mostly gaps, and its patch would take memory for nothing.
-const MOST_PIXELS_IN_A_WINDOW: usize = 1 << 16;
+/// The inputs in each row of a task. The rows of a window then stay in the second cache.
+const STRIP_FLOATS: usize = 8 << 10;
+const BAND_ROWS: usize = 16;
 
 pub(super) fn pack<S: Simd>(
     simd: S,
     conv: &FloatConv<'_>,
 ) -> Result<Box<dyn FloatConvKernel>, Error> {
-    let (shape, width) = (conv.shape, 2 * S::LANES);
-    if shape
-        .window
-        .extent(0)
-        .saturating_mul(shape.window.extent(1))
-        > MOST_PIXELS_IN_A_WINDOW
-    {
+    // Such a weight turns padding into NaN.
+    if !conv.weights.iter().all(|weight| weight.is_finite()) {
         return Reference.float_conv(conv);
     }
-    let taps = shape.depth();
-    let mut weights = vec![Pair::<S>::zeroed(); shape.outputs.div_ceil(width) * taps];
-    for (channel, filter) in conv.weights.chunks_exact(taps).enumerate() {
-        for (step, &weight) in weights[channel / width * taps..].iter_mut().zip(filter) {
-            cast_slice_mut(step)[channel % width] = weight;
+    let (shape, width, taps) = (conv.shape, 2 * S::LANES, conv.shape.depth());
+    let panel = |first: usize| {
+        // The last overlaps the one before.
+        let channel = first.min(shape.outputs.saturating_sub(width));
+        let mut weights = vec![Pair::<S>::zeroed(); taps];
+        let filters = conv.weights.chunks_exact(taps).skip(channel).take(width);
+        for (lane, filter) in filters.enumerate() {
+            for (step, &weight) in weights.iter_mut().zip(filter) {
+                cast_slice_mut(step)[lane] = weight;
+            }
         }
-    }
-    let (bias, clamp) = (conv.bias.to_vec(), conv.clamp);
+        Panel {
+            channel,
+            weights,
+            bias: load(&conv.bias[channel..]),
+        }
+    };
     Ok(Box::new(Depthwise {
         simd,
         shape,
-        weights,
-        bias,
-        clamp,
+        panels: (0..shape.outputs).step_by(width).map(panel).collect(),
+        clamp: conv.clamp,
     }))
 }
 
 struct Depthwise<S: Simd> {
     simd: S,
     shape: ConvShape,
-    /// By panel, then by tap.
-    weights: Vec<Pair<S>>,
-    bias: Vec<f32>,
+    panels: Vec<Panel<S>>,
     clamp: Clamp,
 }
 
+struct Panel<S: Simd> {
+    channel: usize,
+    weights: Vec<Pair<S>>,
+    bias: [S::Floats; 2],
+}
+
+/// Neighbouring outputs of one row, whose windows have the same taps in the image.
+struct Run<'a> {
+    pixels: usize,
+    taps: [Range<usize>; 2],
+    /// From the first pixel's first such tap on.
+    input: &'a [f32],
+    input_row: usize,
+    output: &'a mut [f32],
+}
+
 impl<S: Simd> Depthwise<S> {
-    /// The padded pixels that these outputs read along an axis.
-    fn reach(&self, axis: usize, outputs: &Range<usize>) -> Range<usize> {
-        let window = &self.shape.window;
-        outputs.start * window.stride[axis]
-            ..(outputs.end - 1) * window.stride[axis] + window.extent(axis)
-    }
-
-    /// The rows and columns of outputs that share a patch. Neighbouring patches overlap by a window, so each spans two.
-    fn tile(&self, result: Image) -> [usize; 2] {
-        let (window, pixels) = (&self.shape.window, PATCH_BYTES / size_of::<Pair<S>>());
-        let outputs = |axis: usize, room: usize, all: usize| {
-            let most =
-                (room.max(3 * window.extent(axis)) - window.extent(axis)) / window.stride[axis] + 1;
-            all.div_ceil(all.div_ceil(most))
-        };
-        let rows = outputs(0, 12, result.height);
-        [
-            rows,
-            outputs(1, pixels / self.reach(0, &(0..rows)).len(), result.width),
-        ]
-    }
-
-    /// `input` starts at the panel's first channel in one sample.
+    /// `WHOLE` says that a pixel fills a panel.
     #[inline(always)]
-    fn stage(
+    fn convolve<const WHOLE: bool>(&self, run: Run<'_>) {
+        let (simd, clamp, window, channels) =
+            (self.simd, self.clamp, self.shape.window, self.shape.outputs);
+        let Run {
+            pixels,
+            taps: [rows, columns],
+            input,
+            input_row,
+            output,
+        } = run;
+        let width = if WHOLE { 2 * S::LANES } else { channels };
+        let [advance, down, across] = [
+            window.stride[1] * channels,
+            window.dilation[0] * input_row,
+            window.dilation[1] * channels,
+        ];
+        if !rows.is_empty() && !columns.is_empty() {
+            let last =
+                (pixels - 1) * advance + (rows.len() - 1) * down + (columns.len() - 1) * across;
+            assert!(last + channels <= input.len());
+        }
+        let read = inlined!(|offset: usize| match WHOLE {
+            // SAFETY: the last pixel's last tap is in bounds, and such a panel lies within a pixel.
+            true => unsafe {
+                input
+                    .as_ptr()
+                    .add(offset)
+                    .cast::<Pair<S>>()
+                    .read_unaligned()
+            },
+            false => load(&input[offset..]),
+        });
+        for_each_tile!(pixels, tile_rows::<S>(true), |first, HEIGHT| {
+            for panel in &self.panels {
+                let mut tile = [Pair::<S>::zeroed(); HEIGHT];
+                let mut line = first * advance + panel.channel;
+                for row in rows.clone() {
+                    let mut tap = line;
+                    for &weights in &panel.weights[row * window.size[1]..][columns.clone()] {
+                        for (pixel, sums) in tile.iter_mut().enumerate() {
+                            add_products::<S, 2>(simd, sums, weights, read(tap + pixel * advance));
+                        }
+                        tap += across;
+                    }
+                    line += down;
+                }
+                let targets = &mut output[first * channels + panel.channel..]
+                    [..(HEIGHT - 1) * channels + width];
+                for (pixel, &sums) in tile.iter().enumerate() {
+                    // SAFETY: the targets reach to the end of the last pixel's panel.
+                    let target = unsafe {
+                        targets.get_unchecked_mut(pixel * channels..pixel * channels + width)
+                    };
+                    store(finished(simd, sums, panel.bias, clamp), target);
+                }
+            }
+        });
+    }
+
+    /// Fills `output` with these `columns` of row `y` of a sample.
+    fn convolve_row(
         &self,
         image: Image,
         input: &[f32],
-        [rows, columns]: [Range<usize>; 2],
-        patch: &mut [Pair<S>],
+        [sample, y]: [usize; 2],
+        columns: Range<usize>,
+        mut output: &mut [f32],
     ) {
-        let [top, left] = self.shape.window.pad_before;
-        let before = left.saturating_sub(columns.start).min(columns.len());
-        let first = columns.start.saturating_sub(left);
-        let inside = image
-            .width
-            .saturating_sub(first)
-            .min(columns.len() - before);
-        for (row, line) in rows.zip(patch.chunks_exact_mut(columns.len())) {
-            let y = row.wrapping_sub(top);
-            let inside = if y < image.height { inside } else { 0 };
-            for outside in [0..before, before + inside..line.len()] {
-                // Too few for a call to `memset`.
-                line[outside].iter_mut().for_each(|pixel| {
-                    *pixel = [bytemuck::cast(self.simd.settle(self.simd.splat_float(0.0))); 2]
-                });
+        let window = &self.shape.window;
+        let (rows, mut x) = (window.taps_inside(0, y, image.height), columns.start);
+        let last_whole = (image.width + window.pad_before[1]).saturating_sub(window.extent(1))
+            / window.stride[1];
+        while x < columns.end {
+            let taps = window.taps_inside(1, x, image.width);
+            let pixels = match taps.len() == window.size[1] {
+                true => columns.end.min(last_whole + 1) - x,
+                false => 1,
+            };
+            let corner = window
+                .source(0, y, rows.start, image.height)
+                .zip(window.source(1, x, taps.start, image.width));
+            let run = Run {
+                pixels,
+                taps: [rows.clone(), taps],
+                input: corner.map_or(&[], |(y, x)| &input[image.offset(sample, y, x)..]),
+                input_row: image.width * image.channels,
+                output: output
+                    .split_off_mut(..pixels * image.channels)
+                    .expect("it has these columns"),
+            };
+            match image.channels >= 2 * S::LANES {
+                true => vectorized!(self.simd, || self.convolve::<true>(run)),
+                false => vectorized!(self.simd, || self.convolve::<false>(run)),
             }
-            for (x, pixel) in (first..).zip(&mut line[before..before + inside]) {
-                let values = &input[image.offset(0, y, x)..];
-                self.simd
-                    .prefetch(values.as_ptr().wrapping_add(4 * S::LANES - 1).cast());
-                *pixel = load(values);
-            }
+            x += pixels;
         }
     }
 }
@@ -119,69 +181,33 @@ impl<S: Simd> FloatConvKernel for Depthwise<S> {
     }
 
     fn run(&self, image: Image, input: &[f32], output: &mut [f32], workers: &mut dyn Workers) {
-        let (simd, window, width) = (self.simd, &self.shape.window, 2 * S::LANES);
         let result = self.shape.checked_output(image, input.len(), output.len());
         if output.is_empty() {
             return;
         }
-        let (output, [height, breadth]) = (Shared::new(output), self.tile(result));
-        let (bands, strips) = (
-            result.height.div_ceil(height),
-            result.width.div_ceil(breadth),
-        );
-        tasks::run(workers, result.batch * bands * strips, &|task, scratch| {
-            let (sample, top, left) = (
+        let (output, threads) = (Shared::new(output), workers.threads().max(1));
+        let bands = result
+            .height
+            .div_ceil(BAND_ROWS)
+            .next_multiple_of(threads)
+            .min(result.height);
+        let strips = result
+            .width
+            .div_ceil((STRIP_FLOATS / result.channels).max(24));
+        tasks::run(workers, result.batch * bands * strips, &|task, _| {
+            let (sample, columns) = (
                 task / strips / bands,
-                task / strips % bands * height,
-                task % strips * breadth,
+                tasks::part(result.width, strips, task % strips),
             );
-            let (rows, columns) = (
-                top..result.height.min(top + height),
-                left..result.width.min(left + breadth),
-            );
-            let reach = [self.reach(0, &rows), self.reach(1, &columns)];
-            let (pitch, pair) = (reach[1].len(), size_of::<Pair<S>>());
-            let [patch, sums, offsets] = scratch.take([
-                reach[0].len() * pitch * pair,
-                columns.len() * pair,
-                window.taps() * size_of::<usize>(),
-            ]);
-            let ([patch, sums], offsets) =
-                ([patch, sums].map(cast_slice_mut), cast_slice_mut(offsets));
-            for (tap, offset) in offsets.iter_mut().enumerate() {
-                *offset = tap / window.size[1] * window.dilation[0] * pitch
-                    + tap % window.size[1] * window.dilation[1];
-            }
-            for (channel, weights) in (0..)
-                .step_by(width)
-                .zip(self.weights.chunks_exact(window.taps()))
-            {
-                let input = input
-                    .get(image.offset(sample, 0, 0) + channel..)
-                    .unwrap_or_default();
-                vectorized!(simd, || self.stage(image, input, reach.clone(), patch));
-                for y in rows.clone() {
-                    let (lines, dot) = (
-                        &patch[(y - top) * window.stride[0] * pitch..],
-                        inlined!(move |sum, a, b| add_product(simd, sum, a, b)),
-                    );
-                    tile::sum_taps(simd, lines, offsets, window.stride[1], weights, sums, dot);
-                    let (first, len) = (
-                        result.offset(sample, y, left) + channel,
-                        width.min(result.channels - channel),
-                    );
-                    // SAFETY: no other task has these pixels.
-                    unsafe {
-                        finish(
-                            simd,
-                            sums,
-                            &self.bias[channel..],
-                            self.clamp,
-                            &output,
-                            [first, result.channels, len],
-                        )
-                    };
-                }
+            for y in tasks::part(result.height, bands, task / strips % bands) {
+                // SAFETY: no other task has these pixels.
+                let row = unsafe {
+                    output.slice(
+                        result.offset(sample, y, columns.start),
+                        columns.len() * result.channels,
+                    )
+                };
+                self.convolve_row(image, input, [sample, y], columns.clone(), row);
             }
         });
     }

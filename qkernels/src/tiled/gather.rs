@@ -143,11 +143,14 @@ impl<'a, T: Pod> Patches<'a, T> {
                 unsafe { copy_windows(from, to, distances, [pixels, rows, pieces, run], len) }
             });
             match (copied / block, rows, pieces) {
+                (1, 3, 1) if 2 * run <= block => copy(3, 1, block / 2),
                 (1, 3, 1) => copy(3, 1, block),
                 (1, 3, 3) => copy(3, 3, block),
                 (1, _, 1) => copy(rows, 1, block),
                 (1, ..) => copy(rows, pieces, block),
                 (2, ..) => copy(rows, pieces, 2 * block),
+                (3, ..) => copy(rows, pieces, 3 * block),
+                (4, ..) => copy(rows, pieces, 4 * block),
                 _ => copy(rows, pieces, run),
             }
         }

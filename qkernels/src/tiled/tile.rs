@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::simd::{each, inlined};
 use super::{Band, Pair, Simd, vectorized};
 
 /// Evaluates `$body` for each tile of `$rows` rows, with its `$first` row and its constant `$height`.
@@ -63,33 +64,54 @@ pub(super) fn multiply_tiles<S: Simd, const VECTORS: usize>(
     sums: &mut [Pair<S>],
     dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints + Copy,
 ) {
-    vectorized!(simd, || fold_tiles::<S, VECTORS>(
+    let dot = inlined!(move |sums: &mut Pair<S>, inputs, weights: Pair<S>| {
+        for half in 0..VECTORS {
+            sums[half] = dot(sums[half], inputs, weights[half]);
+        }
+    });
+    vectorized!(simd, || fold_tiles::<S, VECTORS, 1>(
         simd, band, panel, sums, dot
-    ),);
+    ));
 }
 
+/// A loop that `needs_room` would spill a tile of six rows from 16 registers.
+pub(super) const fn tile_rows<S: Simd>(needs_room: bool) -> usize {
+    match (needs_room, S::TILE_ROWS) {
+        (true, ..=6) => 4,
+        (true, _) => 8,
+        (false, rows) => rows,
+    }
+}
+
+/// [`multiply_tiles`] with a `dot` on pairs, and `STEPS` steps, at most 4, to each turn of the loop.
 #[inline(always)]
-fn fold_tiles<S: Simd, const VECTORS: usize>(
+pub(super) fn fold_tiles<S: Simd, const VECTORS: usize, const STEPS: usize>(
     simd: S,
     band: Band<'_>,
     panel: &[Pair<S>],
     sums: &mut [Pair<S>],
-    dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints + Copy,
+    dot: impl Fn(&mut Pair<S>, S::Ints, Pair<S>) + Copy,
 ) {
-    let mut ahead = Lookahead::new(panel, panel.len() * (band.rows / S::TILE_ROWS));
-    for_each_tile!(band.rows, S::TILE_ROWS, |first, HEIGHT| {
+    let (turns, rest) = panel.as_chunks::<STEPS>();
+    let mut ahead = Lookahead::new(panel, turns.len() * (band.rows / tile_rows::<S>(STEPS > 1)));
+    for_each_tile!(band.rows, tile_rows::<S>(STEPS > 1), |first, HEIGHT| {
         let mut tile = [Pair::<S>::zeroed(); HEIGHT];
         let mut rows = band.cursor(first..first + HEIGHT, panel.len());
-        for &weights in panel {
+        let mut add = inlined!(|steps: &[Pair<S>]| {
             ahead.step(simd);
-            for (row, sums) in tile.iter_mut().enumerate() {
-                // SAFETY: the cursor has these rows, and a step for each of the panel's.
-                let inputs = simd.splat(unsafe { rows.read(row, 0) });
-                for half in 0..VECTORS {
-                    sums[half] = dot(sums[half], inputs, weights[half]);
+            each!(4, |step| if let Some(&weights) = steps.get(step) {
+                for (row, sums) in tile.iter_mut().enumerate() {
+                    // SAFETY: the cursor has these rows, and a step for each of the panel's.
+                    dot(sums, simd.splat(unsafe { rows.read(row, step) }), weights);
                 }
-            }
-            rows.advance(1);
+            });
+            rows.advance(steps.len());
+        });
+        for steps in turns {
+            add(steps);
+        }
+        for step in rest {
+            add(std::slice::from_ref(step));
         }
         store_tile::<S, VECTORS>(&tile, &mut sums[first..][..HEIGHT]);
     });
@@ -183,26 +205,22 @@ impl<S: Simd> Taps<'_, S> {
     /// The registers hold the sums of several pixels.
     #[inline(always)]
     unsafe fn many(self, sums: &mut [Pair<S>], dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints) {
-        for_each_tile!(
-            sums.len(),
-            if S::TILE_ROWS > 6 { 8 } else { 4 },
-            |first, HEIGHT| {
-                let mut tile = [Pair::<S>::zeroed(); HEIGHT];
-                let inputs = self.inputs.wrapping_add(first * self.stride);
-                for (&offset, &weights) in self.offsets.iter().zip(self.weights) {
-                    let mut pixel = inputs.wrapping_add(offset);
-                    for sum in &mut tile {
-                        // SAFETY: the caller's promise.
-                        let values = unsafe { *pixel };
-                        *sum = [
-                            dot(sum[0], values[0], weights[0]),
-                            dot(sum[1], values[1], weights[1]),
-                        ];
-                        pixel = pixel.wrapping_add(self.stride);
-                    }
+        for_each_tile!(sums.len(), tile_rows::<S>(true), |first, HEIGHT| {
+            let mut tile = [Pair::<S>::zeroed(); HEIGHT];
+            let inputs = self.inputs.wrapping_add(first * self.stride);
+            for (&offset, &weights) in self.offsets.iter().zip(self.weights) {
+                let mut pixel = inputs.wrapping_add(offset);
+                for sum in &mut tile {
+                    // SAFETY: the caller's promise.
+                    let values = unsafe { *pixel };
+                    *sum = [
+                        dot(sum[0], values[0], weights[0]),
+                        dot(sum[1], values[1], weights[1]),
+                    ];
+                    pixel = pixel.wrapping_add(self.stride);
                 }
-                sums[first..][..HEIGHT].copy_from_slice(&tile);
             }
-        );
+            sums[first..][..HEIGHT].copy_from_slice(&tile);
+        });
     }
 }

@@ -1,6 +1,6 @@
 //! Changes between channels first and channels last, a square of vectors at a time.
 
-use bytemuck::cast;
+use bytemuck::{cast, cast_slice, cast_slice_mut, try_cast_slice};
 
 use super::elementwise::{CHUNK, quantize_slice, to_steps};
 use super::simd::{copy_short, each, inlined, store};
@@ -14,6 +14,25 @@ const STRETCH: usize = 256;
 
 pub(super) fn copy<S: Simd>(simd: S, copy: &StridedCopy, source: &[u8], target: &mut [u8]) {
     let is_square = |plane: &Plane| plane.rows.min(plane.columns) >= S::LANES;
+    if let Some(
+        plane @ Plane {
+            columns: 3, to: 3, ..
+        },
+    ) = copy.transposed_words()
+        && let (Ok(_), Ok(_)) = (
+            try_cast_slice::<_, u32>(source),
+            try_cast_slice::<_, u32>(target),
+        )
+    {
+        return copy.for_each_plane(source, target, |from, to| {
+            let pixels: &mut [u32] = &mut cast_slice_mut(to)[..3 * plane.rows];
+            vectorized!(simd, || interleave(
+                cast_slice(from),
+                [3, plane.from],
+                pixels
+            ));
+        });
+    }
     vectorized!(
         simd,
         || match (copy.transposed_words().filter(is_square), copy.runs()) {
@@ -128,7 +147,7 @@ pub(super) fn quantize_planes<S: Simd>(
                     for (channel, plane) in bytes.chunks_exact_mut(len).enumerate() {
                         quantize_slice(simd, quantizer, &planes[channel * area..][..len], 0, plane);
                     }
-                    vectorized!(simd, || interleave(bytes, channels, pixels));
+                    vectorized!(simd, || interleave(bytes, [channels, len], pixels));
                 }
                 (output, pixel) = (rest, pixel + len);
             }
@@ -193,9 +212,9 @@ fn quantize_squares<S: Simd>(
 }
 
 #[inline(always)]
-fn interleave(planes: &[u8], channels: usize, pixels: &mut [u8]) {
+fn interleave<T: Copy>(planes: &[T], [channels, apart]: [usize; 2], pixels: &mut [T]) {
     let len = pixels.len() / channels;
-    let plane = |channel: usize| &planes[channel * len..][..len];
+    let plane = |channel: usize| &planes[channel * apart..][..len];
     if channels == 3 {
         // With the count known, colour images compile to shuffles.
         for (((pixel, &red), &green), &blue) in pixels
@@ -211,8 +230,8 @@ fn interleave(planes: &[u8], channels: usize, pixels: &mut [u8]) {
         return;
     }
     for channel in 0..channels {
-        for (pixel, &byte) in pixels.chunks_exact_mut(channels).zip(plane(channel)) {
-            pixel[channel] = byte;
+        for (pixel, &value) in pixels.chunks_exact_mut(channels).zip(plane(channel)) {
+            pixel[channel] = value;
         }
     }
 }

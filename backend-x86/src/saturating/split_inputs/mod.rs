@@ -130,6 +130,11 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
         &self.weights[panels.start * (self.row_bytes / 4)..panels.end * (self.row_bytes / 4)]
     }
 
+    /// Whether only the first vector of a panel has outputs.
+    fn is_half(&self, panel: usize) -> bool {
+        self.outputs <= (2 * panel + 1) * S::LANES
+    }
+
     /// The bytes of each part of [`Memory`].
     fn buffers(&self, rows: usize) -> [usize; 5] {
         let bytes = rows * self.row_bytes;
@@ -198,11 +203,8 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
             word_starts,
         };
         for index in panels {
-            let (weights, half) = (
-                self.panels(index..index + 1),
-                self.outputs <= (2 * index + 1) * S::LANES,
-            );
-            tile::multiply::<S, SIGNED>(simd, band, half, weights, sums);
+            let weights = self.panels(index..index + 1);
+            tile::multiply::<S, SIGNED>(simd, band, self.is_half(index), weights, sums);
             vectorized!(simd, || add_remainders::<S, SIGNED>(
                 simd, remainders, weights, sums
             ));
@@ -299,9 +301,14 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
                 self.panels(index..index + 1),
                 &mut *sums,
             );
-            vectorized!(simd, move || signs::multiply(
-                simd, band, starts, *offsets, weights, target
-            ));
+            match self.is_half(index) {
+                true => vectorized!(simd, move || signs::multiply::<S, 1>(
+                    simd, band, starts, *offsets, weights, target
+                )),
+                false => vectorized!(simd, move || signs::multiply::<S, 2>(
+                    simd, band, starts, *offsets, weights, target
+                )),
+            }
             emit(sums);
         }
     }

@@ -28,9 +28,9 @@ pub(super) fn split<S: Saturating>(
     },);
 }
 
-/// Sets `sums` to `offsets` plus the rows of a [`split`] band, less 128, times `panel`.
+/// Sets `sums` to `offsets` plus the rows of a [`split`] band, less 128, times the first `VECTORS` vectors of `panel`.
 #[inline(always)]
-pub(super) fn multiply<S: Saturating>(
+pub(super) fn multiply<S: Saturating, const VECTORS: usize>(
     simd: S,
     band: Band<'_>,
     starts: &[i32],
@@ -63,7 +63,7 @@ pub(super) fn multiply<S: Saturating>(
                             simd.splat(masks.read(row, step)),
                         )
                     };
-                    for (sum, weights) in sums.iter_mut().zip(weights) {
+                    for (sum, weights) in sums[..VECTORS].iter_mut().zip(weights) {
                         let words = simd.multiply_bytes(magnitude, simd.xor(weights, mask));
                         *sum = simd.pin(simd.add_word_pairs(*sum, words));
                     }
