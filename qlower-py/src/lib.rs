@@ -18,6 +18,7 @@ mod model;
 mod progress;
 mod session;
 mod shards;
+mod shelf;
 mod tensors;
 mod torch_calls;
 
@@ -48,6 +49,7 @@ mod native {
         model::{Model, Options},
         session::{Session, Settings, backends},
         shards::{measure_shards, quantize_sharded},
+        shelf::Shelf,
         tensors::{Observer, dequantize_per_tensor, quantize_per_tensor},
         torch_calls::PreparedNode,
     };

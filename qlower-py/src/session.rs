@@ -12,6 +12,7 @@ use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
 use crate::model::Model;
 use crate::progress::Interruption;
+use crate::shelf::Shelf;
 
 /// How often a long run takes the GIL to look for Ctrl-C. A short one never does.
 const SIGNAL_CHECK_MS: u64 = 100;
@@ -54,14 +55,23 @@ impl Settings {
     }
 }
 
+#[derive(FromPyObject)]
+enum Source {
+    Model(Py<Model>),
+    Shelf(Py<Shelf>),
+}
+
 #[pyclass(frozen, module = "qlower._native")]
 pub struct Session(pub qlower::Session);
 
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python<'_>, model: &Model, settings: &Settings, loops: bool) -> PyResult<Self> {
-        let session = call(py, || model.0.session(&settings.session))?;
+    fn new(py: Python<'_>, model: Source, settings: &Settings, loops: bool) -> PyResult<Self> {
+        let session = call(py, || match &model {
+            Source::Model(model) => model.get().0.session(&settings.session),
+            Source::Shelf(shelf) => shelf.get().restore()?.into_session(&settings.session),
+        })?;
         Ok(Self(if loops { session.looping() } else { session }))
     }
 

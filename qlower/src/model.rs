@@ -195,10 +195,7 @@ impl Model {
     pub fn with_preprocessing(&self, preprocessing: &Preprocessing) -> Result<Self> {
         let mut graph = Graph::clone(&self.graph);
         preprocessing.write(&mut graph)?;
-        Ok(Self {
-            graph: Arc::new(graph),
-            ..self.clone()
-        })
+        Ok(self.holding(graph))
     }
 
     /// Turns a model that another tool quantized into integer operators, keeping its scales.
@@ -276,6 +273,15 @@ impl Model {
     /// loading needs about one copy of the weights, and not two.
     pub fn into_session(self, options: &SessionOptions) -> Result<Session> {
         Session::new(self, options)
+    }
+
+    /// For taking the graph away and putting it back. All else stays.
+    #[doc(hidden)]
+    pub fn holding(&self, graph: Graph) -> Self {
+        Self {
+            graph: Arc::new(graph),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn into_graph(self) -> Arc<Graph> {

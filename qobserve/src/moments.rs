@@ -87,26 +87,39 @@ impl ChannelMoments {
         }
         let channels = self.channels.len();
         let period = period(values, channels, stride)?;
-        let mut sums = Sums::new(channels);
-        let mut gathered = vec![0.0; channels];
-        for block in values.chunks_exact(period) {
-            if stride == 1 {
-                sums.add(block);
-                continue;
-            }
-            for position in 0..stride {
-                let row = block[position..].iter().step_by(stride);
-                gathered.iter_mut().zip(row).for_each(|(to, &x)| *to = x);
-                sums.add(&gathered);
+        let mut groups = vec![Sums::default(); channels.div_ceil(LANES)];
+        // A group's totals stay in registers for a stretch of rows, which stays in cache for all groups.
+        let (blocks, positions) = if stride == 1 {
+            (STRETCH, 1)
+        } else {
+            (1, stride)
+        };
+        for stretch in values.chunks(blocks * period) {
+            for (group, first) in groups.iter_mut().zip((0..).step_by(LANES)) {
+                let mut sums = *group;
+                for block in stretch.chunks_exact(period) {
+                    if let Some(row) = block[first..].first_chunk().filter(|_| stride == 1) {
+                        sums.add(*row);
+                        continue;
+                    }
+                    let lines: [_; LANES] = std::array::from_fn(|lane| {
+                        &block[(first + lane).min(channels - 1) * stride..][..positions]
+                    });
+                    for position in 0..positions {
+                        sums.add(lines.map(|line| line[position]));
+                    }
+                }
+                *group = sums;
             }
         }
         for (channel, totals) in self.channels.iter_mut().enumerate() {
-            totals.count += sums.count[channel] as u64;
-            totals.nonzero += sums.nonzero[channel] as u64;
-            totals.min = totals.min.min(sums.min[channel]);
-            totals.max = totals.max.max(sums.max[channel]);
-            totals.sum.add(sums.sum[channel]);
-            totals.squares.add(sums.squares[channel]);
+            let (sums, lane) = (&groups[channel / LANES], channel % LANES);
+            totals.count += u64::from(sums.count[lane]);
+            totals.nonzero += u64::from(sums.nonzero[lane]);
+            totals.min = totals.min.min(sums.min[lane]);
+            totals.max = totals.max.max(sums.max[lane]);
+            totals.sum.add(sums.sum[lane]);
+            totals.squares.add(sums.squares[lane]);
         }
         Ok(())
     }
@@ -128,46 +141,40 @@ impl ChannelMoments {
     }
 }
 
-/// The totals of one call, as an array for each quantity, so that adding a row is vectorized.
+const LANES: usize = 4;
+const STRETCH: usize = 16;
+
+/// The totals of one call for a vector of channels.
+#[derive(Clone, Copy, Default)]
 struct Sums {
-    count: Vec<u32>,
-    nonzero: Vec<u32>,
-    min: Vec<f32>,
-    max: Vec<f32>,
-    sum: Vec<f64>,
-    squares: Vec<f64>,
-    finite: Vec<f32>,
+    count: [u32; LANES],
+    nonzero: [u32; LANES],
+    min: [f32; LANES],
+    max: [f32; LANES],
+    sum: [f64; LANES],
+    squares: [f64; LANES],
 }
 
 impl Sums {
-    fn new(channels: usize) -> Self {
-        Self {
-            count: vec![0; channels],
-            nonzero: vec![0; channels],
-            min: vec![0.0; channels],
-            max: vec![0.0; channels],
-            sum: vec![0.0; channels],
-            squares: vec![0.0; channels],
-            finite: vec![0.0; channels],
-        }
-    }
-
-    fn add(&mut self, row: &[f32]) {
-        let counts = self.count.iter_mut().zip(&mut self.nonzero);
-        for ((&x, kept), (count, nonzero)) in row.iter().zip(&mut self.finite).zip(counts) {
-            *kept = if x.is_finite() { x } else { 0.0 };
-            *count = count.wrapping_add(x.is_finite().into());
-            *nonzero = nonzero.wrapping_add((*kept != 0.0).into());
-        }
-        let ends = self.min.iter_mut().zip(&mut self.max);
-        for (&x, (min, max)) in self.finite.iter().zip(ends) {
-            *min = if x < *min { x } else { *min };
-            *max = if x > *max { x } else { *max };
-        }
-        let sums = self.sum.iter_mut().zip(&mut self.squares);
-        for (&x, (sum, squares)) in self.finite.iter().zip(sums) {
-            *sum += f64::from(x);
-            *squares += f64::from(x) * f64::from(x);
+    #[inline(always)]
+    fn add(&mut self, row: [f32; LANES]) {
+        for (lane, x) in row.into_iter().enumerate() {
+            let is_finite = x.abs() < f32::INFINITY;
+            let x = f32::from_bits(x.to_bits() & u32::from(is_finite).wrapping_neg());
+            self.count[lane] = self.count[lane].wrapping_add(is_finite.into());
+            self.nonzero[lane] = self.nonzero[lane].wrapping_add((x != 0.0).into());
+            self.min[lane] = if x < self.min[lane] {
+                x
+            } else {
+                self.min[lane]
+            };
+            self.max[lane] = if x > self.max[lane] {
+                x
+            } else {
+                self.max[lane]
+            };
+            self.sum[lane] += f64::from(x);
+            self.squares[lane] += f64::from(x) * f64::from(x);
         }
     }
 }

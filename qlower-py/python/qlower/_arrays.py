@@ -58,23 +58,14 @@ def like(model: object, array: Array) -> Any:
     return sys.modules["torch"].from_numpy(array) if is_torch(model, "Tensor") else array
 
 
-def _is_ready(value: object, dtype: np.dtype[Any]) -> bool:
-    if not isinstance(value, np.ndarray) or value.dtype != dtype or dtype.kind == "b":
-        return False
-    flags = value.flags
-    return flags.c_contiguous and flags.aligned
-
-
 def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """`value` as an aligned, row-major array of `dtype`. It is copied only if it is not one already."""
     array = to_numpy(value)
-    if _is_ready(array, dtype):
-        return array
-    if array.dtype == np.bool_:
+    if array.dtype.kind == "b":
         # NumPy takes any byte but 0 for true, and Pillow gives 255.
         array = np.asarray(array.view(np.uint8) != 0)
-        if dtype == np.bool_ and array.flags.c_contiguous:
-            return array
+    if array.dtype == dtype and (flags := array.flags).c_contiguous and flags.aligned:
+        return array
     if array.dtype.kind not in "biuf":
         found = f"an array of {array.dtype}" if is_array(value) or array is value else type(value).__name__
         raise TypeError(f"{name} must be a tensor or an array of real numbers, not {found}")
@@ -89,14 +80,10 @@ def convert(value: Any, dtype: np.dtype[Any], name: str) -> Array:
 
 def convert_input(value: Any, dtype: np.dtype[Any], name: str) -> Array:
     """As `convert`, and refuses wide numbers whose differences float32 would lose."""
-    if _is_ready(value, dtype):
-        return value  # type: ignore[no-any-return]
-    if dtype.kind != "f" or not is_array(value):
-        return convert(value, dtype, name)
-    array = to_numpy(value)
-    converted = convert(array, dtype, name)
-    if array.dtype != dtype:
-        check_spread(np.require(array, np.float64, ["C", "A"]), name)
+    given = to_numpy(value)
+    converted = convert(given if given.dtype.kind in "biuf" else value, dtype, name)
+    if given.dtype != dtype and dtype.kind == "f":
+        check_spread(np.require(given, np.float64, ["C", "A"]), name)
     return converted
 
 

@@ -13,7 +13,7 @@ from ._arrays import convert, to_numpy
 from ._functions import Function, is_wrapped, name_of
 from ._graph import Graph, Grid, Node, Value
 from ._kernels import KernelCheck, Kernels
-from ._native import Error
+from ._native import Error, Shelf
 from ._native import Model as NativeModel
 from ._native import Settings as NativeSettings
 from ._patterns import Match, Matches, Pattern, Search
@@ -35,9 +35,14 @@ class PatternWarning(UserWarning):
 class Editing:
     """A part of `Model`. Each change gives a new model, so a refusal leaves the old one as it was."""
 
-    _native: NativeModel
+    _held: NativeModel | Shelf
     _native_settings: NativeSettings
     _signature: Signature
+
+    @property
+    def _native(self) -> NativeModel:
+        held = self._held
+        return held if isinstance(held, NativeModel) else held.model()
 
     def _derive(self, native: NativeModel, kernels: Kernels | None = None) -> "Model":
         """A model with this one's settings, and perhaps more kernels."""

@@ -54,7 +54,7 @@ class Model(Editing):
     """
 
     def __init__(self, native: _native.Model, settings: Settings) -> None:
-        self._native = native
+        self._held = native
         self._settings = settings
         self._native_settings = settings.native()
         self._signature = Signature(native)
@@ -100,10 +100,13 @@ class Model(Editing):
     def _session(self) -> _native.Session:
         # No lock, which a fork could leave held: at worst two threads both pack the weights.
         if self._packed is None:
-            self._packed = interruptibly(
-                lambda _: _native.Session(self._native, self._native_settings, self._settings.loop)
-            )
+            self._packed = interruptibly(lambda _: self._pack())
         return self._packed
+
+    def _pack(self) -> _native.Session:
+        if isinstance(self._held, _native.Model):
+            self._held = _native.Shelf.of(self._held) or self._held
+        return _native.Session(self._held, self._native_settings, self._settings.loop)
 
     @property
     def inputs(self) -> tuple[Port, ...]:

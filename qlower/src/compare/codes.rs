@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use qgraph::{DType, Data, Op, Quantization, Tensor};
+use qkernels::tiled::ROUNDER;
 
 /// The elements of a tensor of any type.
 pub(super) fn floats(tensor: &Tensor) -> Cow<'_, [f32]> {
@@ -72,9 +73,13 @@ pub(super) fn rounded(positions: &Tensor, dtype: DType, grid: Option<&Quantizati
     };
     let (low, high) = grid.map_or((i32::MIN, i32::MAX), |grid| (grid.qmin, grid.qmax));
     let codes = (values.iter()).map(|value| value.round_ties_even().clamp(low as f32, high as f32));
+    // Unlike a call to round, this is vectorized. NaN gives 0.
+    let bytes = values.iter().map(|value| {
+        (value.clamp(low as f32, high as f32) + ROUNDER).to_bits() as u8 * u8::from(!value.is_nan())
+    });
     let data = match dtype {
-        DType::I8 => Data::I8(codes.map(|code| code as i8).collect()),
-        DType::U8 => Data::U8(codes.map(|code| code as u8).collect()),
+        DType::I8 => Data::I8(bytes.map(u8::cast_signed).collect()),
+        DType::U8 => Data::U8(bytes.collect()),
         DType::I32 => Data::I32(codes.map(|code| code as i32).collect()),
         _ => return positions.clone(),
     };

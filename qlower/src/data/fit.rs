@@ -144,7 +144,7 @@ impl Fit {
             _ => 1,
         };
         let value = |(index, &byte): (usize, &u8)| {
-            levels.value(byte.into(), 255.0, index / run % channels.count())
+            levels.of_channel(255.0, index / run % channels.count())(byte.into())
         };
         let values = bytes.iter().enumerate().map(value).collect();
         Tensor::new::<f32>(sample.shape(), values).map_err(|error| error.to_string())

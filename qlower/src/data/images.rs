@@ -7,6 +7,7 @@ use std::path::Path;
 
 use qgraph::Setting::{Crop, Mean, Resize, Std};
 use qgraph::{DType, Dim, Tensor};
+use rayon::prelude::*;
 
 use self::decode::{MAX_PIXELS, Picture};
 use self::resize::Extent;
@@ -142,33 +143,20 @@ impl Images {
     }
 
     fn read_all(&self, files: &[Entry]) -> Vec<Result<Sample, Error>> {
-        let read = |files: &[Entry]| {
+        let read = |file: &Entry| {
             let _environment = qruntime::FloatEnvironment::standard();
-            Vec::from_iter(files.iter().map(|file| {
-                Ok(Sample {
-                    name: file.path.display().to_string(),
-                    inputs: vec![self.read(&file.path)?],
-                    label: file.label,
-                })
-            }))
+            Ok(Sample {
+                name: file.path.display().to_string(),
+                inputs: vec![self.read(&file.path)?],
+                label: file.label,
+            })
         };
-        let (own, others) = files.split_at(files.len().div_ceil(self.threads));
-        std::thread::scope(|scope| {
-            let helpers = Vec::from_iter(
-                others
-                    .chunks(own.len())
-                    .map(|part| scope.spawn(move || read(part))),
-            );
-            let mut samples = read(own);
-            for helper in helpers {
-                samples.extend(
-                    helper
-                        .join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                );
-            }
-            samples
-        })
+        // A pool that outlived the call would have no threads in a forked process.
+        let threads = self.threads.min(files.len());
+        match (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build()) {
+            Some(Ok(pool)) => pool.install(|| files.par_iter().map(read).collect()),
+            _ => files.iter().map(read).collect(),
+        }
     }
 
     fn read(&self, path: &Path) -> Result<Tensor, Error> {
@@ -180,19 +168,27 @@ impl Images {
             .map_err(|problem| Error::unusable(path.display(), problem))?;
 
         let (height, width) = crop;
-        let (shape, pixel_step, channel_step) = match self.channels {
-            Channels::First(_) => (vec![1, channels, height, width], 1, height * width),
-            Channels::Last(_) => (vec![1, height, width, channels], channels, 1),
-            Channels::Absent => (vec![1, height, width], 1, 0),
+        let shape = match self.channels {
+            Channels::First(_) => vec![1, channels, height, width],
+            Channels::Last(_) => vec![1, height, width, channels],
+            Channels::Absent => vec![1, height, width],
         };
-        let mut values = vec![0.0; pixels.len() * channels];
-        let mut plane = Vec::new();
-        for channel in 0..channels {
-            plane.clear();
-            plane.extend(pixels.iter().map(|pixel| f32::from(pixel.0[channel])));
-            self.levels.apply(&mut plane, Picture::WHITE, channel);
-            for (pixel, &value) in plane.iter().enumerate() {
-                values[channel * channel_step + pixel * pixel_step] = value;
+        let levels = Vec::from_iter(
+            (0..channels).map(|channel| self.levels.of_channel(Picture::WHITE, channel)),
+        );
+        let mut values = Vec::with_capacity(pixels.len() * channels);
+        if matches!(self.channels, Channels::Last(3)) {
+            values.extend(pixels.iter().flat_map(|pixel| {
+                [0, 1, 2].map(|channel| levels[channel](pixel.0[channel].into()))
+            }));
+        } else {
+            for (channel, level) in levels.iter().enumerate() {
+                let start = values.len();
+                values.extend(pixels.iter().map(|pixel| f32::from(pixel.0[channel])));
+                // On their own, the divisions are vectorized.
+                values[start..]
+                    .iter_mut()
+                    .for_each(|value| *value = level(*value));
             }
         }
         let tensor = match self.dtype {

@@ -58,21 +58,13 @@ impl Levels {
         )
     }
 
-    /// [`Levels::value`] of each, in a loop that vectorizes.
-    #[cfg(feature = "images")]
-    pub(super) fn apply(&self, pixels: &mut [f32], white: f32, channel: usize) {
-        pixels
-            .iter_mut()
-            .for_each(|pixel| *pixel = self.value(*pixel, white, channel));
-    }
-
-    /// The value for a `pixel` that runs from 0 to `white`, in torchvision's order of operations.
-    #[inline]
-    pub(super) fn value(&self, pixel: f32, white: f32, channel: usize) -> f32 {
-        match self {
-            Self::Raw => pixel / (white / 255.0),
-            Self::Normalized { mean, std } => (pixel / white - mean[channel]) / std[channel],
-        }
+    /// Gives the value for a pixel that runs from 0 to `white`, in torchvision's order of operations.
+    pub(super) fn of_channel(&self, white: f32, channel: usize) -> impl Fn(f32) -> f32 + use<> {
+        let (divisor, mean, std) = match self {
+            Self::Raw => (white / 255.0, 0.0, 1.0),
+            Self::Normalized { mean, std } => (white, mean[channel], std[channel]),
+        };
+        move |pixel| (pixel / divisor - mean) / std
     }
 }
 

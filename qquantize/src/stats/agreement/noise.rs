@@ -30,13 +30,15 @@ impl Noise {
 
     /// Leaves out a pair unless both are ordinary numbers.
     pub fn add(&mut self, expected: &[f32], actual: &[f32]) {
-        // One pass, since a comparison sends every value of every layer through here.
-        let Self { signal, error } = self;
-        for (&x, &y) in expected.iter().zip(actual) {
-            let (x, y) = (f64::from(x), f64::from(y));
-            if (x - y).is_finite() && (x.abs() <= MASKED || y.abs() <= MASKED) {
-                (*signal, *error) = (*signal + x * x, *error + (x - y) * (x - y));
-            }
+        let mut all = Self::default();
+        all.add_where(expected, actual, |_, _| true);
+        // Sums this small have no such pair in them.
+        if all.signal + all.error <= MASKED * MASKED {
+            (self.signal, self.error) = (self.signal + all.signal, self.error + all.error);
+        } else {
+            self.add_where(expected, actual, |x, y| {
+                (x - y).is_finite() && (x.abs() <= MASKED || y.abs() <= MASKED)
+            });
         }
     }
 
