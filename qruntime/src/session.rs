@@ -20,11 +20,12 @@ use crate::stoppable::Stoppable;
 use crate::tensors::Output;
 use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
 
-/// The most plans for each stage, and the most idle workspaces, that a session keeps.
-const KEPT: usize = 64;
+/// For each stage. Sequences without their padding have many lengths.
+const KEPT_PLANS: usize = 64;
+const KEPT_WORKSPACES: usize = 16;
 
-/// A stage's position, and the shape of each of its inputs.
-type Signature = (usize, Vec<Vec<usize>>);
+/// The shape of each input.
+type Signature = Vec<Vec<usize>>;
 
 /// A graph made ready to run, at any sizes that its symbols allow.
 ///
@@ -38,25 +39,20 @@ pub struct Session {
     samples_are_independent: bool,
     padding: Option<Box<Padding>>,
     pool: Pool,
-    caches: PerProcess<Caches>,
+    idle: PerProcess<Mutex<Vec<Workspace>>>,
 }
 
 struct Stage {
-    position: usize,
     program: Program,
     /// The caller's id for each watched value, by its id here.
     watched: BTreeMap<ValueId, ValueId>,
     sizes: Sizes,
     links: Links,
+    plans: PerProcess<Mutex<Plans>>,
 }
 
-/// What one run leaves for the next.
-#[derive(Default)]
-struct Caches {
-    /// The most recently used comes last.
-    plans: Mutex<Vec<(Signature, Arc<Plan>)>>,
-    idle: Mutex<Vec<Workspace>>,
-}
+/// The most recently used comes last.
+type Plans = Vec<(Signature, Arc<Plan>)>;
 
 /// The memory of one caller.
 #[derive(Default)]
@@ -110,28 +106,20 @@ impl Session {
         };
         let inlined = |&id: &ValueId| Some((graph.find(&source.value(id).name)?, id));
         let watched: BTreeMap<_, _> = watched.iter().filter_map(inlined).collect();
-        let ids = Vec::from_iter(watched.keys().copied());
-        let stage = |position, graph: &Graph, watched: BTreeMap<ValueId, ValueId>, links| {
+        let stage = |graph: &Graph, watched: BTreeMap<ValueId, ValueId>, links| {
             let program = Program::new(graph, &Vec::from_iter(watched.keys().copied()), &target)?;
             Ok(Stage {
-                position,
+                plans: PerProcess::default(),
                 program,
                 watched,
                 sizes: Sizes::new(graph)?,
                 links,
             })
         };
-        let stages = match stages::split(graph, &ids)? {
-            None => vec![stage(0, graph, watched, Links::default())?],
-            Some(parts) => (parts.into_iter().enumerate())
-                .map(|(at, (part, shown, links))| {
-                    stage(
-                        at,
-                        &part,
-                        shown.iter().map(|(&own, id)| (own, watched[id])).collect(),
-                        links,
-                    )
-                })
+        let stages = match stages::split(graph, &watched)? {
+            None => vec![stage(graph, watched, Links::default())?],
+            Some(parts) => (parts.into_iter())
+                .map(|(part, shown, links)| stage(&part, shown, links))
                 .collect::<Result<_>>()?,
         };
         Ok(Self {
@@ -142,7 +130,7 @@ impl Session {
             padding: padding.filter(|_| stages.len() == 1).map(Box::new),
             stages,
             pool,
-            caches: PerProcess::default(),
+            idle: PerProcess::default(),
         })
     }
 
@@ -159,7 +147,7 @@ impl Session {
     /// Frees the working memory that is kept for the next run.
     #[doc(hidden)]
     pub fn release_memory(&self) {
-        lock(&self.caches.get().idle).clear();
+        lock(self.idle.get()).clear();
     }
 
     /// Computes the graph's outputs from its inputs, both in the graph's order and row-major.
@@ -311,14 +299,14 @@ impl Session {
         work: impl FnOnce(&mut Vec<Mutex<Arena>>, &mut Crew<'_>) -> T,
     ) -> T {
         let _environment = FloatEnvironment::standard();
-        let idle = &self.caches.get().idle;
+        let idle = self.idle.get();
         let mut workspace = lock(idle).pop().unwrap_or_default();
         let result = work(
             &mut workspace.arenas,
             &mut self.pool.crew(&mut workspace.scratch),
         );
         let mut idle = lock(idle);
-        if idle.len() < KEPT {
+        if idle.len() < KEPT_WORKSPACES {
             idle.push(workspace);
         }
         result
@@ -363,7 +351,7 @@ impl Session {
     }
 
     fn plan(&self, stage: &Stage, shapes: Vec<Vec<usize>>) -> Result<Arc<Plan>> {
-        let (cache, signature) = (&self.caches.get().plans, (stage.position, shapes));
+        let (cache, signature) = (stage.plans.get(), shapes);
         let mut plans = lock(cache);
         if let Some(index) = plans.iter().rposition(|(known, _)| *known == signature) {
             let plan = Arc::clone(&plans[index].1);
@@ -374,11 +362,11 @@ impl Session {
         drop(plans);
         let plan = Arc::new(Plan::new(
             &stage.program,
-            &stage.sizes.bind(&signature.1)?,
+            &stage.sizes.bind(&signature)?,
             &self.target,
         )?);
         let mut plans = lock(cache);
-        if plans.len() == KEPT * self.stages.len() {
+        if plans.len() == KEPT_PLANS {
             plans.remove(0);
         }
         plans.push((signature, Arc::clone(&plan)));
@@ -422,9 +410,12 @@ mod tests {
     #[test]
     fn a_forked_child_does_not_wait_for_its_parents_locks() {
         let mut session = negation();
-        let caches = session.caches.get();
-        std::mem::forget((lock(&caches.plans), lock(&caches.idle)));
-        session.caches.pretend_to_fork();
+        std::mem::forget((
+            lock(session.stages[0].plans.get()),
+            lock(session.idle.get()),
+        ));
+        session.stages[0].plans.pretend_to_fork();
+        session.idle.pretend_to_fork();
         let outputs = session.run(&[Input::new(&[1, 1], &[2.0f32])]).unwrap();
         assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [-2.0]);
     }
@@ -433,7 +424,7 @@ mod tests {
     fn plans_are_bounded_and_the_one_in_use_stays() {
         let session = negation();
         let favourite = session.plan(&session.stages[0], vec![vec![1, 1]]).unwrap();
-        for len in 2..3 * KEPT {
+        for len in 2..3 * KEPT_PLANS {
             session
                 .plan(&session.stages[0], vec![vec![1, len]])
                 .unwrap();
@@ -442,6 +433,6 @@ mod tests {
                 &session.plan(&session.stages[0], vec![vec![1, 1]]).unwrap()
             ));
         }
-        assert_eq!(lock(&session.caches.get().plans).len(), KEPT);
+        assert_eq!(lock(session.stages[0].plans.get()).len(), KEPT_PLANS);
     }
 }

@@ -25,11 +25,14 @@ pub(crate) struct Links {
     spent: Vec<ValueId>,
 }
 
-/// One stage's graph, with its own id for each of the watched values that it shows.
+/// One stage's graph, with the caller's id for each watched value that it shows, by its id there.
 pub(crate) type Part = (Graph, BTreeMap<ValueId, ValueId>, Links);
 
 /// The stages, unless there is only one.
-pub(crate) fn split(graph: &Graph, watched: &[ValueId]) -> Result<Option<Vec<Part>>> {
+pub(crate) fn split(
+    graph: &Graph,
+    watched: &BTreeMap<ValueId, ValueId>,
+) -> Result<Option<Vec<Part>>> {
     if !graph.finds_sizes() {
         return Ok(None);
     }
@@ -91,7 +94,7 @@ pub(crate) fn split(graph: &Graph, watched: &[ValueId]) -> Result<Option<Vec<Par
                 })
                 .collect(),
         };
-        let shown = Vec::from_iter(watched.iter().copied().filter(is_here));
+        let shown = Vec::from_iter(watched.keys().copied().filter(is_here));
         let is_made =
             |id: ValueId| is_fixed[id.index()] || (is_here(&id) && graph.producer(id).is_some());
         let mut needed = BTreeSet::from_iter(
@@ -148,7 +151,7 @@ pub(crate) fn split(graph: &Graph, watched: &[ValueId]) -> Result<Option<Vec<Par
         }
         parts.push((
             part,
-            shown.iter().map(|id| (copies[id], *id)).collect(),
+            shown.iter().map(|id| (copies[id], watched[id])).collect(),
             links,
         ));
     }

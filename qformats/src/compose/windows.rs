@@ -19,13 +19,7 @@ impl<'t> Term<'t> {
     /// `counts` is needed only where the last windows pass the padding.
     pub fn cover(self, image: &[Dim], pool: &Pool, counts: Option<&[Dim]>) -> Result<Cover<'t>> {
         let axes = pool.kernel.len();
-        let lists = [
-            &pool.kernel,
-            &pool.stride,
-            &pool.dilation,
-            &pool.pad_before,
-            &pool.pad_after,
-        ];
+        let lists = pool.lists();
         if image.len() != axes
             || lists
                 .iter()

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use qgraph::{Body, Custom, Dim, Op, ValueId};
 
-use super::call::{Builder, Call};
+use super::builder::Builder;
+use super::call::Call;
 use super::nodes::{self, Node};
 use super::tensors::{self, Reader};
 use super::{NEWEST_OPSET, proto, translation};

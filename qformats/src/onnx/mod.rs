@@ -1,5 +1,6 @@
 //! ONNX models. [`load_model`](crate::load_model) reads them, and [`save`] writes them.
 
+mod builder;
 mod call;
 mod export;
 mod import;

@@ -39,7 +39,7 @@ macro_rules! families {
 
 families! {
     arithmetic attention conversion convolution dynamic fourier fused indexing joins logic losses normalization order
-    pooling products quantized recurrent reduce resize scatter sequences sizes slices tabular unary views vision windows
+    pooling products quantized ranges recurrent reduce resize scatter sequences sizes slices tabular unary views vision windows
 }
 
 /// Writes an operator and gives its result's name, if it is of the family.
@@ -51,6 +51,7 @@ pub(crate) const EXPORTERS: &[Exporter] = &[
     convolution::export,
     dynamic::export,
     indexing::export,
+    ranges::export,
     joins::export,
     logic::export,
     normalization::export,

@@ -5,6 +5,7 @@ pub(crate) mod arithmetic;
 pub(crate) mod attention;
 #[cfg(feature = "onnx")]
 pub(crate) mod blocks;
+pub(crate) mod complex;
 pub(crate) mod conversion;
 pub(crate) mod convolution;
 pub(crate) mod dynamic;
@@ -25,6 +26,7 @@ pub(crate) mod products;
 pub(crate) mod quantized;
 #[cfg(feature = "onnx")]
 pub(crate) mod quantized_fused;
+pub(crate) mod ranges;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod resize;

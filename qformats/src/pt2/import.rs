@@ -8,7 +8,7 @@ use super::memory::{Memory, Place, Step};
 use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
-use super::translation::{self, Form, Made, fourier};
+use super::translation::{self, Form, Made, complex};
 use super::weights::Weights;
 use super::{custom, liveness, nesting, own, signature};
 use crate::error::printable;
@@ -76,7 +76,7 @@ impl<'a> Importer<'a> {
                         .meta(&arg.name)
                         .is_ok_and(|meta| meta.dtype.is_complex())
                     {
-                        true => fourier::split(
+                        true => complex::split(
                             &mut self.memory,
                             Place {
                                 name: &arg.name,
@@ -197,8 +197,8 @@ impl<'a> Importer<'a> {
             memory: &mut self.memory,
             reading: Reading::AsTheyAre,
         };
-        if fourier::concerns(&call) {
-            return fourier::on_complex(&mut call, form, bindings);
+        if complex::concerns(&call) {
+            return complex::on_complex(&mut call, form, bindings);
         }
         let is_scalar = |name: &str| scope.meta(name).is_ok_and(|meta| meta.sizes.is_empty());
         let names_axis = ["dim", "dims"]

@@ -134,13 +134,7 @@ impl Composer<'_> {
 
     /// The pooling that `make` gives for these windows, on up to three spatial axes.
     pub fn pool(&mut self, x: ValueId, pool: Pool, make: impl Fn(Pool) -> Op) -> Result<ValueId> {
-        let lists = [
-            &pool.kernel,
-            &pool.stride,
-            &pool.dilation,
-            &pool.pad_before,
-            &pool.pad_after,
-        ];
+        let lists = pool.lists();
         if lists.iter().any(|list| list.len() != 3) {
             return self.node(make(pool), &[x]);
         }

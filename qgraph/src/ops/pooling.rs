@@ -64,7 +64,8 @@ impl Pool {
         }
     }
 
-    fn lists(&self) -> [&[usize]; 5] {
+    #[doc(hidden)]
+    pub fn lists(&self) -> [&[usize]; 5] {
         [
             &self.kernel,
             &self.stride,
