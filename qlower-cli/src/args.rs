@@ -1,5 +1,6 @@
 //! The command line. The doc comments here are its help.
 
+mod description;
 mod engine;
 mod pixels;
 
@@ -13,6 +14,7 @@ use serde::Serialize;
 
 use crate::commands::ShapeArg;
 use crate::limits::Limit;
+use description::{Description, Naming};
 use engine::Engine;
 use pixels::{Pixels, Preprocess};
 
@@ -27,7 +29,7 @@ Examples:
   qlower quantize resnet18.pt2 --calib images/ --preprocess imagenet -o r18.qmodel
   qlower lower resnet18_pt2e.pt2 -o r18.qmodel
   qlower compare resnet18.pt2 r18.qmodel --data photos/ --html report.html
-  qlower run r18.qmodel --input x.npy -o y.npy
+  qlower run r18.qmodel --input photo.jpg --top 5
 
 A .pt2 file comes from torch.export.save(torch.export.export(model.eval(), (x,)), \"model.pt2\")."
 )]
@@ -50,14 +52,38 @@ impl Command {
         match self {
             Self::Quantize(Quantize { output, .. })
             | Self::Lower(Lower { output, .. })
-            | Self::Run(Run { output, .. })
+            | Self::Set(Set { output, .. })
             | Self::Export(Export { output, .. }) => Some(output),
+            Self::Run(run) => run.output.as_mut(),
             Self::Compare(compare) => compare.html.as_mut(),
             Self::Bench(_)
             | Self::Inspect(_)
             | Self::Backends { .. }
             | Self::Completions { .. } => None,
         }
+    }
+
+    /// The paths that it reads, if it also writes.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let paths = match self {
+            Self::Quantize(it) => vec![
+                Some(&it.model),
+                it.calib.as_ref(),
+                it.config.as_ref(),
+                it.description.naming.classes.as_ref(),
+            ],
+            Self::Lower(Lower {
+                model, description, ..
+            })
+            | Self::Set(Set {
+                model, description, ..
+            }) => vec![Some(model), description.naming.classes.as_ref()],
+            Self::Run(it) => vec![Some(&it.model), Some(&it.input), it.naming.classes.as_ref()],
+            Self::Compare(it) => vec![Some(&it.float), Some(&it.data)],
+            Self::Export(it) => vec![Some(&it.model)],
+            _ => Vec::new(),
+        };
+        paths.into_iter().flatten().cloned().collect()
     }
 }
 
@@ -67,7 +93,9 @@ pub enum Command {
     Quantize(Quantize),
     /// Turn a model that PT2E or ONNX tools have quantized into a real integer model, keeping its scales
     Lower(Lower),
-    /// Run a model, float or quantized, and save its outputs
+    /// Copy a model with other class names, metadata or preprocessing
+    Set(Set),
+    /// Run a model, float or quantized, and print its predictions or save its outputs
     Run(Run),
     /// Time a model
     Bench(Bench),
@@ -100,10 +128,11 @@ Examples:
   qlower quantize faces.pt2 --calib faces/ --mean 0.5 --std 0.5 --resize 112 -o faces.qmodel
   qlower quantize two_inputs.pt2 --calib samples.npz -o model.qmodel
   qlower quantize resnet50.pt2 --calib photos.npy --effort high --min-sqnr 35 -o r50.qmodel
-  qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel")]
+  qlower quantize mobilenet.pt2 --dynamic -o mobilenet.qmodel
+  qlower quantize google/vit-base-patch16-224 --calib photos/ -o vit.qmodel")]
 #[command(mut_group("Pixels", |group| group.requires("calib")))]
 pub struct Quantize {
-    /// A float model (.pt2 or .onnx)
+    /// A float model (.pt2 or .onnx); with the Python package, also a Hugging Face or timm model's name or folder
     #[serde(skip)]
     pub model: PathBuf,
     /// Typical inputs, about 100: a .npy, a .npz, or a folder of those or of images
@@ -173,6 +202,9 @@ pub struct Quantize {
     #[command(flatten)]
     #[serde(skip)]
     pub pixels: Pixels,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub description: Description,
 }
 
 const ACCURACY: &str = "Accuracy";
@@ -210,6 +242,24 @@ pub struct Lower {
     pub output: PathBuf,
     #[command(flatten)]
     pub images: Preprocess,
+    #[command(flatten)]
+    pub description: Description,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  qlower set r18.qmodel --classes names.txt --metadata licence=MIT -o named.qmodel"
+)]
+pub struct Set {
+    /// A model (.qmodel, .pt2 or .onnx)
+    pub model: PathBuf,
+    /// The .qmodel file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub images: Preprocess,
+    #[command(flatten)]
+    pub description: Description,
 }
 
 #[derive(Args)]
@@ -231,6 +281,8 @@ pub struct Export {
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
+  qlower run r18.qmodel --input photo.jpg --top 5
+  qlower run r18.qmodel --input photos/ -o classes.csv
   qlower run r18.qmodel --input x.npy -o y.npy
   qlower run r18.qmodel --input photos/ -o logits.npy
   qlower run two_outputs.qmodel --input samples.npz -o outputs.npz")]
@@ -240,9 +292,12 @@ pub struct Run {
     /// A .npy, a .npz, an image, or a folder of those; with labels, top-1 accuracy is printed
     #[arg(short, long, value_name = "DATA")]
     pub input: PathBuf,
-    /// The file to write: .npy, or .npz for an array for each output
+    /// The file to write: .npy, .npz for an array for each output, or .csv for a row for each sample
     #[arg(short, long, value_name = "FILE")]
-    pub output: PathBuf,
+    pub output: Option<PathBuf>,
+    /// Give each sample's N best classes, with their probabilities [default without -o: 5 for one sample, else 1]
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    pub top: Option<usize>,
     /// Cut the samples into runs of the model's fixed batch, and pad the last with repeats, even
     /// though that changes the results of operators that mix samples
     #[arg(long = "loop")]
@@ -251,6 +306,8 @@ pub struct Run {
     pub engine: Engine,
     #[command(flatten)]
     pub pixels: Pixels,
+    #[command(flatten)]
+    pub naming: Naming,
 }
 
 #[derive(Args)]

@@ -7,7 +7,9 @@ mod compare;
 mod convert;
 mod export;
 mod noise;
+mod predictions;
 mod run;
+mod sheet;
 mod sink;
 
 use std::fs::File;
@@ -18,10 +20,13 @@ use clap::CommandFactory;
 pub use self::noise::ShapeArg;
 use crate::args::{Cli, Command, Inspect};
 use crate::limits::Bounds;
-use crate::{console, output, summary};
+use crate::{Hub, console, output, summary};
 
-pub fn execute(Cli { mut command, limit }: Cli) -> Result<String> {
-    let bounds = &Bounds::new(&limit)?;
+pub fn execute(Cli { mut command, limit }: Cli, hub: Option<Box<dyn Hub>>) -> Result<String> {
+    let (bounds, inputs) = (&Bounds::new(&limit, hub)?, command.inputs());
+    if let Some(path) = command.output_mut() {
+        output::check_against(path, &inputs)?;
+    }
     let Some(path) = command
         .output_mut()
         .filter(|path| *path == output::STANDARD)
@@ -41,6 +46,7 @@ fn dispatch(command: Command, bounds: &Bounds) -> Result<String> {
     match command {
         Command::Quantize(args) => convert::quantize(&args, bounds),
         Command::Lower(args) => convert::lower(&args, bounds),
+        Command::Set(args) => convert::set(&args, bounds),
         Command::Run(args) => run::run(&args, bounds),
         Command::Bench(args) => bench::bench(&args, bounds),
         Command::Inspect(args) => inspect(&args, bounds),

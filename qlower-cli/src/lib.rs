@@ -10,6 +10,7 @@
 mod args;
 mod commands;
 mod console;
+mod hub;
 mod limits;
 mod numbers;
 mod output;
@@ -22,16 +23,25 @@ use qlower::{Interface, text};
 
 /// For the Python package, which prints what the command prints.
 #[doc(hidden)]
-pub use summary::{inspection, overview};
+pub use {
+    hub::Hub,
+    summary::{inspection, overview},
+};
 
 /// Runs a command line, whose first item is the program's name, and returns its exit status:
 /// 0, or 1 after a message on standard error.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
-    let arguments = numbers::join_lists(arguments.into_iter().map(Into::into));
-    Interface::Command.scope(|| exit_status(arguments))
+    run_with(arguments.into_iter().map(Into::into).collect(), None)
 }
 
-fn exit_status(arguments: Vec<OsString>) -> u8 {
+/// As [`run`], with a way to read models by name.
+#[doc(hidden)]
+pub fn run_with(arguments: Vec<OsString>, hub: Option<Box<dyn Hub>>) -> u8 {
+    let arguments = numbers::join_lists(arguments.into_iter());
+    Interface::Command.scope(|| exit_status(arguments, hub))
+}
+
+fn exit_status(arguments: Vec<OsString>, hub: Option<Box<dyn Hub>>) -> u8 {
     let cli = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(usage) => {
@@ -40,7 +50,7 @@ fn exit_status(arguments: Vec<OsString>) -> u8 {
             return usage.use_stderr().into();
         }
     };
-    match commands::execute(cli).and_then(|result| console::print(&result)) {
+    match commands::execute(cli, hub).and_then(|result| console::print(&result)) {
         Ok(()) => 0,
         Err(error) => {
             console::error(&error);

@@ -1,11 +1,13 @@
 //! `--limit NAME=VALUE`, which every command takes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow};
 use qlower::qformats::Limits;
 use qlower::{Model, SessionOptions};
+
+use crate::hub::{self, Hub};
 
 const ARENA: &str = "arena_bytes";
 
@@ -49,16 +51,20 @@ fn amount(text: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
-/// What the command line's limits come to.
+/// What the command line's limits come to, and the reading of files within them.
 #[derive(Default)]
 pub struct Bounds {
     pub files: Limits,
     pub runs: SessionOptions,
+    hub: Option<Box<dyn Hub>>,
 }
 
 impl Bounds {
-    pub fn new(limits: &[Limit]) -> Result<Self> {
-        let mut bounds = Self::default();
+    pub fn new(limits: &[Limit], hub: Option<Box<dyn Hub>>) -> Result<Self> {
+        let mut bounds = Self {
+            hub,
+            ..Self::default()
+        };
         for Limit { name, value } in limits {
             match name.as_str() {
                 ARENA => bounds.runs.max_arena_bytes = (*value).try_into().unwrap_or(usize::MAX),
@@ -69,14 +75,36 @@ impl Bounds {
     }
 
     pub fn load(&self, model: &Path) -> Result<Model> {
-        Ok(Model::load_with_limits(model, &self.files)?)
+        let saved = hub::quantized_file(model);
+        if saved.is_some() || !hub::is_named(model) {
+            return Ok(Model::load_with_limits(
+                saved.as_deref().unwrap_or(model),
+                &self.files,
+            )?);
+        }
+        let hub = self.hub.as_ref().with_context(|| {
+            format!(
+                "{} is no model file; for a Hugging Face or timm model, use the `qlower` command of the Python \
+                 package, with transformers or timm installed",
+                model.display()
+            )
+        })?;
+        hub.model(model).map_err(Error::msg)
+    }
+
+    /// Where `data` can be read as arrays or images.
+    pub fn samples(&self, data: &Path) -> Result<PathBuf> {
+        match &self.hub {
+            Some(hub) => hub.samples(data).map_err(Error::msg),
+            None => Ok(data.to_owned()),
+        }
     }
 
     /// An ONNX input that has a default takes its value from `data`, if that has one.
     pub fn load_for(&self, model: &Path, data: Option<&Path>) -> Result<Model> {
         let model = self.load(model)?;
         match data {
-            Some(data) => Ok(model.with_inputs_in(data, &self.files)?),
+            Some(data) => Ok(model.with_inputs_in(self.samples(data)?, &self.files)?),
             None => Ok(model),
         }
     }

@@ -17,22 +17,45 @@ pub fn check(output: &Path, files: &[PathBuf], data: Option<&Dataset>) -> Result
         .flat_map(Dataset::files)
         .chain(labels)
         .chain(files.iter().map(PathBuf::as_path));
+    check_apart(output, inputs)?;
+    AtomicFile::create(output)?;
+    Ok(())
+}
+
+/// As [`check`], for the paths on the command line. A model's folder stands for the files that describe the model.
+pub fn check_against(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let folders = inputs
+        .iter()
+        .filter(|input| input.join("config.json").is_file());
+    let within = folders
+        .filter_map(|folder| folder.read_dir().ok())
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let within =
+        within.filter(|file| !has_extension(file, "qmodel") && !has_extension(file, "csv"));
+    check_apart(
+        output,
+        Vec::from_iter(within)
+            .iter()
+            .chain(inputs)
+            .map(PathBuf::as_path),
+    )
+}
+
+fn check_apart<'a>(output: &Path, inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
     ensure!(
         !qlower::replaces(output, inputs),
         "{} is both an input and the output; give the output another name",
         output.display(),
     );
-    AtomicFile::create(output)?;
     Ok(())
 }
 
 /// Any name will do, but not one that promises another format than that of the extension `own`.
 pub fn check_name(output: &Path, own: &str, reason: &str) -> Result<()> {
-    let formats = ["qmodel", "pt", "pt2", "pth", "onnx", "npy", "npz"];
     ensure!(
-        !formats
-            .iter()
-            .any(|&format| format != own && has_extension(output, format)),
+        has_extension(output, own) || !names_a_format(output),
         "{}: {reason}; name it {}",
         output.display(),
         output.with_extension(own).display(),
@@ -42,12 +65,31 @@ pub fn check_name(output: &Path, own: &str, reason: &str) -> Result<()> {
 
 /// The report on a file that was written. It is dropped if that file is standard output itself.
 pub fn report(output: &Path, report: String) -> String {
-    let names_stdout = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new);
-    if names_stdout.contains(&output) {
+    if is_standard(output) {
         String::new()
     } else {
         report
     }
+}
+
+/// Whether what is written there ends up on standard output.
+pub fn is_standard(output: &Path) -> bool {
+    let names = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new);
+    output.ends_with(STANDARD) || names.contains(&output)
+}
+
+pub fn names_a_format(path: &Path) -> bool {
+    let formats = [
+        "qmodel",
+        "pt",
+        "pt2",
+        "pth",
+        "onnx",
+        "npy",
+        "npz",
+        "safetensors",
+    ];
+    formats.iter().any(|format| has_extension(path, format))
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

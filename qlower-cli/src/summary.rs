@@ -5,7 +5,7 @@ use std::path::Path;
 
 use qlower::qgraph::FloatReason;
 use qlower::{
-    Accuracy, Fidelity, Hint, Layer, Port, QuantizeOptions, State, Summary, UserOperator,
+    Accuracy, Classes, Fidelity, Hint, Layer, Port, QuantizeOptions, State, Summary, UserOperator,
 };
 
 use crate::text::{self, amount, bytes, count, percent, plain, row, table};
@@ -23,6 +23,11 @@ pub fn overview(summary: &Summary) -> String {
         ports(summary),
         summary.file_bytes.unwrap_or(summary.weight_bytes),
     )
+}
+
+/// What a model takes and gives, and what it says of itself.
+pub fn interface(summary: &Summary) -> String {
+    table(2, ports(summary))
 }
 
 fn outcome(summary: &Summary, mut rows: Vec<Vec<String>>, written: u64) -> String {
@@ -88,7 +93,40 @@ fn ports(summary: &Summary) -> Vec<Vec<String>> {
                 .map(|named| row!["images", named]),
         )
         .chain(summary.outputs.iter().map(|p| port("output", p)))
+        .chain(
+            summary
+                .classes
+                .iter()
+                .map(|classes| row!["classes", first_names(classes)]),
+        )
+        .chain(
+            summary
+                .metadata
+                .iter()
+                .map(|(key, value)| row!["metadata", shortened(&format!("{key}={value}"))]),
+        )
         .collect()
+}
+
+fn first_names(classes: &Classes) -> String {
+    let kind = if classes.multi_label {
+        ", any of which may apply"
+    } else {
+        ""
+    };
+    shortened(&format!(
+        "{}{kind}: {}",
+        classes.names.len(),
+        classes.names.join("; ")
+    ))
+}
+
+/// JSON has the whole text.
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
 }
 
 fn runs_in(layer: &Layer) -> &str {

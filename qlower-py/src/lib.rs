@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod arrays;
+mod command;
 mod compare;
 mod data;
 mod editing;
@@ -22,15 +23,7 @@ mod shelf;
 mod tensors;
 mod torch_calls;
 
-use std::ffi::OsString;
-
 use pyo3::prelude::*;
-
-/// Runs the `qlower` command, and gives its exit status.
-#[pyfunction]
-fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
-    errors::call(py, || Ok(qlower_cli::run(arguments)))
-}
 
 #[pymodule(name = "_native")]
 mod native {
@@ -39,7 +32,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrays::check_spread,
-        command,
+        command::{command, read_text},
         compare::compare,
         data::Data,
         editing::{Body, Pattern, define, edit, inline, replace},

@@ -1,10 +1,11 @@
 //! A model, and the steps from one model to the next.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use qlower::QuantizeOptions;
+use qlower::{Classes, QuantizeOptions};
 use qlower_cli::{inspection, overview};
 
 use crate::data::{Data, Pixels};
@@ -14,6 +15,12 @@ use crate::{metric, progress};
 
 #[pyclass(frozen, module = "qlower._native")]
 pub struct Model(pub qlower::Model);
+
+#[derive(FromPyObject)]
+enum Names {
+    File(PathBuf),
+    Listed(Vec<String>),
+}
 
 #[pymethods]
 impl Model {
@@ -53,12 +60,38 @@ impl Model {
         json(&call(py, || Ok([self.0.inputs(), self.0.outputs()]))?)
     }
 
-    fn metadata(&self, key: &str) -> Option<String> {
+    fn note(&self, key: &str) -> Option<String> {
         self.0.graph().metadata().get(key).cloned()
     }
 
-    fn with_metadata(&self, key: String, text: String) -> Self {
-        Self(self.0.with_metadata(key, text))
+    fn with_note(&self, key: &str, text: String) -> Self {
+        Self(self.0.with_note(key, text))
+    }
+
+    /// The names, and whether a sample may have several.
+    fn classes(&self) -> Option<(Vec<String>, bool)> {
+        self.0
+            .classes()
+            .map(|classes| (classes.names, classes.multi_label))
+    }
+
+    fn with_classes(&self, py: Python<'_>, names: Names, multi_label: bool) -> PyResult<Self> {
+        call(py, || {
+            let mut classes = match names {
+                Names::File(path) => Classes::read(path)?,
+                Names::Listed(names) => Classes::new(names),
+            };
+            classes.multi_label |= multi_label;
+            self.0.with_classes(&classes).map(Self)
+        })
+    }
+
+    fn metadata(&self) -> BTreeMap<String, String> {
+        self.0.metadata()
+    }
+
+    fn with_metadata(&self, py: Python<'_>, entries: BTreeMap<String, String>) -> PyResult<Self> {
+        call(py, || self.0.with_metadata(entries)).map(Self)
     }
 
     fn defaults(&self) -> Vec<String> {

@@ -74,10 +74,7 @@ impl Model {
             .collect();
         let mut model = Self::load_for(path, limits, &Given { inputs, ones })?;
         model.path.clone_from(&self.path);
-        match self.preprocessing() {
-            Some(preprocessing) => model.with_preprocessing(&preprocessing).map(Some),
-            None => Ok(Some(model)),
-        }
+        model.described_as(self).map(Some)
     }
 
     /// [`Model::with_inputs`], for the names and the shapes of the arrays in a `.npz` file or a folder of those.

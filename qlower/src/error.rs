@@ -53,6 +53,15 @@ pub enum Error {
          again from the ONNX file, and quantize that on data that has it"
     )]
     FixedDefault { name: String },
+    #[error(
+        "there are {names} class names, but no output has that many scores: {outputs}; give one name for each \
+         class, without a header"
+    )]
+    ClassCount { names: usize, outputs: String },
+    #[error(
+        "{bytes} bytes of class names or metadata are over the limit of 16 MiB; keep them in a file of their own"
+    )]
+    LongDescription { bytes: usize },
     /// Saving or exporting would replace the model's source.
     #[error("{} is the file that this model came from; give the output another name", path.display())]
     OwnSource { path: std::path::PathBuf },

@@ -40,10 +40,13 @@
 
 #![forbid(unsafe_code)]
 
+mod classes;
+mod classifier;
 #[cfg(feature = "quantize")]
 pub mod compare;
 pub mod data;
 mod defaults;
+mod description;
 mod editing;
 mod error;
 #[cfg(feature = "quantize")]
@@ -58,6 +61,8 @@ mod summary;
 #[doc(hidden)]
 pub mod text;
 
+pub use classes::Classes;
+pub use classifier::{Classifier, Prediction};
 #[cfg(feature = "quantize")]
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};

@@ -183,14 +183,6 @@ impl Model {
         Preprocessing::of(&self.graph)
     }
 
-    /// The same model with this note in its graph's metadata.
-    #[doc(hidden)]
-    pub fn with_metadata(&self, key: String, text: String) -> Self {
-        let mut graph = Graph::clone(&self.graph);
-        graph.metadata_mut().insert(key, text);
-        self.succeeded_by(graph)
-    }
-
     /// The same model with this preprocessing, which it keeps when it is quantized and saved.
     pub fn with_preprocessing(&self, preprocessing: &Preprocessing) -> Result<Self> {
         let mut graph = Graph::clone(&self.graph);

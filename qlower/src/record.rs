@@ -55,7 +55,7 @@ impl Record {
     }
 }
 
-fn read<T: serde::de::DeserializeOwned + Default>(graph: &Graph, key: &str) -> T {
+pub(crate) fn read<T: serde::de::DeserializeOwned + Default>(graph: &Graph, key: &str) -> T {
     let text = graph.metadata().get(key);
     let part = text.and_then(|text| serde_json::from_str(text).ok());
     part.unwrap_or_default()

@@ -28,6 +28,10 @@ pub struct Summary {
     pub outputs: Vec<Port>,
     /// How images become the input, if the model stores that.
     pub preprocessing: Option<crate::data::Preprocessing>,
+    /// The names of its classes, if it stores them.
+    pub classes: Option<crate::Classes>,
+    /// Its user's own metadata.
+    pub metadata: BTreeMap<String, String>,
     /// The size of the file that it, or the model that it was made from, was loaded from.
     pub source_bytes: Option<u64>,
     /// Its size as a `.qmodel`, if it can be saved as one.
@@ -183,6 +187,8 @@ impl Summary {
             outputs: model.outputs(),
             guards: graph.guards().iter().map(ToString::to_string).collect(),
             preprocessing: model.preprocessing(),
+            classes: model.classes(),
+            metadata: model.metadata(),
             source_bytes,
             file_bytes: qformats::qmodel::write(graph, std::io::sink()).ok(),
             weight_bytes: graph

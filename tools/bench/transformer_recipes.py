@@ -1,22 +1,16 @@
-"""How each file of a transformer is made. Each peer is quantized at its best setting."""
+"""How each file of a transformer is made."""
 
 import dataclasses
 import functools
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import nncf
-import onnx
-import openvino
 import torch
-from onnxruntime import quantization as ort
-from onnxruntime.transformers.optimizer import optimize_model
 
 from bench import images
+from bench import transformer_peers as peers
 from bench.cache import cached
 from bench.models import TRANSFORMERS
-from bench.recipes import OneByOne
 from bench.worker import Arrays, one_by_one
 from bench.zoo import recipes as zoo
 from bench.zoo.models import ZOO
@@ -64,45 +58,16 @@ class TransformerRecipes(zoo.Recipes):
         torch.onnx.export(self.eager, arguments, str(path), input_names=list(example), opset_version=17, dynamo=False)
 
     def ort_int8(self, path: Path) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            prepared = Path(folder, "prepared.onnx")
-            ort.quant_pre_process(str(self.make("float.onnx")), str(prepared), skip_symbolic_shape=True)
-            ort.quantize_static(
-                prepared,
-                path,
-                OneByOne(self.calibration),
-                op_types_to_quantize=["MatMul", "Gemm", "Conv"],
-                per_channel=True,
-                activation_type=ort.QuantType.QUInt8,
-                weight_type=ort.QuantType.QInt8,
-            )
+        peers.ort_int8(self.make("float.onnx"), path, self.calibration)
 
     def ort_dynamic(self, path: Path) -> None:
-        config = next(self.eager.children()).config
-        source = str(self.make("float.onnx"))
-        fused = optimize_model(source, self.spec.family, config.num_attention_heads, config.hidden_size, opt_level=0)
-        with tempfile.TemporaryDirectory() as folder:
-            prepared = Path(folder, "prepared.onnx")
-            fused.save_model_to_file(str(prepared))
-            ort.quantize_dynamic(
-                prepared,
-                path,
-                op_types_to_quantize=["MatMul", "Attention"],
-                per_channel=True,
-                extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-            )
+        peers.ort_dynamic(self.make("float.onnx"), path, self.spec.family, next(self.eager.children()).config)
 
     def openvino_int8(self, path: Path) -> None:
-        model = openvino.Core().read_model(self.make("float.onnx"))
-        samples = one_by_one(self.calibration)
-        quantized = nncf.quantize(
-            model, nncf.Dataset(samples), subset_size=len(samples), model_type=nncf.ModelType.TRANSFORMER
-        )
-        openvino.save_model(quantized, path, compress_to_fp16=False)
+        peers.openvino_int8(self.make("float.onnx"), path, self.calibration)
 
     def openvino_dynamic(self, path: Path) -> None:
-        model = openvino.Core().read_model(self.make("float.onnx"))
-        openvino.save_model(nncf.compress_weights(model), path, compress_to_fp16=False)
+        peers.openvino_dynamic(self.make("float.onnx"), path)
 
     def torch_dynamic(self, path: Path) -> None:
         torch.save(torch.ao.quantization.quantize_dynamic(self.entry.build().eval(), {torch.nn.Linear}), path)

@@ -85,7 +85,7 @@ impl Pixels {
         options.limits = bounds.files.clone();
         options.threads = engine.options(bounds).threads;
         options.labels = self.labels.clone();
-        let dataset = Dataset::open(path, model.graph(), &options)?;
+        let dataset = Dataset::open(bounds.samples(path)?, model.graph(), &options)?;
         dataset.notes().iter().for_each(|note| console::note(note));
         dataset.warnings().iter().for_each(|w| console::warning(w));
         Ok(dataset)

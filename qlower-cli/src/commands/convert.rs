@@ -1,4 +1,4 @@
-//! `quantize` and `lower`: a model in, a `.qmodel` and its summary out.
+//! `quantize`, `lower` and `set`: a model in, a `.qmodel` and its summary out.
 
 use std::path::Path;
 
@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use qlower::data::Dataset;
 use qlower::{Model, QuantizeOptions};
 
-use crate::args::{Lower, Quantize};
+use crate::args::{Lower, Quantize, Set};
 use crate::limits::Bounds;
+use crate::text::plain;
 use crate::{console, output, summary};
 
 pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
@@ -19,11 +20,8 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
     if args.calib.is_none() {
         options.check_without_data()?;
     }
-    if let Some(config) = &args.config {
-        output::check(&args.output, std::slice::from_ref(config), None)?;
-    }
     let model = bounds.load_for(&args.model, args.calib.as_deref())?;
-    let model = args.pixels.images.apply(&model)?;
+    let model = args.description.apply(args.pixels.images.apply(&model)?)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
         check_output(&args.output, &model, None)?;
@@ -37,9 +35,24 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
 }
 
 pub fn lower(args: &Lower, bounds: &Bounds) -> Result<String> {
-    let model = args.images.apply(&bounds.load(&args.model)?)?;
+    let model = args
+        .description
+        .apply(args.images.apply(&bounds.load(&args.model)?)?)?;
     check_output(&args.output, &model, None)?;
     save(&model.lower()?, &args.output)
+}
+
+pub fn set(args: &Set, bounds: &Bounds) -> Result<String> {
+    let model = args
+        .description
+        .apply(args.images.apply(&bounds.load(&args.model)?)?)?;
+    check_output(&args.output, &model, None)?;
+    model.save(&args.output)?;
+    let title = plain(&format!("Wrote {}", args.output.display()));
+    Ok(output::report(
+        &args.output,
+        format!("{title}\n{}", summary::interface(&model.summary())),
+    ))
 }
 
 /// The file's options, if there is one, and over them those of the flags that were given.

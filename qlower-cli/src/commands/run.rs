@@ -1,11 +1,13 @@
-//! `run`: streams data through a model into a `.npy` or `.npz` file.
+//! `run`: streams data through a model into a file, or onto the screen.
 
-use anyhow::{Result, anyhow, ensure};
-use qlower::Tensor;
+use anyhow::{Context, Result, anyhow, ensure};
 use qlower::data::{self, Source};
 use qlower::qgraph::{Dim, Graph};
+use qlower::{Classifier, Model, OutputKind, Tensor};
 
 use super::accuracy::Accuracy;
+use super::predictions;
+use super::sheet::Sheet;
 use super::sink::Sink;
 use crate::args::Run;
 use crate::limits::Bounds;
@@ -16,16 +18,28 @@ use crate::{console, output};
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_SAMPLES: usize = 256;
 
+/// The classes that are printed unasked, for a single sample.
+const USUAL_TOP: usize = 5;
+
 pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
-    let model = bounds.load_for(&args.model, Some(&args.input))?;
+    let model = args
+        .naming
+        .apply(bounds.load_for(&args.model, Some(&args.input))?)?;
     let graph = model.graph();
     let data = args
         .pixels
         .open(&args.input, &model, &args.engine, bounds)?;
-    output::check(&args.output, model.source_files(), Some(&data))?;
     let ports = model.outputs();
     let names: Vec<_> = ports.iter().map(|port| port.name.as_str()).collect();
-    let mut sink = Sink::new(&args.output, &names)?;
+    let (mut sink, mut sheet) = (None, None);
+    if let Some(path) = &args.output {
+        output::check(path, model.source_files(), Some(&data))?;
+        match output::has_extension(path, "csv") {
+            true => sheet = Some(Sheet::new(path)?),
+            false => sink = Some(Sink::new(path, &names)?),
+        }
+    }
+    let (top, has_names) = (top(args, &model, data.len())?, model.classes().is_some());
     let batches = data::batches(&data, graph, batch_size(graph, &data)?);
     let mut session = model.into_session(&args.engine.options(bounds))?;
     if args.loops {
@@ -38,7 +52,7 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
 
     let bar = console::progress_bar("running", data.len());
     let mut accuracy = Accuracy::default();
-    let mut shapes = Vec::new();
+    let (mut shapes, mut first) = (Vec::new(), None);
     for batch in batches {
         let batch = batch?;
         let in_batch = |error| anyhow!("{}: {error}", batch.names[0]);
@@ -50,26 +64,102 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
             }
         }
         accuracy.add(&results, &batch.labels);
-        grow(&mut shapes, &results).map_err(in_batch)?;
-        sink.append(results)?;
+        let best = top
+            .as_ref()
+            .map(|(classifier, count)| (classifier.top(&results, *count), *count));
+        if let Some((best, _)) = &best {
+            ensure!(
+                best.len() == batch.names.len(),
+                "the model's scores have no row for each sample; save them with -o y.npz"
+            );
+        }
+        if sink.is_some() || best.is_none() {
+            grow(&mut shapes, &results).map_err(in_batch)?;
+        }
+        match (&mut sheet, &best) {
+            (Some(sheet), Some((best, count))) => {
+                sheet.add_predictions(&batch.names, best, *count, has_names)?
+            }
+            (Some(sheet), None) => sheet.add_values(&batch, &names, &results)?,
+            (None, Some((best, _))) => {
+                bar.suspend(|| console::print(&predictions::lines(&batch.names, best)))?
+            }
+            (None, None) => {}
+        }
+        match &mut sink {
+            Some(sink) => sink.append(results)?,
+            None => _ = first.get_or_insert(results),
+        }
         bar.inc(batch.names.len() as u64);
     }
-    sink.finish()?;
+    sink.map(Sink::finish).transpose()?;
+    sheet.map(Sheet::finish).transpose()?;
     if let Some(reason) = &accuracy.unused {
         console::warning(&format!("the labels are not used: {reason}"));
     }
 
-    let written = (names.iter().zip(&shapes)).map(|(n, s)| format!("{n} {}", text::shape(s)));
-    let report = format!(
-        "Wrote {} from {}: {}",
-        args.output.display(),
-        count(data.len(), "sample"),
-        written.collect::<Vec<_>>().join(", "),
+    let Some(path) = &args.output else {
+        let outputs = names.iter().zip(&shapes).zip(first.iter().flatten());
+        let previews = String::from_iter(
+            outputs.map(|((name, shape), first)| predictions::preview(name, shape, first)),
+        );
+        if top.is_none() {
+            console::note("-o FILE saves the outputs, as .npy, .npz or .csv");
+        }
+        return Ok(previews + &accuracy.report());
+    };
+    let mut report = format!(
+        "Wrote {} from {}",
+        path.display(),
+        count(data.len(), "sample")
     );
+    if !shapes.is_empty() {
+        let written = (names.iter().zip(&shapes)).map(|(n, s)| format!("{n} {}", text::shape(s)));
+        report += &format!(": {}", Vec::from_iter(written).join(", "));
+    }
     Ok(output::report(
-        &args.output,
+        path,
         plain(&report) + "\n" + &accuracy.report(),
     ))
+}
+
+/// How many classes each sample gets, if any.
+fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifier, usize)>> {
+    let (classifier, has_names) = (model.classifier(), model.classes().is_some());
+    let wanted = match (args.top, &args.output) {
+        (Some(_), Some(path)) if output::is_standard(path) => {
+            anyhow::bail!(
+                "--top and the outputs would both go to standard output; leave one of them out"
+            )
+        }
+        (Some(count), _) => count,
+        _ if classifier.is_none() => return Ok(None),
+        (None, Some(path)) if has_names && output::has_extension(path, "csv") => 1,
+        (None, None) if has_names || !was_graded_otherwise(model, classifier.as_ref()) => {
+            if samples == 1 { USUAL_TOP } else { 1 }
+        }
+        _ => return Ok(None),
+    };
+    let classifier = classifier.context("--top needs an output with one row of scores for each sample, and this model has none; leave it out")?;
+    if !has_names {
+        let output = &model.outputs()[classifier.output()].name;
+        console::note(&format!(
+            "{output:?} is read as scores of classes; --classes FILE gives them names"
+        ));
+    }
+    let count = wanted.min(classifier.classes());
+    Ok(Some((classifier, count)))
+}
+
+/// Whether calibration showed that the row is an embedding or a regression.
+fn was_graded_otherwise(model: &Model, classifier: Option<&Classifier>) -> bool {
+    let summary = model.summary();
+    let name = classifier.map(|classifier| &summary.outputs[classifier.output()].name);
+    let mut outputs = summary
+        .accuracy
+        .iter()
+        .flat_map(|accuracy| &accuracy.outputs);
+    outputs.any(|it| Some(&it.output) == name && it.kind != OutputKind::Classes)
 }
 
 fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {

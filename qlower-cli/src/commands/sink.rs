@@ -37,7 +37,7 @@ impl<'a> Sink<'a> {
             );
             ensure!(
                 path.extension().is_none() || has_extension(path, "npy"),
-                "{}: outputs are written as NumPy arrays; end the name in .npy or .npz",
+                "{}: outputs are written as NumPy arrays or a table; end the name in .npy, .npz or .csv",
                 path.display(),
             );
         }
@@ -86,11 +86,7 @@ impl Output {
         match self {
             Self::Spooled(spool) => spool.append(rows)?,
             Self::Whole(first) => {
-                // The system's temporary folder may be small, or be memory itself.
-                let beside = destination.parent().filter(|_| is_plain_file(destination));
-                let beside =
-                    beside.and_then(|at| tempfile::tempfile_in(Path::new(".").join(at)).ok());
-                let mut spool = NpyWriter::new(beside.map_or_else(tempfile::tempfile, Ok)?);
+                let mut spool = NpyWriter::new(nameless_file(destination)?);
                 spool.append(first)?;
                 spool.append(rows)?;
                 *self = Self::Spooled(spool);
@@ -112,6 +108,13 @@ impl Output {
     }
 }
 
+/// Beside `destination` if it can be, since the system's temporary folder may be small, or be memory itself.
+pub fn nameless_file(destination: &Path) -> io::Result<File> {
+    let beside = destination.parent().filter(|_| is_plain_file(destination));
+    let beside = beside.and_then(|at| tempfile::tempfile_in(Path::new(".").join(at)).ok());
+    beside.map_or_else(tempfile::tempfile, Ok)
+}
+
 fn is_archive(path: &Path, names: &[&str]) -> bool {
     has_extension(path, "npz") || (names.len() > 1 && path.ends_with(STANDARD))
 }
@@ -122,6 +125,6 @@ fn is_plain_file(path: &Path) -> bool {
         .map_or(true, |found| found.is_file())
 }
 
-fn cannot_write(path: &Path) -> impl Fn(anyhow::Error) -> anyhow::Error {
+pub fn cannot_write(path: &Path) -> impl Fn(anyhow::Error) -> anyhow::Error {
     move |cause| anyhow!("{}: cannot be written: {cause}", path.display())
 }

@@ -1,6 +1,7 @@
 //! The `qlower` binary, run as a user runs it.
 
 mod archives;
+mod classes;
 mod comparing;
 mod exporting;
 #[cfg(unix)]

@@ -12,7 +12,12 @@ const MACHINE_LINES: [&str; 2] = ["median ", "backend "];
 fn the_tutorial_shows_what_its_commands_print() {
     let desk = Desk::empty();
     fs::create_dir(desk.path("demo")).unwrap();
-    for file in ["demo/fashion.pt2", "demo/calib.npz", "demo/test.npz"] {
+    for file in [
+        "demo/fashion.pt2",
+        "demo/calib.npz",
+        "demo/test.npz",
+        "demo/classes.txt",
+    ] {
         fs::copy(project(file), desk.path(file)).unwrap();
     }
 

@@ -86,7 +86,7 @@ fn an_unusable_output_is_found_before_the_work() {
             &[cause],
         );
     }
-    desk.refuses("run m.pt2 --input x.npy -o y.csv", &[".npy or .npz"]);
+    desk.refuses("run m.pt2 --input x.npy -o y.txt", &[".npy, .npz or .csv"]);
 }
 
 #[test]

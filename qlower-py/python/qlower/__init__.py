@@ -8,6 +8,9 @@
 Only NumPy is needed. torch is imported when something of torch's is passed in.
 """
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from ._api import compare, export, load, lower, quantize
 from ._comparison import Comparison
 from ._editing import PatternWarning
@@ -16,8 +19,9 @@ from ._kernels import KernelCheck, TorchKernel
 from ._model import Model
 from ._native import Error, __version__, backends
 from ._patterns import Declined, Match, Matches, Pattern
+from ._record import Record
 from ._registration import register_with_torch as _register_with_torch
-from ._signature import Port, Record
+from ._signature import Port
 from ._summary import FloatLayer, Layer, Summary
 from ._tensors import Observer, dequantize_per_tensor, quantize_per_tensor
 from ._terms import op
@@ -59,3 +63,10 @@ __all__ = [
 ]
 
 _register_with_torch()
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # It imports transformers.
+    if name == "hf":
+        return _import_module(".hf", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

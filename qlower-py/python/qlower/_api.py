@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from . import _native
 from ._comparison import Comparison
 from ._data import Data, NewSize, calibration
+from ._description import Names, described
 from ._interrupts import interruptibly
 from ._model import Model, Settings, StrPath, kernels_of
 from ._pixels import Levels, Pixels, Size
@@ -55,6 +56,9 @@ def quantize(
     resize: Size = None,
     crop: Size = None,
     interpolation: Literal["bilinear", "bicubic"] | None = None,
+    classes: Names | None = None,
+    multi_label: bool = False,
+    metadata: Mapping[str, str] | None = None,
     progress: bool | Report = True,
     threads: int | None = None,
     backend: str | None = None,
@@ -101,6 +105,9 @@ def quantize(
         resize: For image files, the shorter side or (height, width) that they are scaled to.
         crop: For image files, the size of the centre crop, if the model takes any size.
         interpolation: For image files, "bilinear" or "bicubic".
+        classes: The names of the classes, for the result to store: a list, a dict by number, or the path of a file.
+        multi_label: A sample may have several classes, so the command gives each a probability of its own.
+        metadata: Strings of your own for the result to store, by key.
         progress: Whether long work is shown on standard error, or a function to call with (stage, done, total).
 
     `trusted`, `threads`, `backend`, `compact` and `limits` are those of `load`. The last four apply to calibration and
@@ -138,7 +145,7 @@ def quantize(
             report(_READING_THE_MODEL, 0, None)
             native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted))
             native.check_quantizable()
-            native = native.with_preprocessing(pixels, native)
+            native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
             if samples is None:
                 return interruptibly(lambda _: native.quantize_dynamic(options))
             return samples.quantize(samples.with_its_inputs(native, settings), options, settings, report)
@@ -198,6 +205,9 @@ def lower(
     resize: Size = None,
     crop: Size = None,
     interpolation: Literal["bilinear", "bicubic"] | None = None,
+    classes: Names | None = None,
+    multi_label: bool = False,
+    metadata: Mapping[str, str] | None = None,
     threads: int | None = None,
     backend: str | None = None,
     compact: bool = False,
@@ -207,12 +217,14 @@ def lower(
 
     `model` is a module as one of PyTorch's or torchao's recipes left it, an ExportedProgram, or the path of a .pt2 or
     .onnx file. A module needs `example`, unless it comes from `convert_pt2e`.
-    The preprocessing is stored as by `quantize`. The other arguments are those of `load`.
+    The preprocessing, the classes and the metadata are stored as by `quantize`.
+    The other arguments are those of `load`.
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
     pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, None)
     native = to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True))
-    return Model(native.with_preprocessing(pixels, native).lower(), settings)
+    native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
+    return Model(native.lower(), settings)
 
 
 def load(

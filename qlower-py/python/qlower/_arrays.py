@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._native import Error, check_spread
+from ._record import Record
 
 Array: TypeAlias = NDArray[Any]
 
@@ -112,11 +113,11 @@ def batch_length(nest: Any) -> int:
 
 
 def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
-    """A copy of `nest` with `function` applied to each array. Mappings become dicts."""
+    """A copy of `nest` with `function` applied to each array. Mappings become dicts, but for records."""
     if is_array(nest):
         return function(nest)
     if isinstance(nest, Mapping):
-        return {key: map_arrays(function, item) for key, item in nest.items()}
+        return (Record if isinstance(nest, Record) else dict)({k: map_arrays(function, v) for k, v in nest.items()})
     if isinstance(nest, (tuple, list)):
         items = [map_arrays(function, item) for item in nest]
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)

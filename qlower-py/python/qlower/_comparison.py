@@ -4,7 +4,7 @@ import html
 import json
 from typing import Any
 
-from ._signature import Record
+from ._record import Record
 
 
 class Comparison:

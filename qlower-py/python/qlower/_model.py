@@ -5,16 +5,20 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
 from ._arrays import Array, is_torch
+from ._description import Names, described
 from ._editing import Editing
 from ._interrupts import interruptibly
 from ._kernels import Adapter, Kernels
 from ._signature import Port, Signature
 from ._summary import Summary
 from ._warnings import warn
+
+if TYPE_CHECKING:
+    from ._torch.module import Module
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -58,6 +62,7 @@ class Model(Editing):
         self._settings = settings
         self._native_settings = settings.native()
         self._signature = Signature(native)
+        self._classes, self._metadata = native.classes(), native.metadata()
         self._packed: _native.Session | None = None
         self._with_inputs: dict[frozenset[str], Model] = {}
         self._with_ones: dict[tuple[bool, ...], Model | None] = {}
@@ -119,6 +124,30 @@ class Model(Editing):
         return self._signature.outputs
 
     @property
+    def classes(self) -> list[str] | None:
+        """The names of its classes, by number, if it stores them."""
+        return list(self._classes[0]) if self._classes else None
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of the text that was stored with it."""
+        return dict(self._metadata)
+
+    def with_classes(self, classes: Names, *, multi_label: bool = False) -> "Model":
+        """The same model with these class names, which are as for `quantize`."""
+        return self._derive(described(self._native, classes, multi_label, None))
+
+    def with_metadata(self, metadata: Mapping[str, str]) -> "Model":
+        """The same model with these entries added to its metadata. An empty value removes its key."""
+        return self._derive(described(self._native, None, False, metadata))
+
+    def as_module(self) -> "Module":
+        """An `nn.Module` that calls this model, and can take the place of a part of a larger one."""
+        from ._torch.module import Module
+
+        return Module(self)
+
+    @property
     def backend(self) -> str:
         """The name of the kernels that it runs on."""
         return self._session().backend()
@@ -160,7 +189,9 @@ class Model(Editing):
         return _unpickle, (self._native.to_bytes(), self._settings)
 
     def __copy__(self) -> "Model":
-        return Model(self._native, self._settings)
+        twin = object.__new__(Model)
+        vars(twin).update(vars(self), _packed=None, _with_inputs={}, _with_ones={})
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         # The weights never change, so copies share them. Each gets threads of its own.

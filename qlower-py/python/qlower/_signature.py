@@ -12,6 +12,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import Array, convert_input, describe, part_of_float64, to_numpy
+from ._record import Record
 
 #: A one-item dict from a kind of node to its content, as qformats/src/pt2/nesting.rs writes it.
 Nest: TypeAlias = dict[str, Any]
@@ -43,25 +44,6 @@ class Port:
         return len(shape) == len(self.shape) and all(isinstance(want, str) or size == want for size, want in sizes)
 
 
-class Record(dict[str, Any]):
-    """What a model returns in place of an object with fields, such as a Hugging Face output or a dataclass.
-
-    A field is `record.logits`, `record["logits"]` or `record[0]`.
-    """
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self:
-            return self[name]
-        raise AttributeError(f"there is no field {name!r}, only {', '.join(self)}")
-
-    def __getitem__(self, key: str | int | slice) -> Any:
-        return super().__getitem__(key) if isinstance(key, str) else self.to_tuple()[key]
-
-    def to_tuple(self) -> tuple[Any, ...]:
-        """The fields in order."""
-        return tuple(self.values())
-
-
 @dataclass(frozen=True)
 class Parameter:
     """A parameter of a model, or of a module's `forward`."""
@@ -73,7 +55,7 @@ class Parameter:
 
 def requiring(model: _native.Model, names: Sequence[str]) -> _native.Model:
     """`model`, to which these arguments must be given although they are no tensors."""
-    return model.with_metadata(_REQUIRED_KEY, " ".join(names)) if names else model
+    return model.with_note(_REQUIRED_KEY, " ".join(names)) if names else model
 
 
 class Signature:
@@ -93,10 +75,10 @@ class Signature:
         self._output_positions = {port.name: position for position, port in enumerate(self.outputs)}
         self._dtypes = [port.dtype for port in self.inputs]
         self._labels = [f"the input {port.name!r}" for port in self.inputs]
-        call = self._recorded(model.metadata(_METADATA_KEY)) or self._flat()
+        call = self._recorded(model.note(_METADATA_KEY)) or self._flat()
         self._result: Nest = call["result"]
         self._nests: dict[str, Nest] = {parameter["name"]: parameter["value"] for parameter in call["parameters"]}
-        self._required = (model.metadata(_REQUIRED_KEY) or "").split()
+        self._required = (model.note(_REQUIRED_KEY) or "").split()
         self.parameters = tuple(
             # With one parameter, its position cannot be mistaken.
             Parameter(p["name"], bool(_names(p["value"])), p["keyword_only"] and len(self._nests) > 1)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
 from . import _native
-from ._signature import Port, Record
+from ._record import Record
+from ._signature import Port
 
 _Row = TypeVar("_Row", "Layer", "FloatLayer")
 

@@ -285,12 +285,18 @@ fn a_layer_that_padding_keeps_in_float_is_not_said_to_be_requested() {
 fn in_little_memory(
     pool: impl Fn(&mut Sequence, ValueId) -> ValueId,
 ) -> Result<Vec<Tensor>, Error> {
+    ending_in_little_memory(|mut sequence, context| {
+        let pooled = pool(&mut sequence, context);
+        sequence.finish(pooled)
+    })
+}
+
+fn ending_in_little_memory(end: impl Fn(Sequence, ValueId) -> Model) -> Result<Vec<Tensor>, Error> {
     const TOTAL: usize = 600;
     let mut sequence = Sequence::new(Dim::symbol("tokens"));
     sequence.penalty = f32::MAX;
     let context = sequence.attention(2);
-    let pooled = pool(&mut sequence, context);
-    let model = quantized(&sequence.finish(pooled), "search = false", [0, 21, 0]);
+    let model = quantized(&end(sequence, context), "search = false", [0, 21, 0]);
     let samples = [[0, 21], [0, 3], [6, 30], [0, 22]]
         .map(|[before, length]| padded(length as u64, [before, length, TOTAL - before - length]));
     let batch =
@@ -303,6 +309,8 @@ fn in_little_memory(
     options.max_arena_bytes = 4 * TOTAL * WIDTH / 2;
     let results = model.session(&options)?.run(&batch)?;
     assert!(results == expected);
+    let alone = model.session(&options)?.run(&samples[2])?;
+    assert!(alone[0] == crate::support::rows(&expected[0], [2]));
     Ok(results)
 }
 
@@ -340,6 +348,28 @@ fn padding_that_an_output_depends_on_is_computed() {
         in_little_memory(|_, context| context),
     ] {
         let message = outcome.unwrap_err().to_string();
+        assert!(message.contains("arena_bytes"), "{message}");
+    }
+}
+
+#[test]
+fn padding_that_an_output_sets_to_zero_is_not_computed() {
+    let filled_with = |filling: f32| {
+        ending_in_little_memory(|mut sequence, context| {
+            let (y, mask) = (sequence.net.linear("head", context, 2), sequence.mask(1));
+            let is_real = sequence
+                .net
+                .op("is_real", Op::Cast { to: DType::Bool }, &[mask]);
+            let filling = sequence.net.constant(Tensor::scalar(filling));
+            let y = sequence.net.op("kept", Op::Where, &[is_real, y, filling]);
+            sequence.net.finish(&[y])
+        })
+    };
+    let results = filled_with(0.0).unwrap().remove(0);
+    assert_eq!(results.shape(), [4, 600, 2]);
+    assert!(floats(&results)[2 * 20] != 0.0 && floats(&results)[2 * 21] == 0.0);
+    for filling in [1.0, -0.0] {
+        let message = filled_with(filling).unwrap_err().to_string();
         assert!(message.contains("arena_bytes"), "{message}");
     }
 }

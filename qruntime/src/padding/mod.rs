@@ -23,6 +23,8 @@ pub(crate) struct Padding {
     term_axes: Vec<Option<usize>>,
     /// For each input, whether each axis has the sequence's length.
     sequence_axes: Vec<Vec<bool>>,
+    /// The same for each output, which is zero where it is cut.
+    output_axes: Vec<Vec<bool>>,
     least: usize,
     step: usize,
 }
@@ -85,6 +87,11 @@ impl Padding {
             .ok()?,
             term_axes,
             sequence_axes: shapes.iter().map(axes).collect(),
+            output_axes: graph
+                .outputs()
+                .iter()
+                .map(|output| axes(&&graph.value(output.value).shape))
+                .collect(),
             least: proof.least,
             step: proof.step,
         })
@@ -112,7 +119,17 @@ impl Padding {
         }
         let Some(batch @ 2..) = batch else {
             return match self.needed(inputs, full) {
-                length if length < full => run(&borrowed(&self.cut(inputs, None, length)?)),
+                length if length < full => {
+                    let results = run(&borrowed(&self.cut(inputs, None, length)?))?;
+                    let filled = results.iter().zip(&self.output_axes).map(|(result, axes)| {
+                        let shape = with_length(result.shape(), axes, full);
+                        let mut output = Output::new(result.dtype(), shape.clone())?;
+                        corner(result.dtype(), result.shape(), &shape)
+                            .run(result.bytes(), output.bytes());
+                        output.finish()
+                    });
+                    filled.collect()
+                }
                 _ => run(inputs),
             };
         };
@@ -127,16 +144,22 @@ impl Padding {
         let mut outputs = Vec::new();
         for (&length, samples) in &groups {
             let results = run(&borrowed(&self.cut(inputs, Some(samples), length)?))?;
-            for result in &results[outputs.len()..] {
-                outputs.push(Output::new(
-                    result.dtype(),
-                    [&[batch], &result.shape()[1..]].concat(),
-                )?);
-            }
-            for (output, result) in outputs.iter_mut().zip(&results) {
-                let len = result.bytes().len() / samples.len();
-                for (sample, row) in samples.iter().zip(result.bytes().chunks(len.max(1))) {
-                    output.bytes()[sample * len..][..len].copy_from_slice(row);
+            for (position, (result, axes)) in results.iter().zip(&self.output_axes).enumerate() {
+                let [from, to] = [length, full]
+                    .map(|length| with_length(&result.shape()[1..], &axes[1..], length));
+                if position == outputs.len() {
+                    outputs.push(Output::new(result.dtype(), [&[batch], &to[..]].concat())?);
+                }
+                let (copy, whole) = (
+                    corner(result.dtype(), &from, &to),
+                    outputs[position].bytes(),
+                );
+                let rows = result
+                    .bytes()
+                    .chunks((result.bytes().len() / samples.len()).max(1));
+                for (sample, row) in samples.iter().zip(rows) {
+                    let start = sample * (whole.len() / batch);
+                    copy.run(row, &mut whole[start..]);
                 }
             }
         }
@@ -177,17 +200,17 @@ impl Padding {
         length: usize,
     ) -> Result<Vec<Tensor>> {
         let cut = |(input, is_sequence): (&Input<'_>, &Vec<bool>)| {
-            let sizes = input.shape.iter().zip(is_sequence);
-            let mut shape = Vec::from_iter(
-                sizes.map(|(&size, &is_sequence)| if is_sequence { length } else { size }),
-            );
+            let mut shape = with_length(input.shape, is_sequence, length);
             let Some(samples) = samples else {
                 let mut whole = Output::new(input.dtype, shape.clone())?;
-                corner(input, &shape).run(input.bytes, whole.bytes());
+                corner(input.dtype, input.shape, &shape).run(input.bytes, whole.bytes());
                 return whole.finish();
             };
             shape[0] = 1;
-            let (copy, from) = (corner(input, &shape), input.bytes.len() / input.shape[0]);
+            let (copy, from) = (
+                corner(input.dtype, input.shape, &shape),
+                input.bytes.len() / input.shape[0],
+            );
             let to = shape.iter().product::<usize>() * input.dtype.size();
             shape[0] = samples.len();
             let mut chosen = Output::new(input.dtype, shape)?;
@@ -200,11 +223,18 @@ impl Padding {
     }
 }
 
-/// Copies the start of each axis.
-fn corner(input: &Input<'_>, shape: &[usize]) -> StridedCopy {
-    let [from, to] =
-        [input.shape, shape].map(|shape| Layout::dense(shape, &row_major(shape.len())).strides);
-    StridedCopy::new(shape, &from, &to, input.dtype.size())
+fn with_length(shape: &[usize], is_sequence: &[bool], length: usize) -> Vec<usize> {
+    let sizes = shape.iter().zip(is_sequence);
+    sizes
+        .map(|(&size, &is_sequence)| if is_sequence { length } else { size })
+        .collect()
+}
+
+/// Copies the start of each axis, as far as both shapes have it.
+fn corner(dtype: DType, from: &[usize], to: &[usize]) -> StridedCopy {
+    let both = Vec::from_iter(from.iter().zip(to).map(|(&a, &b)| a.min(b)));
+    let [from, to] = [from, to].map(|shape| Layout::dense(shape, &row_major(shape.len())).strides);
+    StridedCopy::new(&both, &from, &to, dtype.size())
 }
 
 fn borrowed(tensors: &[Tensor]) -> Vec<Input<'_>> {

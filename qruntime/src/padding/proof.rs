@@ -19,7 +19,7 @@ const STEP: usize = 4;
 pub(super) enum Mask {
     /// This value is some scores after masking, and the scores are this operand of its node.
     Keys(ValueId, usize),
-    /// This value multiplies the terms of a sum, which run along this axis of it.
+    /// Where this value is zero, so are the terms of a sum or the elements of an output. They run along this axis of it.
     Terms(ValueId, usize),
 }
 
@@ -49,22 +49,48 @@ impl<'a> Proof<'a> {
         let is_plain = sizes
             .filter(|size| proof.mentions(size))
             .all(|size| proof.is_length(size));
-        let mut results = graph
-            .outputs()
-            .iter()
-            .flat_map(|output| &graph.value(output.value).shape);
-        (is_plain && !results.any(|size| proof.is_length(size))).then_some(())?;
+        is_plain.then_some(())?;
         for node in graph.nodes() {
             proof.through(node)?;
             proof.is_cheap[node.output().index()] = node.op.inner().role() != Role::Layer
                 && *node.op.inner() != Op::MatMul
                 && node.inputs.iter().all(|id| proof.is_cheap[id.index()]);
         }
+        for output in graph.outputs() {
+            proof.zeroed(output.value)?;
+        }
         proof
             .masks
             .iter()
             .any(|mask| matches!(mask, Mask::Keys(..)))
             .then_some(proof)
+    }
+
+    /// An output that has the positions must be zero at those that a mask closes.
+    fn zeroed(&mut self, output: ValueId) -> Option<()> {
+        let (graph, shape) = (self.graph, self.shape(output));
+        let axes = Vec::from_iter((0..shape.len()).filter(|&axis| self.is_length(&shape[axis])));
+        let [axis] = axes[..] else {
+            return axes.is_empty().then_some(());
+        };
+        let choice = graph.producer(output).filter(|node| node.op == Op::Where)?;
+        let is_zero = graph
+            .constant(choice.inputs[2])?
+            .bytes()
+            .iter()
+            .all(|&byte| byte == 0);
+        let mask = self
+            .terms(choice.inputs[0], output, axis)
+            .filter(|_| is_zero)?;
+        self.masks.insert(mask);
+        Some(())
+    }
+
+    /// `mask`, if it costs little and tells apart the positions on this axis of `x`.
+    fn terms(&self, mask: ValueId, x: ValueId, axis: usize) -> Option<Mask> {
+        let own = (axis + self.shape(mask).len()).checked_sub(self.shape(x).len())?;
+        (self.is_cheap[mask.index()] && self.is_length(&self.shape(mask)[own]))
+            .then_some(Mask::Terms(mask, own))
     }
 
     fn mentions(&self, size: &Dim) -> bool {
@@ -132,11 +158,10 @@ impl<'a> Proof<'a> {
                     .producer(x)
                     .filter(|node| node.op == Op::Binary(Binary::Mul));
                 let factors = product.iter().flat_map(|node| &node.inputs);
-                let mask = [&x].into_iter().chain(factors).find_map(|&id| {
-                    let own = (axis + self.shape(id).len()).checked_sub(self.shape(x).len())?;
-                    (self.is_cheap[id.index()] && self.is_length(&self.shape(id)[own]))
-                        .then_some(Mask::Terms(id, own))
-                });
+                let mask = [&x]
+                    .into_iter()
+                    .chain(factors)
+                    .find_map(|&id| self.terms(id, x, axis));
                 self.masks.insert(mask?);
             }
             (Op::MatMul, _) => {

@@ -1,0 +1,167 @@
+//! From a classifier's output to its best classes and their probabilities.
+
+use qgraph::ops::Role;
+use qgraph::scores::is_row;
+use qgraph::{DType, Dim, Graph, Op, Tensor, Unary, ValueId};
+use qkernels::float::{self, Softmax};
+use qkernels::{Backend, FloatEnvironment, Reference};
+
+use crate::{Classes, Model};
+
+/// Reads a model's outputs as scores of classes.
+#[derive(Clone, Debug)]
+pub struct Classifier {
+    output: usize,
+    count: usize,
+    classes: Option<Classes>,
+    ending: Ending,
+}
+
+/// One class of one sample.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction<'a> {
+    /// Its number.
+    pub class: usize,
+    /// Its name, if the model has [those](Model::classes).
+    pub name: Option<&'a str>,
+    /// From 0 to 1.
+    pub probability: f32,
+}
+
+/// What the operator that computes the scores says of them.
+#[derive(Clone, Copy, Debug)]
+enum Ending {
+    Logits,
+    Probabilities,
+    Unknown,
+}
+
+impl Model {
+    /// For the first float output with a row for each sample, which must be as long as any class names are many.
+    pub fn classifier(&self) -> Option<Classifier> {
+        let (graph, classes) = (self.graph(), self.classes());
+        let (output, count, id) =
+            graph
+                .outputs()
+                .iter()
+                .enumerate()
+                .find_map(|(position, output)| {
+                    let value = graph.value(output.value);
+                    let row =
+                        Option::<Vec<_>>::from_iter(value.shape.get(1..)?.iter().map(Dim::size))?;
+                    let count = row
+                        .iter()
+                        .try_fold(1usize, |count, &size| count.checked_mul(size))?;
+                    let fits = match &classes {
+                        Some(classes) => {
+                            count == classes.names.len() && (is_row(&row) || count == 1)
+                        }
+                        None => is_row(&row),
+                    };
+                    (fits && value.dtype == DType::F32).then_some((position, count, output.value))
+                })?;
+        Some(Classifier {
+            output,
+            count,
+            classes,
+            ending: ending(graph, id),
+        })
+    }
+}
+
+fn ending(graph: &Graph, mut id: ValueId) -> Ending {
+    while let Some(node) = graph.producer(id) {
+        let op = node.op.inner();
+        match (op, op.as_softmax(), op.role()) {
+            (_, Some((_, Softmax::Log)), _) | (_, _, Role::Layer) => return Ending::Logits,
+            (_, Some(_), _) | (Op::Unary(Unary::Sigmoid), ..) => return Ending::Probabilities,
+            (Op::Concat { .. }, ..) => break,
+            (_, _, Role::Movement | Role::Conversion) => id = node.inputs[0],
+            _ => break,
+        }
+    }
+    Ending::Unknown
+}
+
+impl Classifier {
+    /// The position of the output that it reads.
+    pub fn output(&self) -> usize {
+        self.output
+    }
+
+    /// The number of classes.
+    pub fn classes(&self) -> usize {
+        self.count
+    }
+
+    /// The `count` best classes of each sample, the best first, from the outputs of a run. Scores with a NaN give none.
+    ///
+    /// Logits go through a softmax, or a sigmoid where classes are [independent](Classes::multi_label) or there is one.
+    ///
+    /// # Panics
+    /// If `outputs` are those of another model.
+    pub fn top(&self, outputs: &[Tensor], count: usize) -> Vec<Vec<Prediction<'_>>> {
+        let _environment = FloatEnvironment::standard();
+        let scores = outputs[self.output]
+            .as_slice::<f32>()
+            .expect("the scores are floats");
+        let best = |row: &[f32]| {
+            let (probabilities, mut order) =
+                (self.probabilities(row), Vec::from_iter(0..row.len()));
+            if row.iter().any(|score| score.is_nan()) {
+                return Vec::new();
+            }
+            // Adding zero makes the two zeros equal.
+            let rank =
+                |&a: &usize, &b: &usize| (row[b] + 0.0).total_cmp(&(row[a] + 0.0)).then(a.cmp(&b));
+            if count < order.len() {
+                order.select_nth_unstable_by(count, rank);
+                order.truncate(count);
+            }
+            order.sort_unstable_by(rank);
+            let name = |class: usize| Some(self.classes.as_ref()?.names[class].as_str());
+            order
+                .into_iter()
+                .map(|class| Prediction {
+                    class,
+                    name: name(class),
+                    probability: probabilities[class],
+                })
+                .collect()
+        };
+        scores.chunks_exact(self.count).map(best).collect()
+    }
+
+    fn probabilities(&self, row: &[f32]) -> Vec<f32> {
+        let is_independent = self.count == 1
+            || self
+                .classes
+                .as_ref()
+                .is_some_and(|classes| classes.multi_label);
+        let are_probabilities = match self.ending {
+            Ending::Logits => false,
+            Ending::Probabilities => true,
+            Ending::Unknown => {
+                !is_independent
+                    && row.iter().all(|score| (0.0..=1.0).contains(score))
+                    && (row.iter().sum::<f32>() - 1.0).abs() < 0.02
+            }
+        };
+        let mut probabilities = row.to_vec();
+        match (are_probabilities, is_independent) {
+            (true, _) => {}
+            (false, true) => {
+                Reference
+                    .vectors()
+                    .unary(float::Unary::Sigmoid, row, &mut probabilities)
+            }
+            (false, false) => {
+                Reference
+                    .vectors()
+                    .softmax(Softmax::Plain, row.len(), row, &mut probabilities)
+            }
+        }
+        probabilities
+    }
+}

@@ -1,0 +1,1 @@
+"""Everyday jobs through `qlower.hf`, on published models."""
