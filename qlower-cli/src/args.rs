@@ -63,7 +63,7 @@ impl Command {
         }
     }
 
-    /// The paths that it reads, if it also writes.
+    /// The files that it reads, if it also writes.
     pub fn inputs(&self) -> Vec<PathBuf> {
         let paths = match self {
             Self::Quantize(it) => vec![
@@ -83,7 +83,9 @@ impl Command {
             Self::Export(it) => vec![Some(&it.model)],
             _ => Vec::new(),
         };
-        paths.into_iter().flatten().cloned().collect()
+        let paths = Vec::from_iter(paths.into_iter().flatten().cloned());
+        let in_folder = paths.first().map(|model| crate::hub::files(model));
+        [in_folder.unwrap_or_default(), paths].concat()
     }
 }
 

@@ -25,7 +25,7 @@ use crate::{Hub, console, output, summary};
 pub fn execute(Cli { mut command, limit }: Cli, hub: Option<Box<dyn Hub>>) -> Result<String> {
     let (bounds, inputs) = (&Bounds::new(&limit, hub)?, command.inputs());
     if let Some(path) = command.output_mut() {
-        output::check_against(path, &inputs)?;
+        output::check_apart(path, inputs.iter().map(|input| input.as_path()))?;
     }
     let Some(path) = command
         .output_mut()

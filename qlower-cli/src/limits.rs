@@ -1,6 +1,6 @@
 //! `--limit NAME=VALUE`, which every command takes.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -84,27 +84,25 @@ impl Bounds {
         }
         let hub = self.hub.as_ref().with_context(|| {
             format!(
-                "{} is no model file; for a Hugging Face or timm model, use the `qlower` command of the Python \
-                 package, with transformers or timm installed",
-                model.display()
+                "{}: {}. For a Hugging Face or timm model, use the `qlower` command of the Python package",
+                model.display(), if model.exists() { "it is a folder" } else { "there is no such file" }
             )
         })?;
         hub.model(model).map_err(Error::msg)
     }
 
-    /// Where `data` can be read as arrays or images.
-    pub fn samples(&self, data: &Path) -> Result<PathBuf> {
-        match &self.hub {
-            Some(hub) => hub.samples(data).map_err(Error::msg),
-            None => Ok(data.to_owned()),
-        }
+    /// What can tokenize `data`, if that is text.
+    pub fn reader_of(&self, data: &Path) -> Option<&dyn Hub> {
+        self.hub
+            .as_deref()
+            .filter(|_| crate::output::has_extension(data, "txt"))
     }
 
     /// An ONNX input that has a default takes its value from `data`, if that has one.
     pub fn load_for(&self, model: &Path, data: Option<&Path>) -> Result<Model> {
         let model = self.load(model)?;
-        match data {
-            Some(data) => Ok(model.with_inputs_in(self.samples(data)?, &self.files)?),
+        match data.filter(|data| self.reader_of(data).is_none()) {
+            Some(data) => Ok(model.with_inputs_in(data, &self.files)?),
             None => Ok(model),
         }
     }

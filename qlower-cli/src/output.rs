@@ -22,28 +22,7 @@ pub fn check(output: &Path, files: &[PathBuf], data: Option<&Dataset>) -> Result
     Ok(())
 }
 
-/// As [`check`], for the paths on the command line. A model's folder stands for the files that describe the model.
-pub fn check_against(output: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let folders = inputs
-        .iter()
-        .filter(|input| input.join("config.json").is_file());
-    let within = folders
-        .filter_map(|folder| folder.read_dir().ok())
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let within =
-        within.filter(|file| !has_extension(file, "qmodel") && !has_extension(file, "csv"));
-    check_apart(
-        output,
-        Vec::from_iter(within)
-            .iter()
-            .chain(inputs)
-            .map(PathBuf::as_path),
-    )
-}
-
-fn check_apart<'a>(output: &Path, inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
+pub fn check_apart<'a>(output: &Path, inputs: impl Iterator<Item = &'a Path>) -> Result<()> {
     ensure!(
         !qlower::replaces(output, inputs),
         "{} is both an input and the output; give the output another name",

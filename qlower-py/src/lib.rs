@@ -32,7 +32,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         arrays::check_spread,
-        command::{command, read_text},
+        command::command,
         compare::compare,
         data::Data,
         editing::{Body, Pattern, define, edit, inline, replace},

@@ -75,14 +75,20 @@ impl Model {
             .map(|classes| (classes.names, classes.multi_label))
     }
 
-    fn with_classes(&self, py: Python<'_>, names: Names, multi_label: bool) -> PyResult<Self> {
+    fn with_classes(
+        &self,
+        py: Python<'_>,
+        names: Option<Names>,
+        multi_label: Option<bool>,
+    ) -> PyResult<Self> {
         call(py, || {
-            let mut classes = match names {
-                Names::File(path) => Classes::read(path)?,
-                Names::Listed(names) => Classes::new(names),
-            };
-            classes.multi_label |= multi_label;
-            self.0.with_classes(&classes).map(Self)
+            let classes = names.map(|names| match names {
+                Names::File(path) => Classes::read(path),
+                Names::Listed(names) => Ok(Classes::new(names)),
+            });
+            self.0
+                .relabelled(classes.transpose()?, multi_label)
+                .map(Self)
         })
     }
 

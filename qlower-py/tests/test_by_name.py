@@ -2,7 +2,6 @@
 
 import csv
 import json
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -16,8 +15,7 @@ from qlower._hub import Hub
 
 def command(*arguments):
     """In this process, which has imported the libraries already."""
-    with closing(Hub()) as hub:
-        return qlower._native.command(["qlower", *map(str, arguments)], hub)
+    return qlower._native.command(["qlower", *map(str, arguments)], Hub())
 
 
 @pytest.fixture
@@ -56,7 +54,7 @@ def test_a_model_of_timm_does_too(photos):
 
 
 def test_a_text_model_calibrates_on_lines(tmp_path, capfd):
-    model = tiny.bert("ForSequenceClassification", problem_type="multi_label_classification")
+    model = tiny.bert("ForSequenceClassification", ["LABEL_0", "LABEL_1"], problem_type="multi_label_classification")
     folder, lines, out = (
         tiny.saved(tmp_path / "model", model, tiny.tokenizer()),
         tmp_path / "a.txt",
@@ -64,8 +62,12 @@ def test_a_text_model_calibrates_on_lines(tmp_path, capfd):
     )
     lines.write_text("\r\n\r\n".join(tiny.texts(12)), encoding="utf-16")
     assert command("quantize", folder, "--calib", lines, "--no-search", "-o", out) == 0
-    assert qlower.load(out).summary().to_dict()["classes"] == {"names": ["no", "yes"], "multi_label": True}
+    assert qlower.load(out).summary().to_dict()["classes"] == {"names": ["LABEL_0", "LABEL_1"], "multi_label": True}
     assert "on 12 samples" in capfd.readouterr().out
+    assert command("run", folder, "--input", lines) == 0
+    scores = model(**tiny.tokenizer()(tiny.texts(12)[1], return_tensors="pt")).logits.sigmoid()
+    *place, _, share = capfd.readouterr().out.splitlines()[1].split()
+    assert (place, share) == ([f"{lines},", "line", "3"], f"{scores.max():.1%}")
     assert command("quantize", folder, "--calib", lines, "-o", lines) == 1
 
 

@@ -1,7 +1,6 @@
 """`qlower.hf` on models and pipelines of transformers, and on sentence-transformers."""
 
 import copy
-import json
 import pickle
 import re
 
@@ -25,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::qlower.AccuracyWarning")
 
 
 def holds_no_floats(module):
-    return not any(tensor.is_floating_point() for tensor in module.state_dict().values())
+    return not any(tensor.is_floating_point() and tensor.numel() for tensor in module.state_dict().values())
 
 
 def reloaded(fast, folder):
@@ -62,6 +61,8 @@ def test_a_model_is_called_as_the_original_was(classifier):
     for more, words in [({"output_hidden_states": True}, "arguments="), ({"labels": torch.zeros(6)}, "no loss")]:
         with pytest.raises(qlower.Error, match=words):
             fast(**batch, **more)
+    with pytest.raises(qlower.Error, match="truncation=True"):
+        fast(torch.ones(1, 65, dtype=torch.long, device=next(fast.parameters()).device))
     with pytest.raises(TypeError, match="position_ids"):
         fast(**batch, position_ids=batch.input_ids)
 
@@ -73,7 +74,10 @@ def test_a_saved_model_has_its_tokenizer_and_goes_into_a_pipeline(classifier, tm
         transformers.pipeline("text-classification", it, tokenizer=loaded.processor) for it in (loaded, original)
     )
     assert_close(*(np.array([row["score"] for row in it(tiny.texts(4))]) for it in (ours, theirs)))
-    assert json.loads(python("-m", "qlower", "inspect", tmp_path, "--json"))["classes"]["names"] == ["no", "yes"]
+    (tmp_path / "a.txt").write_text("a fine film")
+    (best,) = ours("a fine film")
+    shown = python("-m", "qlower", "run", tmp_path, "--input", tmp_path / "a.txt", "--top", 1)
+    assert shown.split()[-2:] == [best["label"], f"{best['score']:.1%}"]
 
 
 def test_every_form_of_examples_gives_the_same_file_and_the_original_stays(classifier, tmp_path):
@@ -84,13 +88,17 @@ def test_every_form_of_examples_gives_the_same_file_and_the_original_stays(class
         assert content(hf.quantize(original, examples, **QUICK).quantized, tmp_path) == content(
             fast.quantized, tmp_path
         )
+    tokens = hf.quantize(original, map(tiny.tokenizer(), texts), processor=tiny.tokenizer(), **QUICK)
+    assert content(tokens.quantized, tmp_path) == content(fast.quantized, tmp_path)
     assert original.training
     assert all(torch.equal(tensor, before[name]) for name, tensor in original.eval().state_dict().items())
 
 
 def test_arguments_choose_the_outputs(classifier):
     original, batch = classifier[0], tiny.tokenizer()(["a film"], return_tensors="pt")
-    fast = hf.quantize(original, [("a film", "who sings")] * 2, arguments={"output_hidden_states": True}, **QUICK)
+    fast = hf.quantize(
+        original, [("a film", "who sings")] * 2, arguments={"output_hidden_states": True, "max_length": 6}, **QUICK
+    )
     assert_close(*(it(**batch, output_hidden_states=True).hidden_states[1] for it in (fast, original)), decibels=15)
 
 
@@ -111,6 +119,8 @@ def test_what_cannot_work_is_refused(classifier, tmp_path):
             hf.quantize(model, examples)
     with pytest.raises(FileNotFoundError, match="save_pretrained"):
         hf.from_pretrained(tmp_path)
+    with pytest.raises(qlower.Error, match="is a float model"):
+        fast.save_pretrained(original.name_or_path)
 
 
 def test_a_pipeline_keeps_its_settings_when_it_is_saved(tmp_path):
@@ -125,6 +135,8 @@ def test_a_pipeline_keeps_its_settings_when_it_is_saved(tmp_path):
         [token["score"] for row in it(texts, aggregation_strategy="none") for token in row] for it in (fast, original)
     )
     assert_close(*map(np.array, scores))
+    fast.model.save_pretrained(tmp_path)
+    assert isinstance(hf.from_pretrained(tmp_path), hf.QuantizedModel)
 
 
 def test_a_detector_takes_other_sizes_than_its_examples(tmp_path):
@@ -145,6 +157,10 @@ def test_recordings_of_one_length_give_a_model_for_any():
     )
     fast = hf.quantize(original, recordings, **QUICK)
     assert "array" in recordings[0]
+    bare, x = hf.quantize(model, recordings, processor=listener, **QUICK), torch.from_numpy(other)[None]
+    assert torch.equal(bare(x, attention_mask=torch.ones_like(x)).logits, bare(x).logits)
+    with pytest.raises(TypeError, match="attention_mask"):
+        bare(x, attention_mask=x > 0)
     assert_close(*(np.array([row["score"] for row in it(other)]) for it in (fast, original)))
     with pytest.raises(qlower.Error, match="resample"):
         hf.quantize(model, [{**recordings[0], "sampling_rate": 8000}], processor=listener)

@@ -1,5 +1,7 @@
 //! From a classifier's output to its best classes and their probabilities.
 
+use std::collections::BTreeSet;
+
 use qgraph::ops::Role;
 use qgraph::scores::is_row;
 use qgraph::{DType, Dim, Graph, Op, Tensor, Unary, ValueId};
@@ -14,7 +16,8 @@ pub struct Classifier {
     output: usize,
     count: usize,
     classes: Option<Classes>,
-    ending: Ending,
+    is_squashed: bool,
+    ends_in_a_layer: bool,
 }
 
 /// One class of one sample.
@@ -27,14 +30,6 @@ pub struct Prediction<'a> {
     pub name: Option<&'a str>,
     /// From 0 to 1.
     pub probability: f32,
-}
-
-/// What the operator that computes the scores says of them.
-#[derive(Clone, Copy, Debug)]
-enum Ending {
-    Logits,
-    Probabilities,
-    Unknown,
 }
 
 impl Model {
@@ -65,29 +60,51 @@ impl Model {
             output,
             count,
             classes,
-            ending: ending(graph, id),
+            is_squashed: is_squashed(graph, id),
+            ends_in_a_layer: ends_in_a_layer(graph, id),
         })
     }
 }
 
-fn ending(graph: &Graph, mut id: ValueId) -> Ending {
-    while let Some(node) = graph.producer(id) {
+fn ends_in_a_layer(graph: &Graph, output: ValueId) -> bool {
+    let nodes = std::iter::successors(graph.producer(output), |node| {
+        graph.producer(*node.inputs.first()?)
+    });
+    let mut ops = nodes.map(|node| node.op.inner());
+    let last = ops.find(|op| !matches!(op.role(), Role::Movement | Role::Conversion));
+    last.is_some_and(|op| op.role() == Role::Layer || op.as_softmax().is_some())
+}
+
+/// Whether something that gives probabilities lies between the last layers and `output`.
+fn is_squashed(graph: &Graph, output: ValueId) -> bool {
+    let (mut waiting, mut seen) = (vec![output], BTreeSet::new());
+    while let Some(id) = waiting.pop() {
+        let Some(node) = graph.producer(id).filter(|_| seen.insert(id)) else {
+            continue;
+        };
         let op = node.op.inner();
         match (op, op.as_softmax(), op.role()) {
-            (_, Some((_, Softmax::Log)), _) | (_, _, Role::Layer) => return Ending::Logits,
-            (_, Some(_), _) | (Op::Unary(Unary::Sigmoid), ..) => return Ending::Probabilities,
-            (Op::Concat { .. }, ..) => break,
-            (_, _, Role::Movement | Role::Conversion) => id = node.inputs[0],
-            _ => break,
+            (_, Some((_, Softmax::Log)), _) | (_, _, Role::Layer) | (Op::MatMul, ..) => {}
+            (_, Some(_), _)
+            | (_, _, Role::Custom)
+            | (Op::Unary(Unary::Sigmoid | Unary::Hardsigmoid | Unary::Exp), ..) => return true,
+            _ if !op.subgraphs().is_empty() => return true,
+            _ => waiting.extend(&node.inputs),
         }
     }
-    Ending::Unknown
+    false
 }
 
 impl Classifier {
     /// The position of the output that it reads.
     pub fn output(&self) -> usize {
         self.output
+    }
+
+    /// Whether the scores come from a layer or a softmax. An embedding mostly comes from a norm or a pooling.
+    #[doc(hidden)]
+    pub fn ends_in_a_layer(&self) -> bool {
+        self.ends_in_a_layer
     }
 
     /// The number of classes.
@@ -139,18 +156,14 @@ impl Classifier {
                 .classes
                 .as_ref()
                 .is_some_and(|classes| classes.multi_label);
-        let are_probabilities = match self.ending {
-            Ending::Logits => false,
-            Ending::Probabilities => true,
-            Ending::Unknown => {
-                !is_independent
-                    && row.iter().all(|score| (0.0..=1.0).contains(score))
-                    && (row.iter().sum::<f32>() - 1.0).abs() < 0.02
-            }
-        };
+        // Rounding may take one a little past 1.
+        let are_probabilities =
+            self.is_squashed && row.iter().all(|score| (0.0..1.02).contains(score));
         let mut probabilities = row.to_vec();
         match (are_probabilities, is_independent) {
-            (true, _) => {}
+            (true, _) => probabilities
+                .iter_mut()
+                .for_each(|share| *share = share.min(1.0)),
             (false, true) => {
                 Reference
                     .vectors()

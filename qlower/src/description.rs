@@ -37,6 +37,19 @@ impl Model {
         self.noting(CLASSES, classes)
     }
 
+    /// The same model with whichever of these is given. It stays multi-label unless that is turned off.
+    #[doc(hidden)]
+    pub fn relabelled(&self, classes: Option<Classes>, multi_label: Option<bool>) -> Result<Self> {
+        if classes.is_none() && multi_label.is_none() {
+            return Ok(self.clone());
+        }
+        let stored = self.classes();
+        let was_multi_label = stored.as_ref().is_some_and(|it| it.multi_label);
+        let mut classes = classes.or(stored).ok_or(Error::NoClasses)?;
+        classes.multi_label = multi_label.unwrap_or(classes.multi_label || was_multi_label);
+        self.with_classes(&classes)
+    }
+
     /// The text that [`Model::with_metadata`] has stored, by key.
     pub fn metadata(&self) -> BTreeMap<String, String> {
         record::read(self.graph(), METADATA)

@@ -58,6 +58,8 @@ pub enum Error {
          class, without a header"
     )]
     ClassCount { names: usize, outputs: String },
+    #[error("a multi-label model needs the names of its classes; give those too")]
+    NoClasses,
     #[error(
         "{bytes} bytes of class names or metadata are over the limit of 16 MiB; keep them in a file of their own"
     )]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use qlower::{Classes, Model};
 
@@ -13,8 +13,9 @@ pub struct Naming {
     #[arg(long, value_name = "FILE")]
     pub classes: Option<PathBuf>,
     /// A sample may have several classes, so each gets a probability of its own
-    #[arg(long)]
-    multi_label: bool,
+    #[arg(long, value_name = "false", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    multi_label: Option<bool>,
 }
 
 #[derive(Args)]
@@ -29,15 +30,8 @@ pub struct Description {
 
 impl Naming {
     pub fn apply(&self, model: Model) -> Result<Model> {
-        let mut classes = match &self.classes {
-            Some(file) => Classes::read(file)?,
-            None if self.multi_label => model
-                .classes()
-                .context("--multi-label needs the names of the classes; give --classes FILE")?,
-            None => return Ok(model),
-        };
-        classes.multi_label |= self.multi_label;
-        Ok(model.with_classes(&classes)?)
+        let classes = self.classes.as_ref().map(Classes::read).transpose()?;
+        Ok(model.relabelled(classes, self.multi_label)?)
     }
 }
 

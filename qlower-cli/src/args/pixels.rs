@@ -85,7 +85,12 @@ impl Pixels {
         options.limits = bounds.files.clone();
         options.threads = engine.options(bounds).threads;
         options.labels = self.labels.clone();
-        let dataset = Dataset::open(bounds.samples(path)?, model.graph(), &options)?;
+        let dataset = match bounds.reader_of(path) {
+            Some(hub) => {
+                Dataset::from_samples(path, crate::hub::lines(hub, path, model)?, &options)?
+            }
+            None => Dataset::open(path, model.graph(), &options)?,
+        };
         dataset.notes().iter().for_each(|note| console::note(note));
         dataset.warnings().iter().for_each(|w| console::warning(w));
         Ok(dataset)

@@ -40,6 +40,7 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
         }
     }
     let (top, has_names) = (top(args, &model, data.len())?, model.classes().is_some());
+    let has_scores = model.classifier().is_some();
     let batches = data::batches(&data, graph, batch_size(graph, &data)?);
     let mut session = model.into_session(&args.engine.options(bounds))?;
     if args.loops {
@@ -104,7 +105,14 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
             outputs.map(|((name, shape), first)| predictions::preview(name, shape, first)),
         );
         if top.is_none() {
-            console::note("-o FILE saves the outputs, as .npy, .npz or .csv");
+            let or_top = if has_scores {
+                "; if they are scores of classes, --top 5 gives the best"
+            } else {
+                ""
+            };
+            console::note(&format!(
+                "-o FILE saves the outputs, as .npy, .npz or .csv{or_top}"
+            ));
         }
         return Ok(previews + &accuracy.report());
     };
@@ -135,7 +143,7 @@ fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifier, 
         (Some(count), _) => count,
         _ if classifier.is_none() => return Ok(None),
         (None, Some(path)) if has_names && output::has_extension(path, "csv") => 1,
-        (None, None) if has_names || !was_graded_otherwise(model, classifier.as_ref()) => {
+        (None, None) if has_names || was_graded_as_classes(model, classifier.as_ref()) => {
             if samples == 1 { USUAL_TOP } else { 1 }
         }
         _ => return Ok(None),
@@ -151,15 +159,17 @@ fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifier, 
     Ok(Some((classifier, count)))
 }
 
-/// Whether calibration showed that the row is an embedding or a regression.
-fn was_graded_otherwise(model: &Model, classifier: Option<&Classifier>) -> bool {
+/// Without names or calibration, a row may as well be an embedding or a regression.
+fn was_graded_as_classes(model: &Model, classifier: Option<&Classifier>) -> bool {
     let summary = model.summary();
-    let name = classifier.map(|classifier| &summary.outputs[classifier.output()].name);
+    let name = classifier
+        .filter(|it| it.ends_in_a_layer())
+        .map(|classifier| &summary.outputs[classifier.output()].name);
     let mut outputs = summary
         .accuracy
         .iter()
         .flat_map(|accuracy| &accuracy.outputs);
-    outputs.any(|it| Some(&it.output) == name && it.kind != OutputKind::Classes)
+    outputs.any(|it| Some(&it.output) == name && it.kind == OutputKind::Classes)
 }
 
 fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {

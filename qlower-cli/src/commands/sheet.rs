@@ -117,7 +117,7 @@ impl<'a> Sheet<'a> {
         }
         ensure!(
             columns < MOST_COLUMNS,
-            "each sample needs {columns} columns, and a spreadsheet has {MOST_COLUMNS}; write a .npy or a .npz, or give a smaller --top"
+            "each sample needs {columns} columns, and a spreadsheet has {MOST_COLUMNS}; write a .npy or a .npz"
         );
         self.add_row("file", titles.map(|title| as_text(&title)))
     }
@@ -173,17 +173,24 @@ fn as_text(name: &str) -> String {
         && words.all(is_part_of_a_number);
     let is_formula =
         name.starts_with(['\t', '\r', '\n']) || core.starts_with(['=', '+', '-', '@', '#', '\'']);
-    // Where semicolons or tabs part the cells, a formula could start after one.
-    let name = ['=', '+', '-', '@']
-        .iter()
-        .fold(name.to_owned(), |name, sign| {
-            name.replace(&format!(";{sign}"), &format!(";'{sign}"))
-                .replace(&format!("\t{sign}"), &format!("\t'{sign}"))
-        });
+    let name = without_inner_formulas(name);
     match is_formula || is_number || ["true", "false"].contains(&&*core) {
         true => format!("'{name}"),
         false => name,
     }
+}
+
+/// Where semicolons or tabs part the cells, quotes may not hold a name together, and a formula could start within it.
+fn without_inner_formulas(name: &str) -> String {
+    let (mut text, mut starts_a_cell) = (String::new(), false);
+    for c in name.chars() {
+        if starts_a_cell && "=+-@".contains(c) {
+            text.push('\'');
+        }
+        starts_a_cell = ";\t\r\n".contains(c) || (starts_a_cell && "\" ".contains(c));
+        text.push(c);
+    }
+    text
 }
 
 #[cfg(test)]
@@ -223,6 +230,6 @@ mod tests {
         ] {
             assert_eq!(as_text(name), name);
         }
-        assert_eq!(as_text("a;=1+1"), "a;'=1+1");
+        assert_eq!(as_text("a;=1\n@b;\" +c"), "a;'=1\n'@b;\" '+c");
     }
 }

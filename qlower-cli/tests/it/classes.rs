@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use qlower::Tensor;
-use qlower::qgraph::{Op, Unary};
+use qlower::qgraph::{Binary, Dim, Graph, Op, Unary};
+use qlower::{DType, Tensor};
 use serde_json::json;
 
 use crate::support::Desk;
@@ -68,9 +68,42 @@ fn probabilities_follow_the_kind_of_the_output() {
         desk.run(&format!(
             "set m.qmodel --classes names.txt {flag} -o named.qmodel"
         ));
-        let said = desk.run("run named.qmodel --input x.npy --top 2");
+        let said = desk.run("run named.qmodel --input x.npy --top 2 --classes names.txt");
         assert_eq!(cells(&said.out)[3..], ["dog", "75.0%", "bird", "66.7%"]);
     }
+}
+
+#[test]
+fn probabilities_that_are_joined_get_no_second_sigmoid() {
+    let (desk, mut graph) = (desk(Op::Identity), Graph::new());
+    let x = graph
+        .add_input("x", DType::F32, [Dim::symbol("n"), 3.into()])
+        .unwrap();
+    let shares = graph
+        .add_node("shares", "", Op::Unary(Unary::Sigmoid), &[x])
+        .unwrap();
+    let both = graph
+        .add_node("both", "", Op::Binary(Binary::Mul), &[shares, shares])
+        .unwrap();
+    graph.add_output("y", both).unwrap();
+    qlower::qformats::qmodel::save(&graph, desk.path("m.qmodel")).unwrap();
+    let said = desk.run("run m.qmodel --input x.npy --classes names.txt --multi-label");
+    assert_eq!(cells(&said.out)[5..], ["bird", "44.4%", "cat", "25.0%"]);
+}
+
+#[test]
+fn a_row_without_names_is_read_as_classes_only_when_asked() {
+    let desk = desk(Op::Identity);
+    let said = desk.run("run m.qmodel --input x.npy");
+    assert!(
+        said.out.starts_with("y [1, 3]: 0.0, 1.09") && said.err.contains("--top 5"),
+        "{}",
+        said.out
+    );
+    assert_eq!(
+        cells(&desk.run("run m.qmodel --input x.npy --top 1").out)[3..],
+        ["class", "1", "50.0%"]
+    );
 }
 
 #[test]
@@ -191,7 +224,10 @@ fn no_input_is_overwritten_and_no_streams_are_mixed() {
         "run m.qmodel --input x.npy --top 1 -o -",
         &["standard output"],
     );
-    desk.refuses("set m.qmodel --multi-label -o n.qmodel", &["--classes"]);
+    desk.refuses(
+        "set m.qmodel --multi-label -o n.qmodel",
+        &["names of its classes"],
+    );
     desk.refuses(
         "quantize google/vit-base-patch16-224 --dynamic -o n.qmodel",
         &["Python package"],

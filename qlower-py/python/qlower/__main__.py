@@ -2,7 +2,6 @@
 
 import signal
 import sys
-from contextlib import closing
 
 from . import _native
 from ._hub import Hub
@@ -11,8 +10,7 @@ from ._hub import Hub
 def main() -> int:
     # Python's own handler would wait for the command to return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with closing(Hub()) as hub:
-        return _native.command(["qlower", *sys.argv[1:]], hub)
+    return _native.command(["qlower", *sys.argv[1:]], Hub())
 
 
 if __name__ == "__main__":

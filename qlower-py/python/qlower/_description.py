@@ -10,17 +10,11 @@ Names: TypeAlias = Iterable[str] | Mapping[int, str] | str | os.PathLike[str]
 
 
 def described(
-    model: _native.Model, classes: Names | None, multi_label: bool, metadata: Mapping[str, str] | None
+    model: _native.Model, classes: Names | None, multi_label: bool | None, metadata: Mapping[str, str] | None
 ) -> _native.Model:
     """`model` with whichever of these are given."""
-    if classes is None and multi_label:
-        if (stored := model.classes()) is None:
-            raise _native.Error("multi_label needs the names of the classes; give `classes`")
-        classes = stored[0]
-    if classes is not None:
-        model = model.with_classes(
-            classes if isinstance(classes, (str, os.PathLike)) else _listed(classes), multi_label
-        )
+    names = classes if classes is None or isinstance(classes, (str, os.PathLike)) else _listed(classes)
+    model = model.with_classes(names, multi_label)
     for key, value in (metadata or {}).items():
         if not (isinstance(key, str) and isinstance(value, str)):
             raise TypeError(f"metadata holds strings, but {key!r} has {value!r}; convert it with str or json.dumps")

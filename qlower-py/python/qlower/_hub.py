@@ -4,12 +4,9 @@ import json
 import os
 import re
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from . import _native
 from ._description import described
@@ -23,12 +20,6 @@ class Hub:
 
     def __init__(self) -> None:
         self._tokenizer: Any = None
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._arrays: dict[str, str] = {}
-
-    def close(self) -> None:
-        if self._folder:
-            self._folder.cleanup()
 
     def model(self, name: str) -> _native.Model:
         try:
@@ -48,19 +39,15 @@ class Hub:
         model, self._tokenizer = _by_name.load(name)
         return model
 
-    def samples(self, data: str) -> str:
-        """The path of a text file's lines as tokens. Other data stays as it is."""
-        if self._tokenizer is None or not data.lower().endswith(".txt"):
-            return data
-        if data not in self._arrays:
-            lines = [line for line in _native.read_text(data).splitlines() if line.strip()]
-            if not lines:
-                raise _native.Error(f"{data} is empty; give about 100 typical texts, one on each line")
-            self._folder = self._folder or tempfile.TemporaryDirectory()
-            self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-            self._arrays[data] = os.path.join(self._folder.name, f"{Path(data).name}.npz")
-            np.savez(self._arrays[data], **self._tokenizer(lines, padding=True, truncation=True, return_tensors="np"))
-        return self._arrays[data]
+    def tokens(self, text: str, folder: str) -> dict[str, list[int]]:
+        """`folder` is that of a model's file, where `qlower.hf` puts the tokenizer."""
+        if self._tokenizer is None and folder and os.path.isfile(os.path.join(folder, "tokenizer_config.json")):
+            from transformers import AutoTokenizer
+
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if self._tokenizer is None:
+            raise _native.Error("a .txt needs a text model's name, or its folder with the tokenizer; or give a .npz")
+        return dict(self._tokenizer(text, truncation=True))
 
 
 def _note(message: object, *_place: object, **_more: object) -> None:
@@ -79,7 +66,7 @@ def _configuration(name: str) -> Any:
                 f"there is no such file, and no such model on the Hugging Face Hub ({type(cause).__name__}); "
                 "a name is like google/vit-base-patch16-224 or timm/resnet18.a1_in1k"
             ) from None
-    return json.loads(_native.read_text(path))
+    return json.loads(Path(path).read_bytes())
 
 
 def _from_timm(name: str) -> _native.Model:
@@ -92,4 +79,4 @@ def _from_timm(name: str) -> _native.Model:
     names = settings.get("label_names")
     if names is None and (subset := timm.data.infer_imagenet_subset(module)):
         names = timm.data.ImageNetInfo(subset).label_descriptions()
-    return described(with_configuration(model, json.dumps({"pretrained_cfg": settings})), names, False, None)
+    return described(with_configuration(model, json.dumps({"pretrained_cfg": settings})), names, None, None)

@@ -133,13 +133,13 @@ class Model(Editing):
         """A copy of the text that was stored with it."""
         return dict(self._metadata)
 
-    def with_classes(self, classes: Names, *, multi_label: bool = False) -> "Model":
+    def with_classes(self, classes: Names, *, multi_label: bool | None = None) -> "Model":
         """The same model with these class names, which are as for `quantize`."""
         return self._derive(described(self._native, classes, multi_label, None))
 
     def with_metadata(self, metadata: Mapping[str, str]) -> "Model":
         """The same model with these entries added to its metadata. An empty value removes its key."""
-        return self._derive(described(self._native, None, False, metadata))
+        return self._derive(described(self._native, None, None, metadata))
 
     def as_module(self) -> "Module":
         """An `nn.Module` that calls this model, and can take the place of a part of a larger one."""

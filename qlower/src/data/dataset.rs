@@ -36,6 +36,7 @@ pub struct Dataset {
 #[derive(Debug)]
 enum Content {
     Arrays(Vec<Arrays>),
+    Listed(Vec<Sample>),
     #[cfg(feature = "images")]
     Images(Images),
 }
@@ -122,6 +123,26 @@ impl Dataset {
         Self::new(content, Vec::new(), notes, &slots, (options, named))
     }
 
+    /// Wraps samples that fit the model, which the caller has made of one file.
+    #[doc(hidden)]
+    pub fn from_samples(
+        file: &Path,
+        samples: Vec<Sample>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (content, files) = (Content::Listed(samples), vec![file.to_owned()]);
+        Ok(Self {
+            path: Some(file.to_owned()),
+            ..Self::new(
+                content,
+                files,
+                Vec::new(),
+                &[],
+                (options, Preprocessing::default()),
+            )?
+        })
+    }
+
     /// The same samples with these class numbers, one for each, in place of any that they had.
     pub fn with_labels(self, labels: Vec<i64>) -> Result<Self, Error> {
         self.labelled("the labels", labels)
@@ -130,6 +151,7 @@ impl Dataset {
     fn with_labels_from(self, file: &Path, limits: &Limits) -> Result<Self, Error> {
         let samples = |index: usize| match &self.content {
             Content::Arrays(parts) => parts[index].len,
+            Content::Listed(samples) => samples.len(),
             #[cfg(feature = "images")]
             Content::Images(_) => 1,
         };
@@ -200,6 +222,7 @@ impl Dataset {
         };
         dataset.warnings = match &dataset.content {
             Content::Arrays(_) if dataset.preprocessing.raw_pixels => Vec::new(),
+            Content::Listed(_) => Vec::new(),
             Content::Arrays(_) => raw_pixels::warnings(&dataset, slots)?,
             #[cfg(feature = "images")]
             Content::Images(images) => images.check_depth().map(|()| Vec::new())?,
@@ -270,6 +293,7 @@ impl Source for Dataset {
     fn len(&self) -> usize {
         match &self.content {
             Content::Arrays(parts) => parts.iter().fold(0, |sum, p| sum.saturating_add(p.len)),
+            Content::Listed(samples) => samples.len(),
             #[cfg(feature = "images")]
             Content::Images(images) => images.len(),
         }
@@ -288,6 +312,7 @@ impl Source for Dataset {
                     .iter()
                     .find_map(Arrays::levels)
                     .map(ToString::to_string),
+                Content::Listed(_) => None,
                 #[cfg(feature = "images")]
                 Content::Images(images) => Some(images.preprocessing()),
             },
@@ -297,6 +322,7 @@ impl Source for Dataset {
     fn samples(&self) -> Samples<'_> {
         let mut samples: Samples = match &self.content {
             Content::Arrays(parts) => Box::new(parts.iter().flat_map(Arrays::samples)),
+            Content::Listed(samples) => Box::new(samples.iter().cloned().map(Ok)),
             #[cfg(feature = "images")]
             Content::Images(images) => images.samples(),
         };

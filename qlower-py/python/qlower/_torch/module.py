@@ -39,7 +39,8 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         return map_arrays(fit, result)
 
     def get_extra_state(self) -> torch.Tensor:
-        return torch.from_numpy(np.frombuffer(self.quantized._native.to_bytes(), np.uint8).copy())
+        content = b"" if self.quantized is None else self.quantized._native.to_bytes()
+        return torch.from_numpy(np.frombuffer(content, np.uint8).copy())
 
     def set_extra_state(self, state: torch.Tensor) -> None:
         settings = Settings() if self.quantized is None else self.quantized._settings

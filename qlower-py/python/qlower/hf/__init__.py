@@ -5,12 +5,13 @@ fast.save_pretrained(folder)
 fast = qlower.hf.from_pretrained(folder)
 """
 
-import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 
@@ -18,7 +19,8 @@ from .. import _api
 from .._model import StrPath
 from .._native import Error
 from . import _examples, _models, _pipelines
-from ._stand_in import FILE, QuantizedModel
+from ._folders import MODEL, MODULES, PIPELINE
+from ._stand_in import QuantizedModel
 
 __all__ = ["QuantizedModel", "from_pretrained", "quantize"]
 
@@ -76,25 +78,19 @@ def from_pretrained(folder: StrPath, *, trust_remote_code: bool = False, **optio
         options: Those of `qlower.load`, such as `threads`.
     """
     path = Path(folder)
-    if (
-        isinstance(folder, str)
-        and len(path.parts) == 2
-        and not folder.startswith((".", os.sep))
-        and not path.parent.exists()
-    ):
-        path = Path(transformers.utils.cached_file(folder, FILE)).parent
-        from huggingface_hub import snapshot_download
-
-        snapshot_download(folder, revision=path.name)
-    if not (path / FILE).is_file():
-        raise FileNotFoundError(f"there is no {path / FILE}; give a folder that `save_pretrained` of qlower.hf wrote")
+    if isinstance(folder, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", folder) and not path.parent.exists():
+        # This fails at once for a model that is not qlower's.
+        huggingface_hub.hf_hub_download(folder, MODEL)
+        path = Path(huggingface_hub.snapshot_download(folder))
+    if not (path / MODEL).is_file():
+        raise FileNotFoundError(f"there is no {path / MODEL}; give a folder that `save_pretrained` of qlower.hf wrote")
     config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
-    model = QuantizedModel.of(_api.load(path / FILE, **options), config)
-    if (path / "modules.json").is_file() and model.notes.get("host") == "sentence-transformers":
+    model = QuantizedModel.of(_api.load(path / MODEL, **options), config)
+    if (path / MODULES).is_file():
         from . import _sentences
 
         return _sentences.load(path, model, trust_remote_code)
-    if (path / _pipelines.FILE).is_file() and model.notes.get("host") == "pipeline":
+    if (path / PIPELINE).is_file():
         return _pipelines.load(path, model, trust_remote_code)
     if model.notes.get("has_processor"):
         model.processor = transformers.AutoProcessor.from_pretrained(path, trust_remote_code=trust_remote_code)

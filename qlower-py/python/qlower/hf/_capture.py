@@ -23,7 +23,7 @@ from ._examples import Call, with_other_sizes
 from ._stand_in import FILLS, NOTE, QuantizedModel, filled
 
 #: Arguments that default to the configuration's attribute of their name.
-_CONFIGURED = ("output_attentions", "output_hidden_states")
+CONFIGURED = ("output_attentions", "output_hidden_states")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
     """The float model, with its classes, any preprocessing, and the note that a `QuantizedModel` reads."""
     parameters, config, first = inspect.signature(model.forward).parameters, model.config, _tensors(calls[0])
     defaults = {name: it.default for name, it in parameters.items() if isinstance(it.default, (int, float, str))}
-    defaults |= {name: getattr(config, name, False) for name in _CONFIGURED} | {"use_cache": False}
+    defaults |= {name: getattr(config, name, False) for name in CONFIGURED} | {"use_cache": False}
     flags = {name: value for name, value in calls[0].items() if name not in first and value is not None}
     flags = {name: value for name, value in flags.items() if name != "return_dict" and value != defaults.get(name)}
     if odd := [name for name, value in flags.items() if not isinstance(value, (int, float, str))]:
@@ -106,7 +106,7 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
         result = module(**first)
         if not isinstance(result, Mapping):
             raise _native.Error(f"this {type(model).__name__} returns no ModelOutput; give it to `qlower.quantize`")
-        optional = [name for name in FILLS if name in first and _is_optional(module, first, name)]
+        optional = [name for name in FILLS if name in parameters and _is_optional(module, first, name)]
         with module.register_forward_hook(select, with_kwargs=True):
             data = Data(list(map(_tensors, calls)), Pixels(), None)
             native = to_native(module, Hints(settings, None, data, dynamic_shapes))
@@ -126,13 +126,16 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
 
 def _described(model: _native.Model, config: Any, processor: Any) -> _native.Model:
     images = getattr(processor, "image_processor", processor)
-    if hasattr(images, "image_mean"):
+    if hasattr(config, "pretrained_cfg"):
+        model = with_configuration(model, json.dumps({"pretrained_cfg": config.pretrained_cfg}))
+    elif hasattr(images, "image_mean"):
         model = with_configuration(model, images.to_json_string())
     names, problem = getattr(config, "id2label", None) or {}, getattr(config, "problem_type", None)
-    if problem != "regression" and any(name != f"LABEL_{number}" for number, name in names.items()):
+    is_multi_label = problem == "multi_label_classification"
+    if is_multi_label or (problem != "regression" and any(name != f"LABEL_{at}" for at, name in names.items())):
         # A backbone has no scores, and a detector has one more.
         with suppress(_native.Error):
-            return described(model, names, problem == "multi_label_classification", None)
+            return described(model, names, is_multi_label, None)
     return model
 
 

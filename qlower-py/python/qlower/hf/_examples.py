@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 
+from .._arrays import is_array
 from .._native import Error
 
 #: The keywords of one call of a model.
@@ -53,28 +54,32 @@ def is_pair(example: Any) -> bool:
     return isinstance(example, (tuple, list)) and len(example) == 2 and all(isinstance(it, str) for it in example)
 
 
-def is_prepared(example: Any) -> bool:
+def is_prepared(example: Any, main_input: str) -> bool:
     """Whether a processor has made it."""
-    return isinstance(example, Mapping) and any(isinstance(value, torch.Tensor) for value in example.values())
+    return isinstance(example, Mapping) and main_input in example
 
 
-def prepare(example: Any, processor: Any, main_input: str) -> Call:
-    if is_prepared(example):
-        return {name: value for name, value in example.items() if name not in ("label", "labels")}
+def prepare(example: Any, processor: Any, main_input: str, **settings: Any) -> Call:
+    """`settings` are the processor's."""
+    settings["return_tensors"] = "pt"
+    if is_prepared(example, main_input):
+        call = {name: torch.as_tensor(it) for name, it in example.items() if is_array(it) and "label" not in name}
+        is_single = call[main_input].ndim == {"pixel_values": 3, "input_features": 2}.get(main_input, 1)
+        return {name: tensor[None] for name, tensor in call.items()} if is_single else call
     if main_input in ("input_values", "input_features"):
         listener = getattr(processor, "feature_extractor", processor)
         rate = listener.sampling_rate
-        return dict(listener(_sound(example, rate), sampling_rate=rate, return_tensors="pt"))
+        return dict(listener(_sound(example, rate), sampling_rate=rate, **settings))
     if isinstance(example, Mapping):
-        return dict(processor(**example, return_tensors="pt"))
+        return dict(processor(**example, **settings))
     if main_input == "pixel_values":
-        is_array = isinstance(example, (np.ndarray, torch.Tensor))
-        image = example if is_array else transformers.image_utils.load_image(example)
-        return dict(getattr(processor, "image_processor", processor)(image, return_tensors="pt"))
+        is_pixels = isinstance(example, (np.ndarray, torch.Tensor))
+        image = example if is_pixels else transformers.image_utils.load_image(example)
+        return dict(getattr(processor, "image_processor", processor)(image, **settings))
     if not (isinstance(example, str) or is_pair(example)):
         raise TypeError(f"this model takes text, but an example is a {type(example).__name__}; give strings or pairs")
     tokenizer = getattr(processor, "tokenizer", processor)
-    return dict(tokenizer(*(example if is_pair(example) else [example]), truncation=True, return_tensors="pt"))
+    return dict(tokenizer(*(example if is_pair(example) else [example]), **{"truncation": True, **settings}))
 
 
 def _sound(example: Any, rate: int) -> Any:

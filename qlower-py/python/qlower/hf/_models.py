@@ -1,6 +1,7 @@
 """Bare models of transformers."""
 
 import copy
+import inspect
 from typing import Any
 
 import transformers
@@ -15,9 +16,13 @@ def quantize(
 ) -> QuantizedModel:
     # Truncating changes a tokenizer.
     processor = copy.deepcopy(processor)
-    if processor is None and not all(map(_examples.is_prepared, examples)):
+    main = model.main_input_name
+    if processor is None and not all(_examples.is_prepared(example, main) for example in examples):
         processor = published_processor(model)
-    calls = [_examples.prepare(example, processor, model.main_input_name) | arguments for example in examples]
+    own = {*inspect.signature(model.forward).parameters, *_capture.CONFIGURED}
+    flags = {name: value for name, value in arguments.items() if name in own}
+    settings = {name: value for name, value in arguments.items() if name not in own}
+    calls = [_examples.prepare(example, processor, main, **settings) | flags for example in examples]
     use = _capture.Use(processor, notes={"has_processor": processor is not None})
     quantized = _capture.quantize(model, calls, use, options)
     quantized.processor = processor

@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from .._model import StrPath
 from .._native import Error
 from . import _capture, _examples
+from ._folders import PIPELINE, staged
 from ._stand_in import QuantizedModel
 
-FILE = "qlower_pipeline.json"
 _LOADERS = {
     "tokenizer": "AutoTokenizer",
     "image_processor": "AutoImageProcessor",
@@ -35,6 +36,7 @@ def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], opti
         )
     if isinstance(original, transformers.TextClassificationPipeline):
         examples = [{"text": it[0], "text_pair": it[1]} if _examples.is_pair(it) else it for it in examples]
+    if isinstance(original, (transformers.TextClassificationPipeline, transformers.FeatureExtractionPipeline)):
         arguments = {"truncation": True, **arguments}
 
     def run(module: torch.nn.Module) -> None:
@@ -47,7 +49,7 @@ def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], opti
             return {**outputs, "logits": _capture.without_padding(outputs["logits"], call)}
         return outputs
 
-    use = _capture.Use(original.image_processor or original.feature_extractor, select, notes={"host": "pipeline"})
+    use = _capture.Use(original.image_processor or original.feature_extractor, select)
     quantized = _capture.quantize(model, _capture.record(model, run), use, options)
     return _saving(_on_cpu(_capture.replaced(original, model, quantized)))
 
@@ -69,15 +71,17 @@ def _save(pipeline: Any, save_directory: StrPath, **_options: Any) -> None:
     parts = {name: part for name in _LOADERS if (part := getattr(pipeline, name)) is not None}
     settings = {name: _stored(name, getattr(pipeline, name)) for name in _SETTINGS}
     text = json.dumps({"class": kind.__name__, "task": pipeline.task, "parts": list(parts), "settings": settings})
-    pipeline.model.save_pretrained(save_directory)
-    for part in parts.values():
-        part.save_pretrained(save_directory)
-    Path(save_directory, FILE).write_text(text, encoding="utf-8")
+    with staged(save_directory) as staging:
+        for part in (pipeline.model, *parts.values()):
+            part.save_pretrained(staging)
+        Path(staging, PIPELINE).write_text(text, encoding="utf-8")
 
 
 def _stored(name: str, value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return {"enum": type(value).__name__, "value": value.value}
+    if isinstance(value, np.ndarray):
+        return {"ndarray": value.tolist()}
     if isinstance(value, dict):
         return {key: _stored(key, item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -89,7 +93,7 @@ def _stored(name: str, value: Any) -> Any:
 
 def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
     try:
-        text = (folder / FILE).read_text(encoding="utf-8")
+        text = (folder / PIPELINE).read_text(encoding="utf-8")
         kind = getattr(transformers, json.loads(text)["class"])
         if not issubclass(kind, transformers.Pipeline):
             raise TypeError(f"{kind} is no pipeline")
@@ -97,7 +101,9 @@ def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
         loaders = {name: getattr(transformers, _LOADERS[name]) for name in saved["parts"]}
         task, settings = saved["task"], {name: saved["settings"][name] for name in _SETTINGS}
     except (ValueError, LookupError, TypeError, AttributeError) as cause:
-        raise Error(f"{folder / FILE} is damaged, or needs another transformers ({cause}); save it again") from cause
+        raise Error(
+            f"{folder / PIPELINE} is damaged, or needs another transformers ({cause}); save it again"
+        ) from cause
     parts = {name: it.from_pretrained(folder, trust_remote_code=trust_remote_code) for name, it in loaders.items()}
     pipeline = kind(model=model, task=task, device="cpu", **parts)
     vars(pipeline).update(settings)
@@ -105,6 +111,8 @@ def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
 
 
 def _restored(module: Any, value: dict[str, Any]) -> Any:
+    if value.keys() == {"ndarray"}:
+        return np.array(value["ndarray"])
     if value.keys() != {"enum", "value"}:
         return value
     kind = getattr(module, value["enum"])

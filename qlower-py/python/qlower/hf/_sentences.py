@@ -11,9 +11,11 @@ from sentence_transformers.base.modules import Dense, Transformer
 from sentence_transformers.sentence_transformer.modules import Pooling
 
 from .. import _api
+from .._model import StrPath
 from .._native import Error
 from .._torch.module import Module
 from . import _capture, _examples
+from ._folders import staged
 from ._stand_in import QuantizedModel
 
 _POOLED = "pooled"
@@ -48,7 +50,17 @@ def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], opti
     if is_cross:
         # They name layers that are gone.
         fast.keep_in_fp32_modules = []
+    return _saving(fast)
+
+
+def _saving(fast: Any) -> Any:
+    fast.save = functools.partial(_save, fast)
     return fast
+
+
+def _save(fast: Any, path: StrPath, *args: Any, **kwargs: Any) -> None:
+    with staged(path) as staging:
+        type(fast).save(fast, staging, *args, **kwargs)
 
 
 def _use(output: Any, others: list[Any]) -> _capture.Use:
@@ -66,7 +78,7 @@ def _use(output: Any, others: list[Any]) -> _capture.Use:
             kept[_POOLED] = tokens[:, 0] if mode == "cls" else (tokens * mask).sum(1)
         return kept
 
-    return _capture.Use(None, select, _POOLED, {"host": "sentence-transformers"})
+    return _capture.Use(None, select, _POOLED)
 
 
 def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
@@ -93,4 +105,4 @@ def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
     del fast._module_classes
     for part in fast:
         part.__class__ = bases.get(type(part), type(part))
-    return fast
+    return _saving(fast)

@@ -2,21 +2,20 @@
 
 import importlib
 import json
-import os
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from transformers.utils import ModelOutput
 
 from .._model import Model, StrPath
 from .._native import Error
 from .._torch.module import Module
+from ._folders import MODEL, staged
 
-FILE = "model.qmodel"
 NOTE = "qlower.hf"
 #: What a model takes these inputs to be everywhere, if they are left out.
 FILLS = {"attention_mask": 1, "pixel_mask": 1, "token_type_ids": 0}
@@ -42,6 +41,9 @@ class QuantizedModel(Module):
         self.processor: Any = None
         self.main_input_name, self.name_or_path = notes["main_input"], config.name_or_path
         self.input_modalities = {"input_ids": "text", "pixel_values": "image"}.get(self.main_input_name, "audio")
+        self._inputs = {port.name for port in quantized.inputs}
+        # Much code asks a model's first parameter for its device.
+        self.empty = torch.nn.Parameter(torch.empty(0), requires_grad=False)
         self._result = _result_class(*notes["result"])
 
     @staticmethod
@@ -50,7 +52,7 @@ class QuantizedModel(Module):
             notes = json.loads(quantized._native.note(NOTE) or "")
             model: QuantizedModel = _named(notes["class"])(quantized, config, notes)
         except (ValueError, LookupError, TypeError) as cause:
-            raise Error(f"this {FILE} was not made by qlower.hf; read it with `qlower.load`") from cause
+            raise Error(f"this {MODEL} was not made by qlower.hf; read it with `qlower.load`") from cause
         return model
 
     def forward(self, /, *args: Any, return_dict: bool | None = None, **kwargs: Any) -> Any:
@@ -68,11 +70,18 @@ class QuantizedModel(Module):
                 )
         if "labels" in given:
             raise Error("a quantized model computes no loss; leave `labels` out, and compute it from the logits")
-        if self.main_input_name in given:
-            for name in notes["optional"]:
-                if name not in given:
-                    given[name] = filled(name, given[self.main_input_name])
-        outputs = super().forward(**given)
+        for name in notes["optional"] if self.main_input_name in given else ():
+            if name in self._inputs and name not in given:
+                given[name] = filled(name, given[self.main_input_name])
+            elif name not in self._inputs and name in given and (given[name] == FILLS[name]).all():
+                del given[name]
+        longest = getattr(self.config, "max_position_embeddings", None)
+        try:
+            outputs = super().forward(**given)
+        except Error as refusal:
+            if longest and "input_ids" in given and (length := np.shape(given["input_ids"])[-1]) > longest:
+                raise Error(f"{length} tokens are over this model's {longest}; give truncation=True") from refusal
+            raise
         result = self._result(**{name: value for name, value in outputs.items() if name != notes["judge"]})
         return result if (self.config.return_dict if return_dict is None else return_dict) else result.to_tuple()
 
@@ -84,17 +93,11 @@ class QuantizedModel(Module):
 
     def save_pretrained(self, save_directory: StrPath, **_options: Any) -> None:
         """Writes the model, its configuration and any processor, for `qlower.hf.from_pretrained`."""
-        os.makedirs(save_directory, exist_ok=True)
-        # Nothing is replaced until all is written, and the folder may be the one that this was loaded from.
-        with tempfile.TemporaryDirectory(dir=save_directory, prefix=".qlower-") as staging:
-            self.quantized.save(Path(staging, FILE))
+        with staged(save_directory) as staging:
+            self.quantized.save(Path(staging, MODEL))
             self.config.save_pretrained(staging)
             if self.processor is not None:
                 self.processor.save_pretrained(staging)
-            for file in [path for path in Path(staging).rglob("*") if path.is_file()]:
-                target = Path(save_directory, file.relative_to(staging))
-                target.parent.mkdir(exist_ok=True)
-                file.replace(target)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self).__name__,), self.__getstate__()
