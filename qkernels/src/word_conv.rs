@@ -2,7 +2,7 @@
 
 use crate::contract::ROUNDER;
 use crate::error::{Error, check_length, require};
-use crate::{ConvShape, Epilogue, Image, Output, RowScales, Window, Workers};
+use crate::{ConvShape, Epilogue, Hints, Image, Output, RowScales, Window, Workers};
 
 /// The largest magnitude of a 16-bit operand. Two of them still add up to a word, which one way to
 /// multiply needs.
@@ -39,6 +39,8 @@ pub struct WordConv<'a> {
     pub offsets: &'a [f32],
     /// What becomes of the result. It cannot be [`Epilogue::Add`].
     pub epilogue: Epilogue,
+    /// What to optimize for.
+    pub hints: Hints,
 }
 
 /// A [`WordConv`] with packed weights.

@@ -54,12 +54,13 @@ macro_rules! conformance_tests {
 }
 
 /// The kernels of every tiled backend.
-const PORTABLE_KERNELS: [&str; 9] = [
+const PORTABLE_KERNELS: [&str; 10] = [
     "depthwise float",
     "depthwise int16",
     "depthwise words",
     "float",
     "int16",
+    "int16 by bytes",
     "int16 planes",
     "reference",
     "winograd",

@@ -162,6 +162,7 @@ pub(super) fn sharing(sharing: Sharing) -> Cases {
                 multipliers: &plain.multipliers,
                 offsets: &plain.offsets,
                 epilogue: plain.epilogue.clone(),
+                hints: crate::Hints::new(image).with_compact(random.pick(&[false, false, true])),
             };
             let mut finish;
             if !matches!(ending, Ending::Sums)

@@ -1,6 +1,6 @@
 //! Convolution of 16-bit inputs as a matrix product. Each band is rounded to words in the cache.
 
-use bytemuck::{Zeroable, cast, cast_slice_mut};
+use bytemuck::{Zeroable, bytes_of, cast, cast_slice, cast_slice_mut};
 
 use super::direct::{band_rows, integer_tile};
 use super::epilogue::Finisher;
@@ -9,7 +9,8 @@ use super::multiplier::pack_channel;
 use super::simd::{each, inlined, load, store};
 use super::tasks::Partition;
 use super::{
-    Band, InstructionSet, Pair, ROUNDER, Simd, WordProduct, Words, vectorized, word_planes,
+    Band, InstructionSet, Lookahead, Pair, ROUNDER, Simd, WordProduct, Words, for_each_tile,
+    vectorized, word_planes,
 };
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
@@ -19,6 +20,16 @@ const GATHERED_ROWS: usize = 24;
 pub(super) fn pack<S: InstructionSet>(simd: S, conv: &WordConv<'_>) -> Box<dyn WordConvKernel> {
     let shape = &conv.shape;
     let macs = (shape.depth() * shape.group_outputs()) as f64;
+    // A few rows wait for their weights, so those had better be small.
+    let is_short = shape.output(conv.hints.typical_input).pixels() < 4;
+    if (is_short || conv.hints.compact)
+        && conv
+            .weights
+            .iter()
+            .all(|&weight| i8::try_from(weight).is_ok())
+    {
+        return Box::new(Dense::new(simd, Words(simd), conv).in_bytes());
+    }
     let own = S::WordProduct::ROW_CYCLES + macs / S::WordProduct::MACS_PER_CYCLE;
     match own <= macs / S::WORD_MACS_PER_CYCLE {
         true => Box::new(Dense::new(simd, simd.word_product(), conv)),
@@ -32,9 +43,56 @@ struct Dense<S: Simd, P> {
     shape: ConvShape,
     sharing: Sharing,
     /// By group, panel and step.
-    weights: Vec<Pair<S>>,
+    weights: Weights<S>,
     planes: Option<Box<dyn WordConvKernel>>,
     finisher: Finisher<S>,
+}
+
+enum Weights<S: Simd> {
+    Words(Vec<Pair<S>>),
+    /// Each word as a byte, plus 128.
+    Bytes(Vec<S::Ints>),
+}
+
+impl<S: Simd> Dense<S, Words<S>> {
+    fn in_bytes(mut self) -> Self {
+        if let Weights::Words(words) = &self.weights {
+            let mut bytes = vec![S::Ints::zeroed(); words.len()];
+            for (byte, &word) in cast_slice_mut::<_, u8>(&mut bytes)
+                .iter_mut()
+                .zip(cast_slice::<_, i16>(words))
+            {
+                *byte = (word + 128) as u8;
+            }
+            self.weights = Weights::Bytes(bytes);
+        }
+        self
+    }
+}
+
+/// As [`Words`] multiplies, by a `panel` of [`Weights::Bytes`].
+fn multiply_bytes<S: Simd>(simd: S, band: Band<'_>, panel: &[S::Ints], sums: &mut [Pair<S>]) {
+    vectorized!(simd, || {
+        let mut ahead = Lookahead::new(panel, panel.len() * band.rows.div_ceil(4));
+        for_each_tile!(band.rows, 4, |first, HEIGHT| {
+            let mut tile = [Pair::<S>::zeroed(); HEIGHT];
+            let mut rows = band.cursor(first..first + HEIGHT, panel.len());
+            for bytes in panel {
+                ahead.step(simd);
+                let weights = each!(2, |half| simd.sub_words(
+                    simd.widen_to_words(&bytes_of(bytes)[half * 2 * S::LANES..]),
+                    simd.splat(0x0080_0080)
+                ));
+                for (row, sums) in tile.iter_mut().enumerate() {
+                    // SAFETY: the cursor has these rows, and a step for each of the panel's.
+                    let inputs = simd.splat(unsafe { rows.read(row, 0) });
+                    *sums = each!(2, |half| simd.dot_words(sums[half], inputs, weights[half]));
+                }
+                rows.advance(1);
+            }
+            sums[first..][..HEIGHT].copy_from_slice(&tile);
+        });
+    });
 }
 
 impl<S: Simd, P: WordProduct<S>> Dense<S, P> {
@@ -62,7 +120,7 @@ impl<S: Simd, P: WordProduct<S>> Dense<S, P> {
             product,
             shape,
             sharing: conv.sharing,
-            weights,
+            weights: Weights::Words(weights),
             planes: word_planes::pack(simd, conv),
             finisher: Finisher::of_words(simd, conv, outputs),
         }
@@ -100,7 +158,10 @@ pub(super) fn round_to_words<S: Simd>(simd: S, values: &[f32], scale: f32, words
 
 impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
     fn name(&self) -> &'static str {
-        "int16"
+        match self.weights {
+            Weights::Words(_) => "int16",
+            Weights::Bytes(_) => "int16 by bytes",
+        }
     }
 
     fn on_planes(&self) -> Option<&dyn WordConvKernel> {
@@ -184,10 +245,15 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
             for panel in range {
                 let is_narrow = shape.group_outputs() <= (2 * panel + 1) * S::LANES;
                 let panel = group * panels + panel;
-                let weights = &self.weights[panel * steps..][..steps];
-                match is_narrow {
-                    true => self.product.multiply_narrow_words(band, weights, sums),
-                    false => self.product.multiply_words(band, weights, sums),
+                let own = panel * steps..(panel + 1) * steps;
+                match (&self.weights, is_narrow) {
+                    (Weights::Words(all), true) => {
+                        self.product.multiply_narrow_words(band, &all[own], sums)
+                    }
+                    (Weights::Words(all), false) => {
+                        self.product.multiply_words(band, &all[own], sums)
+                    }
+                    (Weights::Bytes(all), _) => multiply_bytes(simd, band, &all[own], sums),
                 }
                 // SAFETY: no other task has both this panel and one of these pixels.
                 unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };

@@ -14,6 +14,12 @@ fn words(shape: ConvShape, sharing: Sharing, weights: &[i16]) -> WordConv<'_> {
         multipliers: &[1.0; 2][..shape.outputs],
         offsets: &[0.0; 2][..shape.outputs],
         epilogue: Epilogue::Floats(Clamp::NONE),
+        hints: qkernels::Hints::new(qkernels::Image {
+            batch: 1,
+            height: 1,
+            width: 1,
+            channels: shape.inputs,
+        }),
     }
 }
 

@@ -171,6 +171,7 @@ impl Convolution {
                         multipliers: &integer.multipliers,
                         offsets: &integer.offsets,
                         epilogue: integer.epilogue.clone(),
+                        hints: Hints::new(typical_input).with_compact(target.compact),
                     };
                     return Ok(Some(Kernel::Words(backend.word_conv(&conv)?.into())));
                 }

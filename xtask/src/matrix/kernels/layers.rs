@@ -80,6 +80,7 @@ impl Layer {
             multipliers: &self.multipliers(),
             offsets: &vec![0.25; shape.outputs],
             epilogue: SILU,
+            hints: Hints::new(image),
         })?;
         let (input, [groups, _, inner]) = (floats(image.elements()), sharing.axes(image));
         let (name, mut scales) = (Some(kernel.name()), vec![0.0; groups * inner]);
