@@ -74,7 +74,7 @@ impl<S: Simd> FloatConvKernel for Dense<S> {
         let partition = Partition::new(
             result.pixels(),
             band_rows,
-            tile_rows::<S>(true),
+            tile_rows::<S>(unrolls::<S>()),
             panels,
             workers.threads().div_ceil(shape.groups),
         );
@@ -176,6 +176,11 @@ pub(super) fn add_products<S: Simd, const VECTORS: usize>(
     }
 }
 
+/// With 32 registers, one step of a taller tile outweighs the loop's own instructions.
+const fn unrolls<S: Simd>() -> bool {
+    S::TILE_ROWS <= 6
+}
+
 /// Only the first `VECTORS` vectors of each pair are computed.
 pub(super) fn multiply<S: Simd, const VECTORS: usize>(
     simd: S,
@@ -185,9 +190,15 @@ pub(super) fn multiply<S: Simd, const VECTORS: usize>(
 ) {
     let dot =
         inlined!(move |sums: &mut Pair<S>, a, b| add_products::<S, VECTORS>(simd, sums, [a; 2], b));
-    vectorized!(simd, || fold_tiles::<S, VECTORS, 4>(
-        simd, band, panel, sums, dot
-    ));
+    if const { unrolls::<S>() } {
+        vectorized!(simd, || fold_tiles::<S, VECTORS, 4>(
+            simd, band, panel, sums, dot
+        ));
+    } else {
+        vectorized!(simd, || fold_tiles::<S, VECTORS, 1>(
+            simd, band, panel, sums, dot
+        ));
+    }
 }
 
 /// The outputs that `sums` come to.

@@ -1,9 +1,54 @@
 //! What `run` prints of its results.
 
+use anyhow::{Context, Result, bail};
 use qlower::qgraph::Data;
-use qlower::{Prediction, Tensor};
+use qlower::{Classifier, Model, OutputKind, Prediction, Tensor};
 
+use crate::args::Run;
 use crate::text::{self, percent, plain, row, table};
+use crate::{console, output};
+
+/// The classes that are printed unasked, for a single sample.
+const USUAL_TOP: usize = 5;
+
+/// How many classes each sample gets, if any.
+pub fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifier, usize)>> {
+    let (classifier, has_names) = (model.classifier(), model.classes().is_some());
+    let wanted = match (args.top, &args.output) {
+        (Some(_), Some(path)) if output::is_standard(path) => {
+            bail!("--top and the outputs would both go to standard output; leave one of them out")
+        }
+        (Some(count), _) => count,
+        _ if classifier.is_none() => return Ok(None),
+        (None, Some(path)) if has_names && output::has_extension(path, "csv") => 1,
+        (None, None) if has_names || was_graded_as_classes(model, classifier.as_ref()) => {
+            if samples == 1 { USUAL_TOP } else { 1 }
+        }
+        _ => return Ok(None),
+    };
+    let classifier = classifier.context("--top needs an output with one row of scores for each sample, and this model has none; leave it out")?;
+    if !has_names {
+        let output = &model.outputs()[classifier.output()].name;
+        console::note(&format!(
+            "{output:?} is read as scores of classes; --classes FILE gives them names"
+        ));
+    }
+    let count = wanted.min(classifier.classes());
+    Ok(Some((classifier, count)))
+}
+
+/// Without names or calibration, a row may as well be an embedding or a regression.
+fn was_graded_as_classes(model: &Model, classifier: Option<&Classifier>) -> bool {
+    let summary = model.summary();
+    let name = classifier
+        .filter(|it| it.ends_in_a_layer())
+        .map(|classifier| &summary.outputs[classifier.output()].name);
+    let mut outputs = summary
+        .accuracy
+        .iter()
+        .flat_map(|accuracy| &accuracy.outputs);
+    outputs.any(|it| Some(&it.output) == name && it.kind == OutputKind::Classes)
+}
 
 /// A line for each class of each sample.
 pub fn lines(samples: &[String], best: &[Vec<Prediction<'_>>]) -> String {

@@ -1,9 +1,9 @@
 //! `run`: streams data through a model into a file, or onto the screen.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
+use qlower::Tensor;
 use qlower::data::{self, Source};
 use qlower::qgraph::{Dim, Graph};
-use qlower::{Classifier, Model, OutputKind, Tensor};
 
 use super::accuracy::Accuracy;
 use super::predictions;
@@ -17,9 +17,6 @@ use crate::{console, output};
 /// Enough samples at once to keep threads busy on a small model, in little memory.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_SAMPLES: usize = 256;
-
-/// The classes that are printed unasked, for a single sample.
-const USUAL_TOP: usize = 5;
 
 pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
     let model = args
@@ -39,8 +36,13 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
             false => sink = Some(Sink::new(path, &names)?),
         }
     }
-    let (top, has_names) = (top(args, &model, data.len())?, model.classes().is_some());
+    let (top, has_names) = (
+        predictions::top(args, &model, data.len())?,
+        model.classes().is_some(),
+    );
     let has_scores = model.classifier().is_some();
+    // A regression can pass for a classifier, so its values are shown too.
+    let is_guess = !has_names && args.top.is_none();
     let batches = data::batches(&data, graph, batch_size(graph, &data)?);
     let mut session = model.into_session(&args.engine.options(bounds))?;
     if args.loops {
@@ -74,7 +76,7 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
                 "the model's scores have no row for each sample; save them with -o y.npz"
             );
         }
-        if sink.is_some() || best.is_none() {
+        if sink.is_some() || best.is_none() || is_guess {
             grow(&mut shapes, &results).map_err(in_batch)?;
         }
         match (&mut sheet, &best) {
@@ -129,47 +131,6 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
         path,
         plain(&report) + "\n" + &accuracy.report(),
     ))
-}
-
-/// How many classes each sample gets, if any.
-fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifier, usize)>> {
-    let (classifier, has_names) = (model.classifier(), model.classes().is_some());
-    let wanted = match (args.top, &args.output) {
-        (Some(_), Some(path)) if output::is_standard(path) => {
-            anyhow::bail!(
-                "--top and the outputs would both go to standard output; leave one of them out"
-            )
-        }
-        (Some(count), _) => count,
-        _ if classifier.is_none() => return Ok(None),
-        (None, Some(path)) if has_names && output::has_extension(path, "csv") => 1,
-        (None, None) if has_names || was_graded_as_classes(model, classifier.as_ref()) => {
-            if samples == 1 { USUAL_TOP } else { 1 }
-        }
-        _ => return Ok(None),
-    };
-    let classifier = classifier.context("--top needs an output with one row of scores for each sample, and this model has none; leave it out")?;
-    if !has_names {
-        let output = &model.outputs()[classifier.output()].name;
-        console::note(&format!(
-            "{output:?} is read as scores of classes; --classes FILE gives them names"
-        ));
-    }
-    let count = wanted.min(classifier.classes());
-    Ok(Some((classifier, count)))
-}
-
-/// Without names or calibration, a row may as well be an embedding or a regression.
-fn was_graded_as_classes(model: &Model, classifier: Option<&Classifier>) -> bool {
-    let summary = model.summary();
-    let name = classifier
-        .filter(|it| it.ends_in_a_layer())
-        .map(|classifier| &summary.outputs[classifier.output()].name);
-    let mut outputs = summary
-        .accuracy
-        .iter()
-        .flat_map(|accuracy| &accuracy.outputs);
-    outputs.any(|it| Some(&it.output) == name && it.kind == OutputKind::Classes)
 }
 
 fn batch_size(graph: &Graph, data: &dyn Source) -> Result<usize> {

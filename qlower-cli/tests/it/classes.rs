@@ -51,6 +51,18 @@ fn a_file_keeps_its_classes_and_metadata_through_every_step() {
 }
 
 #[test]
+fn a_calibrated_classifier_without_names_gives_class_numbers_and_its_values() {
+    let desk = Desk::with_demo();
+    desk.run("quantize m.pt2 --calib x.npz -o m.qmodel");
+    let out = desk.run("run m.qmodel --input x.npy").out;
+    let lines = Vec::from_iter(out.lines());
+    assert!(
+        lines[0].contains(" class 9 ") && lines[16].starts_with("output [16, 10]: "),
+        "{out}"
+    );
+}
+
+#[test]
 fn probabilities_follow_the_kind_of_the_output() {
     let softmax = |log| Op::Softmax { axis: 1, log };
     for op in [Op::Identity, softmax(false), softmax(true)] {
