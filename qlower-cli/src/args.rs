@@ -50,10 +50,12 @@ impl Command {
     /// The file that it writes.
     pub fn output_mut(&mut self) -> Option<&mut PathBuf> {
         match self {
-            Self::Quantize(Quantize { output, .. })
-            | Self::Lower(Lower { output, .. })
-            | Self::Set(Set { output, .. })
-            | Self::Export(Export { output, .. }) => Some(output),
+            Self::Quantize(Quantize { output, .. }) | Self::Export(Export { output, .. }) => {
+                Some(output)
+            }
+            Self::Lower(Lower { saving, .. }) | Self::Set(Set { saving, .. }) => {
+                Some(&mut saving.output)
+            }
             Self::Run(run) => run.output.as_mut(),
             Self::Compare(compare) => compare.html.as_mut(),
             Self::Bench(_)
@@ -72,12 +74,9 @@ impl Command {
                 it.config.as_ref(),
                 it.description.naming.classes.as_ref(),
             ],
-            Self::Lower(Lower {
-                model, description, ..
-            })
-            | Self::Set(Set {
-                model, description, ..
-            }) => vec![Some(model), description.naming.classes.as_ref()],
+            Self::Lower(Lower { model, saving }) | Self::Set(Set { model, saving }) => {
+                vec![Some(model), saving.description.naming.classes.as_ref()]
+            }
             Self::Run(it) => vec![Some(&it.model), Some(&it.input), it.naming.classes.as_ref()],
             Self::Compare(it) => vec![Some(&it.float), Some(&it.data)],
             Self::Export(it) => vec![Some(&it.model)],
@@ -239,13 +238,8 @@ pub enum Observer {
 pub struct Lower {
     /// A model with quantize and dequantize nodes, such as convert_pt2e's result in a .pt2, or a quantized .onnx
     pub model: PathBuf,
-    /// The .qmodel file to write
-    #[arg(short, long, value_name = "FILE")]
-    pub output: PathBuf,
     #[command(flatten)]
-    pub images: Preprocess,
-    #[command(flatten)]
-    pub description: Description,
+    pub saving: Saving,
 }
 
 #[derive(Args)]
@@ -255,6 +249,12 @@ pub struct Lower {
 pub struct Set {
     /// A model (.qmodel, .pt2 or .onnx)
     pub model: PathBuf,
+    #[command(flatten)]
+    pub saving: Saving,
+}
+
+#[derive(Args)]
+pub struct Saving {
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,

@@ -12,8 +12,12 @@ use crate::text::{self, amount, bytes, count, percent, plain, row, table};
 
 /// What `quantize` and `lower` say of the file that they wrote.
 pub fn conversion(summary: &Summary, path: &Path, written: u64) -> String {
+    wrote(path, &outcome(summary, Vec::new(), written))
+}
+
+pub fn wrote(path: &Path, details: &str) -> String {
     let title = plain(&format!("Wrote {}", path.display()));
-    format!("{title}\n{}", outcome(summary, Vec::new(), written))
+    format!("{title}\n{details}")
 }
 
 /// The same for a model that is in memory, after its inputs and outputs.

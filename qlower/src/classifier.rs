@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use qgraph::ops::Role;
 use qgraph::scores::is_row;
 use qgraph::{DType, Dim, Graph, Op, Tensor, Unary, ValueId};
-use qkernels::float::{self, Softmax};
+use qkernels::float::Softmax;
 use qkernels::{Backend, FloatEnvironment, Reference};
 
 use crate::{Classes, Model};
@@ -164,11 +164,9 @@ impl Classifier {
             (true, _) => probabilities
                 .iter_mut()
                 .for_each(|share| *share = share.min(1.0)),
-            (false, true) => {
-                Reference
-                    .vectors()
-                    .unary(float::Unary::Sigmoid, row, &mut probabilities)
-            }
+            (false, true) => Reference
+                .vectors()
+                .unary(Unary::Sigmoid, row, &mut probabilities),
             (false, false) => {
                 Reference
                     .vectors()

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use qlower::data::Dataset;
 use qlower::{Model, QuantizeOptions};
 
-use crate::args::{Lower, Quantize, Set};
+use crate::args::{Lower, Quantize, Saving, Set};
 use crate::limits::Bounds;
-use crate::text::plain;
 use crate::{console, output, summary};
 
 pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
@@ -34,25 +33,28 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
     save(&quantized, &args.output)
 }
 
-pub fn lower(args: &Lower, bounds: &Bounds) -> Result<String> {
-    let model = args
-        .description
-        .apply(args.images.apply(&bounds.load(&args.model)?)?)?;
-    check_output(&args.output, &model, None)?;
-    save(&model.lower()?, &args.output)
+pub fn lower(Lower { model, saving }: &Lower, bounds: &Bounds) -> Result<String> {
+    save(
+        &load_to_save(model, saving, bounds)?.lower()?,
+        &saving.output,
+    )
 }
 
-pub fn set(args: &Set, bounds: &Bounds) -> Result<String> {
-    let model = args
-        .description
-        .apply(args.images.apply(&bounds.load(&args.model)?)?)?;
-    check_output(&args.output, &model, None)?;
-    model.save(&args.output)?;
-    let title = plain(&format!("Wrote {}", args.output.display()));
+pub fn set(Set { model, saving }: &Set, bounds: &Bounds) -> Result<String> {
+    let model = load_to_save(model, saving, bounds)?;
+    model.save(&saving.output)?;
+    let interface = summary::interface(&model.summary());
     Ok(output::report(
-        &args.output,
-        format!("{title}\n{}", summary::interface(&model.summary())),
+        &saving.output,
+        summary::wrote(&saving.output, &interface),
     ))
+}
+
+fn load_to_save(path: &Path, saving: &Saving, bounds: &Bounds) -> Result<Model> {
+    let model = saving.images.apply(&bounds.load(path)?)?;
+    let model = saving.description.apply(model)?;
+    check_output(&saving.output, &model, None)?;
+    Ok(model)
 }
 
 /// The file's options, if there is one, and over them those of the flags that were given.

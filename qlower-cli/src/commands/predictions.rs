@@ -39,15 +39,16 @@ pub fn top(args: &Run, model: &Model, samples: usize) -> Result<Option<(Classifi
 
 /// Without names or calibration, a row may as well be an embedding or a regression.
 fn was_graded_as_classes(model: &Model, classifier: Option<&Classifier>) -> bool {
+    let Some(classifier) = classifier.filter(|it| it.ends_in_a_layer()) else {
+        return false;
+    };
     let summary = model.summary();
-    let name = classifier
-        .filter(|it| it.ends_in_a_layer())
-        .map(|classifier| &summary.outputs[classifier.output()].name);
+    let name = &summary.outputs[classifier.output()].name;
     let mut outputs = summary
         .accuracy
         .iter()
         .flat_map(|accuracy| &accuracy.outputs);
-    outputs.any(|it| Some(&it.output) == name && it.kind == OutputKind::Classes)
+    outputs.any(|it| it.output == *name && it.kind == OutputKind::Classes)
 }
 
 /// A line for each class of each sample.
