@@ -17,13 +17,16 @@ enum Samples {
 use Samples::{Along, Shared};
 
 /// Makes a fixed batch size the symbol `batch`, if the [samples are
-/// independent](Graph::samples_are_independent). Any other graph keeps its batch. A range that was
+/// independent](Graph::samples_are_independent). Any other graph keeps its batch, as does one with state. A range that was
 /// merely declared for a free batch is dropped likewise.
 ///
 /// An input that is indexed by all positions of another, as an attention mask is by those of its
 /// tokens, also comes to share that input's symbols.
 pub fn free_batch(graph: &Graph) -> Result<Graph> {
     let _environment = qkernels::FloatEnvironment::standard();
+    if !graph.state().is_empty() {
+        return Ok(graph.clone());
+    }
     let graph = &graph.with_shared_symbols().without_declared_batch();
     let Some(size) = graph.fixed_batch() else {
         return Ok(graph.clone());
@@ -146,7 +149,7 @@ impl Graph {
     /// lesser ones may be masks or settings. A recurrent state, `[layers, batch, width]`, does not count.
     #[doc(hidden)]
     pub fn sample_axis(&self) -> Option<&Dim> {
-        let inputs = self.inputs().iter().map(|&id| self.value(id));
+        let inputs = self.given_inputs().iter().map(|&id| self.value(id));
         let starts_free = |shape: &[Dim]| matches!(shape, [first, _, ..] if first.size().is_none());
         let has_free_batch = starts_free(&inputs.clone().next()?.shape);
         let is_state = |shape: &[Dim]| {
@@ -160,7 +163,8 @@ impl Graph {
     /// The number of samples that the model must be given at once, unless it takes any number.
     #[doc(hidden)]
     pub fn samples_per_run(&self) -> Option<usize> {
-        self.sample_axis().map_or(Some(1), Dim::size)
+        let size = self.sample_axis().map_or(Some(1), Dim::size);
+        size.or((!self.state().is_empty()).then_some(1))
     }
 
     /// Whether every input and output has the batch as its first axis, and no sample's result depends

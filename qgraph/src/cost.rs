@@ -12,7 +12,7 @@ impl Graph {
     #[doc(hidden)]
     pub fn typical_bindings(&self) -> Bindings {
         let mut bindings = Bindings::new();
-        for input in self.inputs().iter().map(|&id| self.value(id)) {
+        for input in self.given_inputs().iter().map(|&id| self.value(id)) {
             let rank = input.shape.len();
             for (axis, dim) in input.shape.iter().enumerate() {
                 let size = match axis {
@@ -30,6 +30,7 @@ impl Graph {
                 }
             }
         }
+        self.bind_capacity(&mut bindings);
         bindings
     }
 

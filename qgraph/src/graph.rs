@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::{Error, Result, ensure};
 use crate::ops::Type;
 use crate::ops::types::check_shape;
-use crate::{DType, Dim, Dynamic, Guard, Op, Quantization, Tensor};
+use crate::{DType, Dim, Dynamic, Guard, Op, Quantization, State, Tensor};
 
 /// Names are copied from node to node, so a long one would take memory many times over.
 const LONGEST_NAME: usize = 1024;
@@ -88,6 +88,7 @@ pub struct Graph {
     inputs: Vec<ValueId>,
     outputs: Vec<Output>,
     guards: Vec<Guard>,
+    state: Box<State>,
     metadata: BTreeMap<String, String>,
     ids: BTreeMap<String, ValueId>,
     output_ids: BTreeMap<String, ValueId>,
@@ -101,7 +102,8 @@ impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
         (&self.values, &self.nodes, &self.inputs, &self.outputs)
             == (&other.values, &other.nodes, &other.inputs, &other.outputs)
-            && (&self.guards, &self.metadata) == (&other.guards, &other.metadata)
+            && (&self.guards, &self.state, &self.metadata)
+                == (&other.guards, &other.state, &other.metadata)
     }
 }
 
@@ -221,6 +223,15 @@ impl Graph {
         &mut self.guards
     }
 
+    /// What lasts from call to call; see [`Graph::with_state`]. Passes keep it, and it is saved.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn set_state(&mut self, state: State) {
+        *self.state = state;
+    }
+
     /// Text about the model, by key. It changes nothing that the graph computes; passes keep it,
     /// and it is saved. Keys that start with `qlower.` are qlower's own.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
@@ -232,11 +243,12 @@ impl Graph {
         &mut self.metadata
     }
 
-    /// A graph with this one's guards and metadata and nothing else, for a pass to fill.
+    /// A graph with this one's guards, state and metadata and nothing else, for a pass to fill.
     #[doc(hidden)]
     pub fn blank(&self) -> Self {
         Self {
             guards: self.guards.clone(),
+            state: self.state.clone(),
             metadata: self.metadata.clone(),
             ..Self::default()
         }
@@ -262,6 +274,7 @@ impl Graph {
         Self {
             outputs: Vec::new(),
             output_ids: BTreeMap::new(),
+            state: Box::default(),
             ..self.clone()
         }
     }

@@ -60,6 +60,7 @@ mod quantization;
 #[doc(hidden)]
 pub mod scores;
 mod spelled;
+mod state;
 mod symbols;
 mod tensor;
 mod text;
@@ -85,5 +86,6 @@ pub use passes::{restate_quantization, scale_wide_inputs};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
 pub use qkernels::Rounding;
 pub use quantization::Quantization;
+pub use state::{Carried, Context, State};
 pub use symbols::Bindings;
 pub use tensor::{DType, Data, Element, Tensor};

@@ -19,9 +19,14 @@ impl Dim {
 }
 
 impl Graph {
-    /// The sizes that the symbols take when the inputs have these shapes, in order.
+    /// The sizes that the symbols take when the inputs have these shapes, in order. Those of the carried ones may
+    /// be left out.
     pub fn bindings(&self, shapes: &[&[usize]]) -> Result<Bindings> {
-        let inputs: Vec<_> = self.inputs().iter().map(|&id| self.value(id)).collect();
+        let ids = match shapes.len() == self.inputs().len() {
+            true => self.inputs(),
+            false => self.given_inputs(),
+        };
+        let inputs: Vec<_> = ids.iter().map(|&id| self.value(id)).collect();
         ensure!(
             shapes.len() == inputs.len(),
             "the model takes the inputs {:?}, but {} were given",
@@ -56,6 +61,7 @@ impl Graph {
                 });
             }
         }
+        self.bind_capacity(&mut bindings);
         Ok(bindings)
     }
 

@@ -158,6 +158,17 @@ impl Tensor {
         }
     }
 
+    /// All zeros; refused if the system cannot supply the memory.
+    pub(crate) fn zeros(dtype: DType, shape: Vec<usize>) -> Result<Self> {
+        let len = element_count(shape.iter().copied())?;
+        let room = Vec::<u8>::new().try_reserve_exact(len.saturating_mul(dtype.size()));
+        ensure!(
+            room.is_ok(),
+            "the system has no memory for {dtype}{shape:?}"
+        );
+        Self::from_data(shape, Data::written(dtype, len, |_| Ok(()))?)
+    }
+
     /// Decodes little-endian elements; refused unless they fill `shape` exactly.
     pub fn from_le_bytes(dtype: DType, shape: impl Into<Vec<usize>>, bytes: &[u8]) -> Result<Self> {
         fn decode<T, const N: usize>(bytes: &[u8], element: impl Fn([u8; N]) -> T) -> Vec<T> {

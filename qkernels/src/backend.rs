@@ -1,8 +1,10 @@
 //! The operators that a backend supplies.
 
+use std::ops::Range;
+
 use crate::{
-    Attention, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling,
-    Quantizer, RowScales, Table, WordConv, WordConvKernel, Workers,
+    Attention, Cache, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling,
+    Quantizer, RowScales, Strides, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
@@ -83,6 +85,35 @@ pub trait Backend: Send + Sync {
         workers: &mut dyn Workers,
     ) {
         attention.whole(self, operands, output, workers);
+    }
+
+    /// The memory that a cache takes. This saturates.
+    fn cache_bytes(&self, cache: &Cache) -> usize {
+        cache.plain_bytes()
+    }
+
+    /// Puts `rows`, which lie as their strides say, at these positions of each head.
+    fn write_cache(
+        &self,
+        cache: &Cache,
+        positions: Range<usize>,
+        rows: (&[f32], Strides),
+        memory: &mut [u8],
+    ) {
+        cache.write_plain(positions, rows, memory);
+    }
+
+    /// As [`Backend::attention`] in words and weighted rows, with the keys and values in
+    /// [caches](Attention::caches). The queries come with the number of their heads that share each head of those.
+    fn attention_over_caches(
+        &self,
+        attention: &Attention<'_>,
+        queries: (&[f32], usize),
+        caches: [&[u8]; 2],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        attention.over_plain(self, queries, caches, output, workers);
     }
 
     /// Dequantizes each byte.

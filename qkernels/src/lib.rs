@@ -17,6 +17,7 @@
 mod activation;
 mod attention;
 mod backend;
+mod cache;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub mod conformance;
@@ -55,6 +56,7 @@ pub use {
     activation::Activation,
     attention::{Attention, LARGEST_SCORE, Weighing},
     backend::{Addition, Average, FloatConvKernel, IntConvKernel},
+    cache::{CACHE_BLOCK, Cache, Side},
     contract::Table,
     conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output},
     dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD},

@@ -47,6 +47,11 @@ pub enum Error {
          another way, give `quantize` the float model"
     )]
     AlreadyLowered,
+    #[error(
+        "this model keeps state from call to call, and a call without one would forget it; make one with \
+         `new_state`, and give it to each step"
+    )]
+    NeedsState,
     /// A value was given for an ONNX input that has a default, too late.
     #[error(
         "the input {name:?} is fixed at its default in this model, so it takes no value; leave it out, or start \

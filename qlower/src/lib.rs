@@ -57,6 +57,8 @@ mod quantizing;
 mod record;
 mod session;
 mod slices;
+#[cfg(feature = "quantize")]
+mod stream;
 mod summary;
 #[doc(hidden)]
 pub mod text;
@@ -81,6 +83,7 @@ pub use qquantize::{
 #[doc(hidden)]
 pub use qruntime;
 pub use qruntime::Options as SessionOptions;
+pub use qruntime::{Input, State as SessionState};
 pub use qruntime::{KernelCall, KernelCheck, KernelError};
 #[cfg(feature = "quantize")]
 pub use quantizing::{measure_shard, metric};

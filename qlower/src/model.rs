@@ -160,13 +160,17 @@ impl Model {
 
     /// The inputs, in the order in which a session takes them.
     pub fn inputs(&self) -> Vec<Port> {
-        let inputs = self.graph.inputs().iter().map(|&id| self.graph.value(id));
+        let inputs = self
+            .graph
+            .given_inputs()
+            .iter()
+            .map(|&id| self.graph.value(id));
         inputs.map(|input| Port::new(&input.name, input)).collect()
     }
 
     /// The outputs, in the order in which a session gives them.
     pub fn outputs(&self) -> Vec<Port> {
-        let outputs = self.graph.outputs().iter();
+        let outputs = self.graph.shown_outputs().iter();
         outputs
             .map(|output| Port::new(&output.name, self.graph.value(output.value)))
             .collect()
@@ -188,6 +192,12 @@ impl Model {
         let mut graph = Graph::clone(&self.graph);
         preprocessing.write(&mut graph)?;
         Ok(self.holding(graph))
+    }
+
+    /// The same model, whose sessions keep some of its inputs and outputs from call to call, in a
+    /// [`SessionState`](crate::SessionState). It is saved so.
+    pub fn with_state(&self, state: qgraph::State) -> Result<Self> {
+        Ok(self.succeeded_by(self.graph.with_state(state)?))
     }
 
     /// Turns a model that another tool quantized into integer operators, keeping its scales.

@@ -9,6 +9,7 @@ use qquantize::{Answers, Measure, Pass, Report, Statistics};
 use crate::data::{self, Source};
 use crate::mixing::run_sizes;
 use crate::record::Record;
+use crate::stream::Stream;
 use crate::{Error, Metric, Model, QuantizeOptions, Result, SessionOptions, State};
 
 impl Model {
@@ -44,7 +45,8 @@ impl Model {
         model.check_quantizable()?;
         let sizes = run_sizes(data, &[self.graph()], &options.session);
         model.quantize_by(options, progress, &mut |pass, progress| {
-            let batches = &mut batches(data, pass.graph(), sizes.clone());
+            let batches = &mut batches(data, pass.graph(), sizes.clone(), &options.session)
+                .map_err(carried)?;
             pass.measure_knowing(&answers, batches, data.len(), &options.session, progress)
         })
     }
@@ -120,23 +122,28 @@ pub fn measure_shard(
     progress: &mut Report,
 ) -> Result<Statistics> {
     let sizes = run_sizes(data, &[pass.graph()], options);
-    let batches = &mut batches(data, pass.graph(), sizes);
+    let batches = &mut batches(data, pass.graph(), sizes, options)?;
     Ok(pass.measure(batches, data.len(), options, progress)?)
 }
 
-fn batches(
-    data: &dyn Source,
-    graph: &Graph,
+fn batches<'a>(
+    data: &'a dyn Source,
+    graph: &'a Graph,
     sizes: Vec<usize>,
-) -> impl Iterator<Item = qquantize::Result<qquantize::Batch>> {
+    options: &SessionOptions,
+) -> Result<impl Iterator<Item = qquantize::Result<qquantize::Batch>> + use<'a>> {
+    let (mut stream, fixed) = (Stream::new(graph, options)?, graph.samples_per_run());
     // The source starts only when the pass reads it, and so in the pass's float mode.
     let batches = iter::once_with(move || data::batches_of(data, graph, sizes)).flatten();
-    batches.map(|batch| {
+    Ok(batches.map(move |batch| {
         let ours = batch.map_err(carried)?;
-        let mut batch = qquantize::Batch::new(ours.inputs);
+        let mut batch = qquantize::Batch::new(match Some(ours.names.len()) < fixed {
+            true => ours.inputs,
+            false => stream.complete(ours.inputs).map_err(carried)?,
+        });
         (batch.names, batch.labels) = (ours.names, ours.labels);
         Ok(batch)
-    })
+    }))
 }
 
 /// Wraps an error so that it comes out of the quantizer as it went in.

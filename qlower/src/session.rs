@@ -4,7 +4,7 @@ use qgraph::{Graph, Tensor};
 use qruntime::Input;
 
 use crate::data::{self, Batch, Dataset, Source};
-use crate::{Error, Model, Result, SessionOptions};
+use crate::{Error, Model, Result, SessionOptions, SessionState};
 
 const ROW_OVERHEAD: usize = 256;
 
@@ -17,6 +17,7 @@ pub struct Session {
     interface: Graph,
     outputs: Vec<String>,
     loops: bool,
+    is_stream: bool,
     max_bytes: usize,
 }
 
@@ -25,7 +26,7 @@ impl Session {
         let mut interface = Graph::new();
         for input in model
             .graph()
-            .inputs()
+            .given_inputs()
             .iter()
             .map(|&id| model.graph().value(id))
         {
@@ -35,7 +36,8 @@ impl Session {
             fixed_batch: model.fixed_batch(),
             interface,
             outputs: model.outputs().into_iter().map(|port| port.name).collect(),
-            runtime: qruntime::Session::from_graph(model.into_graph(), options)?,
+            is_stream: model.graph().state().is_stream(),
+            runtime: qruntime::Session::with_state(model.into_graph(), options)?,
             loops: false,
             max_bytes: options.max_arena_bytes,
         })
@@ -54,8 +56,10 @@ impl Session {
     /// Gives the outputs for `inputs`, both in the model's order and with samples on axis 0.
     ///
     /// A model whose batch is fixed at 1 runs once for each sample. At any other fixed batch, another
-    /// number of samples is refused unless the session is [looping](Session::looping).
+    /// number of samples is refused unless the session is [looping](Session::looping). For a model with
+    /// a [context](qgraph::Context), each sample is a whole sequence. One with other state needs [`Session::step`].
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.refuse_stream()?;
         if let Some(inputs) = data::with_zero_remainders(inputs, &self.interface) {
             return self.run(&inputs);
         }
@@ -74,6 +78,7 @@ impl Session {
         inputs: &[Input<'_>],
         cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Tensor>> {
+        self.refuse_stream()?;
         if let Some(batch) = self.batch_to_loop_over(inputs.iter().map(Input::shape)) {
             let inputs: Result<_, _> = inputs.iter().map(Input::to_tensor).collect();
             return self.run_in_batches(inputs?, batch, cancelled);
@@ -84,10 +89,56 @@ impl Session {
         }
     }
 
+    fn refuse_stream(&self) -> Result<()> {
+        if self.is_stream {
+            Err(Error::NeedsState)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The state at the start of a sequence. `fixed` are the model's [fixed](qgraph::State::fixed) inputs, in its order.
+    pub fn new_state(&self, fixed: &[Input<'_>]) -> Result<SessionState> {
+        Ok(self.runtime.new_state(fixed)?)
+    }
+
+    /// Takes the next part of a sequence: the inputs that are not fixed. The [outputs](SessionState::output) are left in
+    /// the state. A call at the sizes of the one before plans nothing and allocates nothing, unless a cache has to grow.
+    pub fn step(&self, state: &mut SessionState, inputs: &[Input<'_>]) -> Result<()> {
+        Ok(self.runtime.step(state, inputs)?)
+    }
+
+    /// As [`Session::step`], where outputs keep only the last position, which is quicker. A long input is taken in
+    /// pieces, and if one of those is refused, the state holds the ones before.
+    pub fn step_last(&self, state: &mut SessionState, inputs: &[Input<'_>]) -> Result<()> {
+        Ok(self.runtime.step_last(state, inputs)?)
+    }
+
+    /// As [`Session::run`], for the next batch of some data. Where samples follow on each other, `stream` has their state.
+    #[doc(hidden)]
+    pub fn run_next(
+        &self,
+        stream: &mut Option<SessionState>,
+        inputs: &[Tensor],
+    ) -> Result<Vec<Tensor>> {
+        if !self.is_stream {
+            return self.run(inputs);
+        }
+        let [varying, fixed] = self
+            .runtime
+            .varying_and_fixed(&Vec::from_iter(inputs.iter().map(Input::from)))?;
+        let state = match stream {
+            Some(state) => state,
+            None => stream.insert(self.new_state(&fixed)?),
+        };
+        self.step(state, &varying)?;
+        Ok(state.outputs()?)
+    }
+
     /// Gives the error that a run has for this many samples, before any of them is read.
     pub fn check_samples(&self, samples: usize) -> Result<()> {
         match self.fixed_batch {
-            Some(batch @ 2..) if batch != samples && !self.loops => {
+            Some(batch @ 2..) if batch != samples && !self.loops && !self.is_stream => {
                 Err(Error::FixedBatch { batch, samples })
             }
             _ => Ok(()),
@@ -96,6 +147,11 @@ impl Session {
 
     /// What a user should know about a run on this many samples, if it loops or pads.
     pub fn notice(&self, samples: usize) -> Option<String> {
+        if self.is_stream {
+            return Some(
+                "the model keeps state, so the samples run in order, as one sequence".into(),
+            );
+        }
         let batch = self.fixed_batch.filter(|&b| b != samples && samples > 0)?;
         self.check_samples(samples).ok()?;
         let runs = samples.div_ceil(batch);

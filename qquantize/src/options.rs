@@ -206,7 +206,12 @@ impl QuantizeOptions {
 /// The positions of the outputs with these names, in the graph's order; with no names, of all.
 #[doc(hidden)]
 pub fn named_outputs(graph: &Graph, names: &[String]) -> Result<Vec<usize>> {
-    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.clone()));
+    let outputs = Vec::from_iter(
+        graph
+            .shown_outputs()
+            .iter()
+            .map(|output| output.name.clone()),
+    );
     if let Some(name) = names.iter().find(|name| !outputs.contains(name)) {
         let name = name.clone();
         return Err(Error::NoSuchOutput { name, outputs });

@@ -90,6 +90,12 @@ impl Space {
 pub(crate) struct Arena(Vec<u8>);
 
 impl Arena {
+    pub fn holding(bytes: &[u8]) -> Self {
+        let mut arena = Self(vec![0; bytes.len() + ALIGNMENT]);
+        arena.bytes()[..bytes.len()].copy_from_slice(bytes);
+        arena
+    }
+
     /// Makes room for `bytes`. What was there is lost.
     pub fn reserve(&mut self, bytes: usize) -> Result<()> {
         let padded = bytes.saturating_add(ALIGNMENT);
@@ -102,7 +108,13 @@ impl Arena {
 
     pub fn bytes(&mut self) -> &mut [u8] {
         let skip = self.0.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        &mut self.0[skip..]
+        self.0.get_mut(skip..).unwrap_or_default()
+    }
+
+    /// The first `len` bytes, for which there must be room.
+    pub fn start(&self, len: usize) -> &[u8] {
+        let skip = self.0.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        &self.0.get(skip..).unwrap_or_default()[..len]
     }
 }
 

@@ -59,6 +59,19 @@ pub enum Error {
         /// The limit.
         limit: usize,
     },
+    /// A sequence would be longer than the model's context.
+    #[error(
+        "{positions} positions are more than the {limit} of this model's context; give fewer, or start a new sequence"
+    )]
+    Context {
+        /// Those so far, and the new ones.
+        positions: usize,
+        /// The most that the model takes.
+        limit: usize,
+    },
+    /// A state was given to a session that did not make it.
+    #[error("this state belongs to another session; make one with this session's `new_state`")]
+    ForeignState,
     /// The caller asked for the run to stop.
     #[error("cancelled")]
     Cancelled,

@@ -1,5 +1,10 @@
+mod phases;
+mod state;
+mod steps;
+
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +24,8 @@ use crate::stages::{self, Links, Relay};
 use crate::stoppable::Stoppable;
 use crate::tensors::Output;
 use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
+pub use state::State;
+use steps::Stepping;
 
 /// For each stage. Sequences without their padding have many lengths.
 const KEPT_PLANS: usize = 64;
@@ -38,6 +45,9 @@ pub struct Session {
     stages: Vec<Stage>,
     samples_are_independent: bool,
     padding: Option<Box<Padding>>,
+    /// If it keeps state: how it does, and what runs once for each sequence.
+    stepping: Option<Arc<Stepping>>,
+    start: Option<Box<Session>>,
     pool: Pool,
     idle: PerProcess<Mutex<Vec<Workspace>>>,
 }
@@ -70,7 +80,7 @@ impl Session {
 
     /// As [`Session::new`], and frees each of the graph's weights as soon as it is packed.
     pub fn from_graph(graph: impl Borrow<Graph>, options: &Options) -> Result<Self> {
-        let session = Self::unpacked(graph.borrow(), options, &[])?;
+        let session = Self::unpacked(graph.borrow(), options, &[], None)?;
         drop(graph);
         session.packed()
     }
@@ -78,7 +88,7 @@ impl Session {
     /// As [`Session::new`], keeping `watched` values visible to [`Session::run_observed`].
     #[doc(hidden)]
     pub fn observing(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
-        Self::unpacked(graph, options, watched)?.packed()
+        Self::unpacked(graph, options, watched, None)?.packed()
     }
 
     fn packed(mut self) -> Result<Self> {
@@ -91,7 +101,13 @@ impl Session {
         Ok(self)
     }
 
-    fn unpacked(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
+    /// `started` is given for the step of some [`phases::Phases`].
+    fn unpacked(
+        graph: &Graph,
+        options: &Options,
+        watched: &[ValueId],
+        started: Option<Range<usize>>,
+    ) -> Result<Self> {
         if watched.iter().any(|id| id.index() >= graph.values().len()) {
             return Err(
                 qgraph::Error::Invalid("a watched value belongs to another graph".into()).into(),
@@ -101,6 +117,7 @@ impl Session {
         let (target, pool) = (Target::new(options)?, Pool::new(options.thread_count()?));
         let (source, graph) = (graph, &*target.kernels.runnable(graph)?);
         let (graph, padding) = match watched.is_empty() && target.fuses() {
+            true if !graph.state().is_empty() => (&*narrow(graph)?, None),
             true => (&*narrow(graph)?, Padding::of(graph, options)),
             false => (graph, None),
         };
@@ -117,7 +134,13 @@ impl Session {
             })
         };
         let stages = match stages::split(graph, &watched)? {
-            None => vec![stage(graph, watched, Links::default())?],
+            None => {
+                let mut whole: Stage = stage(graph, watched, Links::default())?;
+                if let Some(started) = started {
+                    whole.program.keep_caches(graph, started);
+                }
+                vec![whole]
+            }
             Some(parts) => (parts.into_iter())
                 .map(|(part, shown, links)| stage(&part, shown, links))
                 .collect::<Result<_>>()?,
@@ -128,6 +151,8 @@ impl Session {
                 && graph.fixed_batch().is_none()
                 && graph.samples_are_independent(),
             padding: padding.filter(|_| stages.len() == 1).map(Box::new),
+            stepping: None,
+            start: None,
             stages,
             pool,
             idle: PerProcess::default(),
@@ -148,6 +173,7 @@ impl Session {
     #[doc(hidden)]
     pub fn release_memory(&self) {
         lock(self.idle.get()).clear();
+        self.start.iter().for_each(|start| start.release_memory());
     }
 
     /// Computes the graph's outputs from its inputs, both in the graph's order and row-major.
@@ -161,6 +187,19 @@ impl Session {
     /// on this thread, every few milliseconds of work.
     #[doc(hidden)]
     pub fn run_unless(
+        &self,
+        inputs: &[Input<'_>],
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Tensor>> {
+        if self.stepping.is_none() {
+            return self.run_plain(inputs, cancelled);
+        }
+        let (mut state, inputs) = self.begin(inputs, cancelled)?;
+        self.step_unless(&mut state, &inputs, false, cancelled)?;
+        state.outputs()
+    }
+
+    fn run_plain(
         &self,
         inputs: &[Input<'_>],
         cancelled: &(dyn Fn() -> bool + Sync),
@@ -256,6 +295,14 @@ impl Session {
     /// Times each step over `runs` runs, at least one, after a run to warm up. Of a batch that runs
     /// in slices it times the first.
     pub fn profile(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
+        if self.stepping.is_none() {
+            return self.profile_plain(inputs, runs);
+        }
+        let (state, inputs) = self.begin(inputs, &|| false)?;
+        self.profile_step(&state, &inputs, runs)
+    }
+
+    fn profile_plain(&self, inputs: &[Input<'_>], runs: usize) -> Result<Profile> {
         self.stages[0].sizes.check(inputs)?;
         let mut profile = Profile::new(&*self.target.backend, self.threads());
         self.in_stages(inputs, |stage, inputs, arenas, crew| {

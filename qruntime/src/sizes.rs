@@ -1,7 +1,7 @@
 //! A graph's shapes without its weights.
 
 use qgraph::ops::Type;
-use qgraph::{Bindings, DType, Dim, Graph, Op, ValueId};
+use qgraph::{Bindings, DType, Dim, Graph, Op, Value, ValueId};
 
 use crate::{Input, Result};
 
@@ -74,41 +74,17 @@ impl Sizes {
         })
     }
 
-    /// Checks the number of inputs, their types, that their elements fill their shapes, and the guards.
+    /// Checks the inputs against the graph's, and against the guards.
     pub fn check(&self, inputs: &[Input<'_>]) -> Result<()> {
-        let wanted = self.signature.values();
-        if inputs.len() != wanted.len() {
-            let names: Vec<_> = wanted.iter().map(|input| &input.name).collect();
-            let message = format!(
-                "the model takes the inputs {names:?}, but got {} of them",
-                inputs.len()
-            );
-            return Err(qgraph::Error::Invalid(message).into());
-        }
-        for (input, wanted) in inputs.iter().zip(wanted) {
-            let Input {
-                dtype,
-                shape,
-                bytes,
-            } = *input;
-            let found = bytes.len() / dtype.size();
-            let needed = shape
-                .iter()
-                .fold(1usize, |count, &len| count.saturating_mul(len));
-            let reason = if dtype != wanted.dtype {
-                format!("its type is {dtype}, but the model takes {}", wanted.dtype)
-            } else if found != needed {
-                format!("its shape {shape:?} holds {needed} elements, but there are {found}")
-            } else {
-                continue;
-            };
-            let name = wanted.name.clone();
-            return Err(qgraph::Error::Input { name, reason }.into());
-        }
+        check_inputs(inputs, self.signature.values())?;
         if !self.signature.guards().is_empty() {
             self.signature.check_guards(&self.bindings(inputs)?)?;
         }
         Ok(())
+    }
+
+    pub fn signature(&self) -> &Graph {
+        &self.signature
     }
 
     /// Every value's shape for inputs of these; refused if some operator does not fit them.
@@ -147,6 +123,42 @@ impl Sizes {
         }
         Ok(shapes)
     }
+}
+
+/// Checks the number of inputs, their types, and that their elements fill their shapes.
+pub(crate) fn check_inputs(inputs: &[Input<'_>], wanted: &[Value]) -> Result<()> {
+    if inputs.len() != wanted.len() {
+        let names: Vec<_> = wanted.iter().map(|input| &input.name).collect();
+        let message = format!(
+            "the model takes the inputs {names:?}, but got {} of them",
+            inputs.len()
+        );
+        return Err(qgraph::Error::Invalid(message).into());
+    }
+    for (
+        &Input {
+            dtype,
+            shape,
+            bytes,
+        },
+        wanted,
+    ) in inputs.iter().zip(wanted)
+    {
+        let found = bytes.len() / dtype.size();
+        let needed = shape
+            .iter()
+            .fold(1usize, |count, &len| count.saturating_mul(len));
+        let reason = if dtype != wanted.dtype {
+            format!("its type is {dtype}, but the model takes {}", wanted.dtype)
+        } else if found != needed {
+            format!("its shape {shape:?} holds {needed} elements, but there are {found}")
+        } else {
+            continue;
+        };
+        let name = wanted.name.clone();
+        return Err(qgraph::Error::Input { name, reason }.into());
+    }
+    Ok(())
 }
 
 /// Sizes to tune kernels for before any input is known: one sample of a usual size.

@@ -10,7 +10,7 @@ use crate::arena::zeroed;
 use crate::layout::{Layout, row_major};
 use crate::plan::{floats, floats_mut};
 
-/// A borrowed row-major tensor. The first layer reads it where it lies.
+/// A borrowed row-major tensor. As an input, the first layer reads it where it lies.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub(crate) dtype: DType,
@@ -31,6 +31,11 @@ impl<'a> Input<'a> {
     /// The length of each axis.
     pub fn shape(&self) -> &'a [usize] {
         self.shape
+    }
+
+    /// The elements, if they are of this type.
+    pub fn as_slice<T: Element + bytemuck::Pod>(&self) -> Option<&'a [T]> {
+        (self.dtype == T::DTYPE).then(|| qgraph::ops::elements(self.bytes))
     }
 
     /// A copy that owns its elements.

@@ -1,5 +1,8 @@
 //! Walks an exported program, and builds the graph.
 
+use std::collections::BTreeSet;
+use std::mem::take;
+
 use qgraph::{DType, Graph, Op, Tensor, ValueId};
 
 use super::call::{Binding, Call, Reading, Scope};
@@ -8,6 +11,7 @@ use super::memory::{Memory, Place, Step};
 use super::problems;
 use super::schema::{self, Argument, InputSpec, Node, OutputSpec, Program, Size};
 use super::sizes::Symbols;
+use super::state::Buffers;
 use super::translation::{self, Form, Made, complex};
 use super::weights::Weights;
 use super::{custom, liveness, nesting, own, signature};
@@ -15,33 +19,72 @@ use crate::error::printable;
 use crate::problems::Problems;
 use crate::{Error, ErrorKind, Limits, Result};
 
+/// A walk that fails may not have come to every write.
+const MOST_WALKS: usize = 4;
+
 pub(super) fn import<'a>(
     program: &'a Program,
-    weights: Weights<'a>,
+    weights: &dyn Fn() -> Result<Weights<'a>>,
     limits: &'a Limits,
 ) -> Result<Graph> {
-    let module = &program.graph_module;
-    let mut importer = Importer {
-        memory: Memory::new(weights, limits),
-        depth: 0,
-        symbols: Symbols::default(),
-        problems: Problems::default(),
-    };
+    // Only a walk shows which buffers are written, since that may be done through views.
+    let mut buffers = BTreeSet::new();
+    for _ in 0..MOST_WALKS {
+        let mut importer = Importer {
+            memory: Memory::new(weights()?, limits),
+            depth: 0,
+            symbols: Symbols::default(),
+            problems: Problems::default(),
+            buffers: Buffers::default(),
+        };
+        let graph = walk(program, &mut importer, &buffers);
+        if importer.memory.changed.is_empty() {
+            return graph;
+        }
+        buffers.append(&mut importer.memory.changed);
+    }
+    Err(Error::unsupported(
+        "it changes buffers in a way that cannot be followed; pass the state in and out",
+    ))
+}
+
+/// The graph, in which `buffers` are state.
+fn walk<'a>(
+    program: &'a Program,
+    importer: &mut Importer<'a>,
+    buffers: &BTreeSet<&str>,
+) -> Result<Graph> {
+    let (module, limits) = (&program.graph_module, importer.memory.limits);
     let mut scope = Scope::new(&module.graph);
     importer.add_inputs(module, &mut scope)?;
+    for spec in &module.signature.input_specs {
+        if let InputSpec::Weight { arg, name } = spec
+            && buffers.contains(name.as_str())
+        {
+            let slot = importer.buffers.add(name, &mut importer.memory)?;
+            scope.bind(&arg.name, Binding::Tensor(slot));
+        }
+    }
     importer.memory.slices = Slices::new(&module.graph, &importer.symbols, limits);
     importer.memory.examples = importer.symbols.examples().clone();
     let natural =
         (program.range_constraints.iter()).filter(|(_, range)| range.min_val.as_i64() >= Some(0));
     importer.memory.natural = natural.map(|(symbol, _)| symbol.as_str()).collect();
     importer.run(&mut scope)?;
-    importer.problems.into_result()?;
-    add_outputs(module, &scope, &mut importer.memory)?;
+    take(&mut importer.problems).into_result()?;
+    add_outputs(module, &scope, importer)?;
     nesting::record(module, &mut importer.memory.graph);
     let sizes = (&importer.symbols, &importer.memory.slices);
     guards::record(program, sizes, &mut importer.memory.graph, limits)?;
     let offsets = super::offsets::find(&scope, &mut importer.memory);
-    let graph = qgraph::prune(&crate::remainder::add(importer.memory.graph, offsets)?)?;
+    let state = take(&mut importer.buffers).finish(&mut importer.memory)?;
+    let mut graph = qgraph::prune(&crate::remainder::add(
+        take(&mut importer.memory.graph),
+        offsets,
+    )?)?;
+    if !state.is_empty() {
+        graph = graph.with_state(state)?;
+    }
     let has_subclass = (module.graph.nodes.iter())
         .any(|node| node.operator().starts_with("export.access_subclass"));
     Ok(qgraph::restate_quantization(graph, has_subclass)?)
@@ -53,6 +96,7 @@ pub(super) struct Importer<'a> {
     pub depth: usize,
     symbols: Symbols,
     problems: Problems,
+    buffers: Buffers<'a>,
 }
 
 impl<'a> Importer<'a> {
@@ -360,10 +404,12 @@ fn bindings(call: &mut Call<'_, '_>, form: Form) -> Result<Vec<Binding>> {
     Ok(slots.into_iter().map(Binding::Tensor).collect())
 }
 
-fn add_outputs(
-    module: &schema::GraphModule,
+fn add_outputs<'a>(
+    module: &'a schema::GraphModule,
     scope: &Scope<'_>,
-    memory: &mut Memory<'_>,
+    Importer {
+        memory, buffers, ..
+    }: &mut Importer<'a>,
 ) -> Result<()> {
     let (mut results, unread) = (Vec::new(), liveness::unread_state(module));
     for spec in &module.signature.output_specs {
@@ -373,7 +419,11 @@ fn add_outputs(
             // A frozen observer gives its state back.
             OutputSpec::StateMutation { arg, name }
                 if memory.holds_weight(scope.slot(&arg.name)?, name) => {}
-            OutputSpec::StateMutation { name, .. } => return Err(problems::changes_state(name)),
+            OutputSpec::StateMutation { arg, name } => {
+                if !buffers.replace(name, scope.slot(&arg.name)?) {
+                    memory.changed.insert(name);
+                }
+            }
             OutputSpec::Other(_) => {}
         }
     }

@@ -58,6 +58,8 @@ pub(crate) struct Memory<'a> {
     pub examples: Bindings,
     /// PyTorch's symbols for numbers in the data that it knows not to be negative.
     pub natural: BTreeSet<&'a str>,
+    /// The weights that were written to, and so must be imported again as state.
+    pub changed: BTreeSet<&'a str>,
     weights: Weights<'a>,
     constants: BTreeMap<&'a str, ValueId>,
     slots: Vec<Slot<'a>>,
@@ -72,6 +74,7 @@ impl<'a> Memory<'a> {
             slices: Slices::default(),
             examples: Bindings::new(),
             natural: BTreeSet::new(),
+            changed: BTreeSet::new(),
             weights,
             constants: BTreeMap::new(),
             slots: Vec::new(),
@@ -249,6 +252,11 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// A weight's elements, which do not join the graph.
+    pub fn stored(&mut self, name: &str) -> Result<Tensor> {
+        self.weights.tensor(name)
+    }
+
     /// A tensor within a tensor subclass; `None` if it is a subclass too.
     pub fn inner_weight(&mut self, name: &str) -> Result<Option<ValueId>> {
         Ok(self
@@ -306,7 +314,7 @@ impl<'a> Memory<'a> {
     pub fn write(&mut self, place: Place<'_>, slot: SlotId, mut value: ValueId) -> Result<()> {
         let owner = &self.slots[self.slots[slot.0].owner.0];
         if let (true, Content::Weight(name)) = (owner.is_state, owner.content) {
-            return Err(super::problems::changes_state(name));
+            self.changed.insert(name);
         }
         if owner.is_frozen {
             return Err(Error::unsupported(

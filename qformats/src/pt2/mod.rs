@@ -17,6 +17,7 @@ mod problems;
 mod schema;
 mod signature;
 mod sizes;
+mod state;
 pub(crate) mod translation;
 mod weights;
 
@@ -84,7 +85,7 @@ pub(crate) fn import(archive: &Archive<'_>, layout: &Layout, limits: &Limits) ->
     let program = parse_program(&archive.require(&layout.program())?.header(limits)?, limits)?;
     import::import(
         &program,
-        weights::Weights::find(archive, layout, limits)?,
+        &|| weights::Weights::find(archive, layout, limits),
         limits,
     )
 }

@@ -25,10 +25,3 @@ pub(crate) fn training_mode(what: &str, module: &str) -> Error {
          `torch.export.export`; after quantization-aware training, call `move_exported_model_to_eval(model)`"
     ))
 }
-
-pub(crate) fn changes_state(weight: &str) -> Error {
-    Error::unsupported(format!(
-        "each call changes `{}`, and qlower keeps no state; call `model.eval()` before exporting, or pass the state in and out",
-        printable(weight)
-    ))
-}

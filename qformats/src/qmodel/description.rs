@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use qgraph::{Body, DType, Dim, Graph, Guard, Op, Quantization, ValueId};
+use qgraph::{Body, DType, Dim, Graph, Guard, Op, Quantization, State, ValueId};
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{Kind, Loaded, Outgoing, OutgoingTensors};
@@ -17,6 +17,8 @@ pub(super) struct Description {
     outputs: Vec<(String, usize)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     guards: Vec<Guard>,
+    #[serde(default, skip_serializing_if = "State::is_empty")]
+    state: State,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -96,6 +98,7 @@ pub(super) fn describe(graph: &Graph) -> (Description, Vec<Outgoing<'_>>) {
         values,
         outputs,
         guards: graph.guards().to_vec(),
+        state: graph.state().clone(),
         metadata: graph.metadata().clone(),
         bodies,
     };
@@ -193,6 +196,7 @@ pub(super) fn build(
         values.count() - nodes,
         description.outputs.len(),
         description.guards.len(),
+        description.state.carried.len() + description.state.fixed.len(),
         description.bodies.len(),
     ] {
         limits.check_nodes(count)?;
@@ -214,7 +218,10 @@ pub(super) fn build(
             .add_output(&name, earlier(&ids, position)?)
             .map_err(Error::damaged)?;
     }
-    Ok(graph)
+    match description.state.is_empty() {
+        true => Ok(graph),
+        false => graph.with_state(description.state).map_err(Error::damaged),
+    }
 }
 
 fn invalid_graph(error: Error) -> Error {

@@ -158,17 +158,11 @@ fn names_from_the_file_cannot_drive_a_terminal() {
 }
 
 #[test]
-fn training_mode_and_state_are_refused() {
+fn training_mode_is_refused() {
     for name in ["training", "training-core", "dropout"] {
         assert_refused(
             model(&file(&format!("refused/{name}.pt2"))),
             &["training mode", "model.eval()"],
-        );
-    }
-    for name in ["stateful", "stateful-core"] {
-        assert_refused(
-            model(&file(&format!("refused/{name}.pt2"))),
-            &["each call changes `total`"],
         );
     }
 }

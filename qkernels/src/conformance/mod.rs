@@ -89,6 +89,8 @@ families! {
     QuantizeRows => dynamic::rows(),
     MatMul => dynamic::products(),
     Attention => attention::any(),
+    /// [`Backend::write_cache`] and [`Backend::attention_over_caches`].
+    CachedAttention => attention::cached(),
     /// [`VectorKernels::copy`](crate::VectorKernels::copy).
     Copy => vector::copies(),
     /// Integer 1x1 convolutions with a scale and a zero point for each pixel, and a real result.

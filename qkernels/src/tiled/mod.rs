@@ -53,12 +53,13 @@ pub use words::WordProduct;
 
 pub use crate::contract::ROUNDER;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Addition, Attention, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Image,
-    IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Table, WordConv,
-    WordConvKernel, Workers,
+    Addition, Attention, Average, Backend, Cache, Dequantizer, Error, FloatConv, FloatConvKernel,
+    Image, IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Strides, Table,
+    WordConv, WordConvKernel, Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.
@@ -237,6 +238,34 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return Reference.attention(attention, operands, output, workers);
         }
         matmul::attend(self.0, attention, operands, output, workers);
+    }
+
+    fn cache_bytes(&self, cache: &Cache) -> usize {
+        matmul::Blocks::<S>::new(cache).bytes()
+    }
+
+    fn write_cache(
+        &self,
+        cache: &Cache,
+        positions: Range<usize>,
+        rows: (&[f32], Strides),
+        memory: &mut [u8],
+    ) {
+        matmul::Blocks::new(cache).write(self.0, positions, rows, memory);
+    }
+
+    fn attention_over_caches(
+        &self,
+        attention: &Attention<'_>,
+        queries: (&[f32], usize),
+        caches: [&[u8]; 2],
+        output: &mut [f32],
+        workers: &mut dyn Workers,
+    ) {
+        if output.is_empty() || attention.values.depth == 0 {
+            return output.fill(0.0);
+        }
+        matmul::attend_over_caches(self.0, attention, queries, caches, output, workers);
     }
 
     fn dequantize(

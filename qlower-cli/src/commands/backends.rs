@@ -35,7 +35,9 @@ pub fn backends(check: bool) -> Result<String> {
         for (form, model) in models {
             let run = |backend, threads| {
                 let options = SessionOptions::default().with_backend(backend);
-                model.session(&options.with_threads(threads))?.run(&input)
+                model
+                    .session(&options.with_threads(threads))?
+                    .run_next(&mut None, &input)
             };
             let expected = run(REFERENCE, 1)?;
             for (name, outcome) in &mut outcomes {

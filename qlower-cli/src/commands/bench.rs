@@ -130,7 +130,7 @@ impl Timer<'_> {
         let mut times = Vec::new();
         for inputs in self.batches.by_ref().take(runs.unwrap_or(usize::MAX)) {
             let start = Instant::now();
-            self.session.run(inputs)?;
+            self.session.run_next(&mut None, inputs)?;
             times.push(milliseconds(start.elapsed()));
             if runs.is_none() && began.elapsed() >= budget {
                 break;

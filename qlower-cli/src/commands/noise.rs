@@ -37,7 +37,11 @@ impl FromStr for ShapeArg {
 
 /// An input of seeded noise for each of the model's, with the shapes given or else usual ones.
 pub fn inputs(graph: &Graph, batch: usize, given: &[ShapeArg]) -> Result<Vec<Tensor>> {
-    let inputs: Vec<_> = graph.inputs().iter().map(|&id| graph.value(id)).collect();
+    let inputs: Vec<_> = graph
+        .given_inputs()
+        .iter()
+        .map(|&id| graph.value(id))
+        .collect();
     let mut shapes = vec![None; inputs.len()];
     let mut symbols = BTreeMap::new();
     for shape in given {

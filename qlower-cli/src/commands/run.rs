@@ -55,11 +55,13 @@ pub fn run(args: &Run, bounds: &Bounds) -> Result<String> {
 
     let bar = console::progress_bar("running", data.len());
     let mut accuracy = Accuracy::default();
-    let (mut shapes, mut first) = (Vec::new(), None);
+    let (mut shapes, mut first, mut stream) = (Vec::new(), None, None);
     for batch in batches {
         let batch = batch?;
         let in_batch = |error| anyhow!("{}: {error}", batch.names[0]);
-        let mut results = session.run(&batch.inputs).map_err(|e| in_batch(e.into()))?;
+        let mut results = session
+            .run_next(&mut stream, &batch.inputs)
+            .map_err(|e| in_batch(e.into()))?;
         if batch.names.len() < data.len() {
             // A result for a whole batch joins those of the others along a new axis.
             for result in results.iter_mut().filter(|result| !batch.has_rows(result)) {

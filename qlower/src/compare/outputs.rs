@@ -79,6 +79,7 @@ impl Agreement {
         after: &mut dyn FnMut(&Self, Batch) -> Result<()>,
     ) -> Result<()> {
         let sizes = run_sizes(data, &pair.same_inputs(), options);
+        let mut streams = [None, None];
         let trimmer = qquantize::Trimmer::new(pair.batching(), options)?;
         for batch in data::batches_of(data, pair.batching(), sizes) {
             let mut batch = batch?;
@@ -86,8 +87,9 @@ impl Agreement {
                 continue;
             }
             trimmer.trim(&mut batch.inputs)?;
-            let mut expected = float.run(&batch.inputs)?;
-            let actual = quantized.run(&pair.quantized_inputs(&batch.inputs))?;
+            let mut expected = float.run_next(&mut streams[0], &batch.inputs)?;
+            let actual =
+                quantized.run_next(&mut streams[1], &pair.quantized_inputs(&batch.inputs))?;
             let mut actual = pair.in_float_order(&actual);
             for (a, b) in expected
                 .iter_mut()

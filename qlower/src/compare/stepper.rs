@@ -55,6 +55,7 @@ impl<'a> Stepper<'a> {
 
     /// Starts a run.
     pub fn start(&mut self, inputs: &[Tensor]) -> Result<Values> {
+        let inputs = self.source.first_call(inputs)?;
         let shapes: Vec<&[usize]> = inputs.iter().map(Tensor::shape).collect();
         let bindings = self.source.bindings(&shapes)?;
         if self.bindings.as_ref() != Some(&bindings) {
@@ -63,7 +64,7 @@ impl<'a> Stepper<'a> {
             self.sessions.clear();
         }
         let ids = self.graph.inputs().iter().copied();
-        Ok(Values(ids.zip(inputs.iter().cloned()).collect()))
+        Ok(Values(ids.zip(inputs).collect()))
     }
 
     /// The position of the node that gives a value.

@@ -37,11 +37,11 @@ pub(super) fn measure(
         report("timing", round, ROUNDS)?;
         for ((session, inputs), times) in sessions.iter().zip(&inputs).zip(&mut times) {
             // The other model has had the caches.
-            session.run(inputs)?;
+            session.run_next(&mut None, inputs)?;
             let began = Instant::now();
             loop {
                 let start = Instant::now();
-                session.run(inputs)?;
+                session.run_next(&mut None, inputs)?;
                 times.push(start.elapsed());
                 if began.elapsed() >= turn {
                     break;

@@ -256,7 +256,7 @@ type NamedShape = (Option<String>, Vec<usize>);
 
 /// The length of the first output that is a row of scores for each sample.
 fn classes(graph: &Graph) -> Option<usize> {
-    graph.outputs().iter().find_map(|output| {
+    graph.shown_outputs().iter().find_map(|output| {
         let value = graph.value(output.value);
         let row: Vec<usize> = value
             .shape

@@ -81,5 +81,5 @@ pub(super) fn list(slots: &[Slot]) -> String {
 }
 
 fn values(graph: &Graph) -> impl DoubleEndedIterator<Item = &Value> {
-    graph.inputs().iter().map(|&id| graph.value(id))
+    graph.given_inputs().iter().map(|&id| graph.value(id))
 }

@@ -39,7 +39,7 @@ fn every_golden_file_gives_its_recorded_bits_on_every_backend() {
         for backend in qruntime::backends() {
             for graph in [model.graph(), &as_stored] {
                 let options = SessionOptions::default().with_backend(backend);
-                let results = qruntime::Session::new(graph, &options)
+                let results = qruntime::Session::with_state(graph, &options)
                     .unwrap()
                     .run(&inputs)
                     .unwrap();

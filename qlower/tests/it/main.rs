@@ -28,6 +28,7 @@ mod scaling;
 mod search;
 mod shards;
 mod spool;
+mod state;
 mod support;
 mod trained;
 mod user_kernels;

@@ -99,3 +99,26 @@ fn a_model_that_becomes_a_session_is_not_held_twice() {
     let (growth, weights) = (BYTES.get().1, (4 * LAYERS * WIDTH * WIDTH) as isize);
     assert!(growth < weights / 2, "{growth} bytes beside {weights}");
 }
+
+#[test]
+fn a_step_allocates_nothing() {
+    let model = crate::state::quantized_decoder(true);
+    for backend in qlower::qruntime::backends()
+        .into_iter()
+        .filter(|&name| name != "reference")
+    {
+        let options = SessionOptions::default()
+            .with_backend(backend)
+            .with_threads(1);
+        let (session, memory) = (model.session(&options).unwrap(), crate::state::memory(0));
+        let mut state = session.new_state(&[(&memory).into()]).unwrap();
+        state.reserve(200);
+        for token in 0..200i64 {
+            BYTES.set((0, 0));
+            session
+                .step_last(&mut state, &[qlower::Input::new(&[1, 1], &[token % 7])])
+                .unwrap();
+            assert!(token == 0 || BYTES.get() == (0, 0), "{backend}, at {token}");
+        }
+    }
+}

@@ -38,7 +38,9 @@ pub(crate) fn sums(masks: &Masks) -> BTreeMap<usize, Sum> {
         let shape = &graph.value(node.output()).shape;
         known[node.output().index()] = match node.op {
             Op::Softmax { axis, log: false } | Op::SafeSoftmax { axis } => {
-                let masked = operands[0].masked || shape[axis].size().is_none();
+                // With state, a weighted sum lets the values stay packed, even if nothing masks them.
+                let masked =
+                    operands[0].masked || shape[axis].size().is_none() || !graph.state().is_empty();
                 sums.extend(masked.then_some((index, Sum::Softmax(axis))));
                 let keys = Some(shape.len() - 1 - axis);
                 Scores { keys, masked }

@@ -27,7 +27,8 @@ impl<'a> Trimmer<'a> {
     /// It leaves the inputs of a graph without attention as they are.
     pub fn new(graph: &'a Graph, options: &SessionOptions) -> Result<Self> {
         let mut scores = graph.without_outputs();
-        for node in graph.nodes() {
+        // What the mask of a cache closes is no padding.
+        for node in graph.nodes().iter().filter(|_| graph.state().is_empty()) {
             let Some((axis, _)) = node.op.as_softmax() else {
                 continue;
             };

@@ -1,128 +1,17 @@
 //! The step for two products and the softmax between them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
-use qkernels::float::Binary;
-use qkernels::{Attention, Backend, LARGEST_SCORE, MatMul, Operands, Weighing, Workers};
+use qkernels::{Attention, Backend, MatMul, Operands, Weighing, Workers};
 
 use super::builder::{Builder, View};
 use super::links::{Linker, Stage};
+use super::mask::Mask;
 use super::matmul::Product;
 use super::{floats, floats_mut};
 use crate::Result;
 use crate::layout::{Layout, row_major};
-use crate::padding::{CLOSED, OPEN};
 use crate::program::{self, Layer};
-
-/// What the scores may be multiplied by on their way to the mask.
-const LARGEST_GAIN: f32 = -OPEN / 10.0 / LARGEST_SCORE;
-
-/// A mask that is the last stage before the softmax, and that only scalar factors precede.
-struct Mask {
-    /// Its place among the operands.
-    operand: usize,
-    /// Where its own rows start, and which of those each row of the scores has.
-    starts: Layout,
-    rows: Layout,
-    /// Unless it is added: the condition under which a score stays, and the scalar operand that otherwise replaces it.
-    selection: Option<(bool, usize)>,
-    factors: Vec<(Binary, usize)>,
-}
-
-impl Mask {
-    fn of(stages: &[Stage], linker: &Linker) -> Option<Self> {
-        let scalar =
-            |operand: usize| (linker.operands[operand].layout.span() == 1).then_some(operand);
-        let [scalings @ .., masking, Stage::Softmax(form, _)] = stages else {
-            return None;
-        };
-        let (operand, selection) = match *masking {
-            Stage::Binary(Binary::Add, _, [None, Some(mask)] | [Some(mask), None]) => (mask, None),
-            Stage::Where(_, [Some(mask), None, Some(fill)]) => (mask, Some((true, scalar(fill)?))),
-            Stage::Where(_, [Some(mask), Some(fill), None]) => (mask, Some((false, scalar(fill)?))),
-            _ => return None,
-        };
-        let factor = |stage: &Stage| match *stage {
-            Stage::Binary(op @ (Binary::Mul | Binary::Div), _, [None, Some(factor)])
-            | Stage::Binary(op @ Binary::Mul, _, [Some(factor), None]) => {
-                Some((op, scalar(factor)?))
-            }
-            _ => None,
-        };
-        let layout = linker.operands[operand].layout.broadcast(&linker.shape);
-        let factors = scalings.iter().map(factor).collect::<Option<_>>()?;
-        let fits = layout.strides.last() == Some(&1) && *form != qkernels::float::Softmax::Log;
-        let order = row_major(layout.rank() - 1);
-        let mut starts = layout.permuted(&order);
-        for (len, _) in starts
-            .shape
-            .iter_mut()
-            .zip(&starts.strides)
-            .filter(|(_, stride)| **stride == 0)
-        {
-            *len = 1;
-        }
-        let rows = Layout::dense(&starts.shape, &order).broadcast(&linker.shape[..order.len()]);
-        fits.then_some(Self {
-            operand,
-            starts,
-            rows,
-            selection,
-            factors,
-        })
-    }
-
-    /// For each of its own rows, the keys that may have any weight.
-    fn open_keys(&self, operands: &[&[u8]], keys: usize) -> Vec<Range<usize>> {
-        let entries = operands[self.operand];
-        let open = |start: usize| match self.selection {
-            None => open_range(
-                &floats(entries)[start..][..keys],
-                |x| x <= CLOSED,
-                |x| x >= OPEN,
-            ),
-            Some((stays, _)) => {
-                let is_open = |condition: u8| (condition != 0) == stays;
-                open_range(&entries[start..][..keys], |x| !is_open(x), is_open)
-            }
-        };
-        Vec::from_iter(
-            (0..self.starts.len()).map(|row| open(self.starts.offset(row)).unwrap_or(0..keys)),
-        )
-    }
-
-    /// Whether its scalars leave a closed key no weight.
-    fn closes(&self, operands: &[&[u8]]) -> bool {
-        let scalar = |operand: usize| floats(operands[operand])[0];
-        let gain = |&(op, factor): &(Binary, usize)| op.apply(1.0, scalar(factor)).abs().max(1.0);
-        self.factors
-            .iter()
-            .all(|&(_, factor)| scalar(factor).is_finite())
-            && self.factors.iter().map(gain).product::<f32>() <= LARGEST_GAIN
-            && self
-                .selection
-                .is_none_or(|(_, fill)| scalar(fill) <= CLOSED)
-    }
-}
-
-/// A range that holds all of `row` that is not closed, unless none of it is open.
-fn open_range<T: Copy>(
-    row: &[T],
-    is_closed: impl Fn(T) -> bool,
-    is_open: impl Fn(T) -> bool,
-) -> Option<Range<usize>> {
-    const RUN: usize = 32;
-    let matters = |run: &[T]| !run.iter().fold(true, |all, &entry| all & is_closed(entry));
-    let start = RUN * row.chunks(RUN).position(matters)?;
-    let end = row
-        .len()
-        .min(RUN * (row.chunks(RUN).rposition(matters)? + 1));
-    row[start..end]
-        .iter()
-        .any(|&entry| is_open(entry))
-        .then_some(start..end)
-}
 
 /// The stages, with the operands of one run.
 struct Weights<'a> {
@@ -131,7 +20,8 @@ struct Weights<'a> {
     mask: Option<&'a Mask>,
     operands: &'a [&'a [u8]],
     keys: usize,
-    open: OnceLock<Vec<Range<usize>>>,
+    /// What the mask's scan gave.
+    open: &'a [u8],
 }
 
 impl Weighing for Weights<'_> {
@@ -140,13 +30,7 @@ impl Weighing for Weights<'_> {
     }
 
     fn open_keys(&self, rows: Range<usize>) -> Range<usize> {
-        let hull = self.mask.and_then(|mask| {
-            let open = self
-                .open
-                .get_or_init(|| mask.open_keys(self.operands, self.keys));
-            let ranges = rows.map(|row| open[mask.rows.offset(row)].clone());
-            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
-        });
+        let hull = self.mask.and_then(|mask| mask.open_keys(self.open, rows));
         hull.unwrap_or(0..self.keys)
     }
 
@@ -193,23 +77,33 @@ impl Builder<'_> {
         ];
         let (shape, [scoring, summing]) = (self.shape(attention.scores)?, attention.operands);
         let weights = Layout::dense(&shape, &row_major(shape.len()));
+        let (result, group) = (self.shape(layer.output)?, attention.group);
+        let [keys, values] = match (group, &shape[..], &result[..]) {
+            // A cache has a layout of its own. As if the heads lay side by side, which the next layer wants of the result.
+            (Some(_), &[samples, heads, _, keys], &[.., width]) => [
+                Layout::dense(
+                    &[samples, heads, q.shape()[q.layout.rank() - 1], keys],
+                    &row_major(4),
+                ),
+                Layout::dense(&[samples, heads, keys, width], &[0, 2, 1, 3]),
+            ],
+            _ => [k.layout.clone(), v.layout.clone()],
+        };
         let scores = MatMul {
             interleaved: false,
-            ..Product::new([&q.layout, &k.layout], &shape, scoring).matmul
+            ..Product::new([&q.layout, &keys], &shape, scoring).matmul
         };
         let Product {
             matmul: values,
             order,
             ..
-        } = Product::new([&weights, &v.layout], &self.shape(layer.output)?, summing);
+        } = Product::new([&weights, &values], &result, summing);
 
         let mut linker = Linker::new(shape, weights.rank() - 1, Some(attention.scores));
         let stages = linker.stages(self, &attention.links)?;
-        let (mask, backend, result) = (
-            Mask::of(&stages, &linker),
-            self.backend(),
-            self.result(layer, &order)?,
-        );
+        let (mask, linked) = (Mask::of(&stages, &linker), linker.operands.len());
+        let open = mask.as_ref().map(|mask| mask.scan(self, &linker));
+        let (backend, result) = (self.backend(), self.result(layer, &order)?);
         let run = move |operands: &[&[u8]], y: &mut [u8], workers: &mut dyn Workers| {
             let weighing = &Weights {
                 backend: &*backend,
@@ -217,28 +111,43 @@ impl Builder<'_> {
                 mask: mask.as_ref(),
                 operands: &operands[3..],
                 keys: scores.columns,
-                open: OnceLock::new(),
+                open: operands.get(3 + linked).copied().unwrap_or_default(),
             };
-            let matrices = [0, 1, 2].map(|at| floats(operands[at]));
-            backend.attention(
+            let (attention, y) = (
                 &Attention {
                     scores,
                     values,
                     weighing,
                 },
-                matrices,
                 floats_mut(y),
-                workers,
             );
+            match group {
+                Some(group) => {
+                    let (queries, caches) =
+                        ((floats(operands[0]), group), [operands[1], operands[2]]);
+                    backend.attention_over_caches(attention, queries, caches, y, workers);
+                }
+                None => backend.attention(
+                    attention,
+                    [0, 1, 2].map(|at| floats(operands[at])),
+                    y,
+                    workers,
+                ),
+            }
             Ok(())
         };
         let is_integer = attention.operands != [Operands::Floats; 2];
-        let operands = Vec::from_iter([&q, &k, &v].into_iter().chain(&linker.operands));
+        let operands = Vec::from_iter(
+            [&q, &k, &v]
+                .into_iter()
+                .chain(&linker.operands)
+                .chain(&open),
+        );
         self.add_step(
-            if is_integer {
-                "attention words"
-            } else {
-                "attention"
+            match (group, is_integer) {
+                (Some(_), _) => "attention over a cache",
+                (None, true) => "attention words",
+                (None, false) => "attention",
             },
             &operands,
             &result,

@@ -65,7 +65,13 @@ impl Plan {
         builder.images = images(&program.layers);
         let mut input_bytes = Vec::new();
         for (index, &slot) in program.inputs.iter().enumerate() {
-            input_bytes.push(builder.import(slot, Buffer::Input(index))?);
+            input_bytes.push(match program.caches.get(&index) {
+                Some(&rows) => {
+                    let bytes = builder.cache_bytes(slot, rows)?;
+                    builder.import_as(slot, Buffer::Input(index), DType::U8, &[bytes])
+                }
+                None => builder.import(slot, Buffer::Input(index))?,
+            });
         }
         let mut watched: BTreeMap<_, _> =
             program.watched.iter().map(|&id| (id.index(), id)).collect();
@@ -141,7 +147,7 @@ impl<'a> Builder<'a> {
         let result = if shape.contains(&0)
             && !matches!(
                 layer.kind,
-                Kind::QuantizeDynamic(_) | Kind::WordScales { .. }
+                Kind::QuantizeDynamic(_) | Kind::WordScales { .. } | Kind::WriteCache(_)
             ) {
             self.result(layer, &row_major(shape.len()))?
         } else {
@@ -253,9 +259,11 @@ impl<'a> Builder<'a> {
 
     /// Makes a row-major tensor from outside the arena the view of `slot`, and returns its length in bytes.
     fn import(&mut self, slot: SlotId, buffer: Buffer) -> Result<usize> {
-        let (dtype, shape) = (self.slots[slot].dtype, self.shape(slot)?);
-        let order = row_major(shape.len());
-        let layout = Layout::dense(&shape, &order);
+        Ok(self.import_as(slot, buffer, self.slots[slot].dtype, &self.shape(slot)?))
+    }
+
+    fn import_as(&mut self, slot: SlotId, buffer: Buffer, dtype: DType, shape: &[usize]) -> usize {
+        let layout = Layout::dense(shape, &row_major(shape.len()));
         let mut view = View {
             buffer: self.add_buffer(buffer, 0),
             offset: 0,
@@ -267,7 +275,7 @@ impl<'a> Builder<'a> {
         }
         let bytes = view.place().bytes.len();
         self.views.insert(slot, view);
-        Ok(bytes)
+        bytes
     }
 
     /// Adds a step that gets each operand, and its result, from the first element to the last.
@@ -370,7 +378,7 @@ impl<'a> Builder<'a> {
 
     /// Has the steps write an output in the caller's memory.
     fn export(&mut self, index: usize, slot: SlotId) -> Result<Export> {
-        let order = row_major(self.shape(slot)?.len());
+        let order = row_major(self.view(slot)?.layout.rank());
         let mut view = self.dense(slot, &order)?;
         let bytes = view.layout.len() * view.dtype.size();
         let fills_its_buffer = matches!(self.buffers[view.buffer], Buffer::Arena(_))

@@ -14,6 +14,7 @@ impl Builder<'_> {
             Kind::Convolution(convolution) => self.convolution(layer, convolution),
             Kind::MatMul(operands) => self.matmul(layer, *operands),
             Kind::Attention(attention) => self.attention(layer, attention),
+            Kind::WriteCache(rows) => self.write_cache(layer, *rows),
 
             Kind::Quantize(quantizer) => self.quantize(layer, *quantizer),
             Kind::Dequantize(affine) => self.dequantize(layer, *affine),

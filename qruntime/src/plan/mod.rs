@@ -6,6 +6,7 @@
 mod attention;
 mod bags;
 mod builder;
+mod cache;
 mod control;
 mod conversion;
 mod custom;
@@ -15,6 +16,7 @@ mod elementwise;
 mod generic;
 mod indexing;
 mod links;
+mod mask;
 mod matmul;
 mod movement;
 mod product;
@@ -37,7 +39,7 @@ use crate::tensors::unify_nans_in;
 use crate::{Error, Observation, Result};
 
 /// The most operands that a step of ours has: those of attention, and up to two for each link of its chain.
-const MAX_OPERANDS: usize = 3 + 2 * crate::program::MAX_LINKS;
+const MAX_OPERANDS: usize = 4 + 2 * crate::program::MAX_LINKS;
 
 pub(crate) struct Plan {
     pub steps: Vec<Step>,

@@ -12,6 +12,8 @@ pub(crate) struct Attention {
     pub scores: SlotId,
     /// From the scores to the weights. The last is the softmax.
     pub links: Vec<Layer>,
+    /// If the keys and values are caches: the heads of the queries that share each of theirs.
+    pub group: Option<usize>,
 }
 
 pub(super) fn join(program: &mut Program, graph: &Graph) {
@@ -68,6 +70,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
                 operands,
                 scores: first.output,
                 links,
+                group: None,
             }));
             layers[end] = Some(Layer {
                 operator,

@@ -37,6 +37,7 @@ pub(super) fn expand(graph: &Graph, watched: &[ValueId], target: &Target) -> Res
             .map(|output| output.value.index())
             .collect(),
         watched: watched.to_vec(),
+        caches: BTreeMap::new(),
     };
     let mut quantized = BTreeMap::new();
     let kind_of = if target.fuses() {

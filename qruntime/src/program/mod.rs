@@ -5,6 +5,7 @@
 //! find byte kernels that give the same bits, and [`chain`] joins the float layers that remain.
 
 mod attention;
+mod cache;
 mod chain;
 mod codes;
 mod constants;
@@ -14,6 +15,7 @@ mod fuse;
 mod kinds;
 mod tables;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use qgraph::{
@@ -23,6 +25,7 @@ use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
 pub(crate) use attention::Attention;
+pub(crate) use cache::Rows;
 pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
@@ -68,6 +71,8 @@ pub(crate) enum Kind {
     MatMul(qkernels::Operands),
     /// Its first inputs are the queries, the keys and the values.
     Attention(Box<Attention>),
+    /// Puts its second input into a cache, at the positions in its first. The cache is an output that lasts.
+    WriteCache(Rows),
 
     Quantize(Quantizer),
     Dequantize(Affine),
@@ -212,6 +217,8 @@ pub(crate) struct Program {
     pub inputs: Vec<SlotId>,
     pub outputs: Vec<SlotId>,
     pub watched: Vec<ValueId>,
+    /// The inputs that are caches, by position.
+    pub caches: BTreeMap<usize, Rows>,
 }
 
 impl Program {

@@ -1,10 +1,12 @@
 //! Products of two matrices that are both inputs, and attention. Each task packs its own operands.
 
 mod attention;
+mod cache;
 mod pack;
 mod product;
 
 pub(super) use attention::attend;
+pub(super) use cache::{Blocks, attend_over_caches};
 
 use super::InstructionSet;
 use super::simd::{inlined, prefetch_ahead, store};
@@ -43,7 +45,7 @@ pub(super) fn multiply<S: InstructionSet>(
             left,
             matmul.left,
             [rows.clone(), 0..matmul.depth],
-            &right,
+            right.peaks(0..matmul.depth),
             ours,
         );
         for panel in panels {
@@ -52,7 +54,7 @@ pub(super) fn multiply<S: InstructionSet>(
             unsafe {
                 write(
                     &product,
-                    (&mut left, &right, 0),
+                    (&mut left, product.panel(&right, 0)),
                     &output,
                     item,
                     [rows.start, panel],
@@ -62,13 +64,13 @@ pub(super) fn multiply<S: InstructionSet>(
     });
 }
 
-/// Writes the left rows, which start at `row`, times the `panel` that is in a place of `right`.
+/// Writes the left rows, which start at `row`, times `right`, which is that `panel`.
 ///
 /// # Safety
 /// No other thread may use those outputs.
 unsafe fn write<S: InstructionSet>(
     product: &Product<'_, S>,
-    (left, right, place): (&mut product::Left<'_, S>, &product::Right<'_, S>, usize),
+    (left, right): (&mut product::Left<'_, S>, product::Panel<'_, S>),
     output: &Shared<'_, f32>,
     item: [usize; 2],
     [row, panel]: [usize; 2],
@@ -79,7 +81,6 @@ unsafe fn write<S: InstructionSet>(
     product.multiply(
         left,
         right,
-        place,
         inlined!(move |row: usize, values| {
             // SAFETY: the caller's promise.
             let target = unsafe { output.slice(first + row * pitch, width) };

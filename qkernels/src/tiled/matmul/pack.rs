@@ -179,7 +179,12 @@ pub(super) fn peak<S: InstructionSet>(
 }
 
 #[inline(always)]
-fn line_peak<S: InstructionSet>(simd: S, values: &[f32], len: usize, step: usize) -> f32 {
+pub(super) fn line_peak<S: InstructionSet>(
+    simd: S,
+    values: &[f32],
+    len: usize,
+    step: usize,
+) -> f32 {
     if step == 1 {
         return largest_magnitude(simd, &values[..len]);
     }
@@ -224,7 +229,12 @@ fn widest<S: InstructionSet>(simd: S, largest: S::Ints, values: S::Ints) -> S::I
 
 /// Rounds `values` times `factor` to `words`, with zeros after them to the end of the last step.
 #[inline(always)]
-fn row_to_words<S: InstructionSet>(simd: S, values: &[f32], factor: f32, words: &mut [u16]) {
+pub(super) fn row_to_words<S: InstructionSet>(
+    simd: S,
+    values: &[f32],
+    factor: f32,
+    words: &mut [u16],
+) {
     let (width, factors) = (2 * S::LANES, [simd.splat_float(factor); 2]);
     let (mut whole, mut targets) = (values.chunks_exact(width), words.chunks_exact_mut(width));
     for (values, words) in whole.by_ref().zip(targets.by_ref()) {

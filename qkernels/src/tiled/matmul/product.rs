@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use super::pack::{self, GROUP, PackedRows};
-use crate::tiled::simd::{each, inlined};
+use crate::tiled::simd::{each, inlined, prefetch_ahead};
 use crate::tiled::{Band, InstructionSet, Pair, Simd, WordProduct, float_conv, vectorized};
 use crate::{MatMul, Operands, Strides};
 
@@ -26,6 +26,25 @@ pub(super) struct Right<'a, S: Simd> {
     floats: &'a mut [Pair<S>],
     panels: &'a mut [Pair<S>],
     scales: &'a mut [[S::Floats; 2]],
+}
+
+impl<S: Simd> Right<'_, S> {
+    /// Those of some rows, if this is for a weighted sum.
+    pub fn peaks(&self, rows: Range<usize>) -> &[f32] {
+        self.peaks.get(rows).unwrap_or_default()
+    }
+}
+
+/// Some packed columns of the right matrix.
+#[derive(Clone, Copy)]
+pub(super) struct Panel<'a, S: Simd> {
+    pub steps: &'a [Pair<S>],
+    /// The steps from one block of the depth to the next.
+    pub pitch: usize,
+    /// Whether the steps a pitch further on come next, and from memory.
+    pub is_streamed: bool,
+    /// Of each column, unless they are floats.
+    pub scales: Option<[S::Floats; 2]>,
 }
 
 /// Rows of the left matrix over a part of the depth, and room for their sums.
@@ -173,6 +192,16 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         }
     }
 
+    /// What [`Product::pack_panel`] left in a place.
+    pub fn panel<'b>(&self, right: &'b Right<'_, S>, place: usize) -> Panel<'b, S> {
+        Panel {
+            steps: &right.panels[place * self.panel_steps()..],
+            pitch: S::WordProduct::steps(self.block),
+            is_streamed: false,
+            scales: (!self.is_float()).then(|| right.scales[place]),
+        }
+    }
+
     pub fn left_bytes(&self, rows: usize) -> usize {
         let (sums, lines) = (rows * Self::PAIR, 4 * self.matmul.depth * GROUP.min(rows));
         total(&[
@@ -185,13 +214,14 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         ])
     }
 
-    /// `values` start at the first of `rows`, and at the start of `depth`, which is that of a block.
+    /// `values` start at the first of `rows`, and at the start of `depth`, which is that of a block. So do the `peaks`
+    /// of the right rows.
     pub fn left<'b>(
         &self,
         values: &'b [f32],
         strides: Strides,
         [rows, depth]: [Range<usize>; 2],
-        right: &Right<'_, S>,
+        peaks: &[f32],
         mut memory: &'b mut [u8],
     ) -> Left<'b, S> {
         let (simd, rows, memory) = (self.simd, rows.len(), &mut memory);
@@ -214,10 +244,7 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         };
         // The float tile reads rows where they lie.
         if !(self.is_float() && strides.column == 1) {
-            let (peaks, lines) = (
-                right.peaks.get(depth.clone()).unwrap_or_default(),
-                take(memory, depth.len() * GROUP.min(rows)),
-            );
+            let lines = take(memory, depth.len() * GROUP.min(rows));
             let left = (cast_slice(values.bytes), strides);
             vectorized!(simd, || pack::pack_rows(
                 simd,
@@ -253,20 +280,15 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         }
     }
 
-    /// Gives `emit` each left row times the panel in a place of `right`.
+    /// Gives `emit` each left row times `panel`.
     #[inline(always)]
     pub fn multiply(
         &self,
         left: &mut Left<'_, S>,
-        right: &Right<'_, S>,
-        place: usize,
+        panel: Panel<'_, S>,
         mut emit: impl FnMut(usize, [S::Floats; 2]),
     ) {
-        let (simd, are_floats) = (
-            self.simd,
-            self.sum(left, &right.panels[place * self.panel_steps()..]),
-        );
-        let scales = (!self.is_float()).then(|| right.scales[place]);
+        let (simd, are_floats, scales) = (self.simd, self.sum(left, &panel), panel.scales);
         let rows = left.sums.iter().zip(&*left.packed.scales).enumerate();
         vectorized!(simd, move || {
             for (row, (&sums, &row_scale)) in rows {
@@ -292,7 +314,7 @@ impl<'a, S: InstructionSet> Product<'a, S> {
     }
 
     /// Leaves the left rows' sums, and says whether they are floats.
-    fn sum(&self, left: &mut Left<'_, S>, panel: &[Pair<S>]) -> bool {
+    fn sum(&self, left: &mut Left<'_, S>, panel: &Panel<'_, S>) -> bool {
         let (simd, depth) = (self.simd, left.depth.clone());
         if self.is_float() {
             let band = if left.values.rows > 0 {
@@ -300,16 +322,19 @@ impl<'a, S: InstructionSet> Product<'a, S> {
             } else {
                 left.packed.band(0)
             };
-            float_conv::multiply::<S, 2>(simd, band, &panel[depth], left.sums);
+            float_conv::multiply::<S, 2>(simd, band, &panel.steps[depth], left.sums);
             return true;
         }
         let (exact, is_deep) = (self.matmul.block(), depth.len() > self.matmul.block());
         for (index, block) in self.blocks(depth.clone()).enumerate() {
-            let words = &panel[block.start / self.block * S::WordProduct::steps(self.block)..];
+            let words = &panel.steps[block.start / self.block * panel.pitch..];
             let (band, words) = (
                 left.packed.band(index),
                 &words[..S::WordProduct::steps(block.len())],
             );
+            if panel.is_streamed {
+                prefetch_ahead(simd, words, panel.pitch, words.len());
+            }
             let done = block.start - depth.start;
             let starts = done.is_multiple_of(exact);
             simd.word_product().multiply_words(
