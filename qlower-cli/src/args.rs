@@ -2,6 +2,7 @@
 
 mod description;
 mod engine;
+mod generation;
 mod pixels;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use crate::commands::ShapeArg;
 use crate::limits::Limit;
 use description::{Description, Naming};
 use engine::Engine;
+pub use generation::Generate;
 use pixels::{Pixels, Preprocess};
 
 /// Turns a PyTorch or ONNX model into a small, fast int8 model that gives the same bits on every CPU
@@ -59,6 +61,7 @@ impl Command {
             Self::Run(run) => run.output.as_mut(),
             Self::Compare(compare) => compare.html.as_mut(),
             Self::Bench(_)
+            | Self::Generate(_)
             | Self::Inspect(_)
             | Self::Backends { .. }
             | Self::Completions { .. } => None,
@@ -98,6 +101,8 @@ pub enum Command {
     Set(Set),
     /// Run a model, float or quantized, and print its predictions or save its outputs
     Run(Run),
+    /// Write text with a language model
+    Generate(Generate),
     /// Time a model
     Bench(Bench),
     /// Show a model's inputs, outputs, size and layers, and what runs in float

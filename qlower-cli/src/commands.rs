@@ -6,6 +6,7 @@ mod bench;
 mod compare;
 mod convert;
 mod export;
+mod generate;
 mod noise;
 mod predictions;
 mod run;
@@ -48,6 +49,7 @@ fn dispatch(command: Command, bounds: &Bounds) -> Result<String> {
         Command::Lower(args) => convert::lower(&args, bounds),
         Command::Set(args) => convert::set(&args, bounds),
         Command::Run(args) => run::run(&args, bounds),
+        Command::Generate(args) => generate::generate(&args, bounds),
         Command::Bench(args) => bench::bench(&args, bounds),
         Command::Inspect(args) => inspect(&args, bounds),
         Command::Compare(args) => compare::compare(&args, bounds),

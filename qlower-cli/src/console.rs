@@ -16,14 +16,19 @@ pub fn print(result: &str) -> Result<()> {
 }
 
 /// A reader that has left, as `head` does, is no failure.
-pub fn send(mut result: impl io::Read) -> Result<()> {
+pub fn send(result: impl io::Read) -> Result<()> {
+    offer(result).map(drop)
+}
+
+/// Sends a part of a result, and says whether the reader is still there.
+pub fn offer(mut result: impl io::Read) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     let written = io::copy(&mut result, &mut stdout);
     match written.and_then(|_| stdout.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             bail!("cannot write to standard output: {cause}")
         }
-        _ => Ok(()),
+        outcome => Ok(outcome.is_ok()),
     }
 }
 

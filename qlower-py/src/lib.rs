@@ -20,6 +20,7 @@ mod progress;
 mod session;
 mod shards;
 mod shelf;
+mod state;
 mod tensors;
 mod torch_calls;
 
@@ -39,10 +40,11 @@ mod native {
         errors::{Error, panic_for_test},
         graph::{Graph, evaluate_size},
         kernels::check_kernels,
-        model::{Model, Options},
+        model::{Model, Options, changed_generation_options},
         session::{Session, Settings, backends},
         shards::{measure_shards, quantize_sharded},
         shelf::Shelf,
+        state::State,
         tensors::{Observer, dequantize_per_tensor, quantize_per_tensor},
         torch_calls::PreparedNode,
     };

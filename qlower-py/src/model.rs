@@ -100,6 +100,46 @@ impl Model {
         call(py, || self.0.with_metadata(entries)).map(Self)
     }
 
+    /// As JSON.
+    fn state(&self) -> PyResult<String> {
+        json(self.0.graph().state())
+    }
+
+    fn with_state(&self, py: Python<'_>, state: &str) -> PyResult<Self> {
+        let state = serde_json::from_str(state).map_err(refusal)?;
+        call(py, || self.0.with_state(state)).map(Self)
+    }
+
+    fn why_it_cannot_generate(&self) -> Option<String> {
+        self.0
+            .check_generates()
+            .err()
+            .map(|cause| cause.to_string())
+    }
+
+    /// As JSON.
+    fn generation_options(&self) -> PyResult<String> {
+        json(&self.0.generation_options())
+    }
+
+    fn with_generation_options(&self, py: Python<'_>, options: &str) -> PyResult<Self> {
+        let options = serde_json::from_str(options).map_err(refusal)?;
+        call(py, || self.0.with_generation_options(&options)).map(Self)
+    }
+
+    fn with_tokenizer(
+        &self,
+        py: Python<'_>,
+        tokenizer: &str,
+        chat_template: Option<&str>,
+        special_tokens: BTreeMap<String, String>,
+    ) -> PyResult<Self> {
+        let tokenizer = call(py, || {
+            qlower::Tokenizer::new(tokenizer, chat_template, special_tokens)
+        })?;
+        Ok(Self(self.0.with_tokenizer(&tokenizer)))
+    }
+
     fn defaults(&self) -> Vec<String> {
         self.0.defaults()
     }
@@ -217,6 +257,14 @@ impl Options {
     fn dynamic(&self) -> bool {
         self.0.dynamic
     }
+}
+
+/// Options of generation with a user's changes, all as JSON.
+#[pyfunction]
+pub fn changed_generation_options(options: &str, changes: &str) -> PyResult<String> {
+    let options: qlower::GenerationOptions = serde_json::from_str(options).map_err(refusal)?;
+    let changes = serde_json::from_str(changes).map_err(refusal)?;
+    json(&options.changed(changes).map_err(refusal)?)
 }
 
 pub fn json(value: &impl serde::Serialize) -> PyResult<String> {

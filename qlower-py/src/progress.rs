@@ -2,11 +2,16 @@
 
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use pyo3::prelude::*;
 use qlower::Progress;
 
 use crate::errors;
+
+/// How often a long run takes the GIL to look for Ctrl-C. A short one never does.
+const SIGNAL_CHECK_MS: u64 = 100;
 
 /// Holds an exception from a callback or a signal handler while the library winds its work up.
 #[derive(Default)]
@@ -30,6 +35,21 @@ impl Interruption {
     pub fn or<T>(self, outcome: PyResult<T>) -> PyResult<T> {
         self.0.into_inner().map_or(outcome, Err)
     }
+}
+
+/// As [`errors::call`], for work that often asks whether it is cancelled.
+pub fn until_signal<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&(dyn Fn() -> bool + Sync), &Interruption) -> qlower::Result<T> + Send,
+) -> PyResult<T> {
+    let interruption = Interruption::default();
+    let (start, last_period) = (Instant::now(), AtomicU64::new(0));
+    let cancelled = || {
+        let period = start.elapsed().as_millis() as u64 / SIGNAL_CHECK_MS;
+        last_period.swap(period, Relaxed) != period && interruption.raised_by(|_| Ok(()))
+    };
+    let outcome = errors::call(py, || work(&cancelled, &interruption));
+    interruption.or(outcome)
 }
 
 /// As [`errors::call`], for work that tells `report(stage, done, total)` of its progress.

@@ -1,8 +1,6 @@
 //! Running a model.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use pyo3::prelude::*;
 use qlower::SessionOptions;
@@ -11,11 +9,9 @@ use qlower::qformats::Limits;
 use crate::arrays::{self, Array};
 use crate::errors::{call, refusal};
 use crate::model::Model;
-use crate::progress::Interruption;
+use crate::progress;
 use crate::shelf::Shelf;
 
-/// How often a long run takes the GIL to look for Ctrl-C. A short one never does.
-const SIGNAL_CHECK_MS: u64 = 100;
 const ARENA_LIMIT: &str = "max_arena_bytes";
 
 /// How a model is read and run.
@@ -81,15 +77,8 @@ impl Session {
         inputs: Vec<Array<'py>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let inputs = arrays::inputs(&inputs)?;
-        let interruption = Interruption::default();
-        let (start, last_period) = (Instant::now(), AtomicU64::new(0));
-        let cancelled = || {
-            let period = start.elapsed().as_millis() as u64 / SIGNAL_CHECK_MS;
-            last_period.swap(period, Relaxed) != period && interruption.raised_by(|_| Ok(()))
-        };
-        let outputs = call(py, || self.0.run_borrowed(&inputs, &cancelled));
-        let outputs = interruption.or(outputs)?.into_iter();
-        outputs
+        progress::until_signal(py, |cancelled, _| self.0.run_borrowed(&inputs, cancelled))?
+            .into_iter()
             .map(|output| arrays::from_tensor(py, output))
             .collect()
     }

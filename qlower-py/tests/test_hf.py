@@ -104,7 +104,6 @@ def test_arguments_choose_the_outputs(classifier):
 
 def test_what_cannot_work_is_refused(classifier, tmp_path):
     original, fast = classifier
-    gpt = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=20, n_embd=8, n_layer=1, n_head=1))
     for model, examples, words in [
         (original, "a film", "give a list"),
         (original, [], "no examples"),
@@ -113,7 +112,6 @@ def test_what_cannot_work_is_refused(classifier, tmp_path):
         (tiny.bert(), ["a"], "give it as `processor`"),
         (fast, ["a"], "already quantized"),
         (torch.nn.Linear(2, 2), ["a"], "qlower.quantize"),
-        (transformers.pipeline("text-generation", gpt, tokenizer=tiny.tokenizer()), ["a"], "generates"),
     ]:
         with pytest.raises((qlower.Error, TypeError), match=words):
             hf.quantize(model, examples)
@@ -208,6 +206,7 @@ def test_the_manuals_examples_run_on_tiny_models(tmp_path, monkeypatch):
     # A folder comes before a name.
     tiny.saved("sentence-transformers/all-MiniLM-L6-v2", tiny.bert(), tiny.tokenizer())
     tiny.saved("dslim/bert-base-NER", tiny.bert("ForTokenClassification", ["O", "B-PER"]), tiny.tokenizer())
+    tiny.saved("HuggingFaceTB/SmolLM2-135M-Instruct", tiny.causal(), tiny.speaker())
     names = {"sentences": tiny.texts(16)}
     for block in re.findall(
         r"^```python\n(.*?)^```", (ROOT / "docs/hugging-face.md").read_text(), re.MULTILINE | re.DOTALL

@@ -82,7 +82,7 @@ impl Model {
         self.holding(graph)
     }
 
-    fn noting(&self, key: &str, note: &impl serde::Serialize) -> Result<Self> {
+    pub(crate) fn noting(&self, key: &str, note: &impl serde::Serialize) -> Result<Self> {
         let text = serde_json::to_string(note).expect("strings are JSON");
         match text.len() {
             ..=MOST_BYTES => Ok(self.with_note(key, text)),

@@ -80,6 +80,7 @@ impl Model {
 /// Tests the Rust code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/editing.md")]
+#[doc = include_str!("../../docs/generation.md")]
 #[doc = include_str!("../../docs/rust.md")]
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Manual;

@@ -97,6 +97,12 @@ pub enum Error {
     },
     #[error("the two models cannot be compared: {reason}")]
     NotComparable { reason: String },
+    /// The model cannot generate, or the prompt or an option is at fault.
+    #[error("{reason}")]
+    Generation { reason: String },
+    /// A tokenizer is missing or damaged, or its chat template failed.
+    #[error("{reason}")]
+    Tokenizer { reason: String },
     /// The quantizer refused the options, the data or the model.
     #[cfg(feature = "quantize")]
     #[error(transparent)]

@@ -34,9 +34,9 @@
 //!
 //! # Features
 //!
-//! `quantize` brings the quantizer and the comparison, `images` reads folders of pictures as data, and
-//! `onnx` reads and writes ONNX models. All are on by default; a program that only runs `.qmodel` files
-//! on its own tensors needs none.
+//! `quantize` brings the quantizer and the comparison, `images` reads folders of pictures as data,
+//! `onnx` reads and writes ONNX models, and `tokenizer` reads the tokenizer that a language model carries.
+//! All are on by default; a program that only runs `.qmodel` files on its own tensors needs none.
 
 #![forbid(unsafe_code)]
 
@@ -49,6 +49,7 @@ mod defaults;
 mod description;
 mod editing;
 mod error;
+mod generation;
 #[cfg(feature = "quantize")]
 mod mixing;
 mod model;
@@ -62,12 +63,15 @@ mod stream;
 mod summary;
 #[doc(hidden)]
 pub mod text;
+#[cfg(feature = "tokenizer")]
+mod tokenizer;
 
 pub use classes::Classes;
 pub use classifier::{Classifier, Prediction};
 #[cfg(feature = "quantize")]
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
+pub use generation::{GenerationOptions, Stop, TokenStream};
 #[doc(hidden)]
 pub use model::replaces;
 pub use model::{Model, State};
@@ -90,4 +94,6 @@ pub use quantizing::{measure_shard, metric};
 pub use session::Session;
 pub use slices::{dequantize_per_tensor, quantize_per_tensor};
 pub use summary::{Extent, FloatLayer, Layer, Port, Summary, UserOperator};
+#[cfg(feature = "tokenizer")]
+pub use tokenizer::{Message, TextStream, Tokenizer};
 pub use {qformats, qgraph};

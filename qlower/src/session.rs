@@ -4,6 +4,7 @@ use qgraph::{Graph, Tensor};
 use qruntime::Input;
 
 use crate::data::{self, Batch, Dataset, Source};
+use crate::generation::Decoder;
 use crate::{Error, Model, Result, SessionOptions, SessionState};
 
 const ROW_OVERHEAD: usize = 256;
@@ -19,6 +20,8 @@ pub struct Session {
     loops: bool,
     is_stream: bool,
     max_bytes: usize,
+    /// Or why the model cannot generate.
+    pub(crate) decoder: Result<Decoder, String>,
 }
 
 impl Session {
@@ -37,6 +40,7 @@ impl Session {
             interface,
             outputs: model.outputs().into_iter().map(|port| port.name).collect(),
             is_stream: model.graph().state().is_stream(),
+            decoder: Decoder::of(model.graph()),
             runtime: qruntime::Session::with_state(model.into_graph(), options)?,
             loops: false,
             max_bytes: options.max_arena_bytes,

@@ -6,6 +6,7 @@ mod comparing;
 mod exporting;
 #[cfg(unix)]
 mod faults;
+mod generating;
 mod limits;
 mod manual;
 mod refusals;

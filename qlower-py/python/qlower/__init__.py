@@ -22,6 +22,7 @@ from ._patterns import Declined, Match, Matches, Pattern
 from ._record import Record
 from ._registration import register_with_torch as _register_with_torch
 from ._signature import Port
+from ._state import State
 from ._summary import FloatLayer, Layer, Summary
 from ._tensors import Observer, dequantize_per_tensor, quantize_per_tensor
 from ._terms import op
@@ -47,6 +48,7 @@ __all__ = [
     "PatternWarning",
     "Port",
     "Record",
+    "State",
     "Summary",
     "TorchKernel",
     "Value",

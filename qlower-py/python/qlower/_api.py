@@ -6,6 +6,7 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -32,6 +33,7 @@ def quantize(
     dynamic: bool | None = None,
     example: Any = None,
     dynamic_shapes: Any = None,
+    cache: bool | None = None,
     trusted: bool = False,
     effort: Literal["normal", "high"] | None = None,
     keep_float: str | Sequence[str] | None = None,
@@ -79,6 +81,8 @@ def quantize(
             first batch.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them. The default is
             the batch, the length of token inputs, and any size that differs between the batches.
+        cache: Whether a causal or encoder-decoder model of transformers is captured with its cache, which lets it
+            `generate`. By default it is, wherever that can be done.
         effort: "high" spends longer on rounding the weights.
         keep_float: Module paths whose layers stay in float, such as "head" or "blocks.*.mlp".
         search: Whether the precision of layers is raised where the result misses its target, as it is by default.
@@ -143,7 +147,7 @@ def quantize(
 
         def work() -> _native.Model:
             report(_READING_THE_MODEL, 0, None)
-            native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted))
+            native = to_native(model, Hints(settings, example, samples, dynamic_shapes, trusted, cache=cache))
             native.check_quantizable()
             native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
             if samples is None:
@@ -197,6 +201,7 @@ def lower(
     *,
     example: Any = None,
     dynamic_shapes: Any = None,
+    cache: bool | None = None,
     trusted: bool = False,
     preprocess: StrPath | None = None,
     mean: Levels = None,
@@ -222,7 +227,9 @@ def lower(
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
     pixels = Pixels(preprocess, mean, std, raw_pixels, resize, crop, interpolation, None)
-    native = to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True))
+    native = to_native(
+        model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True, cache=cache)
+    )
     native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
     return Model(native.lower(), settings)
 
@@ -232,6 +239,7 @@ def load(
     *,
     example: Any = None,
     dynamic_shapes: Any = None,
+    cache: bool | None = None,
     trusted: bool = False,
     loop: bool = False,
     threads: int | None = None,
@@ -245,6 +253,7 @@ def load(
         model: A path, or anything else that `quantize` takes. A `Model` gives the same model with new settings.
         example: For a module or TorchScript, the arguments of one call: a tensor, a tuple, or a dict of keywords.
         dynamic_shapes: For a module, the sizes that stay free, as `torch.export.export` takes them.
+        cache: As for `quantize`.
         trusted: Lets torch read a TorchScript file, which runs the code in it.
         loop: Cuts the samples of a call into runs of the model's fixed batch, and pads the last with repeats. That
             changes the results of operators that mix samples.
@@ -257,7 +266,8 @@ def load(
     """
     settings = Settings(threads, backend, compact, limits, kernels_of(model), loop)
     return Model(
-        to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True)), settings
+        to_native(model, Hints(settings, example, None, dynamic_shapes, trusted, keeps_functions=True, cache=cache)),
+        settings,
     )
 
 
@@ -326,7 +336,10 @@ def compare(
         def work() -> Comparison:
             report(_READING_THE_MODEL, 0, None)
             hints = Hints(settings, example, samples, dynamic_shapes, trusted)
-            first, second = (samples.with_its_inputs(to_native(each, hints), settings) for each in (model, quantized))
+            second = samples.with_its_inputs(to_native(quantized, hints), settings)
+            # A language model is captured as the quantized one was.
+            alike = replace(hints, cache=None if json.loads(second.state())["context"] else False)
+            first = samples.with_its_inputs(to_native(model, alike), settings)
             first.check_comparable(second)
             opened = samples.open(first.with_preprocessing(pixels, second), settings, report)
             measure = partial(_native.compare, (first, second), opened, settings.native(), request)

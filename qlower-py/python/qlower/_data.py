@@ -3,7 +3,7 @@
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,8 @@ class Calibration(ABC):
     """Data to quantize on, wherever it lies."""
 
     pixels: Pixels
+    #: Makes the model's calls of a batch and its labels. Whoever captures a module that needs that sets it.
+    complete: Callable[[Call, Any], Iterable[Call]] | None = None
 
     @abstractmethod
     def examples(self, callee: Callee) -> list[Call]:
@@ -92,6 +94,8 @@ class Data(Calibration):
         return list(self._examples)
 
     def _first_calls(self, callee: Callee) -> list[Call]:
+        if self.complete is not None and self._path is not None:
+            self._data, self._path = _arrays_in_file(self._path), None
         data = self if self._path is None else Data(_arrays_in_file(self._path), self.pixels.without_labels(), None)
         reading = data._start(callee, _BATCHES_SEEN_AHEAD)
         if reading is None:
@@ -165,8 +169,12 @@ class Data(Calibration):
     ) -> Iterator[None]:
         """Adds one batch to `samples`, and pauses after each part of it."""
         try:
-            values = signature.gather(*call)
-            for part, labels in _batches.parts(signature.inputs, values, _batches.class_numbers(label)):
+            calls = [call] if self.complete is None else self.complete(call, label)
+            if signature.takes_masks:
+                parts: Iterable[Any] = ((row, []) for each in calls for row in signature.sequences(*each))
+            else:
+                parts = _batches.parts(signature.inputs, signature.gather(*call), _batches.class_numbers(label))
+            for part, labels in parts:
                 samples.push(model, signature.to_arrays(part, pixels=self.pixels.explains_bytes), labels)
                 yield
         except (_native.Error, TypeError) as cause:
@@ -202,6 +210,8 @@ def callee_of(signature: Signature) -> Callee:
 
 def _has_other_sizes(signature: Signature, call: Call) -> bool:
     try:
+        if signature.takes_masks:
+            return signature.has_other_sizes(next(signature.sequences(*call, only=signature.fixed)), signature.fixed)
         return signature.has_other_sizes(signature.gather(*call))
     except (_native.Error, TypeError):
         # Reading the batch reports that.

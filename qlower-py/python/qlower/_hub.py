@@ -5,6 +5,8 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ class Hub:
     """The command calls it. It runs no code that comes with a model."""
 
     def __init__(self) -> None:
-        self._tokenizer: Any = None
+        self._tokens: Callable[[str], Any] | None = None
 
     def model(self, name: str) -> _native.Model:
         try:
@@ -36,18 +38,18 @@ class Hub:
     def _from_transformers(self, name: str) -> _native.Model:
         from .hf import _by_name
 
-        model, self._tokenizer = _by_name.load(name)
+        model, self._tokens = _by_name.load(name)
         return model
 
     def tokens(self, text: str, folder: str) -> dict[str, list[int]]:
         """`folder` is that of a model's file, where `qlower.hf` puts the tokenizer."""
-        if self._tokenizer is None and folder and os.path.isfile(os.path.join(folder, "tokenizer_config.json")):
+        if self._tokens is None and folder and os.path.isfile(os.path.join(folder, "tokenizer_config.json")):
             from transformers import AutoTokenizer
 
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if self._tokenizer is None:
+            self._tokens = partial(AutoTokenizer.from_pretrained(folder, trust_remote_code=False), truncation=True)
+        if self._tokens is None:
             raise _native.Error("a .txt needs a text model's name, or its folder with the tokenizer; or give a .npz")
-        return dict(self._tokenizer(text, truncation=True))
+        return dict(self._tokens(text))
 
 
 def _note(message: object, *_place: object, **_more: object) -> None:

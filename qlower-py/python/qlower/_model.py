@@ -1,19 +1,21 @@
 """The model that every function of the package takes or gives."""
 
+import json
 import os
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import _native
+from . import _generation, _native, _padding
 from ._arrays import Array, is_torch
 from ._description import Names, described
 from ._editing import Editing
 from ._interrupts import interruptibly
 from ._kernels import Adapter, Kernels
 from ._signature import Port, Signature
+from ._state import State
 from ._summary import Summary
 from ._warnings import warn
 
@@ -63,6 +65,8 @@ class Model(Editing):
         self._native_settings = settings.native()
         self._signature = Signature(native)
         self._classes, self._metadata = native.classes(), native.metadata()
+        self._generation_options = native.generation_options()
+        self._cannot_generate = native.why_it_cannot_generate()
         self._packed: _native.Session | None = None
         self._with_inputs: dict[frozenset[str], Model] = {}
         self._with_ones: dict[tuple[bool, ...], Model | None] = {}
@@ -79,10 +83,106 @@ class Model(Editing):
             return self._with_inputs[given](*args, **kwargs)
         values = signature.gather(args, kwargs)
         signature.check_flags(args, kwargs)
-        outputs: list[Any] = self._run(signature.to_arrays(values))
+        if signature.takes_masks and (masks := signature.masks(signature.named(args, kwargs), values)):
+            results = [self._run(signature.to_arrays(row)) for row in _padding.rows(values, masks)]
+            return self._result(_padding.joined(results, masks, signature.inputs, signature.outputs), values)
+        return self._result(self._run(signature.to_arrays(values)), values)
+
+    def _result(self, outputs: list[Any], values: Sequence[Any]) -> Any:
         if any(is_torch(value, "Tensor") for value in values):
             outputs = list(map(sys.modules["torch"].from_numpy, outputs))
-        return signature.result(outputs)
+        return self._signature.result(outputs)
+
+    def new_state(self, /, *args: Any, **kwargs: Any) -> State:
+        """The state at the start of one sequence. The arguments are the model's fixed inputs, such as an encoder's."""
+        signature, session = self._signature, self._session()
+        return State(
+            _native.State(session, signature.some_arrays(self._given(args, kwargs, signature.fixed), signature.fixed)),
+            session,
+        )
+
+    def step(self, state: State, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the model on the next part of a sequence, without the fixed inputs, and moves `state` on."""
+        return self._step(state, args, kwargs, only_last=False)
+
+    def step_last(self, state: State, /, *args: Any, **kwargs: Any) -> Any:
+        """As `step`, where the outputs keep only the last position, which is quicker."""
+        return self._step(state, args, kwargs, only_last=True)
+
+    def _step(self, state: State, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_last: bool) -> Any:
+        self._check_own(state)
+        values = self._given(args, kwargs, self._signature.varying)
+        return self._result(
+            state._native.step(self._signature.some_arrays(values, self._signature.varying), only_last), values
+        )
+
+    def _given(self, args: Sequence[Any], kwargs: Mapping[str, Any], only: Sequence[int]) -> list[Any]:
+        given = self._signature.named(args, kwargs, only)
+        values = self._signature.gather((), given, only)
+        if self._signature.masks(given, values):
+            raise _native.Error("a state holds one sequence, which has no padding; leave that out of the tokens")
+        return [values[at] for at in only]
+
+    def _check_own(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise TypeError(f"the state is a {type(state).__name__}; give one from `new_state`")
+        if state._session is not self._packed:
+            raise _native.Error(
+                "this state belongs to another model, or to another copy of it; make one with `new_state`"
+            )
+
+    def with_state(
+        self,
+        carried: Mapping[str, str],
+        *,
+        context: tuple[str, int, int] | None = None,
+        fixed: Sequence[str] = (),
+    ) -> "Model":
+        """The same model, in which some inputs and outputs are state. It is saved so.
+
+        Args:
+            carried: For each input that is state, the output that becomes it in the next call. It starts as zeros.
+            context: The input and the axis that count the positions of a sequence, and the most that one may have.
+            fixed: The inputs that stay the same for a whole sequence. `new_state` takes them.
+        """
+        state = {
+            "carried": [{"input": name, "output": output} for name, output in carried.items()],
+            "context": context and dict(zip(("input", "axis", "limit"), context, strict=True)),
+            "fixed": [fixed] if isinstance(fixed, str) else list(fixed),
+        }
+        return self._derive(self._native.with_state(json.dumps(state)))
+
+    def generate(self, /, *args: Any, streamer: Any = None, state: State | None = None, **kwargs: Any) -> Any:
+        """Gives each prompt with the tokens that follow it, as `generate` does in transformers.
+
+        The arguments are the model's inputs with any `attention_mask`, and any of its `generation_options`, such as
+        `max_new_tokens`, `do_sample`, `temperature`, `top_k`, `top_p` and `seed`. An encoder-decoder takes its
+        encoder's inputs, and gives its decoder's tokens.
+
+        Args:
+            streamer: A streamer of transformers, or a function that is called with each new token.
+            state: What the prompt goes on from. It takes all tokens but the last.
+        """
+        if self._cannot_generate:
+            raise _native.Error(self._cannot_generate)
+        if state is not None:
+            self._check_own(state)
+        return _generation.generate(self, args, kwargs, state, streamer)
+
+    @property
+    def generation_options(self) -> dict[str, Any]:
+        """A copy of the defaults of `generate`."""
+        return dict(json.loads(self._generation_options))
+
+    def with_generation_options(self, **options: Any) -> "Model":
+        """The same model with these among its defaults, such as `eos_token_id`."""
+        return self._derive(
+            self._native.with_generation_options(_generation.changed(self._generation_options, options))
+        )
+
+    def with_tokenizer(self, tokenizer: Any) -> "Model":
+        """The same model, carrying a Hugging Face tokenizer and its chat template for the command and for Rust."""
+        return self._derive(_generation.with_tokenizer(self._native, tokenizer))
 
     def _run(self, arrays: list[Array]) -> list[Array]:
         session = self._session()

@@ -76,7 +76,9 @@ class Reading:
         if self.keys is not None:
             chosen = {key: batch[key] for key in self.keys}
             args = {"keywords": (), "dict": (chosen,), "value": tuple(chosen.values())}[self.keys_as]
-            call, label = Call(args, {} if args else chosen), batch.get(self.label_key, label)
+            call = Call(args, {} if args else chosen)
+            # A tokenizer's result takes any key but a string for a position.
+            label = label if self.label_key is None else batch.get(self.label_key, label)
         elif self.count is not None:
             call, label = Call(tuple(batch[: self.count]), {}), next(iter(batch[self.count :]), label)
         else:

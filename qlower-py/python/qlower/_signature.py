@@ -2,7 +2,7 @@
 
 import json
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _native
+from . import _native, _padding
 from ._arrays import Array, convert_input, describe, part_of_float64, to_numpy
 from ._record import Record
 
@@ -19,6 +19,7 @@ Nest: TypeAlias = dict[str, Any]
 
 _METADATA_KEY = "qlower.call"
 _REQUIRED_KEY = "qlower.call.required"
+_MASKS_KEY = "qlower.call.masks"
 #: Follows the name of a float64 input in that of its second part, as in qformats/src/remainder.rs.
 _REMAINDER = ".float64_remainder"
 DTYPES = {"f32": "float32", "i8": "int8", "u8": "uint8", "i32": "int32", "i64": "int64", "bool": "bool"}
@@ -58,6 +59,24 @@ def requiring(model: _native.Model, names: Sequence[str]) -> _native.Model:
     return model.with_note(_REQUIRED_KEY, " ".join(names)) if names else model
 
 
+def called_as(
+    model: _native.Model, positional: Sequence[str], keywords: Sequence[str], masks: Mapping[str, str]
+) -> _native.Model:
+    """`model` with these parameters, and a record for a result.
+
+    `masks` names the input that each mask says the padding of. Any other parameter that is no input has no effect.
+    """
+    inputs, outputs = ([port["name"] for port in ports] for ports in json.loads(model.ports()))
+    parameters = [
+        {"name": name, "keyword_only": name in keywords, "value": {"tensor" if name in inputs else "ignored": name}}
+        for name in (*positional, *keywords)
+    ]
+    call = {"parameters": parameters, "result": {"record": [[name, {"tensor": name}] for name in outputs]}}
+    return model.with_note(_METADATA_KEY, json.dumps(call)).with_note(
+        _MASKS_KEY, " ".join(map("=".join, masks.items()))
+    )
+
+
 class Signature:
     """How one model is called."""
 
@@ -87,6 +106,14 @@ class Signature:
         self._positional = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
         tensors = [{"tensor": port.name} for port in self.inputs]
         self._is_flat = list(self._nests.values()) == tensors and len(self._positional) == len(tensors)
+        self.state: dict[str, Any] = json.loads(model.state())
+        #: The positions of the inputs that a new state takes, and of those that a step does.
+        self.fixed = [at for at, port in enumerate(self.inputs) if port.name in self.state["fixed"]]
+        self.varying = [at for at in range(len(self.inputs)) if at not in self.fixed]
+        pairs = (pair.partition("=") for pair in (model.note(_MASKS_KEY) or "").split())
+        #: The position of each mask's input.
+        self._masked = {mask: self._input_positions[of] for mask, _, of in pairs if of in self._input_positions}
+        self.takes_masks = bool(self._masked)
 
     def _flat(self) -> dict[str, Any]:
         outputs = [{"tensor": port.name} for port in self.outputs]
@@ -118,25 +145,74 @@ class Signature:
             if name not in kwargs and name not in self._positional[: len(args)]:
                 raise TypeError(f"the model's example did not leave {name} at its default, so a call must give it too")
 
-    def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """The value that the arguments give to each input."""
-        if self._is_flat and not kwargs and len(args) == len(self.inputs) and NoneType not in map(type, args):
-            return list(args)
-        if len(args) > len(self._positional):
-            raise TypeError(f"the model takes {self}, but got {len(args)} arguments by position")
-        given = dict(zip(self._positional, args, strict=False))
+    def _parameters_for(self, only: Sequence[int] | None) -> list[str]:
+        """All but those that bring another input than these, or its mask."""
+        if only is None or len(only) == len(self.inputs):
+            return list(self._nests)
+        others = {port.name for at, port in enumerate(self.inputs) if at not in only}
+        others |= {mask for mask, at in self._masked.items() if at not in only}
+        return [name for name, nest in self._nests.items() if not others & {name, *_names(nest)}]
+
+    def named(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], only: Sequence[int] | None = None
+    ) -> dict[str, Any]:
+        """All arguments by name. With `only`, they are those for some of the inputs."""
+        positional = self._positional
+        if only is not None:
+            own = self._parameters_for(only)
+            # What has no effect follows the inputs.
+            positional = sorted(
+                (it for it in positional if it in own),
+                key=lambda it: "ignored" in self._nests[it] and it not in self._masked,
+            )
+            if others := [
+                name for name, it in kwargs.items() if it is not None and name in self._nests and name not in own
+            ]:
+                raise TypeError(f"this call takes only ({', '.join(positional)}), and not {others[0]!r}")
+        if len(args) > len(positional):
+            wanted = self if only is None else f"({', '.join(positional)}) here"
+            raise TypeError(f"the model takes {wanted}, but got {len(args)} arguments by position")
+        given = dict(zip(positional, args, strict=False))
         for name, value in kwargs.items():
             if name in given:
                 raise TypeError(f"the model takes {self}, and got {name!r} twice")
             if name not in self._nests and value is not None:
                 raise TypeError(f"the model takes {self}, as in the example that it was made with, but got {name!r}")
             given[name] = value
+        return given
+
+    def gather(self, args: Sequence[Any], kwargs: Mapping[str, Any], only: Sequence[int] | None = None) -> list[Any]:
+        """The value that the arguments give to each input, or to `only` those at these positions."""
+        if (
+            only is None
+            and self._is_flat
+            and not kwargs
+            and len(args) == len(self.inputs)
+            and NoneType not in map(type, args)
+        ):
+            return list(args)
+        given = self.named(args, kwargs, only)
         values: list[Any] = [None] * len(self.inputs)
-        for name, nest in self._nests.items():
-            self._gather(nest, given.get(name, _ABSENT), name, values)
+        for name in self._parameters_for(only):
+            self._gather(self._nests[name], given.get(name, _ABSENT), name, values)
         for remainder, owner in self._owners.items():
             values[remainder] = values[owner]
         return values
+
+    def masks(self, given: Mapping[str, Any], values: Sequence[Any]) -> _padding.Masks:
+        """For those of the gathered values that the named arguments show to have padding."""
+        found = ((name, at) for name, at in self._masked.items() if given.get(name) is not None)
+        masks = {at: _padding.real_tokens(name, given[name], values[at]) for name, at in found}
+        return {at: mask for at, mask in masks.items() if not mask.all()}
+
+    def sequences(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], only: Sequence[int] | None = None
+    ) -> Iterator[list[Array]]:
+        """The inputs, or `only` some, of each sample of a call, without any padding."""
+        given, places = self.named(args, kwargs, only), list(range(len(self.inputs)) if only is None else only)
+        values = self.gather((), given, only)
+        masks = {places.index(at): mask for at, mask in self.masks(given, values).items()}
+        return _padding.rows([values[at] for at in places], masks)
 
     def _gather(self, nest: Nest, value: Any, place: str, values: list[Any]) -> None:
         ((kind, content),) = nest.items()
@@ -181,11 +257,20 @@ class Signature:
             for at, (value, dtype, label) in enumerate(zip(values, dtypes, self._labels, strict=True))
         ]
 
-    def has_other_sizes(self, values: Sequence[Any]) -> bool:
+    def some_arrays(self, values: Sequence[Any], only: Sequence[int]) -> list[Array]:
+        """As `to_arrays`, for a value for each of the inputs at these positions."""
+        if len(only) == len(self.inputs):
+            return self.to_arrays(values)
+        given = dict(zip(only, values, strict=True))
+        filled = [given.get(at, np.zeros(0, dtype)) for at, dtype in enumerate(self._dtypes)]
+        return [array for at, array in enumerate(self.to_arrays(filled)) if at in only]
+
+    def has_other_sizes(self, values: Sequence[Any], only: Sequence[int] | None = None) -> bool:
         """Whether one of the gathered values has the right number of axes, but not the length that one is fixed at."""
+        ports = self.inputs if only is None else [self.inputs[at] for at in only]
         return any(
             isinstance(wanted, int) and length != wanted
-            for array, port in zip(map(to_numpy, values), self.inputs, strict=True)
+            for array, port in zip(map(to_numpy, values), ports, strict=True)
             if array.ndim == len(port.shape)
             for length, wanted in zip(array.shape, port.shape, strict=True)
         )

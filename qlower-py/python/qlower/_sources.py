@@ -24,6 +24,8 @@ class Hints:
     trusted: bool = False
     #: Whether the `torch.fx.wrap` calls in a graph become users' operators. The quantizer would leave those in float.
     keeps_functions: bool = False
+    #: Whether a model of transformers that generates is captured with its cache. None is where that can be done.
+    cache: bool | None = None
 
 
 def to_native(model: Any, hints: Hints) -> _native.Model:

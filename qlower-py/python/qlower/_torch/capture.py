@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
@@ -38,13 +39,40 @@ def to_native(model: Any, hints: Hints) -> _native.Model:
         if isinstance(model, (str, os.PathLike)):
             model = script.load(model)
         keeping = marks.calls_marked if hints.keeps_functions else nullcontext
-        with (
-            modules.plain_operators(),
-            modules.for_inference(model) as module,
-            keeping(module),
-            modules.without_caches(module),
-        ):
-            return _from_module(module, hints)
+        with modules.plain_operators(), modules.for_inference(model) as module, keeping(module):
+            if generates(module) and hints.cache is not False:
+                return _from_language_model(module, hints)
+            if hints.cache:
+                raise _native.Error(
+                    f"cache=True needs a model of transformers that generates, not a {type(module).__name__}"
+                )
+            with modules.without_caches(module):
+                return _from_module(module, hints)
+
+
+def generates(module: Any) -> bool:
+    kind = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
+    return kind is not None and isinstance(module, kind) and bool(module.can_generate())
+
+
+def _from_language_model(module: torch.nn.Module, hints: Hints) -> _native.Model:
+    """One that cannot be captured with its cache still gives the logits of a whole text."""
+    from . import language
+
+    try:
+        return language.to_native(module, hints, from_program)
+    except _native.Error as error:
+        refusal = error
+    cause = f"this {type(module).__name__} cannot be captured with its cache, and so cannot generate: {refusal}"
+    if hints.cache:
+        raise _native.Error(cause) from refusal
+    if hints.data is not None:
+        hints.data.complete = None
+    with modules.without_caches(module):
+        native = _from_module(module, hints)
+    if not isinstance(refusal, language.UnsuitedError):
+        warn(f"{cause}\nIt gives the logits of a whole text, as cache=False asks for")
+    return language.without_cache(native, refusal)
 
 
 def from_program(program: ExportedProgram, settings: Settings) -> _native.Model:

@@ -38,7 +38,7 @@ def for_inference(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """`model` in eval mode, in float32, on the CPU. It is a copy if it can be copied."""
     module = _unwrapped(model)
     try:
-        duplicate = copy.deepcopy(module, _computed_tensors(module))
+        duplicate = copy.deepcopy(module, _computed_tensors(module) | _shared_weights(module))
     except Exception as cause:
         # Such as one that holds a lock or an open file.
         if converted.is_converted(module):
@@ -79,6 +79,14 @@ def _computed_tensors(module: torch.nn.Module) -> dict[int, Any]:
     """Stand-ins, by id, for the tensors that torch refuses to copy, such as a weight after pruning or weight norm."""
     attributes = (value for part in module.modules() for value in vars(part).values())
     return {id(value): value.detach() for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
+
+
+def _shared_weights(module: torch.nn.Module) -> dict[int, Any]:
+    """By id, those that need no copy. Models of transformers are large, and do not change their weights in a call."""
+    if not type(module).__module__.startswith("transformers.models.") or converted.is_converted(module):
+        return {}
+    plain = (it for it in module.parameters() if type(it) is torch.nn.Parameter and it.is_cpu and it.grad is None)
+    return {id(weight): weight for weight in plain if weight.dtype == torch.float32 and not weight.is_inference()}
 
 
 def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:

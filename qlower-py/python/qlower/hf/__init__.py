@@ -85,7 +85,9 @@ def from_pretrained(folder: StrPath, *, trust_remote_code: bool = False, **optio
     if not (path / MODEL).is_file():
         raise FileNotFoundError(f"there is no {path / MODEL}; give a folder that `save_pretrained` of qlower.hf wrote")
     config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=trust_remote_code)
-    model = QuantizedModel.of(_api.load(path / MODEL, **options), config)
+    has_settings = (path / transformers.utils.GENERATION_CONFIG_NAME).is_file()
+    settings = transformers.GenerationConfig.from_pretrained(path) if has_settings else None
+    model = QuantizedModel.of(_api.load(path / MODEL, **options), config, settings)
     if (path / MODULES).is_file():
         from . import _sentences
 

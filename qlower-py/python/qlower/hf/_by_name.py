@@ -1,5 +1,6 @@
 """A model of transformers from its name or its folder, for the command."""
 
+from collections.abc import Callable
 from typing import Any
 
 import transformers
@@ -9,8 +10,8 @@ from .._model import Settings
 from . import _capture, _examples, _models
 
 
-def load(name: str) -> tuple[_native.Model, Any]:
-    """The float model, and its tokenizer if it takes text."""
+def load(name: str) -> tuple[_native.Model, Callable[[str], dict[str, list[int]]] | None]:
+    """The float model and, if it takes text, what makes its inputs of one."""
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = next(iter(config.architectures or []), "AutoModel")
@@ -18,8 +19,6 @@ def load(name: str) -> tuple[_native.Model, Any]:
     if not (architecture == "AutoModel" or hasattr(kind, "main_input_name")):
         raise _native.Error(f"transformers has no {architecture}; load it yourself, for `qlower.hf.quantize`")
     model = kind.from_pretrained(name, config=config, trust_remote_code=False)
-    if model.can_generate() and config.is_encoder_decoder:
-        raise _native.Error("it needs a cache to generate, which a quantized model does not have")
     try:
         processor = _models.published_processor(model)
     except _native.Error:
@@ -29,5 +28,14 @@ def load(name: str) -> tuple[_native.Model, Any]:
     if main == "pixel_values":
         # Image files feed a model with one input.
         calls = [{main: call[main]} for call in calls]
-    native = _capture.capture(model, calls, _capture.Use(processor), Settings())
-    return native, getattr(processor, "tokenizer", processor) if main == "input_ids" else None
+    if main == "input_ids" and model.can_generate():
+        calls = [{main: call[main]} for call in calls]
+    native = _capture.capture(model, _capture.completed(model, calls), _capture.Use(processor, cache=None), Settings())
+    # Only a decoder's tokens need the float model any longer.
+    decoding = model if model.config.is_encoder_decoder else None
+
+    def tokens(text: str) -> dict[str, list[int]]:
+        (call,) = _capture.completed(decoding, [_examples.prepare(text, processor, main)])
+        return {name: tensor[0].tolist() for name, tensor in call.items()}
+
+    return native, tokens if main == "input_ids" else None

@@ -6,19 +6,21 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
 import torch
 
-from .. import _api, _native
+from .. import _api, _generation, _native
 from .._data import Data
 from .._description import described
 from .._model import Model, Settings
 from .._pixels import Pixels, with_configuration
 from .._sources import Hints, to_native
-from .._torch import modules
+from .._torch import language, modules, transcripts
+from .._torch.capture import generates
+from .._warnings import warn
 from ._examples import Call, with_other_sizes
 from ._stand_in import FILLS, NOTE, QuantizedModel, filled
 
@@ -36,6 +38,8 @@ class Use:
     #: An output that `select` adds, only for accuracy to be measured on it.
     judge: str | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
+    #: As for `qlower.quantize`.
+    cache: bool | None = False
 
 
 def without_padding(output: torch.Tensor, call: Call) -> torch.Tensor:
@@ -68,8 +72,27 @@ def record(model: torch.nn.Module, run: Callable[[torch.nn.Module], object]) -> 
     return calls
 
 
+def record_generation(model: Any, run: Callable[[torch.nn.Module], object]) -> list[Call]:
+    """The sequences that `run` has a copy of `model` generate from. Those of a decoder include what it generated."""
+    with modules.for_inference(model) as module, transcripts.recording(module, language.context(model.config)) as seen:
+        run(module)
+    if not seen:
+        raise _native.Error(f"this {type(model).__name__} generates in a way of its own, which qlower cannot follow")
+    return [transcript.call for transcript in seen]
+
+
+def completed(model: Any, calls: list[Call]) -> list[Call]:
+    """With the decoder's tokens, where an encoder-decoder's calls lack them."""
+    if not (generates(model) and model.config.is_encoder_decoder):
+        return calls
+    with modules.plain_operators(), modules.for_inference(model) as module:
+        given = (({name: it for name, it in call.items() if name != "labels"}, call.get("labels")) for call in calls)
+        return [each for inputs, labels in given for each in language.completed(module, inputs, labels)]
+
+
 def quantize(model: Any, calls: list[Call], use: Use, options: dict[str, Any]) -> QuantizedModel:
-    calls = with_other_sizes(calls, use.processor, model.main_input_name)
+    calls = with_other_sizes(completed(model, calls), use.processor, model.main_input_name)
+    use = replace(use, cache=options.pop("cache", use.cache))
     settings = Settings(limits=options.get("limits"))
     original = Model(capture(model, calls, use, settings, options.pop("dynamic_shapes", None)), settings)
     names = [port.name for port in original.outputs]
@@ -78,7 +101,11 @@ def quantize(model: Any, calls: list[Call], use: Use, options: dict[str, Any]) -
     options = {"outputs": None if judged == names else judged, **options}
     config = copy.deepcopy(model.config)
     config.dtype = torch.float32
-    return QuantizedModel.of(_api.quantize(original, list(map(_tensors, calls)), **options), config)
+    return QuantizedModel.of(
+        _api.quantize(original, list(map(_tensors, calls)), **options),
+        config,
+        copy.deepcopy(getattr(model, "generation_config", None)),
+    )
 
 
 def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic_shapes: Any = None) -> _native.Model:
@@ -98,6 +125,21 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
     def select(_module: Any, args: Any, kwargs: Any, result: Any) -> Any:
         return use.select(dict(result), dict(zip(names, args, strict=False)) | kwargs)
 
+    def hints(cache: bool) -> Hints:
+        return Hints(settings, None, Data(list(map(_tensors, calls)), Pixels(), None), dynamic_shapes, cache=cache)
+
+    native, refusal = None, f"it was quantized with {next(iter(flags))}" if flags else None
+    if use.cache or (use.cache is None and generates(model) and not flags):
+        try:
+            if refusal:
+                raise _native.Error(f"a model that generates cannot be quantized with {next(iter(flags))}")
+            native = _with_tokenizer(to_native(model, hints(cache=True)), use.processor)
+        except _native.Error as error:
+            if use.cache:
+                raise
+            refusal = str(error.__cause__)
+            if not isinstance(error.__cause__, language.UnsuitedError):
+                warn(str(error))
     with (
         modules.plain_operators(),
         modules.for_inference(model) as module,
@@ -107,9 +149,10 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
         if not isinstance(result, Mapping):
             raise _native.Error(f"this {type(model).__name__} returns no ModelOutput; give it to `qlower.quantize`")
         optional = [name for name in FILLS if name in parameters and _is_optional(module, first, name)]
-        with module.register_forward_hook(select, with_kwargs=True):
-            data = Data(list(map(_tensors, calls)), Pixels(), None)
-            native = to_native(module, Hints(settings, None, data, dynamic_shapes))
+        if native is None:
+            with module.register_forward_hook(select, with_kwargs=True):
+                native = to_native(module, hints(cache=False))
+            native = language.without_cache(native, refusal) if refusal and generates(model) else native
     note = {
         "class": type(model).__name__,
         "result": [type(result).__module__, type(result).__name__],
@@ -122,6 +165,13 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
         **use.notes,
     }
     return _described(native.with_note(NOTE, json.dumps(note)), config, use.processor)
+
+
+def _with_tokenizer(model: _native.Model, processor: Any) -> _native.Model:
+    # Only the command needs it, which says so if it is missing.
+    with suppress(_native.Error):
+        return _generation.with_tokenizer(model, processor)
+    return model
 
 
 def _described(model: _native.Model, config: Any, processor: Any) -> _native.Model:

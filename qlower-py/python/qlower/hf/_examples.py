@@ -63,7 +63,7 @@ def prepare(example: Any, processor: Any, main_input: str, **settings: Any) -> C
     """`settings` are the processor's."""
     settings["return_tensors"] = "pt"
     if is_prepared(example, main_input):
-        call = {name: torch.as_tensor(it) for name, it in example.items() if is_array(it) and "label" not in name}
+        call = {name: torch.as_tensor(it) for name, it in example.items() if is_array(it) and _is_input(name, it)}
         is_single = call[main_input].ndim == {"pixel_values": 3, "input_features": 2}.get(main_input, 1)
         return {name: tensor[None] for name, tensor in call.items()} if is_single else call
     if main_input in ("input_values", "input_features"):
@@ -80,6 +80,11 @@ def prepare(example: Any, processor: Any, main_input: str, **settings: Any) -> C
         raise TypeError(f"this model takes text, but an example is a {type(example).__name__}; give strings or pairs")
     tokenizer = getattr(processor, "tokenizer", processor)
     return dict(tokenizer(*(example if is_pair(example) else [example]), **{"truncation": True, **settings}))
+
+
+def _is_input(name: str, array: Any) -> bool:
+    """Of all labels, only a sequence of tokens may be of use: a decoder reads it."""
+    return "label" not in name or (name == "labels" and np.ndim(array) > 0)
 
 
 def _sound(example: Any, rate: int) -> Any:

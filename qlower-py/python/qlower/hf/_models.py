@@ -23,7 +23,7 @@ def quantize(
     flags = {name: value for name, value in arguments.items() if name in own}
     settings = {name: value for name, value in arguments.items() if name not in own}
     calls = [_examples.prepare(example, processor, main, **settings) | flags for example in examples]
-    use = _capture.Use(processor, notes={"has_processor": processor is not None})
+    use = _capture.Use(processor, notes={"has_processor": processor is not None}, cache=None)
     quantized = _capture.quantize(model, calls, use, options)
     quantized.processor = processor
     return quantized

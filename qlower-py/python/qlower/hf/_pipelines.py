@@ -25,15 +25,13 @@ _LOADERS = {
 }
 #: Where a pipeline keeps the arguments that it was made with. Its own `save_pretrained` drops them.
 _SETTINGS = ("_preprocess_params", "_forward_params", "_postprocess_params", "_batch_size", "_num_workers")
+#: Likewise, in one that generates.
+_GENERATION = "_generate_kwargs"
 
 
 def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], options: dict[str, Any]) -> Any:
     model = original.model
-    if original._pipeline_calls_generate and model.can_generate():
-        raise Error(
-            f"this pipeline generates with a {type(model).__name__}, which needs a cache that a quantized model does "
-            "not have; for speech, a CTC model such as wav2vec2 works"
-        )
+    generates = bool(original._pipeline_calls_generate and model.can_generate())
     if isinstance(original, transformers.TextClassificationPipeline):
         examples = [{"text": it[0], "text_pair": it[1]} if _examples.is_pair(it) else it for it in examples]
     if isinstance(original, (transformers.TextClassificationPipeline, transformers.FeatureExtractionPipeline)):
@@ -49,8 +47,9 @@ def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], opti
             return {**outputs, "logits": _capture.without_padding(outputs["logits"], call)}
         return outputs
 
-    use = _capture.Use(original.image_processor or original.feature_extractor, select)
-    quantized = _capture.quantize(model, _capture.record(model, run), use, options)
+    processor = original.image_processor or original.feature_extractor or (original.tokenizer if generates else None)
+    calls = (_capture.record_generation if generates else _capture.record)(model, run)
+    quantized = _capture.quantize(model, calls, _capture.Use(processor, select, cache=generates), options)
     return _saving(_on_cpu(_capture.replaced(original, model, quantized)))
 
 
@@ -69,7 +68,9 @@ def _save(pipeline: Any, save_directory: StrPath, **_options: Any) -> None:
     if getattr(transformers, kind.__name__, None) is not kind:
         raise Error(f"a {kind.__name__} is your own, and could not be loaded; call `.model.save_pretrained`")
     parts = {name: part for name in _LOADERS if (part := getattr(pipeline, name)) is not None}
-    settings = {name: _stored(name, getattr(pipeline, name)) for name in _SETTINGS}
+    settings = {
+        name: _stored(name, getattr(pipeline, name)) for name in (*_SETTINGS, _GENERATION) if hasattr(pipeline, name)
+    }
     text = json.dumps({"class": kind.__name__, "task": pipeline.task, "parts": list(parts), "settings": settings})
     with staged(save_directory) as staging:
         for part in (pipeline.model, *parts.values()):
@@ -100,6 +101,7 @@ def load(folder: Path, model: QuantizedModel, trust_remote_code: bool) -> Any:
         saved = json.loads(text, object_hook=partial(_restored, sys.modules[kind.__module__]))
         loaders = {name: getattr(transformers, _LOADERS[name]) for name in saved["parts"]}
         task, settings = saved["task"], {name: saved["settings"][name] for name in _SETTINGS}
+        settings |= {name: value for name, value in saved["settings"].items() if name == _GENERATION}
     except (ValueError, LookupError, TypeError, AttributeError) as cause:
         raise Error(
             f"{folder / PIPELINE} is damaged, or needs another transformers ({cause}); save it again"

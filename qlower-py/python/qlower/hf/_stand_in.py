@@ -5,15 +5,17 @@ import json
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
+from transformers import GenerationConfig
 from transformers.utils import ModelOutput
 
 from .._model import Model, StrPath
 from .._native import Error
 from .._torch.module import Module
+from . import _generating
 from ._folders import MODEL, staged
 
 NOTE = "qlower.hf"
@@ -34,6 +36,7 @@ class QuantizedModel(Module):
     """
 
     device, dtype = torch.device("cpu"), torch.float32
+    output_modalities = ("text",)
 
     def __init__(self, quantized: Model, config: Any, notes: dict[str, Any]) -> None:
         super().__init__(quantized)
@@ -45,14 +48,17 @@ class QuantizedModel(Module):
         # Much code asks a model's first parameter for its device.
         self.empty = torch.nn.Parameter(torch.empty(0), requires_grad=False)
         self._result = _result_class(*notes["result"])
+        self._loop = _generating.Loop(type(self).__name__, config, self.main_input_name)
 
     @staticmethod
-    def of(quantized: Model, config: Any) -> "QuantizedModel":
+    def of(quantized: Model, config: Any, generation_config: Any = None) -> "QuantizedModel":
         try:
             notes = json.loads(quantized._native.note(NOTE) or "")
             model: QuantizedModel = _named(notes["class"])(quantized, config, notes)
         except (ValueError, LookupError, TypeError) as cause:
             raise Error(f"this {MODEL} was not made by qlower.hf; read it with `qlower.load`") from cause
+        if model.can_generate():
+            model.generation_config = generation_config or GenerationConfig.from_model_config(config)
         return model
 
     def forward(self, /, *args: Any, return_dict: bool | None = None, **kwargs: Any) -> Any:
@@ -61,6 +67,8 @@ class QuantizedModel(Module):
             raise TypeError(f"{type(self).__name__} got too many arguments by position")
         given = dict(zip(notes["parameters"], args, strict=False)) | kwargs
         given = {name: value for name, value in given.items() if value is not None}
+        if self.can_generate():
+            given.pop("use_cache", None)
         for name, fixed in (notes["defaults"] | notes["flags"]).items():
             value = given.pop(name, notes["defaults"].get(name))
             if isinstance(value, torch.Tensor) or value != fixed:
@@ -86,16 +94,21 @@ class QuantizedModel(Module):
         return result if (self.config.return_dict if return_dict is None else return_dict) else result.to_tuple()
 
     def can_generate(self) -> bool:
-        return False
+        return self.quantized._cannot_generate is None
 
-    def generate(self, *_args: Any, **_kwargs: Any) -> NoReturn:
-        raise Error("a quantized model has no cache, and so cannot generate; call it for the logits of a whole text")
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        """That of transformers, with its arguments and results. It neither takes nor gives a cache."""
+        if not self.can_generate():
+            raise Error(self.quantized._cannot_generate)
+        return self._loop.generate(self.quantized, self.generation_config, args, kwargs)
 
     def save_pretrained(self, save_directory: StrPath, **_options: Any) -> None:
         """Writes the model, its configuration and any processor, for `qlower.hf.from_pretrained`."""
         with staged(save_directory) as staging:
             self.quantized.save(Path(staging, MODEL))
             self.config.save_pretrained(staging)
+            if self.can_generate():
+                self.generation_config.save_pretrained(staging)
             if self.processor is not None:
                 self.processor.save_pretrained(staging)
 
