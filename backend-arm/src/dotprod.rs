@@ -1,7 +1,7 @@
 //! The dot-product extension, whose `sdot` takes signed bytes on both sides.
 
 use std::arch::aarch64::*;
-use std::arch::is_aarch64_feature_detected;
+use std::arch::{asm, is_aarch64_feature_detected};
 
 use bytemuck::{cast, pod_read_unaligned as read};
 use qkernels::tiled::{Band, Candidate, Dot, InstructionSet, Matrix};
@@ -25,7 +25,18 @@ impl DotProd {
     }
 }
 
-impl Extensions for DotProd {}
+impl Extensions for DotProd {
+    const SUMS_IN_WORDS: bool = false;
+
+    #[inline(always)]
+    fn add_products(self, mut sums: int32x4_t, codes: int8x16_t, inputs: int8x16_t) -> int32x4_t {
+        // SAFETY: `self` proves the instruction, which touches only these registers.
+        unsafe {
+            asm!(".arch_extension dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) codes, in(vreg) inputs, options(pure, nomem, nostack, preserves_flags));
+        }
+        sums
+    }
+}
 
 impl InstructionSet for Neon<DotProd> {
     const NAME: &'static str = "neon-dotprod";

@@ -1,5 +1,6 @@
 //! The matrix extension, whose `usmmla` takes two rows of eight unsigned inputs in one vector.
 
+use std::arch::aarch64::{int8x16_t, int32x4_t};
 use std::arch::is_aarch64_feature_detected;
 
 use qkernels::tiled::{Band, Candidate, InstructionSet, Matrix};
@@ -23,7 +24,14 @@ impl I8mm {
     }
 }
 
-impl Extensions for I8mm {}
+impl Extensions for I8mm {
+    const SUMS_IN_WORDS: bool = DotProd::SUMS_IN_WORDS;
+
+    #[inline(always)]
+    fn add_products(self, sums: int32x4_t, codes: int8x16_t, inputs: int8x16_t) -> int32x4_t {
+        self.0.add_products(sums, codes, inputs)
+    }
+}
 
 impl InstructionSet for Neon<I8mm> {
     const NAME: &'static str = "neon-i8mm";

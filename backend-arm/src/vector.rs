@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::{ROUNDER, Simd};
+use qkernels::tiled::{CodeDot, ROUNDER, Simd};
 use qkernels::{Grid, Table};
 
 /// The output channels of a panel.
@@ -13,7 +13,12 @@ pub(crate) const CHANNELS: usize = 8;
 pub(crate) type Lanes = [int32x4_t; 2];
 
 /// Proof that the CPU has some extensions of NEON.
-pub(crate) trait Extensions: Copy + Send + Sync + 'static {}
+pub(crate) trait Extensions: Copy + Send + Sync + 'static {
+    /// As in [`CodeDot`], and so is the method.
+    const SUMS_IN_WORDS: bool;
+
+    fn add_products(self, sums: int32x4_t, codes: int8x16_t, inputs: int8x16_t) -> int32x4_t;
+}
 
 /// NEON with the extensions `E`.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +37,19 @@ macro_rules! instructions {
     )*};
 }
 pub(crate) use instructions;
+
+impl<E: Extensions> CodeDot for Neon<E> {
+    const SUMS_IN_WORDS: bool = E::SUMS_IN_WORDS;
+
+    instructions! {
+        fn add_products(self, sums: int32x4_t, codes: int32x4_t, inputs: int32x4_t) -> int32x4_t {
+            self.0.add_products(sums, cast(codes), cast(inputs))
+        }
+        fn add_sums(self, total: int32x4_t, sums: int32x4_t) -> int32x4_t {
+            if E::SUMS_IN_WORDS { vpadalq_s16(total, cast(sums)) } else { vaddq_s32(total, sums) }
+        }
+    }
+}
 
 impl<E: Extensions> Simd for Neon<E> {
     const LANES: usize = 4;

@@ -1,7 +1,7 @@
 //! AVX-512, with and without VNNI. It needs no VBMI, which the first such CPUs lack.
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::{ByteDot, Bytes, Candidate, InstructionSet, Matrix, Pair, Simd, Words};
+use qkernels::tiled::{ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
@@ -113,6 +113,24 @@ impl ByteDot for Avx512<true> {
     #[inline(always)]
     fn interleave_bytes(self, pixels: [&[u8]; 4]) -> Pair<Self> {
         self.interleave(pixels)
+    }
+}
+
+impl CodeDot for Avx512<true> {
+    const SUMS_IN_WORDS: bool = false;
+
+    #[inline(always)]
+    fn add_products(self, sums: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
+        self.dot_bytes(sums, codes, inputs)
+    }
+}
+
+impl CodeDot for Avx512<false> {
+    const SUMS_IN_WORDS: bool = true;
+
+    #[inline(always)]
+    fn add_products(self, sums: __m512i, codes: __m512i, inputs: __m512i) -> __m512i {
+        self.add_byte_products(sums, codes, inputs)
     }
 }
 

@@ -1,7 +1,7 @@
 //! AVX-VNNI: AVX2 with dot products of bytes and of words.
 
 use bytemuck::pod_read_unaligned as read;
-use qkernels::tiled::{ByteDot, Bytes, InstructionSet, Pair, Simd, Square, Words};
+use qkernels::tiled::{ByteDot, Bytes, CodeDot, InstructionSet, Pair, Simd, Square, Words};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
@@ -49,6 +49,15 @@ impl ByteDot for AvxVnni {
             let by_channel = _mm256_broadcastsi128_si256(read(&[0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15]));
             [_mm256_shuffle_epi8(low, by_channel), _mm256_shuffle_epi8(high, by_channel)]
         }
+    }
+}
+
+impl CodeDot for AvxVnni {
+    const SUMS_IN_WORDS: bool = false;
+
+    #[inline(always)]
+    fn add_products(self, sums: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
+        self.dot_bytes(sums, codes, inputs)
     }
 }
 

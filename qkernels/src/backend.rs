@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    Attention, Cache, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling,
-    Quantizer, RowScales, Strides, Table, WordConv, WordConvKernel, Workers,
+    Attention, BlockKernel, Blocks, Cache, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling, Quantizer, RowScales, Strides, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).
@@ -28,6 +27,13 @@ pub trait Backend: Send + Sync {
 
     /// Packs the weights of a float convolution.
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error>;
+
+    /// Packs a matrix that is `stored` in blocks.
+    fn blocks(&self, blocks: Blocks, stored: &[u8]) -> Result<Box<dyn BlockKernel>, Error> {
+        blocks.rows(stored)?;
+        let bytes = stored.to_vec();
+        Ok(Box::new(crate::reference::Stored { blocks, bytes }))
+    }
 
     /// The operators on single elements and on rows.
     fn vectors(&self) -> &dyn crate::VectorKernels;

@@ -18,6 +18,7 @@ mod activation;
 mod attention;
 mod backend;
 mod cache;
+mod blocks;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub mod conformance;
@@ -39,6 +40,7 @@ mod word_conv;
 mod workers;
 
 pub use backend::Backend;
+pub use blocks::{BlockHeader, Blocks};
 pub use contract::{Clamp, Code, Dequantizer, Grid, Quantizer, Rounding, rescale};
 pub use environment::FloatEnvironment;
 pub use error::Error;
@@ -57,6 +59,7 @@ pub use {
     attention::{Attention, LARGEST_SCORE, Weighing},
     backend::{Addition, Average, FloatConvKernel, IntConvKernel},
     cache::{CACHE_BLOCK, Cache, Side},
+    blocks::{BlockGrid, BlockKernel, Feedback, ROWS_AT_ONCE, RUN},
     contract::Table,
     conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output},
     dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::cast;
 use wide::{f32x4, i16x8, i32x4, i32x8, u8x16, u32x4};
 
-use crate::tiled::{InstructionSet, Pair, ROUNDER, Simd, Words, backend};
+use crate::tiled::{CodeDot, InstructionSet, Pair, ROUNDER, Simd, Words, backend};
 use crate::{Backend, Grid};
 
 /// The backend for any CPU.
@@ -46,6 +46,17 @@ fn widen<const N: usize>(bytes: &[u8]) -> i16x8 {
     let mut padded = [0; 16];
     padded[..N].copy_from_slice(&bytes[..N]);
     i16x8::from_u8x16_low(u8x16::from_array(padded))
+}
+
+impl CodeDot for Portable {
+    const SUMS_IN_WORDS: bool = true;
+
+    #[inline(always)]
+    fn add_products(self, sums: i32x4, codes: i32x4, inputs: i32x4) -> i32x4 {
+        let (codes, inputs) = (words(codes), words(inputs));
+        let even = (codes & i16x8::splat(0xff)) * ((inputs << 8) >> 8);
+        cast(words(sums) + even + (codes >> 8) * (inputs >> 8))
+    }
 }
 
 impl Simd for Portable {

@@ -3,8 +3,9 @@
 mod crossed_words;
 mod vector;
 
-use qkernels::tiled::{Candidate, InstructionSet, Matrix, Words};
+use qkernels::tiled::{Candidate, CodeDot, InstructionSet, Matrix, Words};
 
+use crate::saturating::Saturating;
 use crossed_words::CrossedWords;
 
 /// Proof that the CPU has AVX2.
@@ -37,5 +38,14 @@ impl InstructionSet for Avx2 {
 
     fn candidates<'a>(self, weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         crate::saturating::candidates(self, weights)
+    }
+}
+
+impl CodeDot for Avx2 {
+    const SUMS_IN_WORDS: bool = true;
+
+    #[inline(always)]
+    fn add_products(self, sums: Self::Ints, codes: Self::Ints, inputs: Self::Ints) -> Self::Ints {
+        self.add_byte_products(sums, codes, inputs)
     }
 }

@@ -18,6 +18,12 @@ pub(crate) trait Saturating: Simd {
     fn multiply_bytes(self, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
     fn xor(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
 
+    /// Adds such products to the words of `sums`.
+    #[inline(always)]
+    fn add_byte_products(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints {
+        self.pin(self.add_words(sums, self.multiply_bytes(unsigned, signed)))
+    }
+
     /// Adds each two words to a lane of `sum`.
     #[inline(always)]
     fn add_word_pairs(self, sum: Self::Ints, words: Self::Ints) -> Self::Ints {

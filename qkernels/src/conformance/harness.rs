@@ -31,7 +31,8 @@ macro_rules! conformance_tests {
                 unary Unary, binary Binary, softmax Softmax, layer_norm LayerNorm, channelwise Channelwise,
                 quantize_rows QuantizeRows, matmul MatMul, scaled_pixels ScaledPixels,
                 words_by_sample WordsBySample, words_by_pixel WordsByPixel, words_by_channel WordsByChannel,
-                quantize_min_max QuantizeMinMax, word_scales WordScales, mean Mean, attention Attention, copy Copy
+                quantize_min_max QuantizeMinMax, word_scales WordScales, mean Mean, attention Attention, copy Copy,
+                blocks Blocks
             );
 
             #[test]
@@ -54,7 +55,8 @@ macro_rules! conformance_tests {
 }
 
 /// The kernels of every tiled backend.
-const PORTABLE_KERNELS: [&str; 10] = [
+const PORTABLE_KERNELS: [&str; 11] = [
+    "blocks",
     "depthwise float",
     "depthwise int16",
     "depthwise words",

@@ -13,6 +13,7 @@
 //! tests of a backend.
 
 mod attention;
+mod blocks;
 mod dynamic;
 mod elementwise;
 mod epilogue;
@@ -104,6 +105,8 @@ families! {
     QuantizeMinMax => dynamic::min_max(),
     WordScales => dynamic::peaks(),
     Mean => vector::means(),
+    /// [`Backend::blocks`].
+    Blocks => blocks::products(),
 }
 
 /// What a backend passed.

@@ -1,5 +1,6 @@
 //! The plain definition of every backend operator.
 
+mod blocks;
 mod conv;
 mod matmul;
 mod vector;
@@ -11,6 +12,8 @@ use crate::{
     Addition, Average, Backend, Dequantizer, Error, FloatConv, FloatConvKernel, Grid, Image,
     IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Table, WordConv, WordConvKernel, Workers,
 };
+
+pub(crate) use blocks::Stored;
 
 /// The backend that defines the results: plain loops on one thread, slow and easy to read.
 #[derive(Clone, Copy, Debug, Default)]

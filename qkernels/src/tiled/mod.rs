@@ -9,6 +9,7 @@
 //! them into output.
 
 mod band;
+mod blocks;
 mod depthwise;
 mod direct;
 mod dot;
@@ -41,10 +42,12 @@ mod word_planes;
 mod words;
 
 pub use band::{Band, Cursor};
+pub use blocks::CodeDot;
 pub use dot::{ByteDot, Bytes, Checked, Dot, Words};
 pub(crate) use elementwise::{dequantize_slice, quantize_slice};
 pub use epilogue::Target;
 pub use multiplier::{Candidate, Matrix, Multiplier};
+pub(crate) use row_ranges::range;
 pub use simd::{Pair, Simd, Square, vectorized};
 use tile::multiply_tiles;
 pub use tile::{Lookahead, for_each_tile};
@@ -57,13 +60,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Addition, Attention, Average, Backend, Cache, Dequantizer, Error, FloatConv, FloatConvKernel,
-    Image, IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Strides, Table,
-    WordConv, WordConvKernel, Workers,
+    Addition, Attention, Average, Backend, BlockKernel, Blocks, Cache, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Strides, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.
-pub trait InstructionSet: Simd {
+pub trait InstructionSet: CodeDot {
     /// The backend's name.
     const NAME: &'static str;
 
@@ -160,6 +161,11 @@ impl<S: InstructionSet> Backend for Tiled<S> {
             return float_depthwise::pack(self.0.base(), conv);
         }
         Ok(float_conv::pack(self.0.base(), conv))
+    }
+
+    fn blocks(&self, blocks: Blocks, stored: &[u8]) -> Result<Box<dyn BlockKernel>, Error> {
+        blocks.rows(stored)?;
+        Ok(blocks::pack(self.0, blocks, stored))
     }
 
     fn vectors(&self) -> &dyn crate::VectorKernels {

@@ -8,7 +8,7 @@ use crate::{Grid, Workers};
 
 /// The bits of floats of one sign order as their magnitudes, with NaN last, and integer maxima vectorize.
 #[inline(always)]
-pub(super) fn range(values: &[f32]) -> [f32; 2] {
+pub(crate) fn range(values: &[f32]) -> [f32; 2] {
     let (mut negative, mut positive) = (0u32, 0i32);
     for value in values {
         negative = negative.max(value.to_bits());
