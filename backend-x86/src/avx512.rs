@@ -1,7 +1,9 @@
 //! AVX-512, with and without VNNI. It needs no VBMI, which the first such CPUs lack.
 
 use bytemuck::{cast, pod_read_unaligned as read};
-use qkernels::tiled::{ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, Words};
+use qkernels::tiled::{
+    ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, Words,
+};
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;

@@ -60,6 +60,7 @@ fn operators() -> Vec<Op> {
 fn describe(op: &Op) -> (&'static str, &'static str) {
     let form = match op.role() {
         Role::Layer => "exact sums",
+        Role::Integer => "as it is",
         Role::Arithmetic => "8 bits",
         Role::Delicate => "8 bits, if another tool quantized it",
         Role::Selection | Role::Movement => "pass-through",

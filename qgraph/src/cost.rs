@@ -76,7 +76,7 @@ impl Graph {
                 .map(|node| u128::from(self.work(node, &sizes, counts)))
                 .sum::<u128>()
         };
-        let (integer, total) = (sum(&|op| matches!(op, Op::Integer(_))), sum(&|_| true));
+        let (integer, total) = (sum(&Op::is_integer), sum(&|_| true));
         integer as f64 / total.max(1) as f64
     }
 
@@ -85,7 +85,7 @@ impl Graph {
         let shape = |input: usize| self.value(node.inputs[input]).shape.as_slice();
         let depth = match node.op.inner() {
             Op::Conv(_) | Op::Linear => &shape(1)[1..],
-            Op::MatMul => &shape(0)[shape(0).len() - 1..],
+            Op::MatMul | Op::BlockLinear(_) => &shape(0)[shape(0).len() - 1..],
             _ => return 0,
         };
         count(&self.value(node.output()).shape, sizes).saturating_mul(count(depth, sizes))

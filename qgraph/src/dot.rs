@@ -48,7 +48,7 @@ impl Graph {
         label.push(typed);
         let style = match node.op {
             Op::Custom(_) => "peripheries=2",
-            Op::Integer(_) => "style=filled, fillcolor=lightblue",
+            _ if node.op.is_integer() => "style=filled, fillcolor=lightblue",
             _ => "style=solid",
         };
         (label, style)

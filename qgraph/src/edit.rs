@@ -1,5 +1,6 @@
 //! Changing a graph's weights, grids and operators.
 
+mod blocks;
 mod grids;
 
 use std::collections::BTreeMap;
@@ -62,7 +63,8 @@ impl Edit {
     }
 
     /// Sets a constant's real values, in f32. If it has a grid they are rounded to that, or to the
-    /// one that this edit gives it, and a value beyond the grid's ends is refused.
+    /// one that this edit gives it, and a value beyond the grid's ends is refused. In a weight of
+    /// [`Blocks`](crate::Blocks), a block whose values no longer suit its scale gets a new one.
     pub fn weight(self, name: &str, values: Tensor) -> Self {
         self.change(name, |change| {
             change.elements = Some(Elements::Real(values))
@@ -206,10 +208,11 @@ impl<'a> Editor<'a> {
         {
             None => return graph.add_like(&value.name, value),
             Some(Elements::Stored(tensor)) => tensor.clone(),
-            Some(Elements::Real(values)) => {
-                grids::round(values, self.new_grid(id).or(self.grids[id.index()]))
-                    .map_err(|error| invalid!("the weight {:?}: {error}", value.name))?
+            Some(Elements::Real(values)) => match (&value.constant, self.old.blocks(id)) {
+                (Some(old), Some(blocks)) => blocks::round(values, old, blocks),
+                _ => grids::round(values, self.new_grid(id).or(self.grids[id.index()])),
             }
+            .map_err(|error| invalid!("the weight {:?}: {error}", value.name))?,
         };
         Ok(graph.add_constant(&value.name, tensor))
     }

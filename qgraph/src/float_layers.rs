@@ -174,7 +174,7 @@ impl Graph {
         }
         let nodes = self.nodes().iter().enumerate();
         let owners = Vec::from_iter(nodes.flat_map(|(index, node)| vec![index; size(node)]));
-        let is_lowered = self.has_op(|op| matches!(op, Op::Integer(_)));
+        let is_lowered = self.has_op(Op::is_integer);
         let mut layers: Vec<FloatLayer> = Vec::new();
         for mut layer in inlined.own_float_layers() {
             layer.node = owners[layer.node];
@@ -207,7 +207,7 @@ impl Graph {
 
     fn own_float_layers(&self) -> Vec<FloatLayer> {
         let has = |graph: &Self, wanted: fn(&Op) -> bool| graph.has_op(wanted);
-        let integer = |op: &Op| matches!(op, Op::Integer(_));
+        let integer = Op::is_integer;
         let of_all = if has(self, integer) {
             None
         } else if !has(self, |op| {
@@ -261,7 +261,7 @@ impl Graph {
         };
         let wants_floats = |node: &Node| match &node.op {
             Op::Integer(integer) => integer.dynamic.is_some(),
-            op => matches!(op, Op::LayerNorm { .. }),
+            op => matches!(op, Op::LayerNorm { .. }) || op.blocks().is_some(),
         };
         for node in self.nodes() {
             let follows = light(node) && node.inputs.iter().any(|id| marked[id.index()]);

@@ -84,7 +84,7 @@ pub use ops::{
 pub use passes::{fold_constants, lower, lower_bodies, prune, raise, simplify};
 pub use passes::{restate_quantization, scale_wide_inputs};
 pub use pattern::{DeclineReason, Declined, Match, Matches, Pattern, Replacement, fuse};
-pub use qkernels::Rounding;
+pub use qkernels::{BlockHeader, Blocks, Rounding};
 pub use quantization::Quantization;
 pub use state::{Carried, Context, State};
 pub use symbols::Bindings;

@@ -1,6 +1,7 @@
 //! Passes: a few sweeps each, every sweep linear in the size of the graph.
 
 mod affine;
+mod blocks;
 mod bodies;
 mod constants;
 mod conversions;
@@ -149,6 +150,8 @@ fn has_bodies(graph: &Graph) -> bool {
 }
 
 /// States each integer operator, also within bodies, as dequantize, float operator, clamp or activation, and quantize.
+///
+/// An operator on [`Blocks`](crate::Blocks) has no such form, and stays.
 ///
 /// Raising what [`lower`] gave, and lowering it again, gives an equal graph.
 pub fn raise(source: &Graph) -> Result<Graph> {

@@ -149,6 +149,9 @@ pub struct Quantize {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     #[arg(conflicts_with_all = ["observer", "percentile"])]
     pub dynamic: Option<bool>,
+    /// The bits of the weights of linear layers and embeddings: 8, or 4 in blocks, which needs no data but gains much by it [default: 8]
+    #[arg(long, value_name = "BITS")]
+    pub weights: Option<u8>,
     /// The .qmodel file to write
     #[arg(short, long, value_name = "FILE")]
     #[serde(skip)]

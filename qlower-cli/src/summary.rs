@@ -231,7 +231,7 @@ fn remarks(summary: &Summary) -> String {
 }
 
 /// What the search raised and what that cost, and then how each output does.
-fn measured(accuracy: &Accuracy) -> String {
+fn measured(accuracy: &Accuracy, bits: u8) -> String {
     /// `inspect` shows the precision of every layer.
     const MOST_NAMED: usize = 4;
     let mut lines = Vec::new();
@@ -243,7 +243,7 @@ fn measured(accuracy: &Accuracy) -> String {
         Vec::from_iter(title.into_iter().chain(rows))
     };
     if let Some(raised) = &accuracy.raised {
-        lines.extend(outputs("Plain int8 missed the target", &raised.before));
+        lines.extend(outputs(&format!("Plain int{bits} missed the target"), &raised.before));
         lines.push(format!(
             "Raised, for {:.2}x the size and, by a fixed cost model, about {:.2}x the time:",
             raised.size, raised.time

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use qlower::qformats::read_model;
 use qlower::qformats::torch_call::Description;
-use qlower::qgraph::{self, Bindings, Dim, DimStep, Node, Op, ValueId};
+use qlower::qgraph::{self, Bindings, Dim, DimStep, Node, ValueId};
 use serde_json::json;
 
 use crate::arrays;
@@ -42,7 +42,7 @@ impl Graph {
                 "inputs": positions(&node.inputs),
                 "attributes": node.op.attributes(),
                 "definition": node.op,
-                "is_integer": matches!(node.op, Op::Integer(_)),
+                "is_integer": node.op.is_integer(),
                 "operands": node.op.as_custom().map(|custom| custom.operands()),
                 "has_body": node.op.body().is_some(),
             })

@@ -254,8 +254,8 @@ impl Options {
         call(py, || Ok(self.0.check_without_data()?))
     }
 
-    fn dynamic(&self) -> bool {
-        self.0.dynamic
+    fn needs_data(&self) -> bool {
+        self.0.needs_data()
     }
 }
 

@@ -70,7 +70,7 @@ fn ends_in_a_layer(graph: &Graph, output: ValueId) -> bool {
     let nodes = std::iter::successors(graph.producer(output), |node| {
         graph.producer(*node.inputs.first()?)
     });
-    let mut ops = nodes.map(|node| node.op.inner());
+    let mut ops = nodes.map(|node| node.op.in_float());
     let last = ops.find(|op| !matches!(op.role(), Role::Movement | Role::Conversion));
     last.is_some_and(|op| op.role() == Role::Layer || op.as_softmax().is_some())
 }
@@ -82,7 +82,7 @@ fn is_squashed(graph: &Graph, output: ValueId) -> bool {
         let Some(node) = graph.producer(id).filter(|_| seen.insert(id)) else {
             continue;
         };
-        let op = node.op.inner();
+        let op = node.op.in_float();
         match (op, op.as_softmax(), op.role()) {
             (_, Some((_, Softmax::Log)), _) | (_, _, Role::Layer) | (Op::MatMul, ..) => {}
             (_, Some(_), _)

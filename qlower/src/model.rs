@@ -34,7 +34,7 @@ impl State {
             node.op.as_custom().is_some()
                 && matches!(graph.value(node.output()).dtype, DType::I8 | DType::U8)
         };
-        if any(|op| matches!(op, Op::Integer(_))) {
+        if any(Op::is_integer) {
             Self::Integer
         } else if any(|op| matches!(op, Op::Quantize(_) | Op::Dequantize(_)))
             || graph.walk().any(gives_codes)
@@ -203,7 +203,7 @@ impl Model {
     /// Turns a model that another tool quantized into integer operators, keeping its scales.
     ///
     /// A layer with 8-bit weights scales its input to 16 bits at run time if that is on a 16-bit grid, or if only
-    /// the model's weights are quantized.
+    /// the model's weights are quantized. One whose weights have a scale for each block rounds its input to 8 bits, in runs of 32.
     pub fn lower(&self) -> Result<Self> {
         if self.state() == State::Float {
             return Err(Error::NotQuantized);

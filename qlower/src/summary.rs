@@ -96,7 +96,7 @@ pub struct Layer {
     /// Whether it is an integer operator, or a user's that has one and computes nothing in float.
     pub integer: bool,
     /// For an integer layer or product: the bits of its input and its weights, and what shares a scale
-    /// if that is taken at run time, such as `a8w8`, or `a16w8 by row`.
+    /// if that is taken at run time, such as `a8w8`, `a16w8 by row` or `a8w4 by block`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub precision: Option<String>,
     /// Its multiply-adds.
@@ -240,7 +240,7 @@ fn layer(graph: &Graph, node: &Node, macs: u64) -> Layer {
     Layer {
         name: graph.label(node).into(),
         op: node.op.name().into(),
-        integer: within(node).any(|node| matches!(node.op, Op::Integer(_))),
+        integer: within(node).any(|node| node.op.is_integer()),
         precision: precision(node),
         macs,
         weight_bytes: inputs.map(constant_bytes).sum::<u64>() + bytes_in_body(node),
@@ -260,8 +260,11 @@ fn layer(graph: &Graph, node: &Node, macs: u64) -> Layer {
 }
 
 fn precision(node: &Node) -> Option<String> {
-    let Op::Integer(integer) = &node.op else {
-        return None;
+    let integer = match &node.op {
+        Op::Integer(integer) => integer,
+        Op::BlockLinear(blocks) => return Some(format!("a8w{} by block", blocks.bits)),
+        Op::BlockGather(blocks) => return Some(format!("w{} by block", blocks.bits)),
+        _ => return None,
     };
     let weights = match (&integer.op, integer.inputs.get(1)) {
         (Op::MatMul, _) => return Some("a16 by row".into()),

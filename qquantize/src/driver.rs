@@ -42,7 +42,7 @@ pub struct Quantized {
     pub warning: Option<String>,
 }
 
-/// Quantizes a float graph to 8 bits, with activation ranges measured on `batches`.
+/// Quantizes a float graph to 8 bits, or to 4-bit weights, with activation ranges measured on `batches`.
 ///
 /// Give it what [`qgraph::simplify`] gives, in which batch norm and constants are folded.
 pub fn quantize(graph: &Graph, batches: &[Batch], options: &QuantizeOptions) -> Result<Quantized> {
@@ -110,6 +110,8 @@ pub fn quantize_dynamic(graph: &Graph, options: &QuantizeOptions) -> Result<Quan
     activations::apply_dynamic(&mut recipe);
     let report = &mut |_: &_| ControlFlow::Continue(());
     weights::apply(&mut recipe, &Statistics::default(), &options, report)?;
+    search::apply_without_data(&mut recipe, &options)?;
+    (recipe.blocks).prepare(&recipe.graph, &recipe.precisions, options.threads(), report)?;
     let lowered = recipe.lowered(&recipe.precisions, &recipe.biases)?;
     Ok(finish(recipe, lowered, options))
 }
@@ -129,6 +131,10 @@ fn start(graph: &Graph, options: &QuantizeOptions) -> Result<Recipe> {
             false => "every layer was asked to stay in float",
         };
         recipe.notices.push(format!("nothing was quantized: {why}"));
+    } else if options.has_blocks() && recipe.precisions.blocks().next().is_none() {
+        let notice = "no weight has 4 bits: those are for linear layers and embeddings of 4,096 weights or \
+                      more, in rows of about 32 or more";
+        recipe.notices.push(notice.into());
     }
     Ok(recipe)
 }
@@ -151,16 +157,20 @@ fn calibrate(
     search::request(recipe, options, &mut wanted);
 
     let pass = Pass::new(Stage::Ranges, &recipe.graph, wanted).of_reference(recipe.is_equivalent);
-    let seen = if options.dynamic {
+    let mut seen = if options.dynamic {
         data.measure(&pass, report)?
     } else {
         let grids = |half: &_| activations::grids(recipe, &placement, half, options);
-        let (seen, held_out_grids) = data.measure_by_halves(pass, grids, report)?;
+        let (seen, held_out_grids) = match placement.measured() {
+            [] => (data.measure(&pass, report)?, None),
+            _ => data.measure_by_halves(pass, grids, report)?,
+        };
         recipe.held_out_grids = held_out_grids;
         activations::apply(recipe, &placement, &seen, &data.findings, options)?;
         seen
     };
 
+    weights::learn(recipe, &mut seen, options, data, report)?;
     weights::apply(recipe, &seen, options, report)?;
     // The means would be those of the largest samples.
     if data.findings.uneven.is_empty() {

@@ -31,6 +31,9 @@ pub struct QuantizeOptions {
     /// Whether every layer scales its input at run time. That needs [no data](crate::quantize_dynamic),
     /// but is measured and improved with it.
     pub dynamic: bool,
+    /// The bits of the weights of linear layers and embeddings: 8, or 4 for blocks with a scale each. The search
+    /// then gives 5, 6 or 8 to those that need them most. Convolutions keep 8.
+    pub weights: u8,
     /// How the range of each activation is chosen. The default is the least squared error.
     pub range: RangeMethod,
     /// Whether each output channel's weights get their own scale, as they do by default.
@@ -78,6 +81,7 @@ impl Default for QuantizeOptions {
     fn default() -> Self {
         Self {
             dynamic: false,
+            weights: 8,
             range: RangeMethod::SquaredError,
             per_channel: true,
             equalize: true,
@@ -143,6 +147,18 @@ impl QuantizeOptions {
         }
     }
 
+    /// Whether the weights that suit blocks get them.
+    #[doc(hidden)]
+    pub fn has_blocks(&self) -> bool {
+        self.weights == 4
+    }
+
+    /// Whether nothing that is asked for can be had from [`quantize_dynamic`](crate::quantize_dynamic).
+    #[doc(hidden)]
+    pub fn needs_data(&self) -> bool {
+        !self.dynamic && !self.has_blocks()
+    }
+
     pub(crate) fn threads(&self) -> usize {
         self.session
             .threads
@@ -153,6 +169,12 @@ impl QuantizeOptions {
     pub fn check(&self) -> Result<()> {
         self.range.check()?;
         let refuse = |problem: String| Err(Error::Options(problem));
+        if !matches!(self.weights, 4 | 8) {
+            return refuse(format!(
+                "weights can have 4 or 8 bits, not {}",
+                self.weights
+            ));
+        }
         for (name, value) in self.targets() {
             let (is_valid, valid) = match name {
                 Setting::MaxKl => (value > 0.0, "above 0, such as 0.01"),

@@ -22,7 +22,7 @@ enum Need<'a> {
 pub(crate) fn narrow(graph: &Graph) -> Result<Cow<'_, Graph>> {
     let cuts = cuts(graph);
     let mut nodes = graph.nodes().iter().zip(&cuts);
-    if !nodes.any(|(node, cut)| cut.is_some() && *node.op.inner() == Op::Linear) {
+    if !nodes.any(|(node, cut)| cut.is_some() && *node.op.in_float() == Op::Linear) {
         return Ok(Cow::Borrowed(graph));
     }
     let is_narrow = |id: ValueId| {
@@ -113,7 +113,7 @@ fn treats_rows_alone(graph: &Graph, node: &Node, slice: &Op) -> bool {
     // Other operators may state their result's shape.
     (node.op.inner().is_elementwise()
         || matches!(
-            node.op.inner(),
+            node.op.in_float(),
             Op::Linear | Op::LayerNorm { .. } | Op::Quantize(_) | Op::Dequantize(_)
         ))
         && node

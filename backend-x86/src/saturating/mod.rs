@@ -20,7 +20,12 @@ pub(crate) trait Saturating: Simd {
 
     /// Adds such products to the words of `sums`.
     #[inline(always)]
-    fn add_byte_products(self, sums: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints {
+    fn add_byte_products(
+        self,
+        sums: Self::Ints,
+        unsigned: Self::Ints,
+        signed: Self::Ints,
+    ) -> Self::Ints {
         self.pin(self.add_words(sums, self.multiply_bytes(unsigned, signed)))
     }
 

@@ -1,4 +1,5 @@
-//! ONNX Runtime's operators on weights that have a scale for each block. They run in float, on the real weights.
+//! ONNX Runtime's operators on weights that have a scale for each block. They become float operators on
+//! dequantized weights, which the lowering takes to operators on blocks where the levels are even.
 
 use qgraph::{Scaling, Spread};
 

@@ -23,13 +23,14 @@ impl Graph {
         grids
     }
 
-    /// The real values of a constant: dequantized if it has a grid, and else as they are stored.
+    /// The real values of a constant: dequantized if it has a grid or blocks, and else as they are stored.
     pub fn weight(&self, id: ValueId) -> Option<Tensor> {
         let _environment = qkernels::FloatEnvironment::standard();
         let tensor = self.constant(id)?;
-        match self.grid(id) {
-            Some(grid) => Op::Dequantize(grid.clone()).evaluate(&[tensor]).ok(),
-            None => Some(tensor.clone()),
+        match (self.grid(id), self.blocks(id)) {
+            (Some(grid), _) => Op::Dequantize(grid.clone()).evaluate(&[tensor]).ok(),
+            (_, Some(blocks)) => super::blocks::real(tensor, blocks).ok(),
+            (None, None) => Some(tensor.clone()),
         }
     }
 }

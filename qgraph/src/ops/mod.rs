@@ -1,6 +1,7 @@
 //! The operators. Each family's file declares its variants of [`Op`], and says all about each in an [`Operator`].
 
 mod arithmetic;
+mod blocks;
 mod control;
 mod conversion;
 mod convolution;
@@ -37,8 +38,8 @@ pub use kernel::{Kernel, Layout, elements, elements_mut, image};
 use kernel::{for_type, kernel};
 pub use logic::Compare;
 pub use pooling::Pool;
-pub use qkernels::Clamp;
 pub use qkernels::float::{Binary, Unary};
+pub use qkernels::{Blocks, Clamp};
 pub use reduce::Reduction;
 pub use resize::{Coordinates, Resize, Sampling};
 pub(crate) use table::{Field, Settings, family, settings};
@@ -47,7 +48,7 @@ pub use types::{Type, broadcast};
 pub(crate) use unary::check_clamp;
 
 table::gather! {
-    [convolution products normalization arithmetic logic unary pooling reduce resize indexing scatter order joins views conversion control integer custom]
+    [convolution products normalization arithmetic logic unary pooling reduce resize indexing scatter order joins views conversion control integer blocks custom]
     [] []
 }
 

@@ -1,7 +1,8 @@
-//! Integer layers for 8-bit weights whose input another tool left wider.
+//! Integer layers for quantized weights whose input another tool left wider.
 
 use std::collections::BTreeMap;
 
+use super::blocks::{Converted, take_blocks};
 use super::rewrite::{Patch, Rewrite, Site, sweep};
 use crate::codes::codes;
 use crate::ops::Role;
@@ -12,6 +13,8 @@ const FEWEST_CODES: u64 = 1 << 12;
 
 /// Scales an input to 16 bits at run time, so that [`lower`](crate::lower) takes its layer to integers, where the
 /// input is on a 16-bit grid or the graph has only its weights in 8 bits. A loop's body counts as a graph.
+///
+/// A linear layer or an embedding whose weight has a scale for each block becomes an operator on blocks.
 #[doc(hidden)]
 pub fn scale_wide_inputs(graph: &Graph) -> Result<Graph> {
     let rounds_activations = |(graph, node): (&Graph, &Node)| match &node.op {
@@ -21,10 +24,12 @@ pub fn scale_wide_inputs(graph: &Graph) -> Result<Graph> {
         op => matches!(op, Op::DynamicQuantize(_) | Op::Integer(_)),
     };
     let everywhere = !graph.walk().any(rounds_activations);
+    let mut converted = Converted::new();
     Ok(sweep(
         graph,
         &mut [
             &mut |rewrite, site| scale_input(rewrite, site, everywhere),
+            &mut |rewrite, site| take_blocks(rewrite, site, &mut converted),
             &mut within_subgraphs,
         ],
     )?

@@ -266,7 +266,7 @@ impl<'a> Attempt<'a> {
         let nodes = self.nodes.iter().filter_map(|&id| self.graph.producer(id));
         let main = nodes
             .filter(|node| !node.module.is_empty())
-            .min_by_key(|node| match node.op.inner().role() {
+            .min_by_key(|node| match node.op.in_float().role() {
                 Role::Layer => 0,
                 Role::Conversion => 2,
                 _ => 1,

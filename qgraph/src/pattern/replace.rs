@@ -95,7 +95,7 @@ impl Graph {
         let _environment = qkernels::FloatEnvironment::standard();
         let matches = pattern.find(self);
         let by_result: BTreeMap<_, _> = matches.found.iter().map(|m| (m.result, m)).collect();
-        let is_lowered = self.has_op(|op| matches!(op, Op::Integer(_)));
+        let is_lowered = self.has_op(Op::is_integer);
         let mut copies: Vec<ValueId> = Vec::new();
         let graph = self.rebuild(&mut |graph, id, inputs| {
             let replaced = match by_result.get(&id) {

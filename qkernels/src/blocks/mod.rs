@@ -149,6 +149,11 @@ impl Blocks {
             .map(move |(columns, bytes)| (columns, &bytes[..header], &bytes[header..]))
     }
 
+    /// The grid of each block of a stored row.
+    pub fn grids(&self, row: &[u8]) -> impl Iterator<Item = BlockGrid> {
+        self.split(row).map(|(_, header, _)| self.grid(header))
+    }
+
     pub(crate) fn grid(&self, header: &[u8]) -> BlockGrid {
         match self.header {
             BlockHeader::Short => self.short_grid(u16::from_le_bytes([header[0], header[1]])),

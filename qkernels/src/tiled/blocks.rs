@@ -215,7 +215,9 @@ impl<S: CodeDot> Packed<S> {
         let (inputs, first, count) = (&*inputs, rows.start, rows.len());
         if count == 1 {
             return vectorized!(simd, || {
-                let add = inlined!(|run: Run<S, BITS>, inputs: &[Inputs], sums: &mut [Reals<S>]| {
+                let add = inlined!(|run: Run<S, BITS>,
+                                    inputs: &[Inputs],
+                                    sums: &mut [Reals<S>]| {
                     let codes = inlined!(|step| unpack(simd, run.words, step));
                     let (inputs, sums) = (from_ref(&inputs[0]), from_mut(&mut sums[0]));
                     add_run::<S, BITS, 1>(simd, &run.grids, codes, inputs, sums);
@@ -225,21 +227,23 @@ impl<S: CodeDot> Packed<S> {
         }
         vectorized!(simd, || {
             let mut unpacked = [Pair::<S>::zeroed(); 2 * STEPS];
-            let add = inlined!(|run: Run<S, BITS>, inputs: &[Inputs], sums: &mut [Reals<S>]| {
-                each_step!(BITS, |step| unpacked[step] = unpack(simd, run.words, step));
-                // Out of the compiler's sight they stay in the first cache, and leave the registers to the sums.
-                let unpacked = std::hint::black_box(&unpacked);
-                let codes = inlined!(|step: usize| unpacked[step]);
-                let ((tiles, rest), (tile_sums, rest_sums)) =
-                    (inputs.as_chunks(), sums.as_chunks_mut());
-                for (inputs, sums) in tiles.iter().zip(tile_sums) {
-                    add_run::<S, BITS, TILE_ROWS>(simd, &run.grids, codes, inputs, sums);
+            let add = inlined!(
+                |run: Run<S, BITS>, inputs: &[Inputs], sums: &mut [Reals<S>]| {
+                    each_step!(BITS, |step| unpacked[step] = unpack(simd, run.words, step));
+                    // Out of the compiler's sight they stay in the first cache, and leave the registers to the sums.
+                    let unpacked = std::hint::black_box(&unpacked);
+                    let codes = inlined!(|step: usize| unpacked[step]);
+                    let ((tiles, rest), (tile_sums, rest_sums)) =
+                        (inputs.as_chunks(), sums.as_chunks_mut());
+                    for (inputs, sums) in tiles.iter().zip(tile_sums) {
+                        add_run::<S, BITS, TILE_ROWS>(simd, &run.grids, codes, inputs, sums);
+                    }
+                    for (inputs, sums) in rest.iter().zip(rest_sums) {
+                        let (inputs, sums) = (from_ref(inputs), from_mut(sums));
+                        add_run::<S, BITS, 1>(simd, &run.grids, codes, inputs, sums);
+                    }
                 }
-                for (inputs, sums) in rest.iter().zip(rest_sums) {
-                    let (inputs, sums) = (from_ref(inputs), from_mut(sums));
-                    add_run::<S, BITS, 1>(simd, &run.grids, codes, inputs, sums);
-                }
-            });
+            );
             self.sum_runs(task, [first, count], panels, inputs, sums, add)
         });
     }
@@ -272,7 +276,10 @@ impl<S: CodeDot> Packed<S> {
         sums: &mut [Reals<S>],
         mut add: impl FnMut(Run<S, BITS>, &[Inputs], &mut [Reals<S>]),
     ) {
-        let (stretch, runs) = (panels.len().div_ceil(STRETCHES), self.blocks.block.div_ceil(RUN));
+        let (stretch, runs) = (
+            panels.len().div_ceil(STRETCHES),
+            self.blocks.block.div_ceil(RUN),
+        );
         let all = &self.panels[..panels.end * self.panel_len];
         for start in panels.clone().take(stretch) {
             let sums = &mut sums[..(panels.end - start).div_ceil(stretch) * rows];
@@ -304,10 +311,12 @@ impl<S: CodeDot> Packed<S> {
     fn grids<const BITS: usize>(&self, header: &[S::Ints]) -> Grids<S> {
         let simd = self.simd;
         let words = [header[0], simd.shift_right(header[0], 16)];
-        let bits = inlined!(|half: usize, mask: u16| simd.and(words[half], simd.splat(mask.into())));
+        let bits =
+            inlined!(|half: usize, mask: u16| simd.and(words[half], simd.splat(mask.into())));
         let (scales, zero_points) = match self.blocks.header {
             BlockHeader::Short => (
-                each!(2, |half| simd.shift_left(bits(half, !SHORT_ZERO), SHORT_SHIFT)),
+                each!(2, |half| simd
+                    .shift_left(bits(half, !SHORT_ZERO), SHORT_SHIFT)),
                 each!(2, |half| simd
                     .shift_left(bits(half, SHORT_ZERO), BITS as i32 - 4)),
             ),
@@ -343,11 +352,14 @@ impl<S: CodeDot> Packed<S> {
 /// Runs `$body` for each step. Codes of 8 bits take a second round of steps, for their high halves.
 macro_rules! each_step {
     ($bits:expr, |$step:ident| $body:expr) => {
-        each!([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15], |$step| {
-            if $step < STEPS || $bits == 8 {
-                $body
+        each!(
+            [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+            |$step| {
+                if $step < STEPS || $bits == 8 {
+                    $body
+                }
             }
-        })
+        )
     };
 }
 use each_step;

@@ -13,7 +13,7 @@ use crate::{console, output, summary};
 pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
     let options = options(args, bounds)?;
     ensure!(
-        options.dynamic || args.calib.is_some(),
+        !options.needs_data() || args.calib.is_some(),
         "give typical inputs with `--calib DATA`, or use `--dynamic`, which needs none"
     );
     if args.calib.is_none() {

@@ -35,6 +35,7 @@ def quantize(
     dynamic_shapes: Any = None,
     cache: bool | None = None,
     trusted: bool = False,
+    weights: Literal[4, 8] | None = None,
     effort: Literal["normal", "high"] | None = None,
     keep_float: str | Sequence[str] | None = None,
     search: bool | None = None,
@@ -83,6 +84,8 @@ def quantize(
             the batch, the length of token inputs, and any size that differs between the batches.
         cache: Whether a causal or encoder-decoder model of transformers is captured with its cache, which lets it
             `generate`. By default it is, wherever that can be done.
+        weights: The bits of the weights of linear layers and embeddings. With 4 they are stored in blocks, and those
+            that need it most get a few more. That needs no data, but gains much by it.
         effort: "high" spends longer on rounding the weights.
         keep_float: Module paths whose layers stay in float, such as "head" or "blocks.*.mlp".
         search: Whether the precision of layers is raised where the result misses its target, as it is by default.
@@ -98,7 +101,7 @@ def quantize(
         per_tensor: Gives each weight tensor one scale, instead of one for each output channel.
         equalize: Whether channels are rescaled between layers where that lessens the noise, as they are by default.
         bias_correction: Whether biases make up for the mean error of rounded weights, as they do by default.
-        config: A TOML file of the options from `effort` on, and `dynamic`. Keywords override it.
+        config: A TOML file of the options from `weights` on, and `dynamic`. Keywords override it.
         max_samples: Stops reading the data after so many samples. The default is all.
         labels: For data that is a path, a file of class numbers.
         preprocess: How images become the input: "imagenet", "clip", "inception", "unit", "raw", or the path of a
@@ -123,6 +126,7 @@ def quantize(
     settings = Settings(threads, backend, compact, limits, kernels_of(model))
     changes = _as_json(
         dynamic=dynamic,
+        weights=weights,
         effort=effort,
         keep_float=_names(keep_float),
         search=search,
@@ -137,7 +141,7 @@ def quantize(
         bias_correction=bias_correction,
     )
     options = _native.Options(config, changes, _on_native(metric, settings), settings.native())
-    if data is None and not options.dynamic():
+    if data is None and options.needs_data():
         raise _native.Error("give typical inputs as `data`, or use dynamic=True, which needs none")
     if data is None:
         options.check_without_data()

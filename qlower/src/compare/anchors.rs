@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use qgraph::{Graph, Node, Op, Quantization, Tensor, ValueId};
+use qgraph::{Blocks, Graph, Node, Op, Quantization, Tensor, ValueId};
 
 use super::codes::{channel_runs, element};
 use super::pair::not_comparable;
@@ -42,7 +42,7 @@ impl Anchors {
         let mut unused: BTreeMap<_, VecDeque<(&Node, Weight)>> = BTreeMap::new();
         for node in float.nodes() {
             if let Some(weight) = Weight::of(float, node) {
-                let kind = (node.op.name(), weight.stored.shape());
+                let kind = (node.op.in_float().name(), weight.shape());
                 unused.entry(kind).or_default().push_back((node, weight));
             }
         }
@@ -53,7 +53,7 @@ impl Anchors {
             };
             let name = &quantized.value(node.output()).name;
             let candidates = unused
-                .entry((node.op.name(), weight.stored.shape()))
+                .entry((node.op.in_float().name(), weight.shape()))
                 .or_default();
             let related = candidates.iter().take(CANDIDATES).enumerate().filter_map(
                 |(at, (other, original))| {
@@ -147,6 +147,7 @@ impl Anchors {
 struct Weight<'a> {
     stored: &'a Tensor,
     grid: Option<&'a Quantization>,
+    blocks: Option<Blocks>,
 }
 
 /// Shares of the elements of a weight.
@@ -160,7 +161,7 @@ struct Likeness {
 
 impl<'a> Weight<'a> {
     fn of(graph: &'a Graph, node: &'a Node) -> Option<Self> {
-        let position = match node.op.inner() {
+        let position = match node.op.in_float() {
             Op::Conv(_) | Op::Linear => 1,
             Op::Gather { axis: 0 } => 0,
             _ => return None,
@@ -179,12 +180,37 @@ impl<'a> Weight<'a> {
             _ => (id, None),
         };
         let stored = graph.constant(id)?;
-        let is_real = grid.is_some() || stored.as_slice::<f32>().is_some();
-        (is_real && stored.shape().len() > 1 && !stored.is_empty()).then_some(Self { stored, grid })
+        let blocks = node.op.blocks().map(|(_, blocks)| blocks);
+        let is_real = grid.is_some() || blocks.is_some() || stored.as_slice::<f32>().is_some();
+        (is_real && stored.shape().len() > 1 && !stored.is_empty()).then_some(Self {
+            stored,
+            grid,
+            blocks,
+        })
+    }
+
+    /// That of its real values.
+    fn shape(&self) -> Vec<usize> {
+        let shape = self.stored.shape();
+        self.blocks
+            .map_or(shape.to_vec(), |blocks| vec![shape[0], blocks.depth])
     }
 
     /// An element's real value, and the step of its grid.
     fn at(&self, index: usize) -> (f32, f32) {
+        if let Some(blocks) = self.blocks {
+            let (column, len) = (index % blocks.depth, blocks.row_bytes());
+            let (row, mut found) = (
+                &self.stored.bytes()[index / blocks.depth * len..],
+                (0.0, 0.0),
+            );
+            blocks.for_each_run(&row[..len], |columns, grid, codes| {
+                if columns.contains(&column) {
+                    found = (grid.real(codes[column - columns.start]), grid.scale.abs());
+                }
+            });
+            return found;
+        }
         let stored = element(self.stored, index);
         self.grid.map_or((stored, 0.0), |grid| {
             let (run, channels) = channel_runs(self.stored.shape(), grid.axis);
@@ -196,7 +222,7 @@ impl<'a> Weight<'a> {
     fn likeness(&self, original: &Self) -> Likeness {
         /// A prime, so that the probes fall in all rows and columns.
         const STRIDE: u64 = 2_654_435_761;
-        let length = self.stored.len();
+        let length: usize = self.shape().iter().product();
         let probes = length.min(PROBES);
         let (mut close, mut same_sign, mut signed) = (0, 0, 0);
         for probe in 0..probes as u64 {

@@ -98,10 +98,8 @@ pub(super) fn measure(
 fn gauges(graph: &Graph) -> BTreeMap<usize, Gauge<'_>> {
     let readers = graph.consumers();
     let rounds = |node: &Node| {
-        matches!(
-            node.op,
-            Op::Integer(_) | Op::Quantize(_) | Op::DynamicQuantize(_)
-        ) && !only_moves_codes(&node.op)
+        (node.op.is_integer() || matches!(node.op, Op::Quantize(_) | Op::DynamicQuantize(_)))
+            && !only_moves_codes(&node.op)
     };
     let rounding = (0..graph.nodes().len()).filter(|&index| rounds(&graph.nodes()[index]));
     let float = graph.float_layers().into_iter().map(|layer| layer.node);

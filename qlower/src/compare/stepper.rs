@@ -123,6 +123,10 @@ impl<'a> Stepper<'a> {
     pub fn run_in_float(&mut self, index: usize, operands: &[Tensor]) -> Result<Tensor> {
         let source = self.source;
         let node = &source.nodes()[index];
+        // Only the float model has the real weight.
+        if node.op.blocks().is_some() {
+            return self.run(index, operands);
+        }
         let result_type = source.value(node.output()).dtype;
         let is_integer = matches!(node.op, Op::Integer(_));
         self.step(index, Form::InFloat, operands, |position, operand| {

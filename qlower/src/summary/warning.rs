@@ -16,6 +16,7 @@ impl Summary {
         let (accuracy, options) = self.accuracy.as_ref().zip(self.options.as_ref())?;
         let cause = match accuracy.meets_target {
             true if accuracy.grade < Grade::Poor => return None,
+            false if options.has_blocks() && accuracy.grade < Grade::Poor => return None,
             true => "the result meets your target, but is far from the float model",
             false if options.search => "to meet the default target would take a much larger file",
             false => "the result misses the default target",

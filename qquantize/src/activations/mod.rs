@@ -68,6 +68,9 @@ fn without_ranges(recipe: &Recipe) -> BTreeMap<usize, Precision> {
     let mut layers = dynamic::everywhere(graph, false);
     for (&layer, precision) in &mut layers {
         let node = &graph.nodes()[layer];
+        if recipe.precisions.has_blocks(layer) {
+            *precision = recipe.precisions.of(layer);
+        }
         if raw[node.inputs[0].index()] {
             *precision = features::raised(*precision, graph, &recipe.precisions, node);
         }

@@ -28,7 +28,7 @@ pub(crate) fn requests(graph: &Graph, precisions: &Precisions) -> BTreeMap<usize
     let signs = dynamic::signs(graph);
     let nodes = graph.nodes().iter().enumerate();
     let layers =
-        nodes.filter(|(index, node)| !precisions.is_float(*index) && takes_tokens(graph, node));
+        nodes.filter(|(index, node)| precisions.has_bytes(*index) && takes_tokens(graph, node));
     let inputs = layers.map(|(_, node)| node.inputs[0].index());
     inputs
         .map(|input| (input, Rows::new(signs[input])))
@@ -70,6 +70,7 @@ pub(crate) fn choose(
             .into_iter();
         chosen.extend(later.filter(|&(index, _)| is_head(&graph.nodes()[index])));
     }
+    chosen.retain(|&layer, _| !precisions.has_blocks(layer));
     chosen
 }
 

@@ -35,10 +35,14 @@ pub(crate) fn request(
         let node = &graph.nodes()[index];
         takes_tokens(graph, node) || placement.has_floats(node.inputs[0])
     };
-    let bundles = match options.equalize {
+    let mut bundles = match options.equalize {
         true => bundles::find(graph, &recipe.precisions, &has_floats),
         false => Vec::new(),
     };
+    // Blocks have scales for a few channels each already.
+    let needs_no_gains = |&reader: &usize| recipe.precisions.has_blocks(reader);
+    bundles
+        .retain(|it| it.is_raw || it.readers.is_empty() || !it.readers.iter().all(needs_no_gains));
     // GPTQ needs the channels' moments to make its own request.
     let is_needed = !bundles.is_empty() || options.effort == Effort::High;
     let wanted = is_needed.then(|| {

@@ -13,6 +13,8 @@ pub(super) struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     dynamic: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    weights: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     observer: Option<Observer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     percentile: Option<f64>,
@@ -88,6 +90,7 @@ impl Settings {
         };
         let new = QuantizeOptions {
             dynamic: self.dynamic.unwrap_or(old.dynamic),
+            weights: self.weights.unwrap_or(old.weights),
             range,
             per_channel: self.per_tensor.map_or(old.per_channel, |one| !one),
             equalize: self.equalize.unwrap_or(old.equalize),
@@ -115,6 +118,7 @@ impl Settings {
         };
         Self {
             dynamic: options.dynamic.then_some(true),
+            weights: options.has_blocks().then_some(options.weights),
             observer,
             percentile,
             per_tensor: (!options.per_channel).then_some(true),

@@ -1,6 +1,7 @@
 //! Writing a recipe as a Q/DQ graph.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use qgraph::{Conv, Dynamic, Graph, Node, Op, RangeRule, Scope, Tensor, ValueId};
 
@@ -12,7 +13,7 @@ use crate::padding::attention::{self, Sum};
 use crate::padding::{Masks, windows};
 use crate::placement::Placement;
 use crate::roles::{has_layers_within, is_product};
-use crate::weights::{int16, nearest};
+use crate::weights::{blocks, int16, nearest};
 
 impl Recipe {
     /// Copies the graph with each rounding stated as quantize and dequantize nodes. Weights that
@@ -31,6 +32,15 @@ impl Recipe {
         // The copy of each value, and its rounded form.
         let mut exact: Vec<ValueId> = Vec::new();
         let mut rounded: BTreeMap<ValueId, ValueId> = BTreeMap::new();
+        // By weight and bits. They come first, to get the weights' names.
+        let mut in_blocks = BTreeMap::new();
+        for (index, bits) in precisions.blocks() {
+            let id = blocks::weight(&graph.nodes()[index]);
+            if let Entry::Vacant(place) = in_blocks.entry((id, bits)) {
+                let stored = self.blocks.stored(graph, (id, bits))?;
+                place.insert(annotated.add_constant(&graph.value(id).name, stored));
+            }
+        }
 
         for (id, value) in graph.value_ids().zip(graph.values()) {
             let name = value.name.as_str();
@@ -50,13 +60,20 @@ impl Recipe {
                         .filter(|_| wanted)
                         .unwrap_or(&exact[operand.index()])
                 });
-                let inputs: Vec<ValueId> = inputs.collect();
+                let mut inputs: Vec<ValueId> = inputs.collect();
+                let mut op = node.op.clone();
+                if let (Precision::Blocks { bits }, Some(at)) = (precisions.of(index), weight) {
+                    let (_, [_, depth]) = blocks::matrix(graph, node.inputs[at]);
+                    let form = [Op::BlockGather, Op::BlockLinear][at];
+                    op = form(blocks::format(depth, bits));
+                    inputs[at] = in_blocks[&(node.inputs[at], bits)];
+                }
                 match sums.get(&index).copied() {
                     Some(Sum::Softmax(axis)) => {
                         annotated.add_node(name, module, Op::ExactSoftmax { axis }, &inputs)?
                     }
-                    _ if !quantized => {
-                        annotated.add_node(name, module, node.op.clone(), &inputs)?
+                    _ if !precisions.has_bytes(index) => {
+                        annotated.add_node(name, module, op, &inputs)?
                     }
                     _ if has_layers_within(node) => {
                         let op = self.with_subgraphs_annotated(&node.op, precisions.of(index))?;

@@ -15,6 +15,7 @@ use crate::placement::Placement;
 
 use crate::stats::channels::Channels;
 
+use crate::weights::blocks::{self, Rounder};
 use crate::weights::nearest::Weight;
 use crate::{QuantizeOptions, Result};
 pub(crate) use precision::{Precision, Precisions, Why};
@@ -39,6 +40,7 @@ pub(crate) struct Recipe {
     /// For each convolution's result that may be left unrounded.
     pub ranges: BTreeMap<ValueId, Range>,
     pub weights: BTreeMap<ValueId, Weight>,
+    pub blocks: Rounder,
     /// Corrected for the rounded weights.
     pub biases: Biases,
     /// What the float model's layers read.
@@ -48,13 +50,17 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    /// With nothing decided but the nodes that the options keep in float.
+    /// With nothing decided but the nodes that the options keep in float, and those that get blocks.
     pub(crate) fn new(graph: &Graph, options: &QuantizeOptions) -> Result<Self> {
+        let mut precisions = kept::matching(graph, &options.keep_float)?;
+        if options.has_blocks() {
+            blocks::assign(graph, &mut precisions);
+        }
         Ok(Self {
             graph: graph.clone(),
             is_equivalent: true,
             per_channel: options.per_channel,
-            precisions: kept::matching(graph, &options.keep_float)?,
+            precisions,
             ..Self::default()
         })
     }

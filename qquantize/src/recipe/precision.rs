@@ -14,6 +14,8 @@ pub(crate) enum Precision {
     Dynamic(Dynamic),
     /// A layer whose input is scaled to 16 bits at run time. Its weights have 8 bits, or up to 15.
     Int16 { weights_too: bool },
+    /// A linear layer or an embedding with a scale for each block of weights. The layer scales its input likewise.
+    Blocks { bits: usize },
     /// Neither its weights nor its operands are rounded for it.
     Float(Why),
 }
@@ -40,6 +42,10 @@ impl Precision {
             Self::Dynamic(_) => "8 bits, scaled at run time",
             Self::Int16 { weights_too: false } => "16-bit inputs",
             Self::Int16 { weights_too: true } => "16-bit inputs and weights",
+            Self::Blocks { bits: ..=4 } => "4-bit weights",
+            Self::Blocks { bits: 5 } => "5-bit weights",
+            Self::Blocks { bits: 6 } => "6-bit weights",
+            Self::Blocks { .. } => "8-bit weights",
             Self::Float(_) => "float",
         }
     }
@@ -76,8 +82,25 @@ impl Precisions {
     pub(crate) fn is_dynamic(&self, node: usize) -> bool {
         matches!(
             self.of(node),
-            Precision::Dynamic(_) | Precision::Int16 { .. }
+            Precision::Dynamic(_) | Precision::Int16 { .. } | Precision::Blocks { .. }
         )
+    }
+
+    pub(crate) fn has_blocks(&self, node: usize) -> bool {
+        matches!(self.of(node), Precision::Blocks { .. })
+    }
+
+    /// Whether any weight of the node is rounded to 8 bits, by output channel or as a whole.
+    pub(crate) fn has_bytes(&self, node: usize) -> bool {
+        !self.is_float(node) && !self.has_blocks(node)
+    }
+
+    /// The nodes with weights in blocks, in order, and their bits.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.0.iter().filter_map(|(&node, &it)| match it {
+            Precision::Blocks { bits } => Some((node, bits)),
+            _ => None,
+        })
     }
 
     /// The nodes that stay in float for this reason, in order.

@@ -105,6 +105,8 @@ impl Work {
 
     pub(super) fn cost(&self, precision: Precision) -> Cost {
         let width = match precision {
+            // Half a bit goes to the scales.
+            Precision::Blocks { bits } => (bits as f64 + 0.5) / 8.0,
             Precision::Float(_) => 4.0,
             Precision::Int16 { weights_too: true } => 2.0,
             _ => 1.0,
@@ -113,7 +115,9 @@ impl Work {
             (Form::Depthwise, Precision::Float(_)) => DEPTHWISE_FLOAT,
             (Form::Depthwise, _) => DEPTHWISE_INTEGER,
             (_, Precision::Float(_)) => DENSE_FLOAT,
-            (Form::Product, _) | (_, Precision::Int16 { .. }) => DENSE_16_BITS,
+            (Form::Product, _) | (_, Precision::Int16 { .. } | Precision::Blocks { bits: 8 }) => {
+                DENSE_16_BITS
+            }
             _ => DENSE_8_BITS,
         };
         let rows = match precision {
@@ -134,6 +138,8 @@ impl Work {
         // Each of two that share weights holds half of them, and a wider copy is all its own.
         let stored = match (self.shares_weights, width > 1.0) {
             (false, _) => width,
+            // Those that share blocks are on one ladder.
+            _ if matches!(precision, Precision::Blocks { .. }) => width,
             (true, false) => 0.5,
             (true, true) => 0.5 + width,
         };

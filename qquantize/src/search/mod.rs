@@ -18,6 +18,7 @@ use crate::collect::{Collector, Stage};
 use crate::padding::windows;
 use crate::progress::Report;
 use crate::recipe::Recipe;
+use crate::roles::feeds_layer;
 use crate::{Error, QuantizeOptions, Result, Statistics, named_outputs};
 use ladder::Ladder;
 pub use outcome::{Accuracy, Raised};
@@ -29,6 +30,9 @@ use trial::{Judge, Trial};
 /// For the default target, every step is taken that saves this share of the target's noise for the cost
 /// of a whole model. To stop at the target itself would leave no margin for other data.
 const BARGAIN: f64 = 0.5;
+
+/// Without data, the last layers are taken to cause this share of the loss that the others do together.
+const SHARE_OF_HEADS: f64 = 1.0 / 3.0;
 
 /// The model that a search settles on.
 pub(crate) struct Found {
@@ -102,6 +106,34 @@ pub(crate) fn apply(
     })
 }
 
+/// Spends the bits that a search could, on a guess: that all layers in blocks but the last cause the same loss. So
+/// the smallest get the most.
+pub(crate) fn apply_without_data(recipe: &mut Recipe, options: &QuantizeOptions) -> Result<()> {
+    if !(options.search && options.has_blocks()) {
+        return Ok(());
+    }
+    let (graph, precisions) = (&recipe.graph, &recipe.precisions);
+    let bound = graph.bind(&graph.typical_bindings())?;
+    let mut ladders = ladder::ladders(&bound, precisions, &Default::default());
+    ladders.retain(Ladder::has_blocks);
+    let feeds_layer = feeds_layer(graph);
+    let is_head = |ladder: &Ladder| !feeds_layer[graph.nodes()[ladder.node].output().index()];
+    let heads = ladders.iter().filter(|it| is_head(it)).count();
+    let of_head = SHARE_OF_HEADS * (ladders.len() - heads) as f64 / heads.max(1) as f64;
+    for ladder in &mut ladders {
+        ladder.lose_in_blocks(if is_head(ladder) {
+            of_head.max(1.0)
+        } else {
+            1.0
+        });
+        ladder.rungs.truncate(ladder.clean() + 1);
+    }
+    let path = Path::new(&ladders, Reach::Cheap);
+    let rungs = path.rungs(path.bargains(0.0));
+    recipe.precisions = ladder::on_rungs(&ladders, precisions, |at| rungs[at]);
+    Ok(())
+}
+
 /// The ladders, with their costs at the size of a real sample, and their losses.
 fn estimated(
     judge: &Judge,
@@ -171,7 +203,11 @@ impl Search<'_, '_, '_, '_> {
                 None => {}
             }
         }
-        let mut reached = format!("in 8 bits it gives {}", self.score(self.plain));
+        let mut reached = format!(
+            "in {} bits it gives {}",
+            self.judge.options.weights,
+            self.score(self.plain)
+        );
         if let Some(dearest) = dearest {
             reached += &format!("; at best, {}", self.score(&dearest));
         }

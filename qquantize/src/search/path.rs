@@ -6,6 +6,8 @@ use super::ladder::{self, Ladder};
 /// Raising is cheap while the weights grow by no more than this share, or these bytes.
 const CHEAP_GROWTH: f64 = 0.05;
 const CHEAP_BYTES: f64 = 65_536.0;
+/// The same share for weights in blocks, which always have more to gain.
+const GROWTH_OF_BLOCKS: f64 = 0.15;
 /// The most stops that a bisection chooses from.
 const MOST_STOPS: usize = 64;
 /// A stop is only worth a try if it is expected to leave at most this share of the last one's loss.
@@ -74,7 +76,10 @@ impl<'a> Path<'a> {
         }
         steps.sort_by(|a, b| b.worth.total_cmp(&a.worth));
         if reach == Reach::Cheap {
-            let mut room = CHEAP_BYTES.max(CHEAP_GROWTH * whole.bytes);
+            let mut room = match ladders.iter().any(Ladder::has_blocks) {
+                true => GROWTH_OF_BLOCKS * whole.bytes,
+                false => CHEAP_BYTES.max(CHEAP_GROWTH * whole.bytes),
+            };
             steps.retain(|step| {
                 let rungs = &ladders[step.ladder].rungs;
                 let growth = rungs[step.rung].cost.bytes - rungs[step.rung - 1].cost.bytes;

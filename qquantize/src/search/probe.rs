@@ -4,6 +4,8 @@
 //! a group of layers off the baseline, and measures how far the outputs move on a few samples. Taking
 //! them down to 8 bits shows the noise of their inputs, and up to float that of their weights. The
 //! noisiest groups are halved until a bounded number of probes is spent.
+//!
+//! Weights in blocks keep their fewest bits in the baseline, and a probe gives them their most.
 
 use std::collections::BTreeMap;
 
@@ -71,7 +73,11 @@ impl Prober<'_> {
             }
         }
         for (ladder, moved) in ladders.iter_mut().zip(moved) {
-            let of_weights = moved[moved.len() - 1];
+            let of_weights = moved[ladder.clean()];
+            if ladder.has_blocks() {
+                ladder.lose_in_blocks(of_weights);
+                continue;
+            }
             // A finer form is no noisier, whatever the average of its group says.
             let mut of_input = f64::INFINITY;
             for (at, rung) in ladder.rungs.iter_mut().enumerate() {
@@ -174,13 +180,15 @@ fn first_groups(graph: &Graph, ladders: &[Ladder], most: usize) -> Vec<Group> {
     for (at, ladder) in ladders.iter().enumerate() {
         let node = &graph.nodes()[ladder.node];
         let weight = nearest::position(graph, node).map(|at| graph.value(node.inputs[at]).sizes());
+        // Bits are worth far more to some parts of a block than to others of their shape.
+        let name = (ladder.has_blocks()).then(|| graph.label(node).replace(char::is_numeric, ""));
         // Wide weights on the baseline have too little noise to be worth many probes.
         let is_wide =
             ladder.rungs[ladder.precise].precision == Precision::Int16 { weights_too: true };
-        for rung in (0..ladder.precise).chain([ladder.rungs.len() - 1]) {
+        for rung in (0..ladder.precise).chain([ladder.clean()]) {
             let precision = ladder.rungs[rung].precision.name();
-            let part =
-                (!is_wide || rung < ladder.precise).then(|| (node.op.name(), weight.clone()));
+            let part = (!is_wide || rung < ladder.precise)
+                .then(|| (node.op.name(), weight.clone(), name.clone()));
             by_part
                 .entry((precision, part))
                 .or_insert_with(Vec::new)

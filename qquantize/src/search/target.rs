@@ -6,6 +6,9 @@ use super::trial::Trial;
 use crate::stats::agreement::{Agreement, Grade, Output, OutputKind};
 use crate::{Error, QuantizeOptions, Result};
 
+/// Whoever asks for 4 bits gives up accuracy, so a result is of use with this many times more noise.
+const LENIENCE_FOR_BLOCKS: f64 = 10.0;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Target {
     /// Pursued only as far as that is cheap.
@@ -28,6 +31,9 @@ impl Target {
     pub(super) fn is_met(self, trial: &Trial, options: &QuantizeOptions) -> Result<bool> {
         match self {
             Self::Default => return Ok(Grade::of(excess(trial)) == Grade::Good),
+            Self::Tolerable if options.has_blocks() => {
+                return Ok(Grade::of(excess(trial) / LENIENCE_FOR_BLOCKS) < Grade::Poor);
+            }
             Self::Tolerable => return Ok(Grade::of(excess(trial)) < Grade::Poor),
             Self::Explicit => {}
         }

@@ -51,6 +51,7 @@ impl Judge<'_, '_> {
         report: &mut Report,
     ) -> Result<Trial> {
         let recipe = self.recipe;
+        (recipe.blocks).prepare(&recipe.graph, &precisions, self.options.threads(), report)?;
         let biases = bias::without_drift(recipe, &precisions, self.data, report)?;
         let graph = recipe.lowered(&precisions, &biases)?;
         let understudy = recipe

@@ -58,6 +58,11 @@ impl Block<'_> {
     pub(crate) fn sum(&self, i: usize, j: usize) -> f64 {
         self.triangle[triangle(i.max(j)) + i.min(j)] as f64
     }
+
+    pub(crate) fn mean_variance(&self) -> f64 {
+        let side = self.columns.len();
+        (0..side).map(|i| self.sum(i, i)).sum::<f64>() / side as f64
+    }
 }
 
 impl Gram {
@@ -82,14 +87,36 @@ impl Gram {
             window,
             means: input.iter().map(|moments| moments.mean as f32).collect(),
             step: (!by_row).then_some(step as f32),
-            depth,
             block: (block_inputs * filters.taps).min(2 * LONGEST_BLOCK),
             groups: filters.groups,
+            ..Self::of_rows(depth)
+        }
+    }
+
+    /// For a linear layer that has no bias to take up a mean error. Every row counts alike.
+    pub(crate) fn of_rows(depth: usize) -> Self {
+        Self {
+            window: None,
+            means: vec![0.0; depth],
+            step: None,
+            depth,
+            block: depth.div_ceil(depth.div_ceil(LONGEST_BLOCK)),
+            groups: 1,
             rows: 0,
             sums: Vec::new(),
             chunk: Vec::new(),
             waiting: 0,
         }
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// The memory that it takes while it observes.
+    pub(crate) fn bytes(&self) -> usize {
+        let (sums, chunk) = (triangle(self.block), CHUNK_ROWS * self.block);
+        self.block_count() * (sums * size_of::<i64>() + chunk * size_of::<f32>())
     }
 
     /// None if no row was seen.

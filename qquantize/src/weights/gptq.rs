@@ -28,7 +28,7 @@ const DOUBT: f64 = 1.0;
 const TOGETHER: usize = 8;
 
 /// By value and node, as [`Statistics::grams`](crate::Statistics) has them.
-type Grams = BTreeMap<(usize, usize), Gram>;
+pub(super) type Grams = BTreeMap<(usize, usize), Gram>;
 
 /// The layers whose weights are theirs alone, each with the key of the statistic that serves it.
 fn layers<'a>(
@@ -40,7 +40,7 @@ fn layers<'a>(
     let window = |node: &Node| &graph.value(node.inputs[1]).shape[1..];
     let nodes = graph.nodes().iter().enumerate();
     let layers = nodes
-        .filter(|(index, _)| !precisions.is_float(*index))
+        .filter(|(index, _)| precisions.has_bytes(*index))
         .filter_map(|(index, node)| {
             let filters =
                 Filters::of(graph, node).filter(|_| readers[node.inputs[1].index()].len() == 1)?;
@@ -98,10 +98,8 @@ pub(crate) fn round(
 }
 
 fn round_block(block: &Block, filters: &Filters, weight: &Weight, codes: &mut [i8]) {
-    // The strongest inputs go last, to be rounded first, while most others can make up for them.
-    let mut order: Vec<usize> = (0..block.columns.len()).collect();
-    order.sort_by(|&a, &b| block.sum(a, a).total_cmp(&block.sum(b, b)));
-    let Some(factor) = factor(block, &order) else {
+    let order = weakest_first(block);
+    let Some(factor) = factor(block, &order, DAMPING) else {
         return;
     };
     let (side, depth, per_group) = (
@@ -126,11 +124,17 @@ fn round_block(block: &Block, filters: &Filters, weight: &Weight, codes: &mut [i
     }
 }
 
-/// The rows of `L` up to the diagonal, for the damped covariance in this order. `None` if the inputs
-/// never varied.
-fn factor(block: &Block, order: &[usize]) -> Option<Vec<Vec<f32>>> {
-    let side = order.len() as f64;
-    let mean = order.iter().map(|&i| block.sum(i, i)).sum::<f64>() / side;
+/// The strongest inputs go last, to be rounded first, while most others can make up for them.
+pub(super) fn weakest_first(block: &Block) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..block.columns.len()).collect();
+    order.sort_by(|&a, &b| block.sum(a, a).total_cmp(&block.sum(b, b)));
+    order
+}
+
+/// The rows of `L` up to the diagonal, for the covariance in this order, over its mean variance and damped.
+/// `None` if the inputs never varied.
+pub(super) fn factor(block: &Block, order: &[usize], damping: f64) -> Option<Vec<Vec<f32>>> {
+    let (side, mean) = (order.len() as f64, block.mean_variance());
     let doubt = 1.0 + DOUBT * side / block.rows as f64;
     let mut lines: Vec<Vec<f64>> = Vec::with_capacity(order.len());
     for &i in order {
@@ -138,7 +142,7 @@ fn factor(block: &Block, order: &[usize]) -> Option<Vec<Vec<f32>>> {
         for (earlier, &j) in lines.iter().zip(order) {
             line.push((block.sum(i, j) / mean - dot(&line, earlier)) / earlier[line.len()]);
         }
-        let rest = block.sum(i, i) / mean * doubt + DAMPING - dot(&line, &line);
+        let rest = block.sum(i, i) / mean * doubt + damping - dot(&line, &line);
         line.push(Some(rest).filter(|&rest| rest > 0.0)?.sqrt());
         lines.push(line);
     }

@@ -30,22 +30,22 @@ pub(crate) fn position(graph: &Graph, node: &Node) -> Option<usize> {
     }
 }
 
-/// The nodes that are not in float and store an operand in 8 bits, with its position.
-fn holders<'a>(
-    graph: &'a Graph,
-    precisions: &Precisions,
-) -> impl Iterator<Item = (&'a Node, usize)> {
+/// The nodes that `counts` takes and that have a weight or a table, with its position.
+fn holders(
+    graph: &Graph,
+    counts: impl Fn(usize) -> bool,
+) -> impl Iterator<Item = (&Node, usize)> {
     let nodes = graph
         .nodes()
         .iter()
         .enumerate()
-        .filter(|(index, _)| !precisions.is_float(*index));
+        .filter(move |(index, _)| counts(*index));
     nodes.filter_map(|(_, node)| Some((node, position(graph, node)?)))
 }
 
 /// Refuses infinity and NaN in a weight or a bias.
 pub(crate) fn check(graph: &Graph, precisions: &Precisions) -> Result<()> {
-    for (node, weight) in holders(graph, precisions) {
+    for (node, weight) in holders(graph, |at| !precisions.is_float(at)) {
         let mut parameters = node.inputs[weight..]
             .iter()
             .filter_map(|&id| graph.constant(id)?.as_slice());
@@ -64,7 +64,8 @@ pub(crate) fn round(
     options: &QuantizeOptions,
     report: &mut Report,
 ) -> Result<BTreeMap<ValueId, Weight>> {
-    let ids = holders(graph, precisions).map(|(node, position)| node.inputs[position]);
+    let ids =
+        holders(graph, |at| precisions.has_bytes(at)).map(|(node, position)| node.inputs[position]);
     let tensors: BTreeMap<ValueId, &Tensor> = ids
         .filter_map(|id| Some((id, graph.constant(id)?)))
         .collect();

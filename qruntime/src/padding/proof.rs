@@ -52,7 +52,7 @@ impl<'a> Proof<'a> {
         is_plain.then_some(())?;
         for node in graph.nodes() {
             proof.through(node)?;
-            proof.is_cheap[node.output().index()] = node.op.inner().role() != Role::Layer
+            proof.is_cheap[node.output().index()] = node.op.in_float().role() != Role::Layer
                 && *node.op.inner() != Op::MatMul
                 && node.inputs.iter().all(|id| proof.is_cheap[id.index()]);
         }

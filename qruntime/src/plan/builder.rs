@@ -112,6 +112,7 @@ fn images(layers: &[Layer]) -> BTreeSet<SlotId> {
             | Kind::Average(Region::Windows(_), _) => true,
             Kind::Reshape
             | Kind::Permute(_)
+            | Kind::BlockLinear(_)
             | Kind::MatMul(_)
             | Kind::Attention(_)
             | Kind::Average(..) => false,

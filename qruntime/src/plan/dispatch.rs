@@ -12,6 +12,8 @@ impl Builder<'_> {
         match &layer.kind {
             Kind::Generic(op) => self.generic(layer, op),
             Kind::Convolution(convolution) => self.convolution(layer, convolution),
+            Kind::BlockLinear(weight) => self.block_linear(layer, weight),
+            Kind::BlockGather(weight) => self.block_gather(layer, weight),
             Kind::MatMul(operands) => self.matmul(layer, *operands),
             Kind::Attention(attention) => self.attention(layer, attention),
             Kind::WriteCache(rows) => self.write_cache(layer, *rows),

@@ -5,6 +5,7 @@
 
 mod attention;
 mod bags;
+mod blocks;
 mod builder;
 mod cache;
 mod control;

@@ -357,6 +357,11 @@ pub(super) fn pack(
     // The largest weights usually come last, and should not be left for one thread at the end.
     let layers = program.layers.iter_mut().enumerate().rev();
     share(workers, layers, |(index, layer), _, _| {
+        if let Kind::BlockLinear(weight) | Kind::BlockGather(weight) = &layer.kind
+            && let Err(reason) = weight.kernel(target)
+        {
+            lock(&failures).push((index, Error::layer(&layer.path, reason)));
+        }
         let Kind::Convolution(convolution) = &mut layer.kind else {
             return;
         };

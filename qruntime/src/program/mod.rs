@@ -6,6 +6,7 @@
 
 mod attention;
 mod cache;
+mod blocks;
 mod chain;
 mod codes;
 mod constants;
@@ -26,6 +27,7 @@ use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
 pub(crate) use attention::Attention;
 pub(crate) use cache::Rows;
+pub(crate) use blocks::BlockWeight;
 pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
@@ -68,6 +70,9 @@ pub(crate) enum Kind {
     /// The operator's own kernel. All other kinds are faster forms, or parts of integer operators.
     Generic(Op),
     Convolution(Box<Convolution>),
+    /// These two have the inputs of their operators, less the weight.
+    BlockLinear(Arc<BlockWeight>),
+    BlockGather(Arc<BlockWeight>),
     MatMul(qkernels::Operands),
     /// Its first inputs are the queries, the keys and the values.
     Attention(Box<Attention>),
@@ -226,6 +231,7 @@ impl Program {
     pub fn new(graph: &Graph, watched: &[ValueId], target: &Target) -> Result<Self> {
         constants::check_weights(graph, target)?;
         let mut program = expand::expand(graph, watched, target)?;
+        blocks::adopt(&mut program);
         program.prune();
         constants::fold(&mut program, graph, target)?;
         convolution::adopt_constant_weights(&mut program);

@@ -1,5 +1,6 @@
 //! From a graph to a standard ONNX model, with integer operators stated as QDQ groups.
 
+mod blocks;
 mod control;
 mod custom;
 mod dynamic;
@@ -22,9 +23,11 @@ use writer::{Writer, type_number};
 
 /// The first opset with every attribute that is needed here.
 const OPSET: i64 = 19;
-/// The version of the format that came with it, and the first in which functions have overloads.
+/// The first with scales for blocks, and integers of 4 bits.
+const OPSET_WITH_BLOCKS: i64 = 21;
+/// The versions of the format that came with those. In the second, functions have overloads.
 const IR_VERSION: i64 = 9;
-const IR_VERSION_WITH_OVERLOADS: i64 = 10;
+const LATER_IR_VERSION: i64 = 10;
 
 /// Protobuf's limit on a message.
 const MOST_BYTES: usize = i32::MAX as usize;
@@ -84,11 +87,13 @@ fn write_with(
         .map(|output| Ok(port(writer.output(output)?, graph.value(output.value))))
         .collect::<Result<_>>()?;
 
-    let ir_version = match writer.library.has_overloads() {
-        true => IR_VERSION_WITH_OVERLOADS,
+    let has_blocks = graph.walk().any(|(_, node)| node.op.blocks().is_some());
+    let ir_version = match has_blocks || writer.library.has_overloads() {
+        true => LATER_IR_VERSION,
         false => IR_VERSION,
     };
-    let (opset_import, functions) = writer.library.finish(OPSET);
+    let opset = if has_blocks { OPSET_WITH_BLOCKS } else { OPSET };
+    let (opset_import, functions) = writer.library.finish(opset);
     let model = proto::Model {
         ir_version,
         producer_name: "qlower".into(),
@@ -140,6 +145,7 @@ pub(crate) struct Changes {
     rounded: usize,
     unrounded: usize,
     dynamic: usize,
+    blocks: usize,
     words: usize,
     opaque: usize,
     functions: usize,
@@ -165,6 +171,11 @@ impl Changes {
                 self.dynamic,
                 "layers that qlower scales at run time keep their quantized weights but take their input \
                  unrounded, so other runtimes run them in float",
+            ),
+            (
+                self.blocks,
+                "layers with weights in blocks keep them but take their input unrounded, and codes of 5 or 6 \
+                 bits take a byte each",
             ),
             (
                 self.words,

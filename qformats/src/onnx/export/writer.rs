@@ -30,6 +30,8 @@ pub(crate) struct Writer<'g> {
     pub restated: BTreeMap<ValueId, String>,
     /// By value: whether its i8 codes are written as u8, with 128 added.
     pub shifted: Vec<bool>,
+    /// The weights in blocks from which rows are picked.
+    pub block_tables: BTreeSet<ValueId>,
     /// Whether any value may come from 8-bit codes.
     pub may_hold_codes: bool,
     /// By value: the coarsest step to which it can be rounded at little cost.
@@ -71,6 +73,10 @@ impl<'g> Writer<'g> {
             passed_sizes: None,
             restated: BTreeMap::new(),
             shifted: super::grids::shiftable(graph),
+            block_tables: (graph.nodes().iter())
+                .filter(|node| matches!(node.op, Op::BlockGather(_)))
+                .map(|node| node.inputs[0])
+                .collect(),
             may_hold_codes: graph.walk().any(|(_, node)| {
                 matches!(
                     node.op,
@@ -123,6 +129,8 @@ impl<'g> Writer<'g> {
         }
         let name = match &node.op {
             Op::Integer(integer) => self.integer(node, integer)?,
+            &Op::BlockLinear(blocks) => self.on_blocks(node, 1, blocks)?,
+            &Op::BlockGather(blocks) => self.on_blocks(node, 0, blocks)?,
             Op::Custom(custom) => self.custom(node, custom)?,
             Op::Quantize(grid) => {
                 let real = self.operand(node.inputs[0]);

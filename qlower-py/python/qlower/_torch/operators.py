@@ -30,7 +30,7 @@ _LOCK = threading.RLock()
 def for_node(node: Node) -> Any:
     """Such as `torch.ops.qlower.int_conv_relu.default`, or `qlower_user.acme__conv` for a user's "acme::conv"."""
     name = re.sub(r"\W", "_", node.op, flags=re.ASCII)
-    if node.is_integer:
+    if node.is_integer and "integer" in node.definition:
         follower = node.definition["integer"].get("activation")
         if clamp := node.definition["integer"].get("clamp"):
             follower = "relu" if clamp == {"min": 0, "max": "inf"} else "clamp"

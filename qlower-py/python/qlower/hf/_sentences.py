@@ -20,7 +20,7 @@ from ._stand_in import QuantizedModel
 
 _POOLED = "pooled"
 #: The options of `qlower.quantize` that suit a layer on its own.
-_FOR_ANY_LAYER = ("dynamic", "effort", "search", "threads", "backend", "compact", "progress")
+_FOR_ANY_LAYER = ("dynamic", "weights", "effort", "search", "threads", "backend", "compact", "progress")
 
 
 def quantize(original: Any, examples: list[Any], arguments: dict[str, Any], options: dict[str, Any]) -> Any:
