@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use crate::{
-    Attention, BlockKernel, Blocks, Cache, Dequantizer, Error, FloatConv, Grid, Image, IntConv, MatMul, Output, Pooling, Quantizer, RowScales, Strides, Table, WordConv, WordConvKernel, Workers,
+    Attention, BlockKernel, Blocks, Cache, Dequantizer, Error, FloatConv, Grid, Image, IntConv,
+    MatMul, Output, Pooling, Quantizer, RowScales, Strides, Table, WordConv, WordConvKernel,
+    Workers,
 };
 
 /// One implementation of the kernels. All give the bits of [`Reference`](crate::Reference).

@@ -17,8 +17,8 @@
 mod activation;
 mod attention;
 mod backend;
-mod cache;
 mod blocks;
+mod cache;
 #[cfg(feature = "conformance")]
 #[doc(hidden)]
 pub mod conformance;
@@ -58,8 +58,8 @@ pub use {
     activation::Activation,
     attention::{Attention, LARGEST_SCORE, Weighing},
     backend::{Addition, Average, FloatConvKernel, IntConvKernel},
-    cache::{CACHE_BLOCK, Cache, Side},
     blocks::{BlockGrid, BlockKernel, Feedback, ROWS_AT_ONCE, RUN},
+    cache::{CACHE_BLOCK, Cache, Side},
     contract::Table,
     conv::{ConvShape, Epilogue, FloatConv, Hints, IntConv, Output},
     dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD},

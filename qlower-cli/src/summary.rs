@@ -215,7 +215,12 @@ fn remarks(summary: &Summary) -> String {
         );
     }
     match &summary.accuracy {
-        Some(accuracy) => remarks += &measured(accuracy),
+        Some(accuracy) => {
+            remarks += &measured(
+                accuracy,
+                summary.options.as_ref().map_or(8, |it| it.weights),
+            )
+        }
         None if summary.options.is_some() && summary.sqnr_db.is_none() => {
             remarks += "Accuracy was not measured, as no data was given.\n";
         }
@@ -243,7 +248,10 @@ fn measured(accuracy: &Accuracy, bits: u8) -> String {
         Vec::from_iter(title.into_iter().chain(rows))
     };
     if let Some(raised) = &accuracy.raised {
-        lines.extend(outputs(&format!("Plain int{bits} missed the target"), &raised.before));
+        lines.extend(outputs(
+            &format!("Plain int{bits} missed the target"),
+            &raised.before,
+        ));
         lines.push(format!(
             "Raised, for {:.2}x the size and, by a fixed cost model, about {:.2}x the time:",
             raised.size, raised.time

@@ -2,7 +2,9 @@
 
 mod rounding;
 
+use std::array::from_fn;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -212,9 +214,9 @@ impl Blocks {
             }
             for codes in codes.chunks(RUN) {
                 let mut words = [0u32; 8];
-                for (step, four) in codes.chunks(4).enumerate() {
+                for (four, fields) in codes.chunks(4).zip(layout(self.bits)) {
                     let four = (four.iter().rev()).fold(0, |all, &code| all << 8 | u32::from(code));
-                    for field in fields(self.bits, step) {
+                    for field in fields {
                         words[field.word] |= (four >> field.place & field.mask) << field.shift;
                     }
                 }
@@ -225,18 +227,18 @@ impl Blocks {
 
     pub(crate) fn codes(&self, run: &[u8]) -> [u8; RUN] {
         let (words, _) = run.as_chunks();
-        bytemuck::cast::<[[u8; 4]; 8], _>(std::array::from_fn(|step| {
+        bytemuck::cast::<[[u8; 4]; 8], _>(layout(self.bits).map(|fields| {
             let part = |field: Field| {
                 (u32::from_le_bytes(words[field.word]) >> field.shift & field.mask) << field.place
             };
-            let [low, high] = fields(self.bits, step).map(part);
-            (low | high).to_le_bytes()
+            let [a, b, c] = fields.map(part);
+            (a | b | c).to_le_bytes()
         }))
     }
 }
 
 /// Some bits of four neighbouring codes, each in one byte of a word of their run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Field {
     pub word: usize,
     /// Where they lie in that byte, and where in the code.
@@ -246,17 +248,49 @@ pub(crate) struct Field {
     pub mask: u32,
 }
 
-/// Where a run keeps the lowest four bits of the codes from `4 * step` on, and where any others.
+/// Where a run keeps the codes from `4 * step` on. Fields that are not needed are empty.
+///
+/// The first `bits` steps lie at the bottom of a word each, so that one mask frees them. What they leave of the
+/// words, joined, holds the others.
 #[inline(always)]
-pub(crate) fn fields(bits: usize, step: usize) -> [Field; 2] {
-    let field = |first: usize, width: usize, place: i32| Field {
-        word: first + step * width / 8,
-        shift: (step * width % 8) as i32,
-        place,
-        mask: ((1 << width) - 1) * 0x0101_0101,
-    };
-    let first = if bits == 4 { 0 } else { 4 };
-    [field(0, 4, 0), field(first, bits - 4, 4)]
+pub(crate) fn fields(bits: usize, step: usize) -> [Field; 3] {
+    let mut fields = [Field::default(); 3];
+    if step < bits {
+        fields[0] = Field::new(step, 0, bits, 0);
+        return fields;
+    }
+    let (spare, start) = (8 - bits, (step - bits) * bits);
+    let mut place = 0;
+    for field in &mut fields {
+        let (word, taken) = ((start + place) / spare, (start + place) % spare);
+        let width = (spare - taken).min(bits - place);
+        if width > 0 {
+            *field = Field::new(word, bits + taken, width, place);
+        }
+        place += width;
+    }
+    fields
+}
+
+impl Field {
+    #[inline(always)]
+    pub(crate) fn new(word: usize, shift: usize, width: usize, place: usize) -> Self {
+        Self {
+            word,
+            shift: shift as i32,
+            place: place as i32,
+            mask: ((1 << width) - 1) * 0x0101_0101,
+        }
+    }
+}
+
+/// The [`fields`] of every step.
+type Layout = [[Field; 3]; RUN / 4];
+
+fn layout(bits: usize) -> &'static Layout {
+    static LAYOUTS: LazyLock<[Layout; 5]> =
+        LazyLock::new(|| from_fn(|more| from_fn(|step| fields(4 + more, step))));
+    &LAYOUTS[bits - 4]
 }
 
 /// `range` in parts of `len`, of which the last may be short.

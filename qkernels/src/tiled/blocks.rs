@@ -18,7 +18,7 @@ use crate::{BlockHeader, BlockKernel, Blocks, Scratch, Workers};
 
 /// The rows of a register tile, and of a band, whose inputs stay in cache for all panels.
 const TILE_ROWS: usize = 4;
-const BAND_ROWS: usize = 64;
+const BAND_ROWS: usize = 128;
 /// A core reads memory fastest from several places at once, so the panels are cut into stretches that are read
 /// side by side, and asked for so many bytes ahead.
 const STRETCHES: usize = 4;
@@ -349,7 +349,7 @@ impl<S: CodeDot> Packed<S> {
     }
 }
 
-/// Runs `$body` for each step. Codes of 8 bits take a second round of steps, for their high halves.
+/// Runs `$body` for each step. Codes of 8 bits take a second round of steps, for their low halves.
 macro_rules! each_step {
     ($bits:expr, |$step:ident| $body:expr) => {
         each!(
@@ -364,21 +364,20 @@ macro_rules! each_step {
 }
 use each_step;
 
-/// The codes of a step, a byte each.
+/// The codes of a step, a byte each. Of 8 bits, the first round of steps has the high halves.
 #[inline(always)]
 fn unpack<S: Simd, const BITS: usize>(simd: S, words: &[Pair<S>; BITS], step: usize) -> Pair<S> {
-    let read = inlined!(|field: Field, place: i32, half: usize| {
-        let moved = match field.shift - place {
-            down @ 0.. => simd.shift_right(words[field.word][half], down),
-            up => simd.shift_left(words[field.word][half], -up),
-        };
-        simd.and(moved, simd.splat((field.mask << place) as i32))
+    let read = inlined!(|field: Field, half: usize| {
+        let moved = simd.shift_right(words[field.word][half], field.shift - field.place);
+        simd.and(moved, simd.splat((field.mask << field.place) as i32))
     });
-    let [low, high] = fields(BITS, step % STEPS);
-    each!(2, |half| match BITS {
-        4 | 8 => read(if step < STEPS { low } else { high }, 0, half),
-        _ => simd.add(read(low, 0, half), read(high, high.place, half)),
-    })
+    if BITS == 8 {
+        let nibble = Field::new(step % STEPS, if step < STEPS { 4 } else { 0 }, 4, 0);
+        return each!(2, |half| read(nibble, half));
+    }
+    let [a, b, c] = fields(BITS, step);
+    each!(2, |half| simd
+        .add(simd.add(read(a, half), read(b, half)), read(c, half)))
 }
 
 #[inline(always)]
@@ -397,8 +396,7 @@ fn add_run<S: CodeDot, const BITS: usize, const ROWS: usize>(
     };
     let [mut totals, mut sums] = [[Pair::<S>::zeroed(); ROWS]; 2];
     each_step!(BITS, |turn| {
-        // High halves go first, and are moved up before the low ones join them.
-        let codes = codes(if BITS == 8 { turn ^ STEPS } else { turn });
+        let codes = codes(turn);
         for row in 0..ROWS {
             let inputs = simd.splat(inputs[row].steps[turn % STEPS]);
             each!(2, |half| {

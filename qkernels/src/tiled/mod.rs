@@ -60,7 +60,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Addition, Attention, Average, Backend, BlockKernel, Blocks, Cache, Dequantizer, Error, FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, MatMul, Pooling, Quantizer, Reference, Sharing, Strides, Table, WordConv, WordConvKernel, Workers,
+    Addition, Attention, Average, Backend, BlockKernel, Blocks, Cache, Dequantizer, Error,
+    FloatConv, FloatConvKernel, Image, IntConv, IntConvKernel, MatMul, Pooling, Quantizer,
+    Reference, Sharing, Strides, Table, WordConv, WordConvKernel, Workers,
 };
 
 /// What an instruction set adds to its vector operations to become a backend.

@@ -206,7 +206,8 @@ impl Trials<'_> {
         let quantized_bytes = stored_bytes(&summary);
         let raised = summary.accuracy.and_then(|accuracy| accuracy.raised);
         let bits = summary.options.unwrap_or_default().weights;
-        let time = raised.map(|it| format!(", and about {:.2}x the time of plain int{bits}", it.time));
+        let time =
+            raised.map(|it| format!(", and about {:.2}x the time of plain int{bits}", it.time));
         // Other data is then not all that changes.
         let maker = match (
             &self.record.options,

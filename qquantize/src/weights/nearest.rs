@@ -31,10 +31,7 @@ pub(crate) fn position(graph: &Graph, node: &Node) -> Option<usize> {
 }
 
 /// The nodes that `counts` takes and that have a weight or a table, with its position.
-fn holders(
-    graph: &Graph,
-    counts: impl Fn(usize) -> bool,
-) -> impl Iterator<Item = (&Node, usize)> {
+fn holders(graph: &Graph, counts: impl Fn(usize) -> bool) -> impl Iterator<Item = (&Node, usize)> {
     let nodes = graph
         .nodes()
         .iter()

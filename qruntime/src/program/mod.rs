@@ -5,8 +5,8 @@
 //! find byte kernels that give the same bits, and [`chain`] joins the float layers that remain.
 
 mod attention;
-mod cache;
 mod blocks;
+mod cache;
 mod chain;
 mod codes;
 mod constants;
@@ -26,8 +26,8 @@ use qkernels::float::{Binary, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
 pub(crate) use attention::Attention;
-pub(crate) use cache::Rows;
 pub(crate) use blocks::BlockWeight;
+pub(crate) use cache::Rows;
 pub(crate) use chain::MAX_LINKS;
 pub(crate) use codes::{Affine, fixed_zero_point};
 pub(crate) use convolution::{Convolution, Kernel, Weights};
