@@ -2,6 +2,7 @@
 //!
 //! An operator's examples are among them, so for a new one `cargo xtask parity --update` lists its hashes.
 
+mod blocks;
 mod custom;
 mod dynamic;
 mod extremes;
@@ -53,6 +54,7 @@ pub fn all() -> Result<Vec<Case>> {
         mobile::cases,
         extremes::cases,
         custom::cases,
+        blocks::cases,
     ] {
         cases.extend(family()?);
     }

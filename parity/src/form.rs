@@ -23,6 +23,10 @@ pub enum Form {
     Lowered,
     /// Quantized with no data.
     Dynamic,
+    /// With 4-bit weights, calibrated and searched.
+    FourBits,
+    /// The same with no data.
+    FourBitsWithoutData,
     /// Quantized, exported to ONNX, imported and lowered.
     Onnx,
 }
@@ -38,22 +42,27 @@ impl Form {
             Self::Searched => "searched",
             Self::Lowered => "lowered",
             Self::Dynamic => "dynamic",
+            Self::FourBits => "four-bits",
+            Self::FourBitsWithoutData => "four-bits-without-data",
             Self::Onnx => "onnx",
         }
     }
 
     /// Whether making it runs the model, so that the backend and the threads could matter.
     pub fn runs_the_model(self) -> bool {
-        matches!(self, Self::Quantized | Self::Searched)
+        matches!(self, Self::Quantized | Self::Searched | Self::FourBits)
     }
 
     pub fn make(self, case: &Case, source: &Model, session: &SessionOptions) -> Result<Model> {
+        let mut options = QuantizeOptions::default();
+        if matches!(self, Self::FourBits | Self::FourBitsWithoutData) {
+            options.weights = 4;
+        }
         Ok(match self {
             Self::Float => source.clone(),
-            Self::Quantized | Self::Searched => {
-                let mut options = QuantizeOptions::default();
+            Self::Quantized | Self::Searched | Self::FourBits => {
                 options.range = case.range;
-                options.search = self == Self::Searched;
+                options.search = self != Self::Quantized;
                 options.session = session.clone();
                 let data = Dataset::from_tensors(case.calibration.clone(), source.graph())?;
                 source.quantize(&data, &options)?
@@ -62,7 +71,7 @@ impl Form {
                 Model::from_graph(annotate::every_value(source.graph())?)?.lower()?
             }
             Self::Lowered => source.lower()?,
-            Self::Dynamic => source.quantize_dynamic(&QuantizeOptions::default())?,
+            Self::Dynamic | Self::FourBitsWithoutData => source.quantize_dynamic(&options)?,
             Self::Onnx => {
                 let mut file = Cursor::new(Vec::new());
                 onnx::write(

@@ -109,6 +109,13 @@ def per_tensor(model, _):
     return torchao(model, "Int8DynamicActivationInt8WeightConfig", granularity=PerTensor())
 
 
+def four_bits(model, _):
+    from torchao.quantization import MappingType, PerGroup
+
+    settings = {"weight_dtype": torch.int4, "granularity": PerGroup(32), "mapping_type": MappingType.ASYMMETRIC}
+    return torchao(model, "IntxWeightOnlyConfig", **settings)
+
+
 RECIPES = {
     "eager": eager,
     "fx": fx,
@@ -122,5 +129,6 @@ RECIPES = {
     "torchao dynamic": lambda model, _: torchao(model, "Int8DynamicActivationInt8WeightConfig"),
     "torchao asymmetric": asymmetric,
     "torchao per tensor": per_tensor,
+    "torchao four bits": four_bits,
     "torchao groups": lambda model, _: torchao(model, "Int8DynamicActivationIntxWeightConfig"),
 }

@@ -37,6 +37,13 @@ def floats(*shape):
     return random.standard_normal(shape).astype(np.float32)
 
 
+def rounded_already(*shape):
+    """Inputs that a layer with weights in blocks rounds without loss."""
+    x = random.integers(-127, 128, shape).astype(np.float32)
+    x[..., ::16] = 127
+    return x / 64
+
+
 class Case:
     """A model with the output `y`."""
 
@@ -192,8 +199,25 @@ def test_weights_in_blocks_follow_onnx_runtime(tmp_path, bits, zero_points):
     constants["z"] = codes(np.uint8, 6, -(-3 * bits // 8))
     inputs = "x,w,s,,,b" if zero_points == "none" else "x,w,s,z,,b"
     product = node("com.microsoft.MatMulNBits", inputs, K=80, N=6, bits=bits, block_size=32)
-    case = Case(tmp_path, [product], {"x": floats(2, 3, 80)}, constants)
+    case = Case(tmp_path, [product], {"x": rounded_already(2, 3, 80)}, constants)
     assert_close(case.lowered(), case.runtime(), decibels=100)
+    assert [layer.precision for layer in qlower.lower(case.loaded).summary().layers] == [f"a8w{max(bits, 4)} by block"]
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8])
+@pytest.mark.parametrize("block", [16, 32, 128])
+@pytest.mark.parametrize("product", ["MatMul", "Gemm"])
+def test_dequantized_blocks_become_an_integer_layer(tmp_path, dtype, block, product):
+    turn, count = np.transpose if product == "MatMul" else np.asarray, -(-200 // block)
+    constants = {"q": codes(dtype, 9, 200), "s": scales(9, count) - 0.02, "z": codes(dtype, 9, count)}
+    nodes = [
+        node("DequantizeLinear", "q,s,z", "w", axis=int(product == "Gemm"), block_size=block),
+        node(product, "x,w", **({"transB": 1} if product == "Gemm" else {})),
+    ]
+    case = Case(tmp_path, nodes, {"x": rounded_already(3, 200)}, {key: turn(it) for key, it in constants.items()})
+    assert_close(case.lowered(), case.reference(), decibels=100)
+    (layer,) = qlower.lower(case.loaded).summary().layers
+    assert layer.precision == f"a8w{ml_dtypes.iinfo(dtype).bits} by block"
 
 
 def test_blocks_may_have_float_zero_points_and_any_order(tmp_path):
@@ -224,6 +248,7 @@ def test_tables_in_blocks_follow_onnx_runtime(tmp_path, dtype, inputs):
     gather = node("com.microsoft.GatherBlockQuantized", inputs, block_size=16)
     case = Case(tmp_path, [gather], {"x": np.array([[0, 6], [-2, 3]])}, constants)
     assert np.array_equal(case.lowered(), case.runtime())
+    assert [layer.precision for layer in qlower.lower(case.loaded).summary().layers] == ["w4 by block"]
 
 
 SMALL_FLOATS = [f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]

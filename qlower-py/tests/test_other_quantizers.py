@@ -12,6 +12,8 @@ from support import assert_close, images
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
 
+IN_GROUPS = {"torchao groups": "a8w8 by block", "torchao four bits": "a8w4 by block"}
+
 
 @pytest.fixture(autouse=True)
 def without_gradients():
@@ -34,7 +36,7 @@ def operators(model):
     return {node.op for node in model.graph.nodes}
 
 
-@pytest.mark.parametrize("recipe", [name for name in recipes.RECIPES if name != "torchao groups"])
+@pytest.mark.parametrize("recipe", [name for name in recipes.RECIPES if name not in IN_GROUPS])
 def test_each_recipe_gives_a_transformer_integer_layers(recipe):
     x = torch.randn(recipes.Transformer.shape)
     theirs = recipes.RECIPES[recipe](recipes.Transformer().eval(), x)
@@ -56,12 +58,14 @@ def test_each_static_recipe_gives_a_convnet_integer_layers(recipe):
         qlower.quantize(theirs, x)
 
 
-def test_weights_in_groups_stay_in_float_and_say_why():
+@pytest.mark.parametrize("recipe", IN_GROUPS)
+def test_weights_in_groups_keep_their_values_in_an_integer_layer(recipe):
     x = torch.randn(4, 64)
-    theirs = recipes.RECIPES["torchao groups"](nn.Sequential(nn.Linear(64, 8)), x)
+    theirs = recipes.RECIPES[recipe](nn.Sequential(nn.Linear(64, 8)), x)
     ours = qlower.lower(theirs, example=x)
-    assert_close(ours(x), theirs(x), decibels=100)
-    assert "one for each output" in str(ours.summary())
+    assert_close(ours(x), theirs(x), decibels=40)
+    assert ours.summary().layers[-1].precision == IN_GROUPS[recipe]
+    assert_close(ours.graph.nodes[-1].inputs[1].real(), theirs[0].weight.dequantize(), decibels=140)
 
 
 @pytest.mark.parametrize("recipe", ["torchao dynamic", "torchao asymmetric"])

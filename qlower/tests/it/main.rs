@@ -3,6 +3,7 @@
 mod accuracy;
 mod archives;
 mod batches;
+mod blocks;
 mod compare;
 mod data_arrays;
 #[cfg(feature = "images")]

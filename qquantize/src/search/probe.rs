@@ -38,6 +38,9 @@ const NEGLIGIBLE: f64 = 0.01;
 /// The share of the noise of 8-bit weights that wider ones are taken to leave.
 const WIDE_WEIGHTS: f64 = 1.0 / 32.0;
 
+/// The share of a probe's loss that is its own however much an echo may explain.
+const LEAST_OWN: f64 = 0.125;
+
 const STAGE: &str = "probing layers";
 
 /// Ladders, each with the rung that it is moved to.
@@ -100,10 +103,7 @@ impl Prober<'_> {
         report: &mut Report,
     ) -> Result<Vec<(Group, f64)>> {
         Progress::report(report, STAGE, 0, budget)?;
-        let mut baseline = Vec::new();
-        self.run(ladders, &[], &self.options.session, &mut |_, outputs| {
-            baseline.push(outputs)
-        })?;
+        let (baseline, echo) = (self.outputs(ladders, &[])?, self.echo(ladders)?);
         let threads = self.options.threads();
         let session = self
             .options
@@ -111,13 +111,9 @@ impl Prober<'_> {
             .clone()
             .with_threads((threads / ROUND).max(1));
         let probe = |group: &Group| -> Result<f64> {
-            let mut agreement = Agreement::default();
-            self.run(ladders, group, &session, &mut |at, outputs| {
-                let exemplar = &self.exemplars[at];
-                let labels = vec![None; exemplar.samples];
-                agreement.add(&baseline[at], &outputs, &labels);
-            })?;
-            Ok(target::loss(&agreement, self.kinds))
+            let loss = self.loss(ladders, group, &baseline, &session)?;
+            let later = 1.0 - (group[0].0 + 1) as f64 / ladders.len() as f64;
+            Ok((loss - echo * later).max(LEAST_OWN * loss))
         };
 
         let (mut groups, mut spent) = (Vec::new(), 0);
@@ -147,6 +143,47 @@ impl Prober<'_> {
             }
         }
         Ok(groups)
+    }
+
+    /// The loss that even the least change at the start of the model shows, since layers with blocks round their
+    /// inputs to 8 bits, and after it do so with other errors.
+    fn echo(&self, ladders: &[Ladder]) -> Result<f64> {
+        let is_layer = |ladder: &Ladder| ladder.has_blocks() && !ladder.work.is_table();
+        let Some(first) = ladders.iter().position(is_layer) else {
+            return Ok(0.0);
+        };
+        // That rung and the next are both close to float.
+        let clean = ladders[first].clean();
+        let before = self.outputs(ladders, &[(first, clean)])?;
+        self.loss(
+            ladders,
+            &[(first, clean + 1)],
+            &before,
+            &self.options.session,
+        )
+    }
+
+    /// For each exemplar, with `group` moved off the baseline.
+    fn outputs(&self, ladders: &[Ladder], group: &[(usize, usize)]) -> Result<Vec<Vec<Tensor>>> {
+        let (mut all, options) = (Vec::new(), &self.options.session);
+        self.run(ladders, group, options, &mut |_, outputs| all.push(outputs))?;
+        Ok(all)
+    }
+
+    /// How far those are from `expected`.
+    fn loss(
+        &self,
+        ladders: &[Ladder],
+        group: &[(usize, usize)],
+        expected: &[Vec<Tensor>],
+        options: &SessionOptions,
+    ) -> Result<f64> {
+        let mut agreement = Agreement::default();
+        self.run(ladders, group, options, &mut |at, outputs| {
+            let labels = vec![None; self.exemplars[at].samples];
+            agreement.add(&expected[at], &outputs, &labels);
+        })?;
+        Ok(target::loss(&agreement, self.kinds))
     }
 
     /// Shows `visit` the outputs for each exemplar, with `group` moved off the baseline.
