@@ -151,10 +151,25 @@ fn a_target_of_the_users_is_met_at_any_size_and_a_table_follows_its_head() {
 }
 
 #[test]
-fn without_data_the_head_gets_the_spare_bits() {
-    let quantized = language_model().quantize_dynamic(&four_bits(true)).unwrap();
-    let expected = [("embed", 5), ("up", 4), ("down", 4), ("head", 5)];
-    assert_eq!(bits(&quantized), expected);
+fn without_data_the_head_and_small_layers_get_the_spare_bits() {
+    let mut net = Net::default();
+    let mut x = net.input("x", &[WIDTH]);
+    for (name, outputs) in [
+        ("small", 64),
+        ("a", 256),
+        ("b", 256),
+        ("c", 256),
+        ("d", 64),
+        ("head", 256),
+    ] {
+        x = net.linear(name, x, outputs);
+    }
+    let quantized = net.finish(&[x]).quantize_dynamic(&four_bits(true)).unwrap();
+    let bits = Vec::from_iter(bits(&quantized).into_iter().map(|it| it.1));
+    assert!(
+        bits[0] == 6 && bits[2..4] == [4, 4] && bits[5] == 6,
+        "{bits:?}"
+    );
 }
 
 #[test]
@@ -230,12 +245,13 @@ fn a_comparison_pairs_every_layer() {
     let data = Dataset::from_tensors(vec![x], model.graph()).unwrap();
     let mut options = CompareOptions::default();
     options.advice = false;
-    let comparison = qlower::compare(&model, &quantized, &data, &options).unwrap();
+    let comparison = model.compare(&quantized, &data, &options).unwrap();
     let layers = comparison.layers.iter();
-    let noisy = layers.filter(|it| it.own_sqnr_db.is_some_and(|db| (18.0..30.0).contains(&db)));
+    let noisy = layers.filter(|it| it.own_sqnr_db.is_some_and(|db| (18.0..35.0).contains(&db)));
     assert_eq!(
         BTreeSet::from_iter(noisy.map(|layer| &*layer.name)),
-        ["embed", "up", "down", "head"].into()
+        ["embed", "up", "down", "head"].into(),
+        "{comparison}"
     );
 }
 

@@ -11,6 +11,10 @@ use crate::recipe::{Precision, Precisions};
 use crate::roles::{Role, has_layers_within, is_quantizable, role};
 use crate::weights::blocks::{self, MOST_BITS};
 
+/// The bits that blocks would need to be as precise.
+const BITS_OF_WIDE_WEIGHTS: usize = 10;
+const BITS_OF_FLOATS: usize = 24;
+
 /// A layer, a table or a product, and its precisions from the present one up to float.
 pub(super) struct Ladder {
     pub node: usize,
@@ -35,11 +39,15 @@ impl Ladder {
 
     /// Gives the rungs of blocks their losses, from that of the first. Each bit halves the errors.
     pub(super) fn lose_in_blocks(&mut self, loss: f64) {
+        let has_table = self.followers.iter().any(|&(_, is_table)| is_table);
         for rung in &mut self.rungs {
-            rung.loss = match rung.precision {
-                Precision::Blocks { bits } => loss / (1 << (2 * (bits - Blocks::BITS[0]))) as f64,
-                _ => 0.0,
+            let bits = match rung.precision {
+                Precision::Blocks { bits } => bits,
+                Precision::Int16 { .. } if has_table => MOST_BITS,
+                Precision::Int16 { .. } => BITS_OF_WIDE_WEIGHTS,
+                _ => BITS_OF_FLOATS,
             };
+            rung.loss = loss / (1u64 << (2 * (bits - Blocks::BITS[0]))) as f64;
         }
     }
 }
