@@ -55,8 +55,12 @@ pub(crate) fn candidate<'a, E: Extensions, P: Product>(
     product: P,
     weights: &'a Matrix<'a>,
 ) -> Option<Candidate<'a, Neon<E>>> {
-    let exact =
-        weights.fits_bytes && (0..weights.outputs).all(|output| P::is_exact(weights.row(output)));
+    let mut row = vec![0; weights.depth];
+    let exact = weights.fits_bytes
+        && (0..weights.outputs).all(|output| {
+            weights.write_row(output, &mut row);
+            P::is_exact(&row)
+        });
     let depth = weights.depth.next_multiple_of(P::STEP) as f64;
     let outputs = weights.outputs.next_multiple_of(CHANNELS) as f64;
     exact.then(|| Candidate {
@@ -76,12 +80,14 @@ impl<P: Product> Staged<P> {
     fn new(product: P, matrix: &Matrix<'_>) -> Self {
         let panel = Self::panel_len(matrix.depth);
         let mut weights = vec![Lanes::zeroed(); matrix.outputs.div_ceil(CHANNELS) * panel];
+        let mut row = vec![0; matrix.depth];
         for output in 0..matrix.outputs {
+            matrix.write_row(output, &mut row);
             let bytes: &mut [i8] =
                 bytemuck::cast_slice_mut(&mut weights[output / CHANNELS * panel..][..panel]);
             for (runs, run) in bytes
                 .chunks_exact_mut(CHANNELS * P::RUN)
-                .zip(matrix.row(output).chunks(P::RUN))
+                .zip(row.chunks(P::RUN))
             {
                 for (byte, &weight) in runs[output % CHANNELS * P::RUN..].iter_mut().zip(run) {
                     *byte = weight as i8;
@@ -112,6 +118,17 @@ impl<E: Extensions, P: Product> Multiplier<Neon<E>> for Staged<P> {
 
     fn centre(&self) -> u8 {
         P::CENTRE
+    }
+
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        let len = Self::panel_len(self.depth);
+        let panel: &[i8] = bytemuck::cast_slice(&self.weights[output / CHANNELS * len..][..len]);
+        for (run, runs) in (weights.chunks_mut(P::RUN)).zip(panel.chunks(CHANNELS * P::RUN)) {
+            for (weight, &byte) in run.iter_mut().zip(&runs[output % CHANNELS * P::RUN..]) {
+                *weight = byte.into();
+            }
+        }
+        true
     }
 
     fn workspace(&self, rows: usize) -> usize {

@@ -92,6 +92,7 @@ fn multiply(band: Band<'_>, panel: &[Apart], sums: &mut [Lanes]) {
 impl<E: Extensions> WordProduct<Neon<E>> for LongWords {
     const NAME: &'static str = "words";
     const MACS_PER_CYCLE: f64 = 4.0;
+    const MOVES_WEIGHTS: bool = true;
 
     fn complete_panel(self, panel: &mut [Lanes]) {
         for step in panel {

@@ -165,6 +165,12 @@ pub trait IntConvKernel: Send + Sync {
     /// The algorithm, for profiles.
     fn name(&self) -> &'static str;
 
+    /// For a layer of one group: fills `weights` with those of an output channel, less their zero point, by tap and
+    /// then by input channel. Returns false, for every channel, if the packed form does not keep them.
+    fn read_filter(&self, _output: usize, _weights: &mut [f32]) -> bool {
+        false
+    }
+
     /// Convolves `input`, which has the sizes `image`. `scales` are any that were taken at run time,
     /// and cannot go with [`Output::Add`].
     fn run(

@@ -194,8 +194,10 @@ impl Quantizer {
 /// Turns bytes into real values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Dequantizer {
-    pub(crate) scale: f32,
-    pub(crate) zero_point: u8,
+    #[doc(hidden)]
+    pub scale: f32,
+    #[doc(hidden)]
+    pub zero_point: u8,
 }
 
 impl Dequantizer {

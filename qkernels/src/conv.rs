@@ -140,7 +140,7 @@ pub struct IntConv<'a> {
 pub struct Hints {
     /// The input that the kernel should be fastest on. It runs on any.
     pub typical_input: Image,
-    /// Whether to avoid algorithms whose packed weights are several times larger.
+    /// Whether to avoid algorithms that enlarge the weights, as suits a layer that may also run on a single row.
     pub compact: bool,
     /// Whether each row of inputs is expected to span all bytes, as it does at a scale of its own.
     pub fills_range: bool,

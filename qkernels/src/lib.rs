@@ -65,5 +65,5 @@ pub use {
     dynamic::{MatMul, Operands, RowScales, Strides, WEIGHTED_WORD},
     geometry::{Image, Pooling, Window},
     vector::{Channelwise, VectorKernels},
-    word_conv::{LARGEST_WORD, Sharing, WordConv, WordConvKernel},
+    word_conv::{LARGEST_WORD, Sharing, WordConv, WordConvKernel, WordWeights},
 };

@@ -1,5 +1,7 @@
 //! Convolution of 16-bit inputs, which are scaled at run time.
 
+use std::borrow::Cow;
+
 use crate::contract::ROUNDER;
 use crate::error::{Error, check_length, require};
 use crate::{ConvShape, Epilogue, Hints, Image, Output, RowScales, Window, Workers};
@@ -19,6 +21,55 @@ pub enum Sharing {
     Channel,
 }
 
+/// The weights of a [`WordConv`], in whichever type the caller has them.
+#[derive(Clone, Copy, Debug)]
+pub enum WordWeights<'a> {
+    /// Of 8 bits.
+    Bytes(&'a [i8]),
+    /// Of up to 15.
+    Words(&'a [i16]),
+}
+
+impl<'a> WordWeights<'a> {
+    /// All of them as words.
+    pub fn words(self) -> Cow<'a, [i16]> {
+        match self {
+            Self::Bytes(bytes) => bytes.iter().map(|&byte| i16::from(byte)).collect(),
+            Self::Words(words) => words.into(),
+        }
+    }
+
+    fn len(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Words(words) => words.len(),
+        }
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    pub(crate) fn fit_bytes(self) -> bool {
+        match self {
+            Self::Bytes(_) => true,
+            Self::Words(words) => words.iter().all(|&word| i8::try_from(word).is_ok()),
+        }
+    }
+
+    /// The largest magnitude in a channel of `depth` weights, and the sum of them all.
+    fn magnitudes(self, channel: usize, depth: usize) -> (u16, u64) {
+        fn of<T: Copy + Into<i16>>(weights: &[T]) -> (u16, u64) {
+            let sizes = || weights.iter().map(|&weight| weight.into().unsigned_abs());
+            (sizes().fold(0, u16::max), sizes().map(u64::from).sum())
+        }
+        match self {
+            Self::Bytes(bytes) => of(&bytes[channel * depth..][..depth]),
+            Self::Words(words) => of(&words[channel * depth..][..depth]),
+        }
+    }
+}
+
 /// An integer convolution that takes real inputs, and rounds them to words itself.
 ///
 /// An input `x` with the scale `s` becomes `round_ties_even(x * (1 / s))`. Output channel `c` is the exact
@@ -28,7 +79,7 @@ pub struct WordConv<'a> {
     /// The sizes.
     pub shape: ConvShape,
     /// The weights, less their zero points.
-    pub weights: &'a [i16],
+    pub weights: WordWeights<'a>,
     /// The inputs that share a scale.
     pub sharing: Sharing,
     /// The largest magnitude that the scales give an input.
@@ -59,6 +110,11 @@ pub trait WordConvKernel: Send + Sync {
         workers: &mut dyn Workers,
     );
 
+    /// As [`IntConvKernel::read_filter`](crate::IntConvKernel::read_filter).
+    fn read_filter(&self, _output: usize, _weights: &mut [f32]) -> bool {
+        false
+    }
+
     /// A kernel with the same results whose input is channels-first, if that is the faster.
     fn on_planes(&self) -> Option<&dyn WordConvKernel> {
         None
@@ -82,20 +138,14 @@ impl WordConv<'_> {
             !matches!(self.epilogue, Epilogue::Add { .. }),
             "run-time scales cannot go with an addition of bytes",
         )?;
-        let sizes = self.weights.iter().map(|weight| weight.unsigned_abs());
+        let of_channel = |channel| self.weights.magnitudes(channel, shape.depth());
+        let (largest, totals): (Vec<_>, Vec<_>) = (0..shape.outputs).map(of_channel).unzip();
         require(
-            self.limit > 0 && sizes.fold(self.limit, u16::max) <= LARGEST_WORD,
+            self.limit > 0 && largest.into_iter().fold(self.limit, u16::max) <= LARGEST_WORD,
             "the limit must be positive, and it and the weights at most 16383",
         )?;
-        let overflows = |row: &[i16]| {
-            let magnitude: u64 = row.iter().map(|w| u64::from(w.unsigned_abs())).sum();
-            magnitude * u64::from(self.limit) > i32::MAX as u64
-        };
-        match self
-            .weights
-            .chunks(shape.depth().max(1))
-            .position(overflows)
-        {
+        let overflows = |&total: &u64| total * u64::from(self.limit) > i32::MAX as u64;
+        match totals.iter().position(overflows) {
             Some(channel) => Err(Error::Overflow { channel }),
             None => Ok(()),
         }

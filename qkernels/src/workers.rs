@@ -9,6 +9,11 @@ pub trait Workers {
     /// and returns when all those calls have. One call alone would do the whole job.
     fn broadcast(&mut self, job: &(dyn Fn(usize, &mut Scratch) + Sync));
 
+    /// As [`Workers::broadcast`], for a job that cannot be shared, so that no other thread need be told of it.
+    fn keep(&mut self, job: &(dyn Fn(usize, &mut Scratch) + Sync)) {
+        self.broadcast(job);
+    }
+
     /// Whether to give up a run whose next step takes about so many operations.
     #[doc(hidden)]
     fn declines(&mut self, _work: u64) -> bool {

@@ -48,5 +48,5 @@ pub use pool::default_threads;
 pub use profile::{Profile, StepProfile};
 #[doc(hidden)]
 pub use qkernels::FloatEnvironment;
-pub use session::{Session, State};
+pub use session::{Session, State, is_large};
 pub use tensors::{Input, Observation};

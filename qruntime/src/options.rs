@@ -118,6 +118,8 @@ pub(crate) struct Target {
     pub backend: Arc<dyn Backend>,
     pub kernels: Kernels,
     pub compact: bool,
+    /// Whether large float layers read the graph's weights, and pack no copy.
+    pub shares_floats: bool,
     pub max_arena_bytes: usize,
 }
 
@@ -127,6 +129,7 @@ impl Target {
             backend: find_backend(options.backend.as_deref())?,
             kernels: options.kernels.clone(),
             compact: options.compact,
+            shares_floats: false,
             max_arena_bytes: options.max_arena_bytes,
         })
     }

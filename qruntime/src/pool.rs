@@ -111,6 +111,10 @@ impl Workers for Crew<'_> {
             None => job(0, self.scratch),
         }
     }
+
+    fn keep(&mut self, job: &Job<'_>) {
+        job(0, self.scratch);
+    }
 }
 
 /// Aligned so that spinning workers share their cache line with nothing else.
@@ -265,13 +269,18 @@ pub(crate) fn share<T>(
     tasks: impl Iterator<Item = T> + Send,
     work: impl Fn(T, usize, &mut Scratch) + Sync,
 ) {
+    let is_single = tasks.size_hint().1.is_some_and(|most| most <= 1);
     let tasks = Mutex::new(tasks);
     let next = || lock(&tasks).next();
-    workers.broadcast(&|index, scratch| {
+    let job: &Job<'_> = &|index, scratch| {
         while let Some(task) = next() {
             work(task, index, scratch);
         }
-    });
+    };
+    match is_single {
+        true => workers.keep(job),
+        false => workers.broadcast(job),
+    }
 }
 
 #[cfg(test)]

@@ -75,7 +75,7 @@ struct Workspace {
 impl Session {
     /// Inlines the users' operators that have no kernel, chooses kernels and packs the weights.
     pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
-        Self::observing(graph, options, &[])
+        Self::unpacked(graph, options, &[], None)?.packed()
     }
 
     /// As [`Session::new`], and frees each of the graph's weights as soon as it is packed.
@@ -86,9 +86,13 @@ impl Session {
     }
 
     /// As [`Session::new`], keeping `watched` values visible to [`Session::run_observed`].
+    ///
+    /// Its caller keeps the graph, so the float weights of a [large](is_large) one are read where they lie.
     #[doc(hidden)]
     pub fn observing(graph: &Graph, options: &Options, watched: &[ValueId]) -> Result<Self> {
-        Self::unpacked(graph, options, watched, None)?.packed()
+        let mut session = Self::unpacked(graph, options, watched, None)?;
+        session.target.shares_floats = is_large(graph);
+        session.packed()
     }
 
     fn packed(mut self) -> Result<Self> {
@@ -419,6 +423,14 @@ impl Session {
         plans.push((signature, Arc::clone(&plan)));
         Ok(plan)
     }
+}
+
+/// Whether a graph has so many weights that a copy of them matters more than the time that it saves.
+#[doc(hidden)]
+pub fn is_large(graph: &Graph) -> bool {
+    const LARGE_BYTES: usize = 256 << 20;
+    let constants = graph.values().iter().flat_map(|value| &value.constant);
+    constants.map(|tensor| tensor.bytes().len()).sum::<usize>() >= LARGE_BYTES
 }
 
 fn reserve(arenas: &mut Vec<Mutex<Arena>>, count: usize, schedule: &Schedule) -> Result<()> {

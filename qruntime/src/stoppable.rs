@@ -31,6 +31,10 @@ impl Workers for Stoppable<'_> {
         self.workers.broadcast(job);
     }
 
+    fn keep(&mut self, job: &(dyn Fn(usize, &mut Scratch) + Sync)) {
+        self.workers.keep(job);
+    }
+
     fn declines(&mut self, work: u64) -> bool {
         let is_due = self.left <= work;
         self.left = if is_due { BETWEEN_QUESTIONS } else { self.left }.saturating_sub(work);

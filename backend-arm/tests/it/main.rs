@@ -8,6 +8,16 @@ mod detection;
 #[cfg(neon)]
 qkernels::conformance_tests!(this_cpu, backend_arm::available(), |name| match name {
     "neon" => &["byte pairs", "depthwise long words"],
-    "neon-dotprod" => &["bytes", "depthwise bytes", "signed bytes"],
-    _ => &["byte matrices", "bytes", "depthwise bytes"],
+    "neon-dotprod" => &[
+        "bytes",
+        "depthwise bytes",
+        "int16 in halves",
+        "signed bytes"
+    ],
+    _ => &[
+        "byte matrices",
+        "bytes",
+        "depthwise bytes",
+        "int16 in halves"
+    ],
 });

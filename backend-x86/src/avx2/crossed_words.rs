@@ -78,12 +78,22 @@ impl WordProduct<Avx2> for CrossedWords {
     }
 
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<Avx2>], sums: &mut [Pair<Avx2>]) {
+        self.multiply_copy(band, panel, panel, sums);
+    }
+
+    fn multiply_copy(
+        self,
+        band: Band<'_>,
+        panel: &[Pair<Avx2>],
+        source: &[Pair<Avx2>],
+        sums: &mut [Pair<Avx2>],
+    ) {
         let simd = self.0;
         vectorized!(simd, move || {
             let (blocks, &[term]) = panel.as_chunks::<2>() else {
                 panic!("a panel ends in its term")
             };
-            let mut ahead = Lookahead::new(panel, blocks.len() * (band.rows / 4));
+            let mut ahead = Lookahead::new(source, blocks.len() * (band.rows / 4));
             let all = band.cursor(0..band.rows, panel.len());
             for_each_tile!(band.rows, 4, |first, HEIGHT| {
                 let (mut rows, mut tile) = (all.down(first), [term; HEIGHT]);

@@ -61,8 +61,9 @@ pub(crate) fn candidates<'a, S: Saturating>(
     if !weights.fits_bytes {
         return Vec::new();
     }
-    vec![
-        split_inputs::candidate(simd, weights),
-        split_weights::candidate(simd, weights),
-    ]
+    let mut candidates = vec![split_inputs::candidate(simd, weights)];
+    if !weights.compact {
+        candidates.push(split_weights::candidate(simd, weights));
+    }
+    candidates
 }

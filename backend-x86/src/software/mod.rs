@@ -22,6 +22,11 @@ qkernels::conformance_tests!(
     .map(|backend| backend.expect("these backends need AVX2, even in software")),
     |name| match name {
         "avx512" => &["split inputs", "split signed inputs", "split weights"],
-        _ => &["bytes", "depthwise bytes", "sliding bytes"],
+        _ => &[
+            "bytes",
+            "depthwise bytes",
+            "int16 in halves",
+            "sliding bytes"
+        ],
     }
 );

@@ -10,7 +10,12 @@ qkernels::conformance_tests!(this_cpu, backend_x86::available(), |name| match na
         "split weights"
     ],
     "avx512" => &["split inputs", "split signed inputs", "split weights"],
-    _ => &["bytes", "depthwise bytes", "sliding bytes"],
+    _ => &[
+        "bytes",
+        "depthwise bytes",
+        "int16 in halves",
+        "sliding bytes"
+    ],
 });
 
 #[test]

@@ -9,7 +9,7 @@ use super::operands::{Inputs, Lanes, Weights, zero_points};
 use super::random::Random;
 use super::shapes::{self, Layer};
 use super::trial::{Cases, Trial, Verdict, cases};
-use crate::{Backend, Hints, Image, IntConv, Output, Reference, Serial, Window};
+use crate::{Backend, ConvShape, Hints, Image, IntConv, Output, Reference, Serial, Window};
 
 /// What a case draws its data from.
 #[derive(Clone, Copy, Debug)]
@@ -162,6 +162,26 @@ fn survey(conv: &IntConv<'_>, image: Image, input: &[u8], random: &mut Random) -
     (0..result.channels).map(channel).collect()
 }
 
+/// Any filters that a kernel can `read` back are the `centred` ones.
+pub(super) fn check_filters(
+    shape: &ConvShape,
+    centred: &[i16],
+    read: impl Fn(usize, &mut [f32]) -> bool,
+) -> Verdict {
+    if shape.groups > 1 {
+        return Ok(());
+    }
+    let depth = shape.depth();
+    let (mut expected, mut found) = (vec![0.0; depth], vec![f32::NAN; depth]);
+    for (output, filter) in centred.chunks(depth.max(1)).enumerate() {
+        shape.order_by_tap(filter, &mut expected, f32::from);
+        if read(output, &mut found) && found != expected {
+            return Err(format!("filter {output} is {found:?}, not {expected:?}"));
+        }
+    }
+    Ok(())
+}
+
 impl Convolution {
     fn check(&self, hints: Hints, scales_pixels: bool, trial: &mut Trial<'_>) -> Verdict {
         let (Layer { shape, image }, random) = (self.layer, &mut trial.random);
@@ -194,6 +214,10 @@ impl Convolution {
             return Ok(());
         };
         trial.kernel = Some(kernels[1].name());
+        let centred = Vec::from_iter((0..shape.outputs).flat_map(|channel| conv.centred(channel)));
+        check_filters(&shape, &centred, |output, filter| {
+            kernels[1].read_filter(output, filter)
+        })?;
         let len = shape.output(image).elements();
         let (result, random) = (shape.output(image), &mut trial.random);
         let drawn = match self.ending {

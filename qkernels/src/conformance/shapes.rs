@@ -218,6 +218,7 @@ pub(super) fn linear() -> BoxedStrategy<Layer> {
         2 => layers(ONE, 1..=9usize, channels(70), point(), pixels(300, 1)),
         3 => layers(ONE, channels(4200), 1..=40usize, point(), pixels(60, 1)),
         1 => layers(ONE, channels(800), channels(600), point(), pixels(3, 1)),
+        1 => layers(ONE, channels(40), 60..=9000usize, point(), pixels(3, 1)),
     ]
     .boxed()
 }

@@ -4,12 +4,14 @@ use proptest::prelude::*;
 
 use super::dynamic::{along_middle, values};
 use super::epilogue::{Channel, Ending, Finish};
+use super::int_conv::check_filters;
 use super::operands::Weights;
 use super::random::Random;
 use super::shapes::{self, Layer};
 use super::trial::{Cases, cases};
 use crate::{
     Backend, ConvShape, LARGEST_WORD, Output, Reference, Serial, Sharing, VectorKernels, WordConv,
+    WordWeights,
 };
 
 /// The inputs that share a scale. All but the last kind have scales of about 1/2, which endings can be fitted to.
@@ -154,9 +156,14 @@ pub(super) fn sharing(sharing: Sharing) -> Cases {
             Reference.word_scales(limit, &input, inner, &mut scales, serial);
 
             let (plain, len) = (Finish::plain(shape.outputs), shape.output(image).elements());
+            let bytes = weights.iter().map(|&weight| i8::try_from(weight).ok());
+            let bytes = Option::<Vec<_>>::from_iter(bytes).filter(|_| !random.one_in(4));
             let mut conv = WordConv {
                 shape,
-                weights: &weights,
+                weights: match &bytes {
+                    Some(bytes) => WordWeights::Bytes(bytes),
+                    None => WordWeights::Words(&weights),
+                },
                 sharing,
                 limit,
                 multipliers: &plain.multipliers,
@@ -190,6 +197,8 @@ pub(super) fn sharing(sharing: Sharing) -> Cases {
             let kernels = kernels.each_ref().map(|kernel| &**kernel);
             let (reference, on_planes) = (kernels[0], kernels[1].on_planes());
             trial.kernel = Some(kernels[1].name());
+            let read = |output, filter: &mut [f32]| kernels[1].read_filter(output, filter);
+            check_filters(&shape, &weights, read)?;
             let [input, scales] = [input, scales].map(|operand| trial.place(operand));
             ending.compare(trial, kernels, len, |kernel, output, workers| {
                 kernel.run(image, &input, &scales, output, workers)

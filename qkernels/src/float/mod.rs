@@ -22,6 +22,7 @@ mod normalize;
 mod pool;
 pub(crate) mod real;
 mod reduce;
+mod rotary;
 pub(crate) mod rows;
 #[doc(hidden)]
 pub mod stored;
@@ -33,8 +34,9 @@ pub use binary::{Binary, Broadcast};
 pub(crate) use copy::Plane;
 pub use copy::StridedCopy;
 pub use lines::{add_scaled, dot};
-pub use normalize::BatchNorm;
+pub use normalize::{BatchNorm, RmsNorm};
 pub use pool::{Pooled, pool};
 pub use reduce::mean;
+pub use rotary::Rotary;
 pub use rows::{LayerNorm, Softmax, round_to_words};
 pub use unary::{Unary, unify_nans};

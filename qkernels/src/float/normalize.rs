@@ -64,6 +64,41 @@ impl BatchNorm<'_> {
     }
 }
 
+/// Divides each row by `sqrt(mean(x * x) + epsilon)`, with the roundings of those operators one by one.
+#[derive(Clone, Copy, Debug)]
+pub struct RmsNorm {
+    /// Is added to the mean.
+    pub epsilon: f32,
+    /// Whether it divides by the root, or multiplies by the root's reciprocal.
+    pub divides: bool,
+}
+
+impl RmsNorm {
+    /// Normalizes each row of `len` elements.
+    pub fn apply(self, len: usize, input: &[f32], output: &mut [f32]) {
+        // Each sum waits for its last addition, so a few rows take turns. Missing ones repeat the last.
+        const ROWS: usize = 4;
+        for (input, output) in input.chunks(ROWS * len).zip(output.chunks_mut(ROWS * len)) {
+            let rows: [_; ROWS] =
+                std::array::from_fn(|row| &input[(row * len).min(input.len() - len)..][..len]);
+            let mut sums = [0.0; ROWS];
+            for at in 0..len {
+                for (sum, row) in sums.iter_mut().zip(rows) {
+                    *sum += f64::from(row[at] * row[at]);
+                }
+            }
+            for ((output, row), sum) in output.chunks_mut(len).zip(rows).zip(sums) {
+                let root = ((sum / len as f64) as f32 + self.epsilon).sqrt();
+                let (pairs, factor) = (output.iter_mut().zip(row), 1.0 / root);
+                match self.divides {
+                    true => pairs.for_each(|(y, x)| *y = x / root),
+                    false => pairs.for_each(|(y, x)| *y = x * factor),
+                }
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -164,7 +164,7 @@ impl Words {
     pub(super) fn new(conv: &WordConv<'_>) -> Self {
         Self {
             shape: conv.shape,
-            weights: conv.weights.to_vec(),
+            weights: conv.weights.words().into_owned(),
             sharing: conv.sharing,
             multipliers: conv.multipliers.to_vec(),
             offsets: conv.offsets.to_vec(),

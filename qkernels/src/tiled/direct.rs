@@ -52,6 +52,10 @@ impl<S: Simd> IntConvKernel for Direct<S> {
         self.groups[0].name()
     }
 
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        self.groups[0].read_filter(output, weights)
+    }
+
     fn run(
         &self,
         image: Image,

@@ -1,7 +1,8 @@
 //! Dot products that are exact for any operands: on words, which every instruction set has, and on bytes.
 
-use super::simd::inlined;
-use super::{Band, Pair, Simd, Target, fused, multiply_tiles, sliding, tile};
+use super::multiplier::Emit;
+use super::simd::{each, inlined};
+use super::{Band, Pair, Simd, Stream, Target, WordProduct, fused, multiply_tiles, sliding, tile};
 use crate::{IntConv, IntConvKernel};
 
 /// The micro-kernels of one dot-product instruction. Each enables its own instruction set.
@@ -29,6 +30,17 @@ pub trait Dot<S: Simd>: Copy + Send + Sync + 'static {
         _band: Band<'_>,
         _panel: &[Pair<S>],
         _target: &mut Target<'_, S>,
+    ) -> bool {
+        false
+    }
+
+    /// Multiplies a few rows by all `panels` of `steps` steps, as a [`Stream`]. Returns false, with nothing done, if it cannot.
+    fn stream(
+        self,
+        _band: Band<'_>,
+        (_panels, _steps): (&[Pair<S>], usize),
+        _sums: &mut [Pair<S>],
+        _emit: Emit<'_, S>,
     ) -> bool {
         false
     }
@@ -65,13 +77,12 @@ impl<S: Simd> Dot<S> for Words<S> {
     const MACS_PER_CYCLE: f64 = S::WORD_MACS_PER_CYCLE;
 
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
-        let dot = inlined!(move |sum, a, b| self.0.dot_words(sum, a, b));
-        multiply_tiles::<S, 2>(self.0, band, panel, sums, dot);
+        self.multiply_copy(band, panel, panel, sums);
     }
 
     fn multiply_narrow(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_words(sum, a, b));
-        multiply_tiles::<S, 1>(self.0, band, panel, sums, dot);
+        multiply_tiles::<S, 1>(self.0, band, [panel; 2], sums, dot);
     }
 
     #[inline(always)]
@@ -113,16 +124,40 @@ impl<S: ByteDot> Dot<S> for Bytes<S> {
 
     fn multiply(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_bytes(sum, a, b));
-        multiply_tiles::<S, 2>(self.0, band, panel, sums, dot);
+        multiply_tiles::<S, 2>(self.0, band, [panel; 2], sums, dot);
     }
 
     fn multiply_narrow(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         let dot = inlined!(move |sum, a, b| self.0.dot_bytes(sum, a, b));
-        multiply_tiles::<S, 1>(self.0, band, panel, sums, dot);
+        multiply_tiles::<S, 1>(self.0, band, [panel; 2], sums, dot);
     }
 
     fn multiply_into(self, band: Band<'_>, panel: &[Pair<S>], target: &mut Target<'_, S>) -> bool {
         fused::multiply(self.0, band, panel, target)
+    }
+
+    fn stream(
+        self,
+        band: Band<'_>,
+        (panels, steps): (&[Pair<S>], usize),
+        sums: &mut [Pair<S>],
+        emit: Emit<'_, S>,
+    ) -> bool {
+        let Some(stream) = Stream::new(self.0, panels, steps, band.rows) else {
+            return false;
+        };
+        let (simd, rows) = (self.0, band.cursor(0..band.rows, steps));
+        stream.multiply(
+            inlined!(move |_, _| [simd.splat(0); 2]),
+            // SAFETY: the cursor has the stream's rows and steps.
+            inlined!(move |row, step| simd.splat(unsafe { rows.read(row, step) })),
+            inlined!(move |sums: Pair<S>, inputs, weights: Pair<S>| {
+                each!(2, |half| simd.dot_bytes(sums[half], inputs, weights[half]))
+            }),
+            sums,
+            emit,
+        );
+        true
     }
 
     #[inline(always)]

@@ -192,11 +192,11 @@ pub(super) fn multiply<S: Simd, const VECTORS: usize>(
         inlined!(move |sums: &mut Pair<S>, a, b| add_products::<S, VECTORS>(simd, sums, [a; 2], b));
     if const { unrolls::<S>() } {
         vectorized!(simd, || fold_tiles::<S, VECTORS, 4>(
-            simd, band, panel, sums, dot
+            simd, band, [panel; 2], sums, dot
         ));
     } else {
         vectorized!(simd, || fold_tiles::<S, VECTORS, 1>(
-            simd, band, panel, sums, dot
+            simd, band, [panel; 2], sums, dot
         ));
     }
 }

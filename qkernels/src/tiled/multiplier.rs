@@ -8,12 +8,15 @@ use bytemuck::Zeroable;
 
 use super::plain::{Plain, Widening};
 use super::{Band, Dot, InstructionSet, Pair, Simd, Target, Words};
-use crate::{Clamp, ConvShape, Epilogue, Hints, Image, IntConv, Scratch};
+use crate::{Clamp, ConvShape, Epilogue, Hints, Image, IntConv, Scratch, WordConv, WordWeights};
 
 /// The centred weights of one group, with what is known of its inputs.
 #[derive(Clone, Debug)]
 pub struct Matrix<'a> {
-    conv: &'a IntConv<'a>,
+    shape: ConvShape,
+    weights: WordWeights<'a>,
+    /// For each output channel, or none.
+    zero_points: &'a [i8],
     first_output: usize,
     /// Made on demand, as the choice of an algorithm looks at few of them.
     rows: Vec<OnceCell<Vec<i16>>>,
@@ -23,6 +26,8 @@ pub struct Matrix<'a> {
     pub outputs: usize,
     /// Whether every weight fits a signed byte.
     pub fits_bytes: bool,
+    /// Whether its packed form should take no more than a byte for each weight that fits one.
+    pub compact: bool,
     /// Whether the inputs are expected to span all bytes.
     pub fills_range: bool,
     /// The input byte that means zero.
@@ -33,21 +38,51 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub(super) fn of_groups(conv: &'a IntConv<'a>) -> Vec<Self> {
-        let shape = &conv.shape;
+        let weights = (WordWeights::Bytes(conv.weights), conv.weight_zero_points);
+        let mut groups = Self::all(conv.shape, weights, conv.hints);
+        for matrix in &mut groups {
+            let mut channels = (matrix.first_output..).take(matrix.outputs);
+            matrix.fits_bytes = channels.all(|channel| conv.fits_bytes(channel));
+            matrix.input_zero_point = conv.input_zero_point;
+            // Each weight of a wider window meets so many inputs that its size does not matter.
+            matrix.compact &= conv.shape.window.taps() == 1;
+        }
+        groups
+    }
+
+    /// The same for a layer of 16-bit inputs, both of whose bytes are taken to fill their range.
+    pub(super) fn of_word_groups(conv: &WordConv<'a>) -> Vec<Self> {
+        let hints = conv.hints.with_fills_range(true);
+        let mut groups = Self::all(conv.shape, (conv.weights, &[]), hints);
+        let fits_bytes = conv.weights.fit_bytes();
+        for matrix in &mut groups {
+            matrix.fits_bytes = fits_bytes;
+        }
+        groups
+    }
+
+    fn all(
+        shape: ConvShape,
+        (weights, zero_points): (WordWeights<'a>, &'a [i8]),
+        hints: Hints,
+    ) -> Vec<Self> {
         let outputs = shape.group_outputs();
+        let typical_rows = shape.output(hints.typical_input).pixels();
         let group = |group: usize| Self {
-            conv,
+            shape,
+            weights,
+            zero_points,
             first_output: group * outputs,
             rows: vec![OnceCell::new(); outputs],
             depth: shape.depth(),
             outputs,
-            fits_bytes: (group * outputs..)
-                .take(outputs)
-                .all(|channel| conv.fits_bytes(channel)),
+            fits_bytes: false,
+            // A few rows wait for their weights.
+            compact: hints.compact || typical_rows < 4,
             // So few channels are a raw signal.
-            fills_range: conv.hints.fills_range || shape.inputs <= 4,
-            input_zero_point: conv.input_zero_point,
-            typical_rows: shape.output(conv.hints.typical_input).pixels(),
+            fills_range: hints.fills_range || shape.inputs <= 4,
+            input_zero_point: 0,
+            typical_rows,
         };
         (0..shape.groups).map(group).collect()
     }
@@ -61,12 +96,17 @@ impl<'a> Matrix<'a> {
         })
     }
 
-    fn write_row(&self, output: usize, row: &mut [i16]) {
-        let (conv, channel) = (self.conv, self.first_output + output);
-        let zero = i16::from(conv.weight_zero_points[channel]);
-        let weights = &conv.weights[channel * self.depth..][..self.depth];
-        conv.shape
-            .order_by_tap(weights, row, |weight| i16::from(weight) - zero);
+    /// Fills `row` with [`Matrix::row`], and keeps no copy.
+    pub fn write_row(&self, output: usize, row: &mut [i16]) {
+        let channel = self.first_output + output;
+        let own = channel * self.depth..(channel + 1) * self.depth;
+        let zero = i16::from(self.zero_points.get(channel).copied().unwrap_or(0));
+        match self.weights {
+            WordWeights::Bytes(all) => {
+                (self.shape).order_by_tap(&all[own], row, |weight| i16::from(weight) - zero)
+            }
+            WordWeights::Words(all) => self.shape.order_by_tap(&all[own], row, |weight| weight),
+        }
     }
 
     /// The number of panels.
@@ -123,6 +163,26 @@ pub(super) fn pack_channel<S: Simd>(
     }
 }
 
+/// Fills `weights` with those of channel `output`, from panels of `steps` steps whose lanes `decode` to four signed bytes.
+pub fn read_lane<S: Simd>(
+    panels: &[Pair<S>],
+    steps: usize,
+    output: usize,
+    weights: &mut [f32],
+    decode: impl Fn([u8; 4]) -> [u8; 4],
+) {
+    let panel = &panels[output / (2 * S::LANES) * steps..][..steps];
+    for (weights, step) in weights.chunks_mut(4).zip(panel) {
+        let lane = bytemuck::bytes_of(step).as_chunks().0[output % (2 * S::LANES)];
+        for (weight, byte) in weights.iter_mut().zip(decode(lane)) {
+            *weight = (byte as i8).into();
+        }
+    }
+}
+
+/// What takes the sums of one panel after the other.
+pub(super) type Emit<'a, S> = &'a mut dyn FnMut(&[Pair<S>]);
+
 /// Packed weights, and the way to multiply by them.
 pub trait Multiplier<S: Simd>: Send + Sync {
     /// The kernel's name in profiles.
@@ -156,18 +216,12 @@ pub trait Multiplier<S: Simd>: Send + Sync {
         workspace: &mut [u8],
         target: &mut Target<'_, S>,
     ) {
-        if band.rows > 1 {
-            return self.multiply(band, panels, workspace, &mut |sums| target.finish(sums));
-        }
-        // For one row, starting on a panel would take as long as finishing it.
-        let (mut row, mut len) = ([Pair::<S>::zeroed(); 16], 0);
-        self.multiply(band, panels, workspace, &mut |sums| {
-            (row[len], len) = (sums[0], (len + 1) % row.len());
-            if len == 0 {
-                target.finish_row(&row);
-            }
-        });
-        target.finish_row(&row[..len]);
+        target.finish_all(|emit| self.multiply(band, panels, workspace, emit));
+    }
+
+    /// [`IntConvKernel::read_filter`](crate::IntConvKernel::read_filter).
+    fn read_filter(&self, _output: usize, _weights: &mut [f32]) -> bool {
+        false
     }
 }
 

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::epilogue::load_panel;
+use super::word_panels::{WordMultiplier, WordPanels};
 use super::{
-    Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Target, WordProduct, vectorized,
+    Band, Candidate, Dot, Matrix, Multiplier, Pair, Simd, Stream, Target, WordProduct, read_lane,
+    vectorized,
 };
 
 /// The multiply-adds of one row, with the channels padded to a multiple of `vectors` vectors.
@@ -45,7 +47,7 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
     }
 
     fn workspace(&self, rows: usize) -> usize {
-        rows * size_of::<Pair<S>>()
+        Stream::<S>::sums(rows) * size_of::<Pair<S>>()
     }
 
     fn multiply(
@@ -56,6 +58,11 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
         emit: &mut dyn FnMut(&[Pair<S>]),
     ) {
         let sums = bytemuck::cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
+        let own = &self.weights[panels.start * self.steps..panels.end * self.steps];
+        if self.dot.stream(band, (own, self.steps), sums, emit) {
+            return;
+        }
+        let sums = &mut sums[..band.rows];
         for panel in panels {
             self.dot.multiply(
                 band,
@@ -73,10 +80,14 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
         workspace: &mut [u8],
         target: &mut Target<'_, S>,
     ) {
+        if Stream::<S>::suits(band.rows, panels.len()) {
+            return target.finish_all(|emit| self.multiply(band, panels, workspace, emit));
+        }
         for panel in panels {
             let weights = &self.weights[panel * self.steps..][..self.steps];
             if !self.dot.multiply_into(band, weights, target) {
                 let sums = bytemuck::cast_slice_mut(&mut workspace[..self.workspace(band.rows)]);
+                let sums = &mut sums[..band.rows];
                 match target.width() > S::LANES {
                     true => self.dot.multiply(band, weights, sums),
                     false => self.dot.multiply_narrow(band, weights, sums),
@@ -85,31 +96,30 @@ impl<S: Simd, D: Dot<S>> Multiplier<S> for Plain<S, D> {
             }
         }
     }
+
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        read_lane::<S>(&self.weights, self.steps, output, weights, |lane| lane);
+        true
+    }
 }
 
 pub(super) struct Widening<S: Simd, P> {
     simd: S,
-    product: P,
     depth: usize,
-    weights: Vec<Pair<S>>,
+    weights: WordPanels<S, P>,
 }
 
 impl<S: Simd, P: WordProduct<S>> Widening<S, P> {
     pub(super) fn candidate<'a>(simd: S, product: P, weights: &'a Matrix<'a>) -> Candidate<'a, S> {
-        let (depth, steps) = (weights.depth, P::steps(weights.depth));
+        let depth = weights.depth;
         Candidate {
             cycles_per_row: P::ROW_CYCLES
                 + padded_macs::<S>(weights, depth.next_multiple_of(2), 2) / P::MACS_PER_CYCLE,
             build: Box::new(move || {
-                let mut weights = weights.pack::<S>(2, steps);
-                weights
-                    .chunks_exact_mut(steps)
-                    .for_each(|panel| product.complete_panel(panel));
                 Box::new(Self {
                     simd,
-                    product,
                     depth,
-                    weights,
+                    weights: WordPanels::new(simd, product, weights),
                 })
             }),
         }
@@ -117,7 +127,7 @@ impl<S: Simd, P: WordProduct<S>> Widening<S, P> {
 
     /// The vectors in a row of words.
     fn vectors(&self) -> usize {
-        P::steps(self.depth).div_ceil(S::LANES)
+        self.weights.row_words().div_ceil(2 * S::LANES)
     }
 }
 
@@ -131,7 +141,7 @@ impl<S: Simd, P: WordProduct<S>> Multiplier<S> for Widening<S, P> {
     }
 
     fn workspace(&self, rows: usize) -> usize {
-        rows * (2 + self.vectors()) * size_of::<S::Ints>()
+        self.weights.workspace(rows) + rows * self.vectors() * size_of::<S::Ints>()
     }
 
     fn multiply(
@@ -141,13 +151,9 @@ impl<S: Simd, P: WordProduct<S>> Multiplier<S> for Widening<S, P> {
         workspace: &mut [u8],
         emit: &mut dyn FnMut(&[Pair<S>]),
     ) {
-        let (simd, steps, vectors) = (self.simd, P::steps(self.depth), self.vectors());
-        let (sums, words) =
-            workspace[..self.workspace(band.rows)].split_at_mut(band.rows * size_of::<Pair<S>>());
-        let (sums, stride) = (
-            bytemuck::cast_slice_mut(sums),
-            vectors * size_of::<S::Ints>(),
-        );
+        let (simd, vectors) = (self.simd, self.vectors());
+        let (workspace, words) =
+            workspace[..self.workspace(band.rows)].split_at_mut(self.weights.workspace(band.rows));
         let rows: &mut [S::Ints] = bytemuck::cast_slice_mut(words);
         vectorized!(simd, move || {
             for (row, words) in rows.chunks_exact_mut(vectors).enumerate() {
@@ -166,18 +172,11 @@ impl<S: Simd, P: WordProduct<S>> Multiplier<S> for Widening<S, P> {
                 }
             }
         },);
-        self.product.complete_rows(words, stride, steps);
-        for panel in panels {
-            self.product.multiply_words(
-                Band {
-                    bytes: words,
-                    stride,
-                    rows: band.rows,
-                },
-                &self.weights[panel * steps..][..steps],
-                sums,
-            );
-            emit(sums);
-        }
+        let words = bytemuck::cast_slice_mut(words);
+        (self.weights).multiply(words, band.rows, panels, workspace, emit);
+    }
+
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        self.weights.read_filter(output, weights)
     }
 }

@@ -18,6 +18,14 @@ pub(super) fn run(
     #[repr(align(64))]
     struct Taken(AtomicUsize);
 
+    if count == 1 {
+        let once = Taken::default();
+        return workers.keep(&|_, scratch| {
+            if once.0.fetch_add(1, Ordering::Relaxed) == 0 {
+                task(0, scratch);
+            }
+        });
+    }
     let taken: [Taken; 16] = Default::default();
     let stretches = workers.threads().clamp(1, taken.len());
     workers.broadcast(&|worker, scratch| {

@@ -54,13 +54,13 @@ impl Lookahead {
     }
 }
 
-/// For each row of `band`, folds `dot` over its 4-byte groups, each broadcast, and the steps of `panel`.
-/// Only the first `VECTORS` vectors of each pair are computed.
+/// For each row of `band`, folds `dot` over its 4-byte groups, each broadcast, and the steps of the first
+/// of `panels`. What follows the second is fetched meanwhile. Only the first `VECTORS` vectors of each pair are computed.
 #[inline(always)]
 pub(super) fn multiply_tiles<S: Simd, const VECTORS: usize>(
     simd: S,
     band: Band<'_>,
-    panel: &[Pair<S>],
+    panels: [&[Pair<S>]; 2],
     sums: &mut [Pair<S>],
     dot: impl Fn(S::Ints, S::Ints, S::Ints) -> S::Ints + Copy,
 ) {
@@ -70,7 +70,7 @@ pub(super) fn multiply_tiles<S: Simd, const VECTORS: usize>(
         }
     });
     vectorized!(simd, || fold_tiles::<S, VECTORS, 1>(
-        simd, band, panel, sums, dot
+        simd, band, panels, sums, dot
     ));
 }
 
@@ -88,12 +88,15 @@ pub(super) const fn tile_rows<S: Simd>(needs_room: bool) -> usize {
 pub(super) fn fold_tiles<S: Simd, const VECTORS: usize, const STEPS: usize>(
     simd: S,
     band: Band<'_>,
-    panel: &[Pair<S>],
+    [panel, source]: [&[Pair<S>]; 2],
     sums: &mut [Pair<S>],
     dot: impl Fn(&mut Pair<S>, S::Ints, Pair<S>) + Copy,
 ) {
     let (turns, rest) = panel.as_chunks::<STEPS>();
-    let mut ahead = Lookahead::new(panel, turns.len() * (band.rows / tile_rows::<S>(STEPS > 1)));
+    let mut ahead = Lookahead::new(
+        source,
+        turns.len() * (band.rows / tile_rows::<S>(STEPS > 1)),
+    );
     for_each_tile!(band.rows, tile_rows::<S>(STEPS > 1), |first, HEIGHT| {
         let mut tile = [Pair::<S>::zeroed(); HEIGHT];
         let mut rows = band.cursor(first..first + HEIGHT, panel.len());

@@ -1,130 +1,65 @@
 //! Convolution of 16-bit inputs as a matrix product. Each band is rounded to words in the cache.
 
-use bytemuck::{Zeroable, bytes_of, cast, cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice_mut};
 
 use super::direct::{band_rows, integer_tile};
 use super::epilogue::Finisher;
 use super::gather::Patches;
-use super::multiplier::pack_channel;
 use super::simd::{each, inlined, load, store};
 use super::tasks::Partition;
+use super::word_halves::Halves;
+use super::word_panels::{WordMultiplier, WordPanels};
 use super::{
-    Band, InstructionSet, Lookahead, Pair, ROUNDER, Simd, WordProduct, Words, for_each_tile,
-    vectorized, word_planes,
+    InstructionSet, Matrix, ROUNDER, Simd, Target, WordProduct, Words, multiplier, vectorized,
+    word_planes,
 };
 use crate::{ConvShape, Image, Output, Sharing, WordConv, WordConvKernel, Workers};
 
 /// The rows that are gathered as floats at a time.
 const GATHERED_ROWS: usize = 24;
+/// The words that are cut into halves in a cycle.
+const HALVED_PER_CYCLE: f64 = 4.0;
 
 pub(super) fn pack<S: InstructionSet>(simd: S, conv: &WordConv<'_>) -> Box<dyn WordConvKernel> {
-    let shape = &conv.shape;
-    let macs = (shape.depth() * shape.group_outputs()) as f64;
-    // A few rows wait for their weights, so those had better be small.
-    let is_short = shape.output(conv.hints.typical_input).pixels() < 4;
-    if (is_short || conv.hints.compact)
-        && conv
-            .weights
-            .iter()
-            .all(|&weight| i8::try_from(weight).is_ok())
-    {
-        return Box::new(Dense::new(simd, Words(simd), conv).in_bytes());
-    }
+    let matrices = Matrix::of_word_groups(conv);
+    Box::new(Dense {
+        simd,
+        shape: conv.shape,
+        sharing: conv.sharing,
+        groups: Vec::from_iter(matrices.iter().map(|matrix| cheapest(simd, matrix))),
+        planes: word_planes::pack(simd, conv),
+        finisher: Finisher::of_words(simd, conv, conv.shape.group_outputs()),
+    })
+}
+
+fn cheapest<S: InstructionSet>(simd: S, matrix: &Matrix<'_>) -> Box<dyn WordMultiplier<S>> {
+    let macs = (matrix.depth * matrix.outputs) as f64;
     let own = S::WordProduct::ROW_CYCLES + macs / S::WordProduct::MACS_PER_CYCLE;
-    match own <= macs / S::WORD_MACS_PER_CYCLE {
-        true => Box::new(Dense::new(simd, simd.word_product(), conv)),
-        false => Box::new(Dense::new(simd, Words(simd), conv)),
+    let plain = macs / S::WORD_MACS_PER_CYCLE;
+    if matrix.fits_bytes {
+        let bytes = multiplier::cheapest(simd, matrix);
+        // Compact weights would have to be widened instead, which costs as much.
+        let halving = match matrix.compact {
+            true => 0.0,
+            false => matrix.depth as f64 / HALVED_PER_CYCLE,
+        };
+        if 2.0 * bytes.cycles_per_row + halving <= own.min(plain) {
+            return Box::new(Halves::new(simd, matrix, (bytes.build)()));
+        }
+    }
+    match own <= plain {
+        true => Box::new(WordPanels::new(simd, simd.word_product(), matrix)),
+        false => Box::new(WordPanels::new(simd, Words(simd), matrix)),
     }
 }
 
-struct Dense<S: Simd, P> {
+struct Dense<S: Simd> {
     simd: S,
-    product: P,
     shape: ConvShape,
     sharing: Sharing,
-    /// By group, panel and step.
-    weights: Weights<S>,
+    groups: Vec<Box<dyn WordMultiplier<S>>>,
     planes: Option<Box<dyn WordConvKernel>>,
     finisher: Finisher<S>,
-}
-
-enum Weights<S: Simd> {
-    Words(Vec<Pair<S>>),
-    /// Each word as a byte, plus 128.
-    Bytes(Vec<S::Ints>),
-}
-
-impl<S: Simd> Dense<S, Words<S>> {
-    fn in_bytes(mut self) -> Self {
-        if let Weights::Words(words) = &self.weights {
-            let mut bytes = vec![S::Ints::zeroed(); words.len()];
-            for (byte, &word) in cast_slice_mut::<_, u8>(&mut bytes)
-                .iter_mut()
-                .zip(cast_slice::<_, i16>(words))
-            {
-                *byte = (word + 128) as u8;
-            }
-            self.weights = Weights::Bytes(bytes);
-        }
-        self
-    }
-}
-
-/// As [`Words`] multiplies, by a `panel` of [`Weights::Bytes`].
-fn multiply_bytes<S: Simd>(simd: S, band: Band<'_>, panel: &[S::Ints], sums: &mut [Pair<S>]) {
-    vectorized!(simd, || {
-        let mut ahead = Lookahead::new(panel, panel.len() * band.rows.div_ceil(4));
-        for_each_tile!(band.rows, 4, |first, HEIGHT| {
-            let mut tile = [Pair::<S>::zeroed(); HEIGHT];
-            let mut rows = band.cursor(first..first + HEIGHT, panel.len());
-            for bytes in panel {
-                ahead.step(simd);
-                let weights = each!(2, |half| simd.sub_words(
-                    simd.widen_to_words(&bytes_of(bytes)[half * 2 * S::LANES..]),
-                    simd.splat(0x0080_0080)
-                ));
-                for (row, sums) in tile.iter_mut().enumerate() {
-                    // SAFETY: the cursor has these rows, and a step for each of the panel's.
-                    let inputs = simd.splat(unsafe { rows.read(row, 0) });
-                    *sums = each!(2, |half| simd.dot_words(sums[half], inputs, weights[half]));
-                }
-                rows.advance(1);
-            }
-            sums[first..][..HEIGHT].copy_from_slice(&tile);
-        });
-    });
-}
-
-impl<S: Simd, P: WordProduct<S>> Dense<S, P> {
-    fn new(simd: S, product: P, conv: &WordConv<'_>) -> Self {
-        let (shape, width) = (conv.shape, 2 * S::LANES);
-        let (depth, outputs) = (shape.depth(), shape.group_outputs());
-        let (steps, panels) = (P::steps(depth), outputs.div_ceil(width));
-        let mut weights = vec![Pair::<S>::zeroed(); shape.groups * panels * steps];
-        let mut ordered = vec![0; depth];
-        for (channel, filter) in conv.weights.chunks_exact(depth).enumerate() {
-            shape.order_by_tap(filter, &mut ordered, |weight| weight);
-            let panel = channel / outputs * panels + channel % outputs / width;
-            pack_channel::<S>(
-                &ordered,
-                2,
-                channel % outputs % width,
-                &mut weights[panel * steps..][..steps],
-            );
-        }
-        weights
-            .chunks_exact_mut(steps)
-            .for_each(|panel| product.complete_panel(panel));
-        Self {
-            simd,
-            product,
-            shape,
-            sharing: conv.sharing,
-            weights: Weights::Words(weights),
-            planes: word_planes::pack(simd, conv),
-            finisher: Finisher::of_words(simd, conv, outputs),
-        }
-    }
 }
 
 /// Fills `words` from the start of `values`.
@@ -156,12 +91,13 @@ pub(super) fn round_to_words<S: Simd>(simd: S, values: &[f32], scale: f32, words
     }
 }
 
-impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
+impl<S: Simd> WordConvKernel for Dense<S> {
     fn name(&self) -> &'static str {
-        match self.weights {
-            Weights::Words(_) => "int16",
-            Weights::Bytes(_) => "int16 by bytes",
-        }
+        self.groups[0].name()
+    }
+
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        self.groups[0].read_filter(output, weights)
     }
 
     fn on_planes(&self) -> Option<&dyn WordConvKernel> {
@@ -181,20 +117,13 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
         let rows = self.sharing.rows([image, result], scales);
         let output = self.finisher.destination(output, rows, result);
         let sharers = rows.map_or(1, |rows| rows.pixels);
-        let (steps, panels) = (
-            P::steps(depth),
-            shape.group_outputs().div_ceil(2 * S::LANES),
-        );
-        // Rows with terms of their own take whole vectors.
-        let len = if 2 * steps > depth + 1 {
-            2 * steps.next_multiple_of(S::LANES)
-        } else {
-            2 * steps
-        };
-        let stride = 2 * len;
+        let panels = shape.group_outputs().div_ceil(2 * S::LANES);
         let partition = Partition::new(
             result.pixels(),
-            band_rows(stride, 2 * depth * shape.group_outputs()),
+            band_rows(
+                2 * self.groups[0].row_words(),
+                2 * depth * shape.group_outputs(),
+            ),
             integer_tile::<S>(),
             panels,
             workers.threads().div_ceil(shape.groups),
@@ -209,20 +138,18 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
                 group,
                 stride: depth,
             };
-            let most = partition.most_rows();
-            let [buffer, words, sums] = scratch.take([
+            let (multiplier, most) = (&self.groups[group], partition.most_rows());
+            let len = multiplier.row_words();
+            let [buffer, words, workspace] = scratch.take([
                 patches.buffer_bytes(GATHERED_ROWS),
-                most * stride,
-                most * size_of::<Pair<S>>(),
+                2 * most * len,
+                multiplier.workspace(most),
             ]);
-            let (words, sums) = (
-                &mut words[..pixels.len() * stride],
-                &mut cast_slice_mut(sums)[..pixels.len()],
-            );
+            let words = &mut cast_slice_mut(words)[..pixels.len() * len];
             if len > depth {
                 words.fill(0);
             }
-            let stretches = cast_slice_mut(words).chunks_mut(GATHERED_ROWS * len);
+            let stretches = words.chunks_mut(GATHERED_ROWS * len);
             for (words, first) in stretches.zip(pixels.clone().step_by(GATHERED_ROWS)) {
                 let end = pixels.end.min(first + GATHERED_ROWS);
                 let values = patches.rows(simd, first..end, buffer);
@@ -236,28 +163,13 @@ impl<S: Simd, P: WordProduct<S>> WordConvKernel for Dense<S, P> {
                     }
                 },);
             }
-            self.product.complete_rows(words, stride, steps);
-            let band = Band {
-                bytes: words,
-                stride,
-                rows: pixels.len(),
-            };
-            for panel in range {
-                let is_narrow = shape.group_outputs() <= (2 * panel + 1) * S::LANES;
-                let panel = group * panels + panel;
-                let own = panel * steps..(panel + 1) * steps;
-                match (&self.weights, is_narrow) {
-                    (Weights::Words(all), true) => {
-                        self.product.multiply_narrow_words(band, &all[own], sums)
-                    }
-                    (Weights::Words(all), false) => {
-                        self.product.multiply_words(band, &all[own], sums)
-                    }
-                    (Weights::Bytes(all), _) => multiply_bytes(simd, band, &all[own], sums),
-                }
-                // SAFETY: no other task has both this panel and one of these pixels.
-                unsafe { self.finisher.finish(panel, pixels.start, sums, &output) };
-            }
+            let (rows, own) = (
+                pixels.len(),
+                group * panels + range.start..group * panels + range.end,
+            );
+            // SAFETY: no other task has both one of these panels and one of these pixels.
+            let mut target = unsafe { Target::new(&self.finisher, &output, pixels, own) };
+            target.finish_all(|emit| multiplier.multiply(words, rows, range, workspace, emit));
         });
     }
 }

@@ -47,7 +47,12 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Planes<S, V, PIXELS> {
         Self {
             simd,
             shape,
-            weights: pack_twins::<S, V>(simd, conv.weights, shape.depth(), shape.window.size[1]),
+            weights: pack_twins::<S, V>(
+                simd,
+                &conv.weights.words(),
+                shape.depth(),
+                shape.window.size[1],
+            ),
             finisher: Finisher::of_words(simd, conv, shape.outputs),
         }
     }

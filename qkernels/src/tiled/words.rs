@@ -1,6 +1,7 @@
 //! Matrix products of 16-bit operands, for Winograd and for weights beyond 8 bits.
 
-use super::{Band, Dot, Pair, Simd, Words};
+use super::simd::inlined;
+use super::{Band, Dot, Pair, Simd, Words, multiply_tiles};
 
 /// A way to multiply rows of words by panels of words, exact modulo 2^32.
 ///
@@ -14,6 +15,9 @@ pub trait WordProduct<S: Simd>: Copy + Send + Sync + 'static {
     const ROW_CYCLES: f64 = 0.0;
     /// Whether the magnitudes of an input and a weight must together fit a word.
     const ADDS_OPERANDS: bool = false;
+
+    /// Whether [`WordProduct::complete_panel`] moves the weights.
+    const MOVES_WEIGHTS: bool = false;
 
     /// The steps of a row or a panel that holds `depth` words.
     fn steps(depth: usize) -> usize {
@@ -29,6 +33,17 @@ pub trait WordProduct<S: Simd>: Copy + Send + Sync + 'static {
     /// Sets `sums[r]` to row `r` of `band` times `panel`.
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]);
 
+    /// The same for a `panel` that was made from `source`, so that it is what follows `source` that is needed next.
+    fn multiply_copy(
+        self,
+        band: Band<'_>,
+        panel: &[Pair<S>],
+        _source: &[Pair<S>],
+        sums: &mut [Pair<S>],
+    ) {
+        self.multiply_words(band, panel, sums);
+    }
+
     /// The same where only the first vector of each pair is needed.
     fn multiply_narrow_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         self.multiply_words(band, panel, sums);
@@ -41,6 +56,17 @@ impl<S: Simd> WordProduct<S> for Words<S> {
 
     fn multiply_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {
         self.multiply(band, panel, sums);
+    }
+
+    fn multiply_copy(
+        self,
+        band: Band<'_>,
+        panel: &[Pair<S>],
+        source: &[Pair<S>],
+        sums: &mut [Pair<S>],
+    ) {
+        let dot = inlined!(move |sum, a, b| self.0.dot_words(sum, a, b));
+        multiply_tiles::<S, 2>(self.0, band, [panel, source], sums, dot);
     }
 
     fn multiply_narrow_words(self, band: Band<'_>, panel: &[Pair<S>], sums: &mut [Pair<S>]) {

@@ -156,9 +156,10 @@ impl Backend for Mutant {
         if *self != Self::NarrowsWeights {
             return Reference.word_conv(conv);
         }
-        let narrow = conv.weights.iter().map(|&weight| weight.max(-16382));
+        let weights = conv.weights.words();
+        let narrow = weights.iter().map(|&weight| weight.max(-16382));
         Reference.word_conv(&WordConv {
-            weights: &Vec::from_iter(narrow),
+            weights: qkernels::WordWeights::Words(&Vec::from_iter(narrow)),
             ..conv.clone()
         })
     }

@@ -8,7 +8,7 @@ use crate::worked::{backends, image, summing};
 fn words(shape: ConvShape, sharing: Sharing, weights: &[i16]) -> WordConv<'_> {
     WordConv {
         shape,
-        weights,
+        weights: WordWeights::Words(weights),
         sharing,
         limit: 100,
         multipliers: &[1.0; 2][..shape.outputs],
@@ -137,7 +137,10 @@ fn malformed_layers_of_words_are_refused() {
     let faults: [(Spoil<'_>, &str); 6] = [
         (&|conv| conv.limit = 0, "limit"),
         (&|conv| conv.limit = 16384, "16383"),
-        (&|conv| conv.weights = &[1, i16::MIN], "16383"),
+        (
+            &|conv| conv.weights = WordWeights::Words(&[1, i16::MIN]),
+            "16383",
+        ),
         (&|conv| conv.offsets = &[], "offsets"),
         (&|conv| conv.shape = strided, "share a scale"),
         (&|conv| conv.sharing = Sharing::Channel, "share a scale"),

@@ -42,7 +42,8 @@ impl Builder<'_> {
             } => self.by_channel(layer, axis, (input, op, output)),
 
             Kind::Softmax { axis, .. } => self.chain(layer, from_ref(layer), Some(*axis)),
-            Kind::LayerNorm { .. } => self.chain(layer, from_ref(layer), None),
+            Kind::LayerNorm { .. } | Kind::RmsNorm(_) => self.chain(layer, from_ref(layer), None),
+            Kind::Rotary => self.rotary(layer),
             Kind::Chain(links) => self.chain(layer, links, None),
             Kind::MaxPool(pooling) => self.max_pool(layer, *pooling),
             Kind::ByteMaxPool { pooling, floor } => self.byte_max_pool(layer, *pooling, *floor),
@@ -60,6 +61,7 @@ impl Builder<'_> {
 
             Kind::Resize(resize) => self.resize(layer, resize),
             Kind::Gather { axis, grids } => self.gather(layer, *axis, grids.clone()),
+            Kind::Filters(kernel, grids) => self.filters(layer, kernel.clone(), grids.clone()),
             Kind::Bags(grids, sum) => self.bags(layer, grids.clone(), *sum),
             Kind::DepthToSpace(block) => self.depth_to_space(layer, block),
 

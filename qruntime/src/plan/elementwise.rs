@@ -1,7 +1,7 @@
 //! Steps that work on each element, and so keep the layout that they are given.
 
 use bytemuck::Pod;
-use qkernels::float::{BatchNorm, Binary, Broadcast, Unary};
+use qkernels::float::{BatchNorm, Binary, Broadcast, Rotary, Unary};
 use qkernels::{Addition, Channelwise, Quantizer, Table};
 
 use super::builder::{Builder, View};
@@ -89,6 +89,29 @@ impl Builder<'_> {
                 });
             },
         );
+        Ok(result)
+    }
+
+    pub(super) fn rotary(&mut self, layer: &Layer) -> Result<View> {
+        let mut views = self.operands(layer)?;
+        for (view, &slot) in views.iter_mut().zip(&layer.inputs) {
+            if view.layout.strides.last() != Some(&1) {
+                *view = self.dense(slot, &row_major(view.layout.rank()))?;
+            }
+        }
+        let (shape, mut outer) = (views[0].shape(), views[0].layout.order());
+        let (last, len) = (shape.len() - 1, shape[shape.len() - 1]);
+        outer.retain(|&axis| axis != last);
+        let result = self.result(layer, &[&outer[..], &[last]].concat())?;
+        let views = [0, 1, 2].map(|at| &views[at]);
+        let rows = views.map(|view| view.layout.broadcast(shape).permuted(&outer));
+        let strides = rows.each_ref().map(|layout| &layout.strides[..]);
+        let rotary = Rotary::new(&rows[0].shape, strides, len);
+        self.step("rotary", views, &result, move |operands, y, workers| {
+            in_parts(workers, y, len, 3, |first, part| {
+                rotary.apply(operands.map(floats), first, part)
+            });
+        });
         Ok(result)
     }
 

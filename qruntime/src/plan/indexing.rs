@@ -9,7 +9,7 @@ use super::builder::{Builder, View};
 use super::floats_mut;
 use crate::Result;
 use crate::layout::row_major;
-use crate::program::Layer;
+use crate::program::{Kernel, Layer};
 
 impl Builder<'_> {
     pub(super) fn gather(
@@ -64,6 +64,30 @@ impl Builder<'_> {
                 Ok(())
             },
         );
+        Ok(result)
+    }
+
+    pub(super) fn filters(
+        &mut self,
+        layer: &Layer,
+        kernel: Kernel,
+        grids: Arc<[Dequantizer]>,
+    ) -> Result<View> {
+        let rank = self.shape(layer.inputs[0])?.len();
+        let indices = self.dense(layer.inputs[0], &row_major(rank))?;
+        let result = self.result(layer, &row_major(rank + 1))?;
+        let (width, dtype) = (result.shape()[rank], indices.dtype);
+        let pick = move |[indices]: [&[u8]; 1], y: &mut [u8], _: &mut dyn qkernels::Workers| {
+            for (number, row) in floats_mut(y).chunks_mut(width).enumerate() {
+                let position =
+                    position(indices, dtype, number, grids.len()).map_err(|it| it.to_string())?;
+                kernel.read_filter(position, row);
+                let scale = grids[position].scale;
+                row.iter_mut().for_each(|weight| *weight *= scale);
+            }
+            Ok(())
+        };
+        self.try_step("gather packed", [&indices], &result, pick);
         Ok(result)
     }
 }

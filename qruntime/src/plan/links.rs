@@ -1,7 +1,7 @@
 //! The layers of a chain, as stages that each take a block of rows from the one before.
 
 use qkernels::VectorKernels;
-use qkernels::float::{Binary, Broadcast, LayerNorm, Softmax, Unary};
+use qkernels::float::{Binary, Broadcast, LayerNorm, RmsNorm, Softmax, Unary};
 
 use super::builder::{Builder, View};
 use super::floats;
@@ -19,6 +19,7 @@ pub(super) enum Stage {
     Softmax(Softmax, Source),
     /// The weight and bias are operands, if there are any.
     LayerNorm(f64, Source, Option<[usize; 2]>),
+    RmsNorm(RmsNorm, Source),
 }
 
 impl Stage {
@@ -44,6 +45,7 @@ impl Stage {
                 pairing.select(conditions, sources.map(strided), first, y);
             }
             Stage::Softmax(form, x) => vectors.softmax(form, len, dense(x), y),
+            Stage::RmsNorm(norm, x) => norm.apply(len, dense(x), y),
             Stage::LayerNorm(epsilon, x, affine) => {
                 let affine = affine.map(|indices| indices.map(|index| floats(operands[index])));
                 vectors.layer_norm(&LayerNorm { affine, epsilon }, len, dense(x), y);
@@ -130,6 +132,7 @@ impl Linker {
                 Stage::Where(pairing, sources)
             }
             Kind::Softmax { form, .. } => Stage::Softmax(form, self.dense(builder, x)?),
+            Kind::RmsNorm(norm) => Stage::RmsNorm(norm, self.dense(builder, x)?),
             Kind::LayerNorm { epsilon } => {
                 let mut affine = None;
                 if let [_, weight, bias] = link.inputs[..] {

@@ -14,13 +14,13 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
     let rank = |layer: &Layer| program.shape(graph, layer.output).len();
     let takes_rows = |layer: &Layer| match layer.kind {
         Kind::Softmax { axis, .. } => axis + 1 == rank(layer),
-        Kind::LayerNorm { .. } => true,
+        Kind::LayerNorm { .. } | Kind::RmsNorm(_) => true,
         Kind::QuantizeDynamic(groups) => groups.dynamic.scope == Scope::Row && !groups.image,
         _ => false,
     };
     let is_link = |layer: &Layer| match layer.kind {
         Kind::Unary(_) | Kind::Binary(_) | Kind::Where => true,
-        Kind::Softmax { .. } | Kind::LayerNorm { .. } => takes_rows(layer),
+        Kind::Softmax { .. } | Kind::LayerNorm { .. } | Kind::RmsNorm(_) => takes_rows(layer),
         _ => false,
     };
     for end in (0..layers.len()).rev() {
@@ -31,7 +31,7 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
         let width = program.shape(graph, last.output).last().and_then(Dim::size);
         let needs_width = matches!(last.kind, Kind::QuantizeDynamic(_));
         let can_end = takes_rows(last) || matches!(last.kind, Kind::Quantize(_));
-        if !can_end || (needs_width && width.is_none_or(|width| width == 0)) {
+        if !(can_end || is_link(last)) || (needs_width && width.is_none_or(|width| width == 0)) {
             continue;
         }
         let (mut positions, mut head) = (vec![end], last);
@@ -47,7 +47,10 @@ pub(super) fn join(program: &mut Program, graph: &Graph) {
         }
         // Layers that only work on elements do better to keep the layout that they are given.
         let has_rows = (positions.iter()).any(|&position| layers[position].iter().any(takes_rows));
-        if positions.len() > 1 && has_rows {
+        // An RMS norm leaves its weight to the links after it.
+        let has_norm = (positions.iter().flat_map(|&position| &layers[position]))
+            .any(|layer| matches!(layer.kind, Kind::RmsNorm(_)));
+        if positions.len() > 1 && has_rows && (can_end || has_norm) {
             let links = positions
                 .iter()
                 .filter_map(|&position| layers[position].take());

@@ -6,15 +6,19 @@ use std::sync::{Arc, Mutex};
 use qgraph::{Data, Dynamic, Graph, Integer, Node, Op, RangeRule, Scope, Tensor, Unary};
 use qkernels::{
     Activation, Clamp, ConvShape, Epilogue, FloatConv, FloatConvKernel, Hints, Image, IntConv,
-    IntConvKernel, Sharing, WordConv, WordConvKernel, Workers,
+    IntConvKernel, Sharing, WordConv, WordConvKernel, WordWeights, Workers,
 };
 
 use super::codes::{self};
+use super::unpacked::Unpacked;
 use super::{Affine, Kind, Program, fixed_zero_point};
 use crate::options::Target;
 use crate::pool::{lock, share};
 use crate::sizes::{Shapes, typical_bindings};
 use crate::{Error, Result};
+
+/// A linear layer with so many weights keeps them compact: it may be run on one row, which waits for each of their bytes.
+const MANY_WEIGHTS: usize = 100 << 10;
 
 pub(crate) struct Convolution {
     pub shape: ConvShape,
@@ -41,8 +45,8 @@ pub(crate) enum Weights {
 
 /// The owned form of [`IntConv`] and of [`WordConv`].
 pub(crate) struct IntegerWeights {
-    weight: Tensor,
-    zero_points: Vec<i8>,
+    pub weight: Tensor,
+    pub zero_points: Vec<i8>,
     input_zero_point: u8,
     bias: Vec<i32>,
     multipliers: Vec<f32>,
@@ -55,6 +59,17 @@ pub(crate) enum Kernel {
     Float(Arc<dyn FloatConvKernel>),
     Integer(Arc<dyn IntConvKernel>),
     Words(Arc<dyn WordConvKernel>),
+}
+
+impl Kernel {
+    /// [`IntConvKernel::read_filter`].
+    pub fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        match self {
+            Self::Float(_) => false,
+            Self::Integer(kernel) => kernel.read_filter(output, weights),
+            Self::Words(kernel) => kernel.read_filter(output, weights),
+        }
+    }
 }
 
 impl Convolution {
@@ -144,6 +159,8 @@ impl Convolution {
         if self.has_moving_zero() {
             (shape.window.pad_before, shape.window.pad_after) = ([0; 2], [0; 2]);
         }
+        let is_large = self.linear && shape.inputs.saturating_mul(shape.outputs) >= MANY_WEIGHTS;
+        let hints = Hints::new(typical_input).with_compact(target.compact || is_large);
         Ok(Some(match &self.weights {
             Weights::Operands => return Ok(None),
             Weights::Packed(kernel) => kernel.clone(),
@@ -159,19 +176,30 @@ impl Convolution {
                     bias: bias.as_ref().and_then(Tensor::as_slice).unwrap_or(&zeros),
                     clamp: *clamp,
                 };
-                Kernel::Float(backend.float_conv(&conv)?.into())
+                Kernel::Float(match is_large && target.shares_floats {
+                    true => Arc::new(Unpacked {
+                        backend: Arc::clone(backend),
+                        weight: weight.clone(),
+                        bias: conv.bias.to_vec(),
+                        clamp: *clamp,
+                    }),
+                    false => backend.float_conv(&conv)?.into(),
+                })
             }
             Weights::Integer(integer) => {
                 if let Some((sharing, limit)) = self.words() {
+                    let is_centred = integer.zero_points.iter().all(|&zero| zero == 0);
+                    let bytes = integer.weight.as_slice().filter(|_| is_centred);
+                    let words = bytes.map_or_else(|| integer.centred(), |_| Vec::new());
                     let conv = WordConv {
                         shape,
-                        weights: &integer.centred(),
+                        weights: bytes.map_or(WordWeights::Words(&words), WordWeights::Bytes),
                         sharing,
                         limit,
                         multipliers: &integer.multipliers,
                         offsets: &integer.offsets,
                         epilogue: integer.epilogue.clone(),
-                        hints: Hints::new(typical_input).with_compact(target.compact),
+                        hints,
                     };
                     return Ok(Some(Kernel::Words(backend.word_conv(&conv)?.into())));
                 }
@@ -193,12 +221,10 @@ impl Convolution {
                     multipliers: &integer.multipliers,
                     offsets: &integer.offsets,
                     epilogue: integer.epilogue.clone(),
-                    hints: Hints::new(typical_input)
-                        .with_compact(target.compact)
-                        .with_fills_range(
-                            self.dynamic
-                                .is_some_and(|dynamic| dynamic.rule == RangeRule::MinMax),
-                        ),
+                    hints: hints.with_fills_range(
+                        self.dynamic
+                            .is_some_and(|dynamic| dynamic.rule == RangeRule::MinMax),
+                    ),
                 };
                 Kernel::Integer(backend.int_conv(&conv)?.into())
             }
@@ -347,15 +373,17 @@ pub(super) fn note_typical_inputs(program: &mut Program, graph: &Graph) {
     }
 }
 
-/// Replaces all weights by their packed form, several layers at a time.
+/// Replaces the weights of the layers at the `chosen` positions by their packed form, several layers at a time.
 pub(super) fn pack(
     program: &mut Program,
+    chosen: impl Fn(usize) -> bool + Sync,
     target: &Target,
     workers: &mut dyn Workers,
 ) -> Result<()> {
     let failures = Mutex::new(Vec::new());
     // The largest weights usually come last, and should not be left for one thread at the end.
     let layers = program.layers.iter_mut().enumerate().rev();
+    let layers = layers.filter(|&(index, _)| chosen(index));
     share(workers, layers, |(index, layer), _, _| {
         if let Kind::BlockLinear(weight) | Kind::BlockGather(weight) = &layer.kind
             && let Err(reason) = weight.kernel(target)

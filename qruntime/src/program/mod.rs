@@ -2,7 +2,7 @@
 //!
 //! [`expand`] spells every integer operator that is no exact sum as dequantize, float operator,
 //! quantize. The reference backend runs just that. For the others, [`tables`] and [`fuse`] then
-//! find byte kernels that give the same bits, and [`chain`] joins the float layers that remain.
+//! find byte kernels that give the same bits, and [`formulas`] and [`chain`] join the float layers that remain.
 
 mod attention;
 mod blocks;
@@ -12,9 +12,12 @@ mod codes;
 mod constants;
 mod convolution;
 mod expand;
+mod formulas;
 mod fuse;
 mod kinds;
 mod tables;
+mod tied;
+mod unpacked;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use qgraph::{
     Custom, DType, Dim, Dynamic, Graph, Op, Quantization, Resize, Scope, Tensor, ValueId,
 };
-use qkernels::float::{Binary, Softmax, Unary};
+use qkernels::float::{Binary, RmsNorm, Softmax, Unary};
 use qkernels::{Dequantizer, Grid, Pooling, Quantizer, Table, Workers};
 
 pub(crate) use attention::Attention;
@@ -122,6 +125,9 @@ pub(crate) enum Kind {
     LayerNorm {
         epsilon: f64,
     },
+    RmsNorm(RmsNorm),
+    /// Turns the rows of its first input by the cosines and the sines in the others.
+    Rotary,
     /// Layers of one shape, each of which alone reads the one before.
     Chain(Vec<Layer>),
     MaxPool(Pooling),
@@ -144,6 +150,8 @@ pub(crate) enum Kind {
         axis: usize,
         grids: Option<Arc<[Dequantizer]>>,
     },
+    /// Picks output channels of a packed layer, as rows with these grids.
+    Filters(Kernel, Arc<[Dequantizer]>),
     /// Sums the rows that it picks from a table with these grids. The table and the indices are followed by any
     /// other operands of the sum, and then by any weights for the rows.
     Bags(Arc<[Dequantizer]>, BagSum),
@@ -241,6 +249,8 @@ impl Program {
             program.prune();
             fuse::fuse(&mut program, graph);
             program.prune();
+            formulas::join(&mut program, graph);
+            program.prune();
             chain::join(&mut program, graph);
             attention::join(&mut program, graph);
         }
@@ -249,7 +259,11 @@ impl Program {
     }
 
     pub fn pack(&mut self, target: &Target, workers: &mut dyn Workers) -> Result<()> {
-        convolution::pack(self, target, workers)
+        // First, so that their tables are gone before all else is packed.
+        let ties = tied::find(self);
+        convolution::pack(self, |layer| ties.contains_key(&layer), target, workers)?;
+        tied::share(self, &ties);
+        convolution::pack(self, |_| true, target, workers)
     }
 
     /// The slots that the caller sees.

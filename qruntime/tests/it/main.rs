@@ -16,3 +16,4 @@ mod operators;
 mod random_graphs;
 mod random_passes;
 mod sessions;
+mod tokens;

@@ -67,6 +67,22 @@ fn the_unpacked_weights_go_with_the_graph() {
 }
 
 #[test]
+fn a_table_that_is_also_a_layer_takes_one_byte_for_each_weight() {
+    const SHAPE: [usize; 2] = [512, 512];
+    for backend in qruntime::backends()
+        .into_iter()
+        .filter(|&name| name != "reference")
+    {
+        for rule in crate::tokens::INPUTS {
+            let before = LIVE_BYTES.get();
+            let _session = session(&crate::tokens::tied(SHAPE, rule, [0, 0]), backend, 1);
+            let each = (LIVE_BYTES.get() - before) as f64 / (SHAPE[0] * SHAPE[1]) as f64;
+            assert!((1.0..1.15).contains(&each), "{backend}, {rule:?}: {each}");
+        }
+    }
+}
+
+#[test]
 fn the_arena_grows_with_neither_depth_nor_batch() {
     let mut options = Options::default();
     options.max_arena_bytes = 100 << 10;

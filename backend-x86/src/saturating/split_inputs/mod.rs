@@ -21,7 +21,9 @@ mod tile;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use qkernels::tiled::{Band, Candidate, Matrix, Multiplier, Pair, Simd, vectorized};
+use qkernels::tiled::{
+    Band, Candidate, Matrix, Multiplier, Pair, Simd, Stream, read_lane, vectorized,
+};
 
 use super::{Saturating, rate};
 use choice::{Choice, History};
@@ -139,7 +141,7 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
     fn buffers(&self, rows: usize) -> [usize; 5] {
         let bytes = rows * self.row_bytes;
         [
-            lists::PANELS * rows * size_of::<Pair<S>>(),
+            Stream::<S>::sums(lists::PANELS * rows) * size_of::<Pair<S>>(),
             3 * (bytes.next_multiple_of(32) + 32),
             rows * size_of::<i32>(),
             (bytes / 16 + 2) * size_of::<i32>(),
@@ -241,16 +243,14 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
         for next in panels.clone().step_by(lists::PANELS) {
             // The last panels overlap those before.
             let first = next.min(panels.end - lists::PANELS);
+            let sums = &mut memory.sums[..lists::PANELS * band.rows];
             lists.multiply(
                 simd,
                 &cast_slice(split)[..entries.len()],
                 self.panels(first..first + lists::PANELS),
-                memory.sums,
+                sums,
             );
-            for (index, sums) in (first..)
-                .zip(memory.sums.chunks_mut(band.rows))
-                .skip(next - first)
-            {
+            for (index, sums) in (first..).zip(sums.chunks_mut(band.rows)).skip(next - first) {
                 vectorized!(simd, || add_remainders::<S, SIGNED>(
                     simd,
                     remainders,
@@ -266,11 +266,11 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
     fn in_signs(
         &self,
         band: Band<'_>,
-        mut panels: Range<usize>,
+        panels: Range<usize>,
         memory: &mut Memory<'_, S>,
         emit: Emit<'_, S>,
     ) {
-        let (simd, sums) = (self.simd, &mut memory.sums[..band.rows]);
+        let simd = self.simd;
         signs::split(
             simd,
             band,
@@ -285,16 +285,12 @@ impl<S: Saturating, const SIGNED: bool> SplitInputs<S, SIGNED> {
             },
             &*memory.starts,
         );
-        while band.rows == 1
-            && let Some(offsets) = self.offsets[panels.clone()].first_chunk()
-        {
-            let weights = self.panels(panels.start..panels.start + signs::ROW_PANELS);
-            let sums = vectorized!(simd, move || signs::multiply_row(
-                simd, band, starts[0], offsets, weights
-            ));
-            sums.chunks(1).for_each(&mut *emit);
-            panels.start += signs::ROW_PANELS;
+        let weights = self.panels(panels.clone());
+        if let Some(stream) = Stream::new(simd, weights, band.stride / 4, band.rows) {
+            let offsets = &self.offsets[panels];
+            return signs::stream(simd, (stream, band), starts, offsets, memory.sums, emit);
         }
+        let sums = &mut memory.sums[..band.rows];
         for index in panels {
             let (offsets, weights, target) = (
                 &self.offsets[index],
@@ -341,6 +337,12 @@ impl<S: Saturating, const SIGNED: bool> Multiplier<S> for SplitInputs<S, SIGNED>
 
     fn centre(&self) -> u8 {
         self.centre
+    }
+
+    fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool {
+        let signed = |lane: [u8; 4]| lane.map(|byte| if SIGNED { byte ^ 128 } else { byte });
+        read_lane::<S>(&self.weights, self.row_bytes / 4, output, weights, signed);
+        true
     }
 
     fn workspace(&self, rows: usize) -> usize {

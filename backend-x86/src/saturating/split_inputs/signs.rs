@@ -3,7 +3,7 @@
 //! An input less 128 has a magnitude of at most 128, so two products always fit 16 bits. Where it is negative, the
 //! weight's bits are inverted, which gives `-weight - 1`, and the row's start makes up for the 1.
 
-use qkernels::tiled::{Band, Lookahead, Pair, for_each_tile, vectorized};
+use qkernels::tiled::{Band, Lookahead, Pair, Stream, for_each_tile, vectorized};
 
 use crate::saturating::Saturating;
 
@@ -76,45 +76,40 @@ pub(super) fn multiply<S: Saturating, const VECTORS: usize>(
     });
 }
 
-/// The panels that a single row takes at once, so that each of its inputs is loaded less often.
-pub(super) const ROW_PANELS: usize = 4;
-
-/// As [`multiply`], for a band of one row and that many `panels`.
-#[inline(always)]
-pub(super) fn multiply_row<S: Saturating>(
+/// As [`multiply`], for all the panels of a `stream`, each with its `offsets`.
+pub(super) fn stream<S: Saturating>(
     simd: S,
-    band: Band<'_>,
-    start: i32,
-    offsets: &[Pair<S>; ROW_PANELS],
-    panels: &[Pair<S>],
-) -> [Pair<S>; ROW_PANELS] {
-    let steps = panels.len() / ROW_PANELS;
-    let planes = band.cursor(0..2, steps);
-    let mut sums = [[simd.splat(start); 2]; ROW_PANELS];
-    for step in 0..steps {
-        // SAFETY: the cursor has both planes, with these steps.
-        let (magnitude, mask) = unsafe {
-            (
-                simd.splat(planes.read(0, step)),
-                simd.splat(planes.read(1, step)),
-            )
-        };
-        for (panel, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: each of the panels has these steps.
-            let weights = unsafe { panels.get_unchecked(panel * steps + step) };
-            simd.prefetch(std::ptr::from_ref(weights).wrapping_add(8).cast());
-            for (sum, &weights) in sums.iter_mut().zip(weights) {
+    (stream, band): (Stream<'_, S>, Band<'_>),
+    starts: &[i32],
+    offsets: &[Pair<S>],
+    sums: &mut [Pair<S>],
+    emit: super::Emit<'_, S>,
+) {
+    let magnitudes = band.cursor(0..2 * band.rows, band.stride / 4);
+    let masks = magnitudes.down(band.rows);
+    stream.multiply(
+        #[inline(always)]
+        |panel, row| {
+            let ([low, high], start) = (offsets[panel], simd.splat(starts[row]));
+            [simd.add(low, start), simd.add(high, start)]
+        },
+        #[inline(always)]
+        // SAFETY: the cursor has both planes, with the stream's rows and steps.
+        move |row, step| unsafe {
+            [
+                simd.splat(magnitudes.read(row, step)),
+                simd.splat(masks.read(row, step)),
+            ]
+        },
+        #[inline(always)]
+        move |mut sums, [magnitude, mask], weights| {
+            for (sum, weights) in sums.iter_mut().zip(weights) {
                 let words = simd.multiply_bytes(magnitude, simd.xor(weights, mask));
                 *sum = simd.pin(simd.add_word_pairs(*sum, words));
             }
-        }
-    }
-    // A new array, or the loop would keep its sums in the caller's memory.
-    let mut totals = *offsets;
-    for panel in 0..ROW_PANELS {
-        for half in 0..2 {
-            totals[panel][half] = simd.add(totals[panel][half], sums[panel][half]);
-        }
-    }
-    totals
+            sums
+        },
+        sums,
+        emit,
+    );
 }

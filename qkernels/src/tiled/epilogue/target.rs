@@ -4,9 +4,13 @@ use std::ops::Range;
 
 use super::block::Residual;
 use super::{Destination, Finisher, Panel, clamp_vector};
-use crate::tiled::simd::{each, inlined, prefetch_after, store};
-use crate::tiled::{Pair, Simd, vectorized};
+use crate::tiled::multiplier::Emit;
+use crate::tiled::simd::{each, inlined, prefetch_after, prefetch_ahead, store};
+use crate::tiled::{Pair, Simd, Stream, vectorized};
 use crate::{Epilogue, Table};
+
+/// The most panels whose constants are asked for at once.
+const FETCHED_PANELS: usize = 128;
 
 /// A kernel that hands over the sums of a panel while they are in registers.
 ///
@@ -75,8 +79,37 @@ impl<'a, S: Simd> Target<'a, S> {
         unsafe { self.finisher.finish(panel, first, sums, self.output) };
     }
 
+    /// Finishes a panel each time that `produce` gives the sums of its pixels.
+    pub(in crate::tiled) fn finish_all(&mut self, produce: impl FnOnce(Emit<'_, S>)) {
+        if Stream::<S>::suits(self.pixels.len(), self.panels.len()) {
+            // These have left the cache too, and one by one they would take as long as some panels of weights.
+            let panels = &self.finisher.panels[self.panels.clone()];
+            prefetch_ahead(
+                self.finisher.simd,
+                panels,
+                0,
+                panels.len().min(FETCHED_PANELS),
+            );
+        }
+        // For one row, starting on a panel would take as long as finishing it.
+        let (mut row, mut len) = (None, 0);
+        produce(&mut |sums| {
+            if self.pixels.len() > 1 {
+                return self.finish(sums);
+            }
+            let row = row.get_or_insert_with(|| [sums[0]; 16]);
+            (row[len], len) = (sums[0], (len + 1) % row.len());
+            if len == 0 {
+                self.finish_row(row);
+            }
+        });
+        if let Some(row) = &row {
+            self.finish_row(&row[..len]);
+        }
+    }
+
     /// Finishes the next panels of a single pixel.
-    pub(in crate::tiled) fn finish_row(&mut self, sums: &[Pair<S>]) {
+    fn finish_row(&mut self, sums: &[Pair<S>]) {
         let (finisher, output) = (self.finisher, self.output);
         let (&Epilogue::Floats(clamp), []) = (&finisher.epilogue, output.real_addend) else {
             return sums.chunks(1).for_each(|sums| self.finish(sums));

@@ -115,7 +115,7 @@ impl<S: Simd, const V: usize, const PIXELS: usize> Depthwise<S, V, PIXELS> {
             shape: conv.shape,
             weights: pack_twins::<S, V>(
                 simd,
-                conv.weights,
+                &conv.weights.words(),
                 conv.shape.depth(),
                 conv.shape.window.size[1],
             ),

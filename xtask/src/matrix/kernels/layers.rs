@@ -74,7 +74,7 @@ impl Layer {
         let Self { shape, image } = self;
         let kernel = backend.word_conv(&WordConv {
             shape,
-            weights: &Vec::from_iter(quantized_weights(shape).into_iter().map(i16::from)),
+            weights: qkernels::WordWeights::Bytes(&quantized_weights(shape)),
             sharing,
             limit: LARGEST_WORD,
             multipliers: &self.multipliers(),
