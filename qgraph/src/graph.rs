@@ -151,6 +151,19 @@ impl Graph {
         id
     }
 
+    /// Gives a constant other elements of the same type and shape, and so lets go of the old ones.
+    #[doc(hidden)]
+    pub fn replace_constant(&mut self, id: ValueId, tensor: Tensor) -> Result<()> {
+        let Value { name, constant, .. } = &mut self.values[id.0];
+        let fits = |old: &Tensor| (old.dtype(), old.shape()) == (tensor.dtype(), tensor.shape());
+        ensure!(
+            constant.as_ref().is_some_and(fits),
+            "{name:?} is no constant of that type and shape"
+        );
+        *constant = Some(tensor);
+        Ok(())
+    }
+
     /// Adds a node and gives its result, called `name` (with a suffix if that is taken).
     /// An operator that does not fit its inputs is refused, and the graph stays as it was.
     pub fn add_node(

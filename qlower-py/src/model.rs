@@ -212,7 +212,9 @@ impl Model {
         report: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         progress::call(report, |report| {
-            self.0.quantize_with_progress(data, &options.0, report)
+            self.0
+                .clone()
+                .quantize_with_progress(data, &options.0, report)
         })
         .map(Self)
     }

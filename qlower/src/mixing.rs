@@ -34,8 +34,10 @@ fn is_seen_to_mix(data: &dyn Source, graph: &Graph, options: &SessionOptions) ->
     let has_company = |batch: &Batch| batch.names.len() > 1;
     let mut batches = data::batches(data, graph, SAMPLES_TRIED).map_while(Result::ok);
     // Whatever fails here fails again in the real run, and is reported there.
-    let (Some(batch), Ok(session)) = (batches.find(has_company), Session::new(graph, options))
-    else {
+    let (Some(batch), Ok(session)) = (
+        batches.find(has_company),
+        Session::observing(graph, options, &[]),
+    ) else {
         return false;
     };
     let run = |inputs: &[Tensor]| session.run(&Vec::from_iter(inputs.iter().map(Input::from)));

@@ -24,27 +24,27 @@ impl Model {
     /// nor on the order of the samples, unless the model's batch [is fixed](Model::fixed_batch)
     /// or it mixes samples. Such a model is fed whole batches: see [`Source::batch_sizes`].
     pub fn quantize(&self, data: &dyn Source, options: &QuantizeOptions) -> Result<Self> {
-        self.quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
+        self.clone()
+            .quantize_with_progress(data, options, &mut |_| ControlFlow::Continue(()))
     }
 
     /// As [`Model::quantize`], telling `progress` of each step. If that breaks, the work ends
-    /// with [`Error::Cancelled`].
+    /// with [`Error::Cancelled`]. Weights that no clone shares are freed once they are replaced.
     #[doc(hidden)]
     pub fn quantize_with_progress(
-        &self,
+        mut self,
         data: &dyn Source,
         options: &QuantizeOptions,
         progress: &mut Report,
     ) -> Result<Self> {
         let answers = Answers::of(self.graph());
         let named = data.preprocessing();
-        let model = match named.filter(|named| **named != Default::default()) {
-            Some(named) => &self.with_preprocessing(named)?,
-            None => self,
-        };
-        model.check_quantizable()?;
+        if let Some(named) = named.filter(|named| **named != Default::default()) {
+            self = self.with_preprocessing(named)?;
+        }
+        self.check_quantizable()?;
         let sizes = run_sizes(data, &[self.graph()], &options.session);
-        model.quantize_by(options, progress, &mut |pass, progress| {
+        self.quantize_by(options, progress, &mut |pass, progress| {
             let batches = &mut batches(data, pass.graph(), sizes.clone(), &options.session)
                 .map_err(carried)?;
             pass.measure_knowing(&answers, batches, data.len(), &options.session, progress)
@@ -62,7 +62,7 @@ impl Model {
         options: &QuantizeOptions,
         progress: &mut Report,
     ) -> Result<Self> {
-        self.quantize_by(options, progress, &mut |pass, _| {
+        self.clone().quantize_by(options, progress, &mut |pass, _| {
             measure(pass).map_err(carried)
         })
     }
@@ -91,15 +91,17 @@ impl Model {
     }
 
     fn quantize_by<'a>(
-        &self,
+        self,
         options: &QuantizeOptions,
         progress: &mut Report,
         measure: &'a mut Measure<'a>,
     ) -> Result<Self> {
         self.check_quantizable()?;
-        let mut quantized = qquantize::quantize_with(self.graph(), measure, options, progress)?;
+        let source = self.holding(Graph::new());
+        let mut quantized =
+            qquantize::quantize_with(self.into_graph(), measure, options, progress)?;
         let data_warning = quantized.warning.take();
-        let mut model = self.succeeded_by(Record::written(quantized));
+        let mut model = source.succeeded_by(Record::written(quantized));
         model.data_warning = data_warning;
         Ok(model)
     }

@@ -17,7 +17,7 @@ impl<'a> Stream<'a> {
         let session = graph
             .state()
             .is_stream()
-            .then(|| Session::new(graph, options))
+            .then(|| Session::observing(graph, options, &[]))
             .transpose()?;
         Ok(Self {
             graph,

@@ -3,6 +3,7 @@
 //! A stage's `request` says what it needs measured, and its `apply` writes what follows into the
 //! [`Recipe`]. Requests that do not depend on each other share one reading of the data.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
@@ -62,19 +63,26 @@ pub fn quantize(graph: &Graph, batches: &[Batch], options: &QuantizeOptions) -> 
 /// For each pass, `measure` must call [`Pass::measure`] on every shard and
 /// [merge](Statistics::merge) the results. If `report` breaks, the work ends with
 /// [`Error::Cancelled`](crate::Error::Cancelled).
+///
+/// If it is given the graph itself, it frees the weights that equalization replaces.
 pub fn quantize_with<'a>(
-    graph: &Graph,
+    given: impl Borrow<Graph>,
     measure: &'a mut Measure<'a>,
     options: &QuantizeOptions,
     report: &mut Report,
 ) -> Result<Quantized> {
     let _environment = FloatEnvironment::standard();
+    let graph = given.borrow();
     let mut recipe = start(graph, options)?;
     let data = &mut Collector::new(measure, &recipe)?;
 
     // This changes the graph, so it cannot share the others' reading.
     let (bundles, wanted) = equalize::request(&recipe, options);
     let seen = wanted.map(|wanted| data.survey(graph, wanted, report));
+    // Only gains through a clamp can make the recipe's graph differ from the user's.
+    let may_differ = bundles.iter().any(|bundle| !bundle.limits.is_empty());
+    let original = (may_differ || options.metric.is_some()).then(|| graph.clone());
+    drop(given);
     equalize::apply(
         &mut recipe,
         &bundles,
@@ -84,11 +92,13 @@ pub fn quantize_with<'a>(
         report,
     )?;
 
+    let original = original.unwrap_or_else(|| recipe.graph.clone());
+
     if options.dynamic {
         activations::apply_dynamic(&mut recipe);
     }
     let exemplars = calibrate(&mut recipe, options, data, report)?;
-    let found = search::apply(&mut recipe, graph, &exemplars, options, data, report)?;
+    let found = search::apply(&mut recipe, &original, &exemplars, options, data, report)?;
     Ok(Quantized {
         sqnr_db: found.sqnr_db.map(|db| (db * 100.0).round() / 100.0),
         accuracy: Some(found.accuracy),

@@ -36,8 +36,11 @@ impl StoredTensor<'_> {
     }
 
     pub fn read(&self, limits: &Limits) -> Result<Tensor> {
-        self.encoding
-            .tensor(&self.row_major_bytes(limits)?, &self.shape)
+        if self.storage.deflated || !is_row_major(&self.shape, &self.strides) {
+            return (self.encoding).tensor(&self.row_major_bytes(limits)?, &self.shape);
+        }
+        let (mut reader, len) = self.open(limits)?;
+        self.encoding.read(&mut reader, &self.shape, len)
     }
 
     /// The elements of a float64 tensor, which `read` would round.
@@ -84,14 +87,20 @@ impl StoredTensor<'_> {
         within_storage().ok_or_else(|| Error::damaged("the tensor reaches beyond its storage"))
     }
 
-    fn row_major_bytes(&self, limits: &Limits) -> Result<Vec<u8>> {
+    /// A reader of the span, and its length.
+    fn open(&self, limits: &Limits) -> Result<(impl Read, u64)> {
         limits.check_rank(self.shape.len())?;
         limits.check_unpacked(self.cost()?)?;
         let (start, len) = self.span()?;
         let mut reader = self.storage.reader();
         reader.move_to(start)?;
+        Ok((reader.take(len), len))
+    }
+
+    fn row_major_bytes(&self, limits: &Limits) -> Result<Vec<u8>> {
+        let (mut reader, len) = self.open(limits)?;
         let mut span = reserved(if self.storage.deflated { 0 } else { len })?;
-        reader.take(len).read_to_end(&mut span)?;
+        reader.read_to_end(&mut span)?;
         if len == 0 || is_row_major(&self.shape, &self.strides) {
             return Ok(span);
         }

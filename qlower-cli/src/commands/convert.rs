@@ -19,8 +19,10 @@ pub fn quantize(args: &Quantize, bounds: &Bounds) -> Result<String> {
     if args.calib.is_none() {
         options.check_without_data()?;
     }
-    let model = bounds.load_for(&args.model, args.calib.as_deref())?;
-    let model = args.description.apply(args.pixels.images.apply(&model)?)?;
+    // No other model may be left to hold the weights.
+    let model =
+        (args.pixels.images).apply(&bounds.load_for(&args.model, args.calib.as_deref())?)?;
+    let model = args.description.apply(model)?;
     model.check_quantizable()?;
     let Some(calib) = &args.calib else {
         check_output(&args.output, &model, None)?;

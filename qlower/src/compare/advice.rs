@@ -137,7 +137,11 @@ impl Trials<'_> {
             progress(&now)
         };
         let data = &self.parts.calibration;
-        match self.float.quantize_with_progress(data, &options, progress) {
+        match self
+            .float
+            .clone()
+            .quantize_with_progress(data, &options, progress)
+        {
             // These are the caller's own.
             Err(error @ (Error::Cancelled | Error::Quantize(crate::QuantizeError::Data(_)))) => {
                 Err(error)

@@ -134,17 +134,19 @@ fn progress_counts_samples_and_can_cancel() {
     for stop_at in [2, 99] {
         let mut seen = Vec::new();
         let result =
-            model.quantize_with_progress(&data, &QuantizeOptions::default(), &mut |step| {
-                assert!(step.done <= step.total.unwrap());
-                if step.stage == "calibrating" {
-                    assert_eq!(step.total, Some(5));
-                    seen.push(step.done);
-                }
-                match seen.last() == Some(&stop_at) {
-                    true => ControlFlow::Break(()),
-                    false => ControlFlow::Continue(()),
-                }
-            });
+            model
+                .clone()
+                .quantize_with_progress(&data, &QuantizeOptions::default(), &mut |step| {
+                    assert!(step.done <= step.total.unwrap());
+                    if step.stage == "calibrating" {
+                        assert_eq!(step.total, Some(5));
+                        seen.push(step.done);
+                    }
+                    match seen.last() == Some(&stop_at) {
+                        true => ControlFlow::Break(()),
+                        false => ControlFlow::Continue(()),
+                    }
+                });
         assert_eq!(seen, Vec::from_iter(0..=stop_at.min(5)));
         assert_eq!(matches!(result, Err(Error::Cancelled)), stop_at == 2);
     }

@@ -10,6 +10,8 @@ const MOST_ANSWERS: usize = 128;
 const BYTES_OF_ANY_MODEL: usize = 4 << 20;
 /// A large model is slow to run again, and has room in proportion to its weights.
 const BYTES_PER_WEIGHT_BYTE: usize = 2;
+/// Beyond this, the weights and their copies need the memory.
+const MOST_BYTES: usize = 1 << 30;
 
 /// By the fingerprint of the inputs. By default it has room for none.
 #[derive(Default)]
@@ -23,7 +25,7 @@ impl Answers {
     pub fn of(graph: &Graph) -> Self {
         let weights = graph.values().iter().filter_map(|it| it.constant.as_ref());
         Self {
-            room: BYTES_OF_ANY_MODEL + BYTES_PER_WEIGHT_BYTE * bytes(weights),
+            room: MOST_BYTES.min(BYTES_OF_ANY_MODEL + BYTES_PER_WEIGHT_BYTE * bytes(weights)),
             ..Self::default()
         }
     }

@@ -243,7 +243,10 @@ impl<'a> Runner<'a> {
     fn new(pass: &'a Pass, answers: &'a Answers, options: &SessionOptions) -> Result<Self> {
         let ids = pass.graph.value_ids();
         let watched: Vec<ValueId> = ids.filter(|&id| pass.blank.watches(id)).collect();
-        let rivals = pass.rivals.iter().map(|graph| Session::new(graph, options));
+        let rivals = pass
+            .rivals
+            .iter()
+            .map(|graph| Session::observing(graph, options, &[]));
         Ok(Self {
             pass,
             answers,

@@ -112,7 +112,8 @@ fn from_weights(recipe: &Recipe, bundle: &Bundle) -> Option<Scaling> {
 }
 
 fn write(recipe: &mut Recipe, chosen: &[(&Bundle, Scaling)], channels: &Channels) -> Result<()> {
-    let new = rescale::rescale(&recipe.graph, chosen, channels, &recipe.precisions)?;
+    let old = std::mem::take(&mut recipe.graph);
+    let new = rescale::rescale(old, chosen, channels, &recipe.precisions)?;
     recipe.graph = new.graph;
     recipe.is_equivalent = new.is_equivalent;
     recipe.rescaled = new.scaled;

@@ -39,8 +39,9 @@ impl From<Vec<f32>> for Scaling {
     }
 }
 
+/// Each weight that only `old` holds is freed as soon as it is replaced.
 pub(crate) fn rescale(
-    old: &Graph,
+    mut old: Graph,
     chosen: &[(&Bundle, Scaling)],
     seen: &Channels,
     precisions: &Precisions,
@@ -70,20 +71,20 @@ pub(crate) fn rescale(
     let mut products: BTreeMap<(ValueId, usize), ValueId> = BTreeMap::new();
     // Each parameter is replaced where it stands, so that it keeps its name.
     let mut parameters: BTreeMap<usize, Vec<(usize, Tensor)>> = BTreeMap::new();
-    let mut replacements: BTreeMap<ValueId, Tensor> = BTreeMap::new();
     let readers = old.consumers();
     let outputs = BTreeSet::from_iter(old.outputs().iter().map(|output| output.value));
-    for (index, node) in old.nodes().iter().enumerate() {
+    for index in 0..old.nodes().len() {
+        let node = &old.nodes()[index].clone();
         let (incoming, offsets) = match multiplied.get(&index) {
             Some((gains, offsets)) => (Some(gains), *offsets),
             None => (node.inputs.first().and_then(|id| of_value.get(id)), None),
         };
         let [incoming, outgoing] =
             [incoming, of_value.get(&node.output())].map(|g| g.map(|g| &g.1[..]));
-        for (position, tensor) in scaled_parameters(old, node, incoming, offsets, outgoing)? {
+        for (position, tensor) in scaled_parameters(&old, node, incoming, offsets, outgoing)? {
             let is_own = |id: &&ValueId| readers[id.index()].len() == 1 && !outputs.contains(id);
             match node.inputs.get(position).filter(is_own) {
-                Some(&id) => drop(replacements.insert(id, tensor)),
+                Some(&id) => old.replace_constant(id, tensor)?,
                 None => parameters
                     .entry(index)
                     .or_default()
@@ -126,10 +127,7 @@ pub(crate) fn rescale(
             new.graph
                 .add_node(name, &node.module, node.op.clone(), &inputs)?
         } else if let Some(tensor) = &value.constant {
-            new.graph.add_constant(
-                name,
-                replacements.remove(&id).unwrap_or_else(|| tensor.clone()),
-            )
+            new.graph.add_constant(name, tensor.clone())
         } else {
             new.graph
                 .add_input(name, value.dtype, value.shape.clone())?

@@ -105,11 +105,12 @@ impl Prober<'_> {
         Progress::report(report, STAGE, 0, budget)?;
         let (baseline, echo) = (self.outputs(ladders, &[])?, self.echo(ladders)?);
         let threads = self.options.threads();
-        let session = self
-            .options
-            .session
-            .clone()
-            .with_threads((threads / ROUND).max(1));
+        // Each probe packs all the weights.
+        let together = match qruntime::is_large(&self.recipe.graph) {
+            true => 1,
+            false => ROUND,
+        };
+        let session = (self.options.session.clone()).with_threads((threads / together).max(1));
         let probe = |group: &Group| -> Result<f64> {
             let loss = self.loss(ladders, group, &baseline, &session)?;
             let later = 1.0 - (group[0].0 + 1) as f64 / ladders.len() as f64;
@@ -127,7 +128,7 @@ impl Prober<'_> {
                     ..*now
                 })
             };
-            let losses = parallel::map(&next, threads.min(ROUND), probe, STAGE, report)?;
+            let losses = parallel::map(&next, threads.min(together), probe, STAGE, report)?;
             spent += next.len();
             for (group, loss) in next.drain(..).zip(losses) {
                 groups.push((group, loss?));
@@ -201,7 +202,7 @@ impl Prober<'_> {
         let graph = self
             .recipe
             .variant(&precisions, &self.recipe.biases, self.grids, &outputs)?;
-        let session = Session::new(&graph, options)?;
+        let session = Session::observing(&graph, options, &[])?;
         for (at, exemplar) in self.exemplars.iter().enumerate() {
             let inputs = Vec::from_iter(exemplar.inputs.iter().map(Input::from));
             visit(at, session.run(&inputs)?);

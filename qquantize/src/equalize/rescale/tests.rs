@@ -164,7 +164,7 @@ fn any_gains_keep_the_function() {
             continue;
         }
         let rescaled = rescale(
-            &graph,
+            graph.clone(),
             &chosen,
             &Channels::default(),
             &Precisions::default(),
