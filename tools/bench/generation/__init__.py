@@ -1,0 +1,1 @@
+"""Generation by language and speech models, beside llama.cpp and ONNX Runtime."""
