@@ -40,6 +40,7 @@ pub struct Case {
     pub inputs: Vec<Tensor>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "most cases are graphs")]
 enum Source {
     Graph(Graph),
     File(PathBuf),

@@ -30,6 +30,12 @@ impl Graph {
                 }
             }
         }
+        if let (Some(context), Some(symbol)) = (
+            &self.state().context,
+            self.positions().and_then(Dim::as_symbol),
+        ) {
+            bindings.insert(symbol.into(), TYPICAL_TOKENS.min(context.limit));
+        }
         self.bind_capacity(&mut bindings);
         bindings
     }

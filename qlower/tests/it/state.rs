@@ -513,7 +513,8 @@ fn a_buffer_that_a_program_changes_is_state() {
 #[test]
 fn state_that_does_not_fit_the_graph_is_refused() {
     let model = decoder(true);
-    let changes: [(fn(&mut State), &str); 6] = [
+    type Change = fn(&mut State);
+    let changes: [(Change, &str); 6] = [
         (
             |state| state.carried[0].input = "clock".into(),
             "names the input \"clock\"",

@@ -15,7 +15,7 @@ use crate::program::{Kind, Layer, Program, Region, Slot, SlotId};
 use crate::sizes::Shapes;
 
 /// A value as it lies in a buffer.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct View {
     buffer: usize,
     /// The position of the first element.
@@ -53,6 +53,8 @@ pub(super) struct Builder<'a> {
     views: BTreeMap<SlotId, View>,
     /// Copies in another layout, kept for the slot's other readers.
     copies: BTreeMap<(SlotId, Vec<usize>), View>,
+    /// The last attention's mask, the condition under which a key stays if it is not added, and its open keys.
+    pub last_scan: Option<((View, Option<bool>), View)>,
     buffers: Vec<Buffer>,
     /// For each buffer; only those in the arena have a size.
     lifetimes: Vec<Lifetime>,
@@ -135,6 +137,7 @@ impl<'a> Builder<'a> {
             images: BTreeSet::new(),
             views: BTreeMap::new(),
             copies: BTreeMap::new(),
+            last_scan: None,
             buffers: Vec::new(),
             lifetimes: Vec::new(),
             steps: Vec::new(),

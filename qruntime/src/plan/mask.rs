@@ -76,11 +76,19 @@ impl Mask {
 
     /// Adds a step that finds, for each of its own rows, the keys that may have any weight.
     pub fn scan(&self, builder: &mut Builder<'_>, linker: &Linker) -> View {
-        let (starts, selection, keys) = (self.starts.clone(), self.selection, self.keys);
+        let (starts, keys) = (self.starts.clone(), self.keys);
+        let (entries, selection) = (
+            &linker.operands[self.operand],
+            self.selection.map(|(stays, _)| stays),
+        );
+        let mask = (entries.clone(), selection);
+        if let Some((_, known)) = builder.last_scan.as_ref().filter(|(last, _)| *last == mask) {
+            return known.clone();
+        }
         let ranges = builder.allocate(DType::I64, &[starts.len(), 2], &[0, 1]);
         builder.step(
             "open keys",
-            [&linker.operands[self.operand]],
+            [entries],
             &ranges,
             move |[entries], ranges, _| {
                 for (row, range) in elements_mut::<[u64; 2]>(ranges).iter_mut().enumerate() {
@@ -91,7 +99,7 @@ impl Mask {
                             |x| x <= CLOSED,
                             |x| x >= OPEN,
                         ),
-                        Some((stays, _)) => {
+                        Some(stays) => {
                             let is_open = |condition: u8| (condition != 0) == stays;
                             open_range(&entries[start..][..keys], |x| !is_open(x), is_open)
                         }
@@ -102,6 +110,7 @@ impl Mask {
                 }
             },
         );
+        builder.last_scan = Some((mask, ranges.clone()));
         ranges
     }
 

@@ -1,6 +1,6 @@
 //! A graph with state as two: what runs once for a sequence, and what runs at each step.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use qgraph::{DType, Dim, Graph, Op, ValueId};
@@ -9,6 +9,8 @@ use crate::Result;
 
 /// The symbol for the last positions that the outputs keep.
 const KEPT: &str = "qlower_kept";
+/// The nodes with the same operands among which a twin is looked for.
+const MOST_ALIKE: usize = 32;
 
 pub(super) struct Phases {
     /// From the fixed inputs to all that a step needs of them, unless that is nothing more.
@@ -92,16 +94,39 @@ fn copy(
             Some(target.add_input(&value.name, value.dtype, value.shape.clone())?);
     }
     more(target)?;
+    let (mut scalars, mut nodes) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for (id, value) in graph.value_ids().zip(graph.values()) {
         copies[id.index()] = match (copies[id.index()], graph.producer(id), &value.constant) {
             (Some(input), ..) => Some(input),
             (_, Some(node), _) => {
-                let operands: Option<Vec<_>> =
-                    node.inputs.iter().map(|id| copies[id.index()]).collect();
-                let add = |operands: Vec<_>| {
-                    target.add_node(&value.name, &node.module, node.op.clone(), &operands)
+                let Some(operands) =
+                    Option::<Vec<_>>::from_iter(node.inputs.iter().map(|id| copies[id.index()]))
+                else {
+                    continue;
                 };
-                operands.map(add).transpose()?
+                // Each layer makes the same mask and positions again.
+                let alike = nodes.entry(operands.clone()).or_default();
+                let is_cheap = node.op.is_elementwise()
+                    || matches!(
+                        node.op,
+                        Op::Range { .. } | Op::Reshape { .. } | Op::Expand { .. }
+                    );
+                if let Some(&(_, known)) = alike
+                    .iter()
+                    .take(MOST_ALIKE)
+                    .find(|(op, _)| is_cheap && *op == &node.op)
+                {
+                    Some(known)
+                } else {
+                    let copy =
+                        target.add_node(&value.name, &node.module, node.op.clone(), &operands)?;
+                    alike.push((&node.op, copy));
+                    Some(copy)
+                }
+            }
+            (.., Some(tensor)) if tensor.shape().is_empty() => {
+                let known = scalars.entry((tensor.dtype().name(), tensor.bytes()));
+                Some(*known.or_insert_with(|| target.add_constant(&value.name, tensor.clone())))
             }
             (.., Some(tensor)) => Some(target.add_constant(&value.name, tensor.clone())),
             _ => target.find(&value.name),
