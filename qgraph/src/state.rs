@@ -119,9 +119,25 @@ impl Graph {
             );
         }
 
+        let is_in_order = self.inputs().ends_with(&inputs)
+            && self
+                .outputs()
+                .iter()
+                .rev()
+                .take(outputs.len())
+                .eq(outputs.iter().rev().copied());
+        let mut graph = match is_in_order {
+            true => self.clone(),
+            false => self.ending_with(&inputs, &outputs)?,
+        };
+        graph.set_state(state);
+        graph.check_state().map(|()| graph)
+    }
+
+    fn ending_with(&self, inputs: &[ValueId], outputs: &[&Output]) -> Result<Self> {
         let (mut graph, mut copies) = (self.blank(), vec![None; self.values().len()]);
         let given = self.inputs().iter().filter(|id| !inputs.contains(id));
-        for id in given.chain(&inputs).copied().chain(self.value_ids()) {
+        for id in given.chain(inputs).copied().chain(self.value_ids()) {
             if copies[id.index()].is_none() {
                 let operands = Vec::from_iter(self.inputs_among(id, &copies).into_iter().flatten());
                 let copy = graph.add_copy(self, id, &operands)?;
@@ -139,8 +155,7 @@ impl Graph {
                 copies[output.value.index()].expect("all values were copied"),
             )?;
         }
-        graph.set_state(state);
-        graph.check_state().map(|()| graph)
+        Ok(graph)
     }
 
     fn input_names(&self) -> Vec<&String> {

@@ -150,8 +150,11 @@ def test_a_write_to_a_buffer_is_dead_only_if_nothing_reads_it(functional):
 
     x = images(2)
     assert torch.equal(qlower.load(exported(lambda x, count: (x * 2, count.add_(1))[0]))(x), x * 2)
-    with pytest.raises(qlower.Error, match="keeps no state"):
-        qlower.load(exported(lambda x, count: (x * count, count.add_(1))[0]))
+    counter = qlower.load(exported(lambda x, count: (x * count, count.add_(1))[0]))
+    state = counter.new_state()
+    assert all(torch.equal(counter.step(state, x), x * times) for times in (1, 2, 3))
+    with pytest.raises(qlower.Error, match="new_state"):
+        counter(x)
 
 
 class Scalars(nn.Module):

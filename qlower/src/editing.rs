@@ -82,5 +82,6 @@ impl Model {
 #[doc = include_str!("../../docs/editing.md")]
 #[doc = include_str!("../../docs/generation.md")]
 #[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/state.md")]
 #[doc = include_str!("../../docs/tutorial.md")]
 struct Manual;

@@ -262,7 +262,8 @@ impl Model {
     /// The model's sizes and layers, and what runs in float and why.
     pub fn summary(&self) -> Summary {
         let _environment = FloatEnvironment::standard();
-        let batch = self.fixed_batch().map(session::fixed_batch_notice);
+        let batch = session::state_notice(self.graph.state())
+            .or(self.fixed_batch().map(session::fixed_batch_notice));
         Summary::new(self, self.source_bytes, Vec::from_iter(batch))
     }
 

@@ -236,6 +236,19 @@ impl Session {
     }
 }
 
+pub(crate) fn state_notice(state: &qgraph::State) -> Option<String> {
+    let values = crate::text::count(state.carried.len(), "value");
+    (!state.carried.is_empty()).then(|| match &state.context {
+        Some(context) => format!(
+            "it keeps {values} from call to call, for a sequence of up to {} positions",
+            context.limit
+        ),
+        None => format!(
+            "it keeps {values} from call to call, so samples count as one sequence, in their order"
+        ),
+    })
+}
+
 pub(crate) fn fixed_batch_notice(batch: usize) -> String {
     let others = match batch {
         1 => "samples run one at a time",

@@ -90,7 +90,10 @@ impl<'a> Pair<'a> {
             );
         }
         let fixed = self.quantized.fixed_batch().or(self.float.fixed_batch());
-        notices.extend(fixed.map(session::fixed_batch_notice));
+        notices.extend(
+            session::state_notice(self.float_graph.state())
+                .or(fixed.map(session::fixed_batch_notice)),
+        );
         if left_out > 0 {
             notices.push(format!(
                 "{left_out} of the samples were not used, as they do not fill the model's fixed batch"

@@ -9,7 +9,7 @@ use qlower::{
     Tensor,
 };
 
-use crate::support::{Net, floats, rows, snr, tensor, try_quantize, uniform};
+use crate::support::{Net, floats, rows, scaled, snr, tensor, try_quantize, uniform};
 
 const WORDS: usize = 50;
 const HEADS: usize = 4;
@@ -467,7 +467,13 @@ fn a_streaming_convolution_gives_the_same_bits_in_any_pieces() {
         try_quantize(&float, &[samples], &options),
         float.quantize_dynamic(&options),
     ] {
-        let (session, signal) = (session(&model.unwrap()), uniform(1, &[4, 12], -1.0, 1.0));
+        let model = model.unwrap();
+        assert_eq!(model.summary().integer_mac_share, 1.0);
+        // It fades, so each piece has another range.
+        let signal = scaled(&uniform(1, &[48, 1], -1.0, 1.0), |at| {
+            1.0 / (1 + at % 12) as f32
+        });
+        let session = session(&model);
         let [whole, cut] = [12, 3].map(|len| {
             let mut state = session.new_state(&[]).unwrap();
             for start in (0..12).step_by(len) {

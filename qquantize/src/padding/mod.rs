@@ -30,7 +30,10 @@ impl<'a> Masks<'a> {
         // The first input that holds floats is the data itself. Others may be masks.
         let is_float = |id: &ValueId| graph.value(*id).dtype == DType::F32;
         let data = graph.inputs().first().filter(|id| is_float(id));
-        let from_data = downstream(graph, data.copied(), |node| {
+        let carried = graph.inputs()[graph.given_inputs().len()..]
+            .iter()
+            .filter(|id| is_float(id));
+        let from_data = downstream(graph, data.into_iter().chain(carried).copied(), |node| {
             !matches!(node.op, Op::Compare(_))
         });
         let given = downstream(graph, graph.inputs().iter().copied(), |_| true);
@@ -47,6 +50,13 @@ impl<'a> Masks<'a> {
             {
                 lengths.push(length);
             }
+        }
+        // Where a sequence comes in pieces, the rest of a piece must change a position no more than padding does.
+        if !graph.state().carried.is_empty() {
+            let inputs = graph.given_inputs().iter().map(|&id| graph.value(id));
+            let varying = inputs.filter(|input| !graph.state().fixed.contains(&input.name));
+            let sizes = varying.flat_map(|input| input.shape.iter().skip(1));
+            lengths.extend(sizes.filter(|size| size.size().is_none()));
         }
         Self {
             graph,

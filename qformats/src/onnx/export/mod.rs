@@ -115,9 +115,16 @@ fn write_with(
         )));
     }
     destination.write_all(&model.encode_to_vec())?;
+    let mut notices = writer.changes.notices();
+    if let count @ 1.. = graph.state().carried.len() {
+        notices.push(format!(
+            "ONNX keeps no state, so that is the last {count} of the inputs and of the outputs; start it as zeros, \
+             and give each call what the one before returned"
+        ));
+    }
     Ok(Exported {
         bytes: bytes as u64,
-        notices: writer.changes.notices(),
+        notices,
     })
 }
 

@@ -99,6 +99,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     """Tries the most general export first. Each later one leaves fewer sizes free."""
     is_script = isinstance(module, torch.jit.ScriptModule)
     as_floats = hints.data is not None and hints.data.pixels.explains_bytes
+    buffers = state.Buffers(module)
 
     def arguments(call: Call) -> Call:
         return modules.bind(module, examples.to_tensors(call, bytes_as_floats=as_floats))
@@ -121,11 +122,17 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
         call = arguments(call)
         exportable = script.convert(module, call) if is_script else module
         shapes = axes.dynamic_shapes(exportable, call, free, hints.dynamic_shapes)
-        with recurrent.at_any_length():
-            program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
-        # The archive counts as the size before quantizing, so it should hold no example.
-        program._example_inputs = None
-        return from_program(program, hints.settings), call, axes.free_in(program)
+
+        def read() -> tuple[_native.Model, Call, list[Axes]]:
+            with recurrent.at_any_length():
+                program = torch.export.export(exportable, call.args, call.kwargs, dynamic_shapes=shapes, strict=False)
+            # The archive counts as the size before quantizing, so it should hold no example.
+            program._example_inputs = None
+            return from_program(program, hints.settings), call, axes.free_in(program)
+
+        # The examples have moved any state on.
+        result = read()
+        return read() if buffers.restore(result[0]) else result
 
     traced = examples.traced(module) if hints.example is None else None
     calls = [traced[0]] if traced else _example_calls(hints, modules.callee(module, run_small_or_whole))
@@ -165,7 +172,7 @@ def _from_module(module: torch.nn.Module, hints: Hints) -> _native.Model:
     if captured is None:
         _refuse(module, failures[-1])
     native, call, free = captured
-    state.refuse_state(module, call)
+    state.refuse_state(module, call, lambda: buffers.restore(native))
     cause = failures[0] if failures else None
     if not axes.covers(free, needed):
         raise _native.Error(_fixed_axes(module, call, needed, free, cause)) from cause

@@ -1,26 +1,50 @@
-"""Finding state that `torch.export` would freeze, since the module keeps it in plain attributes."""
+"""State in a module: buffers, which an export records, and plain attributes, which it would freeze."""
 
+import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from .._native import Error
+from .._native import Error, Model
 from .._readings import Call
 
 
-def refuse_state(module: torch.nn.Module, call: Call) -> None:
-    """Raises if a call in between changes the result of `call`. A mere cache does not."""
+class Buffers:
+    """Those of a module before any example has run."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+        ready = ((name, it) for name, it in module.named_buffers() if not torch.nn.parameter.is_lazy(it))
+        self._first = {name: it.detach().clone() for name, it in ready}
+
+    def restore(self, model: Model) -> bool:
+        """Gives those that are the state of `model` their first values again, and says if there are any."""
+        carried = {it["input"].removeprefix("self.") for it in json.loads(model.state())["carried"]}
+        names = carried & self._first.keys()
+        for name in names:
+            owner, _, own = name.rpartition(".")
+            setattr(self._module.get_submodule(owner), own, self._first[name].clone())
+        return bool(names)
+
+
+def refuse_state(module: torch.nn.Module, call: Call, restore: Callable[[], object]) -> None:
+    """Raises if a call in between changes the result of `call`, despite `restore`. A mere cache does not."""
+    restore()
     before = _results(module, call)
     # A module may take only certain values. State that grows with each call then still shows.
     with suppress(Exception):
         _results(module, pytree.tree_map_only(torch.Tensor, _other, call))
+    restore()
     after = _results(module, call)
+    restore()
     if len(before) != len(after) or not all(map(_alike, before, after)):
         raise Error(
             f"this {type(module).__name__} gives another result when it is called again with the same input, so it "
-            "keeps state between calls, which would be frozen. Take the state as an argument of forward, and return it"
+            "keeps state between calls, which would be frozen. Keep it in a buffer (`register_buffer`) of a fixed "
+            "shape, or take it as an argument of forward, and return it"
         )
 
 
