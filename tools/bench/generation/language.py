@@ -78,10 +78,10 @@ def race(name: str, texts: Sequence[Path], llama: LlamaCpp, widths: Sequence[int
                 for _ in range(runs):
                     for phase, rate in our_rates(quantized, prompt[:, :context]).items():
                         rates[bits, threads, context, phase]["qlower"].append(rate)
-            for phase, sizes in {"prompt": (context, 0, 0), "generation": (0, NEW_TOKENS, context)}.items():
+            for phase, counts in {"prompt": (context, 0, 0), "generation": (0, NEW_TOKENS, context)}.items():
                 test = (bits, threads, context, phase)
                 for flash in [best(test)] if round_ else ["on", "off"]:
-                    rates[test][flash] += llama.rates(theirs[bits], threads, flash, *sizes, runs)
+                    rates[test][flash] += llama.rates(theirs[bits], threads, flash, *counts, runs)
 
     print("\n| tokens a second | bits | threads | context | qlower | llama.cpp | flash attention | ratio | of memory |")
     print("| --- " * 9 + "|")
