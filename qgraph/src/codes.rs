@@ -115,3 +115,35 @@ impl Graph {
         )
     }
 }
+
+/// The sum of the codes' magnitudes. Every weight passes here, so it takes eight at a time.
+#[doc(hidden)]
+pub fn magnitude(codes: &[i8]) -> u64 {
+    const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
+    let (eights, rest) = bytemuck::cast_slice::<_, u8>(codes).as_chunks();
+    let mut total = 0;
+    for &eight in eights {
+        let bytes = u64::from_le_bytes(eight);
+        let negative = bytes >> 7 & 0x0101_0101_0101_0101;
+        let sizes = (bytes ^ (negative * 0xff)) + negative;
+        let pairs = (sizes & EVEN_BYTES) + (sizes >> 8 & EVEN_BYTES);
+        total += pairs.wrapping_mul(0x0001_0001_0001_0001) >> 48;
+    }
+    (rest.iter()).fold(total, |total, &code| {
+        total + u64::from((code as i8).unsigned_abs())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn magnitudes_add_up_at_any_length() {
+        let codes = Vec::from_iter([i8::MIN; 9].into_iter().chain(i8::MIN..=i8::MAX));
+        for len in 0..=codes.len() {
+            let sizes = codes[..len]
+                .iter()
+                .map(|code| u64::from(code.unsigned_abs()));
+            assert_eq!(super::magnitude(&codes[..len]), sizes.sum::<u64>());
+        }
+    }
+}

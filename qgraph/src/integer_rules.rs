@@ -178,19 +178,7 @@ impl<'a> Product<'a> {
         let (depth, zero) = (self.depth(), self.weight.channel(channel).1);
         let row = channel * depth..(channel + 1) * depth;
         let magnitude = || match self.codes.as_slice::<i8>() {
-            // The usual case, in sums short enough for 16-bit vectors.
-            Some(all) if zero == 0 => {
-                let part = |codes: &[i8]| {
-                    codes
-                        .iter()
-                        .map(|c| u16::from(c.unsigned_abs()))
-                        .sum::<u16>()
-                };
-                all[row]
-                    .chunks(256)
-                    .map(|codes| u64::from(part(codes)))
-                    .sum()
-            }
+            Some(all) if zero == 0 => crate::magnitude(&all[row]),
             _ => codes(self.codes, row)
                 .map(|code| u64::from(code.abs_diff(zero)))
                 .sum(),

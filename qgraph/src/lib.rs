@@ -67,6 +67,8 @@ mod text;
 
 pub use attribute::{Attribute, Attributes};
 pub use batch::free_batch;
+#[doc(hidden)]
+pub use codes::magnitude;
 pub use compose::{Composer, ConvTranspose, PadMode, Scaling, Spread};
 pub use custom::{Body, Custom, inline, inline_where};
 pub use dim::{Dim, DimStep};

@@ -31,15 +31,12 @@ pub(crate) fn round(tensor: &Tensor) -> Result<Weight> {
 
 /// The largest code of an input with which no sum over these weights leaves 32 bits.
 pub(crate) fn input_limit(codes: &Tensor) -> u16 {
-    fn heaviest<T: Copy + Into<i64>>(codes: &[T], depth: usize) -> Option<i64> {
-        let rows = codes.chunks(depth);
-        rows.map(|row| row.iter().map(|&code| code.into().abs()).sum())
-            .max()
-    }
     let depth = codes.len() / codes.shape()[0];
     let heaviest = match codes.as_slice::<i8>() {
-        Some(codes) => heaviest(codes, depth),
-        None => heaviest(codes.as_slice::<i32>().unwrap_or_default(), depth),
+        Some(codes) => codes.chunks(depth).map(qgraph::magnitude).max(),
+        None => (codes.as_slice::<i32>().unwrap_or_default().chunks(depth))
+            .map(|row| row.iter().map(|code| u64::from(code.unsigned_abs())).sum())
+            .max(),
     };
-    (i64::from(i32::MAX) / heaviest.unwrap_or(1).max(1)).clamp(1, LARGEST_INT16.into()) as u16
+    (i32::MAX as u64 / heaviest.unwrap_or(1).max(1)).clamp(1, LARGEST_INT16.into()) as u16
 }
