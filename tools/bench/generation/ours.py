@@ -22,6 +22,6 @@ def quantized(model: Any, data: Callable[[], Any], folder: Path, weights: int = 
     """With every option but `weights` at its default."""
 
     def write(path: Path) -> None:
-        qlower.quantize(model, data(), progress=False, **({} if weights == 8 else {"weights": weights})).save(path)
+        qlower.quantize(model, list(data()), weights=weights, progress=False).save(path)
 
     return cached(folder / f"qlower-{weights}.qmodel", write)
