@@ -1,7 +1,8 @@
 """Exports a causal or encoder-decoder model of transformers as a step that takes its cache and gives the next."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -71,7 +72,7 @@ class Decoder:
             _PAST + name: capacity if caches.grows(name) else {} for name in empty
         }
         # In the module's own place, so that its layers keep their paths.
-        with mock.patch.object(self.module, "forward", step):
+        with mock.patch.object(self.module, "forward", step), _steady_rotations(self.module):
             program = torch.export.export(self.module, (), inputs, dynamic_shapes=shapes, strict=False)
         program._example_inputs = None
         return program, {
@@ -112,3 +113,14 @@ class Decoder:
         decoder = self.module.get_output_embeddings()
         size = getattr(decoder, "out_features", None) or self.module.config.get_text_config(decoder=True).vocab_size
         return (size // 4 + torch.arange(length) * 7919 % max(size // 2, 1))[None]
+
+
+@contextmanager
+def _steady_rotations(module: Any) -> Iterator[None]:
+    """Some rotary embeddings change their frequencies for a text that is longer than the context, which none is."""
+    with ExitStack() as patches:
+        for part in module.modules():
+            if (kind := vars(part).get("rope_type")) is not None:
+                steady = dict.fromkeys(kind, "default") if isinstance(kind, dict) else "default"
+                patches.enter_context(mock.patch.object(part, "rope_type", steady))
+        yield

@@ -46,6 +46,10 @@ def without_cache(model: _native.Model, reason: object) -> _native.Model:
 
 
 def context(config: Any) -> int:
+    rotation = getattr(config.get_text_config(decoder=True), "rope_parameters", None) or {}
+    if rotation.get("rope_type") == "longrope":
+        # Beyond it all positions turn otherwise, and a cache would be stale.
+        return int(rotation["original_max_position_embeddings"])
     for part in (getattr(config, "decoder", None), config, config.get_text_config(decoder=True)):
         for name in _LIMITS:
             if isinstance(limit := getattr(part, name, None), int) and limit > 0:
@@ -74,6 +78,8 @@ def to_native(module: Any, hints: Hints, load: Callable[[ExportedProgram, Settin
             failures.append(failure)
     first = failures[0]
     cause = str(first).strip().partition("\n\n")[0]
+    if "Constraints violated" in cause:
+        raise _native.Error("torch.export cannot leave the length of a call and the size of its cache free") from first
     raise _native.Error(cause if isinstance(first, _native.Error) else f"{type(first).__name__}: {cause}") from first
 
 
