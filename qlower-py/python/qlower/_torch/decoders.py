@@ -66,7 +66,7 @@ class Decoder:
         step.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in inputs]
         )
-        capacity = {caches.POSITIONS: Dim("capacity", max=None if self.limit <= _CAPACITY else self.limit)}
+        capacity = {caches.POSITIONS: Dim("capacity")}
         shapes = {name: {axis: Dim.AUTO(max=most) for axis, most in self.free[name].items()} for name in self.fixed}
         shapes |= {self.tokens: {1: Dim.DYNAMIC}} | {
             _PAST + name: capacity if caches.grows(name) else {} for name in empty
