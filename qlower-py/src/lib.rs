@@ -40,7 +40,7 @@ mod native {
         errors::{Error, panic_for_test},
         graph::{Graph, evaluate_size},
         kernels::check_kernels,
-        model::{Model, Options, changed_generation_options},
+        model::{Handover, Model, Options, changed_generation_options},
         session::{Session, Settings, backends},
         shards::{measure_shards, quantize_sharded},
         shelf::Shelf,

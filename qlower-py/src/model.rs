@@ -1,7 +1,10 @@
 //! A model, and the steps from one model to the next.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -36,6 +39,17 @@ impl Model {
     fn from_bytes(py: Python<'_>, content: &[u8], settings: &Settings) -> PyResult<Self> {
         call(py, || {
             qlower::Model::from_bytes_with_limits(content, &settings.limits)
+        })
+        .map(Self)
+    }
+
+    /// As `from_bytes`, for a temporary file, which the model does not remember.
+    #[staticmethod]
+    fn from_content_of(py: Python<'_>, path: PathBuf, settings: &Settings) -> PyResult<Self> {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        call(py, || {
+            qlower::Model::from_reader(BufReader::new(file), size, &settings.limits)
         })
         .map(Self)
     }
@@ -205,22 +219,47 @@ impl Model {
         call(py, || self.0.check_comparable(&quantized.0))
     }
 
+    fn quantize_dynamic(&self, py: Python<'_>, options: &Options) -> PyResult<Self> {
+        call(py, || self.0.quantize_dynamic(&options.0)).map(Self)
+    }
+}
+
+/// A float model on its way to the quantizer, which frees the weights that nothing else holds as it replaces them.
+#[pyclass(frozen, module = "qlower._native")]
+pub struct Handover(Mutex<Option<qlower::Model>>);
+
+impl Handover {
+    fn with(
+        &self,
+        get: impl FnOnce(&mut Option<qlower::Model>) -> Option<qlower::Model>,
+    ) -> PyResult<qlower::Model> {
+        let model = self.0.lock().ok().and_then(|mut held| get(&mut held));
+        model.ok_or_else(|| refusal("the model has been handed over"))
+    }
+}
+
+#[pymethods]
+impl Handover {
+    #[new]
+    fn new(model: &Model) -> Self {
+        Self(Some(model.0.clone()).into())
+    }
+
+    fn model(&self) -> PyResult<Model> {
+        self.with(|held| held.clone()).map(Model)
+    }
+
     fn quantize(
         &self,
         data: &Data,
         options: &Options,
         report: &Bound<'_, PyAny>,
-    ) -> PyResult<Self> {
+    ) -> PyResult<Model> {
+        let model = self.with(Option::take)?;
         progress::call(report, |report| {
-            self.0
-                .clone()
-                .quantize_with_progress(data, &options.0, report)
+            model.quantize_with_progress(data, &options.0, report)
         })
-        .map(Self)
-    }
-
-    fn quantize_dynamic(&self, py: Python<'_>, options: &Options) -> PyResult<Self> {
-        call(py, || self.0.quantize_dynamic(&options.0)).map(Self)
+        .map(Model)
     }
 }
 

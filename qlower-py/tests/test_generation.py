@@ -40,9 +40,10 @@ def llama():
         lambda: tiny.causal("gpt2"),
         lambda: tiny.causal("opt", ffn_dim=32, word_embed_proj_dim=32, init_std=0.3),
         lambda: tiny.causal("lfm2", num_hidden_layers=2, layer_types=["conv", "full_attention"]),
+        lambda: tiny.causal("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}),
         tiny.bart,
     ],
-    ids=["window", "learned positions", "positions from a mask", "convolution", "encoder"],
+    ids=["window", "learned positions", "positions from a mask", "convolution", "dynamic rotation", "encoder"],
 )
 def test_a_float_model_generates_what_transformers_does(make):
     module, batch = make(), padded(3, "right" if make is tiny.bart else "left")
@@ -58,6 +59,16 @@ def test_options_mean_what_they_do_in_transformers(llama, options):
     module, exact, _ = llama
     for prompt in (padded(1, seed=seed).input_ids for seed in range(3)):
         assert torch.equal(*(it.generate(prompt, max_new_tokens=12, **options) for it in (exact, module)))
+
+
+def test_padding_before_a_prompt_needs_no_mask(llama):
+    q, batch = llama[2], padded(4)
+    assert torch.equal(q.generate(batch.input_ids, max_new_tokens=5), q.generate(**batch, max_new_tokens=5))
+
+
+def test_a_large_model_is_captured_without_copies_to_the_same_file(llama, monkeypatch):
+    monkeypatch.setattr("qlower._torch.modules._LARGE_BYTES", 0)
+    assert qlower.load(llama[0], cache=True)._native.to_bytes() == llama[1]._native.to_bytes()
 
 
 def test_a_padded_batch_gives_the_logits_of_whole_texts(llama):

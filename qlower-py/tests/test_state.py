@@ -4,10 +4,11 @@ import copy
 
 import onnxruntime
 import pytest
-import qlower
 import torch
 from torch import nn
 from torch.nn import functional
+
+import qlower
 
 
 class Streaming(nn.Module):

@@ -1,5 +1,6 @@
 //! A model at any point on its way from float to integers.
 
+use std::io::{Read, Seek};
 use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -94,10 +95,20 @@ impl Model {
 
     /// As [`Model::from_bytes`], with other limits on what the content may demand.
     pub fn from_bytes_with_limits(bytes: &[u8], limits: &Limits) -> Result<Self> {
+        Self::from_reader(std::io::Cursor::new(bytes), bytes.len() as u64, limits)
+    }
+
+    /// As [`Model::from_bytes_with_limits`], for content of this size that is not in memory.
+    #[doc(hidden)]
+    pub fn from_reader(
+        reader: impl Read + Seek + Send,
+        size: u64,
+        limits: &Limits,
+    ) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let (graph, format) = qformats::read_model(std::io::Cursor::new(bytes), limits)?;
+        let (graph, format) = qformats::read_model(reader, limits)?;
         Ok(Self {
-            source_bytes: Some(bytes.len() as u64),
+            source_bytes: Some(size),
             ..Self::from_file(graph, format)?
         })
     }

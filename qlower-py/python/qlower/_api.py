@@ -156,7 +156,9 @@ def quantize(
             native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
             if samples is None:
                 return interruptibly(lambda _: native.quantize_dynamic(options))
-            return samples.quantize(samples.with_its_inputs(native, settings), options, settings, report)
+            held = _native.Handover(samples.with_its_inputs(native, settings))
+            del native
+            return samples.quantize(held, options, settings, report)
 
         native = _again_at_each_new_size(work)
     if warning := native.warning():

@@ -50,9 +50,9 @@ class Calibration(ABC):
 
     @abstractmethod
     def quantize(
-        self, model: _native.Model, options: _native.Options, settings: Settings, report: Report
+        self, held: _native.Handover, options: _native.Options, settings: Settings, report: Report
     ) -> _native.Model:
-        """Quantizes `model` on all of it."""
+        """Quantizes the model on all of it."""
 
 
 class Remote(ABC):
@@ -114,9 +114,9 @@ class Data(Calibration):
         return model.with_inputs_in(self._path, settings.native())
 
     def quantize(
-        self, model: _native.Model, options: _native.Options, settings: Settings, report: Report
+        self, held: _native.Handover, options: _native.Options, settings: Settings, report: Report
     ) -> _native.Model:
-        return interruptibly(partial(model.quantize, self.open(model, settings, report), options), report)
+        return interruptibly(partial(held.quantize, self.open(held.model(), settings, report), options), report)
 
     def open(self, model: _native.Model, settings: Settings, report: Report) -> _native.Data:
         """As `read`, but it warns of what was assumed, and there must be samples."""

@@ -45,7 +45,7 @@ def generate(model: "Model", args: Sequence[Any], kwargs: dict[str, Any], state:
     options = json.loads(changed(model._generation_options, kwargs))
     if options["do_sample"] and kwargs.get("seed") is None:
         options["seed"] = _new_seed()
-    rows, padded, as_given = _sequences(model, args, given, state)
+    rows, padded, as_given = _sequences(model, args, given, state, options)
     if len(rows) > 1 and (streamer is not None or state is not None):
         raise _native.Error(f"a streamer or a state takes one sequence, but there are {len(rows)}")
 
@@ -70,7 +70,7 @@ def generate(model: "Model", args: Sequence[Any], kwargs: dict[str, Any], state:
 
 
 def _sequences(
-    model: "Model", args: Sequence[Any], given: dict[str, Any], state: State | None
+    model: "Model", args: Sequence[Any], given: dict[str, Any], state: State | None, options: Mapping[str, Any]
 ) -> tuple[list[tuple[list[Array], list[int]]], Array | None, Callable[[Array], Any]]:
     """The fixed inputs and the prompt of each, the prompts as they were given, and what makes results of that kind."""
     signature = model._signature
@@ -84,7 +84,12 @@ def _sequences(
         if array.ndim != (rank := len(signature.inputs[at].shape)) or not len(array):
             name = signature.inputs[at].name
             raise _native.Error(f"{name} has the shape {list(array.shape)}; give {rank} axes, with the batch first")
-    (place,), rows = signature.varying, []
+    (place,), rows, pad = signature.varying, [], options["pad_token_id"]
+    is_unmasked = signature.takes_masks and not signature.fixed and given.get("attention_mask") is None
+    if is_unmasked and state is None and pad not in (None, *options["eos_token_id"]):
+        # As in transformers, a token that serves only for padding needs no mask.
+        real = np.logical_or.accumulate(to_numpy(values[place]) != pad, axis=1)
+        given["attention_mask"] = real if real.any(1).all() else None
     for row in signature.sequences((), given, only):
         arrays = dict(zip(places, signature.some_arrays(row, places), strict=True))
         prompt = arrays.pop(place)[0].tolist() if place in arrays else []

@@ -74,9 +74,9 @@ class _OnCluster(Calibration):
         return Data(_opened(first), self.pixels, None).examples(callee)
 
     def quantize(
-        self, model: _native.Model, options: _native.Options, settings: Settings, report: Report
+        self, held: _native.Handover, options: _native.Options, settings: Settings, report: Report
     ) -> _native.Model:
-        groups = self._groups()
+        model, groups = held.model(), self._groups()
         placement = {"num_cpus": self.threads, "scheduling_strategy": "SPREAD", **self.actor_options}
         actors = [ray.remote(_Worker).options(**placement).remote() for _ in groups]
         try:

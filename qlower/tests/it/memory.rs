@@ -122,3 +122,27 @@ fn a_step_allocates_nothing() {
         }
     }
 }
+
+#[test]
+fn a_generated_token_allocates_nothing() {
+    let (model, memory) = (
+        crate::state::quantized_decoder(true),
+        crate::state::memory(0),
+    );
+    let session = model
+        .session(&SessionOptions::default().with_threads(1))
+        .unwrap();
+    let mut options = model.generation_options();
+    (options.do_sample, options.top_k, options.top_p) = (true, 2, 0.9);
+    (options.repetition_penalty, options.max_new_tokens) = (1.2, Some(150));
+    let mut state = session.new_state(&[(&memory).into()]).unwrap();
+    let mut tokens = session.stream(&mut state, &[1, 2, 3], &options).unwrap();
+    // The prompt and a single token each need a plan.
+    assert!(tokens.nth(1).unwrap().is_ok());
+    BYTES.set((0, 0));
+    assert_eq!(tokens.by_ref().map_while(Result::ok).count(), 148);
+    assert_eq!(
+        (BYTES.get(), tokens.stop()),
+        ((0, 0), Some(qlower::Stop::Length))
+    );
+}

@@ -40,7 +40,7 @@ def grows(name: str) -> bool:
     return name.startswith(("keys_", "values_"))
 
 
-def grown(tensors: Tensors, capacity: int) -> Tensors:
+def resized(tensors: Tensors, capacity: int) -> Tensors:
     def padded(tensor: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.pad(tensor, (0, 0, 0, capacity - tensor.shape[POSITIONS]))
 

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
@@ -61,16 +62,22 @@ def _from_language_model(module: torch.nn.Module, hints: Hints) -> _native.Model
 
     try:
         return language.to_native(module, hints, from_program)
-    except _native.Error as error:
+    except language.NoCacheError as error:
         refusal = error
     cause = f"this {type(module).__name__} cannot be captured with its cache, and so cannot generate: {refusal}"
     if hints.cache:
-        raise _native.Error(cause) from refusal
+        raise language.NoCacheError(cause) from refusal
     if hints.data is not None:
         hints.data.complete = None
-    with modules.without_caches(module):
-        native = _from_module(module, hints)
-    if not isinstance(refusal, language.UnsuitedError):
+    is_unasked = not isinstance(refusal, language.UnsuitedError)
+    try:
+        with modules.without_caches(module):
+            native = _from_module(module, hints)
+    except _native.Error as error:
+        if is_unasked:
+            raise _native.Error(f"{cause}\nWithout a cache: {error}") from error
+        raise
+    if is_unasked:
         warn(f"{cause}\nIt gives the logits of a whole text, as cache=False asks for")
     return language.without_cache(native, refusal)
 
@@ -90,6 +97,10 @@ def from_program(program: ExportedProgram, settings: Settings) -> _native.Model:
 def _import(program: ExportedProgram, settings: Settings) -> _native.Model:
     modules.name_containers(program.call_spec.in_spec)
     modules.name_containers(program.call_spec.out_spec)
+    if modules.is_large(program):
+        with tempfile.TemporaryDirectory() as folder:
+            torch.export.save(program, path := os.path.join(folder, "model.pt2"))
+            return _native.Model.from_content_of(path, settings.native())
     archive = io.BytesIO()
     torch.export.save(program, archive)
     return interruptibly(lambda _: _native.Model.from_bytes(archive.getvalue(), settings.native()))

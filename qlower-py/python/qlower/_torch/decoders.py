@@ -1,7 +1,7 @@
 """Exports a causal or encoder-decoder model of transformers as a step that takes its cache and gives the next."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,6 @@ from unittest import mock
 import torch
 from torch.export import Dim, ExportedProgram
 
-from .._model import Model
 from .._native import Error
 from . import caches
 
@@ -38,8 +37,8 @@ class Decoder:
     free: Mapping[str, Mapping[int, int | None]]
     limit: int
 
-    def export(self, *, with_positions: bool) -> tuple[ExportedProgram, dict[str, Any]]:
-        """The pure program, and what is state in it. Some models must be given their positions and a mask."""
+    def export(self, *, with_positions: bool) -> tuple[ExportedProgram, caches.Tensors]:
+        """The pure program, and its empty state. Some models must be given their positions and a mask."""
         forward = self.module.forward
         parameters = inspect.signature(forward).parameters
         keyword = next((name for name in _KEYWORDS if name in parameters), None)
@@ -75,29 +74,26 @@ class Decoder:
         with mock.patch.object(self.module, "forward", step), _steady_rotations(self.module):
             program = torch.export.export(self.module, (), inputs, dynamic_shapes=shapes, strict=False)
         program._example_inputs = None
-        return program, {
+        return program, empty
+
+    def declared(self, empty: caches.Tensors) -> dict[str, Any]:
+        """What is state in the program, as `with_state` takes it."""
+        return {
             "carried": [{"input": _PAST + name, "output": _PRESENT + name} for name in empty],
             "context": {"input": self.tokens, "axis": 1, "limit": self.limit},
             "fixed": list(self.fixed),
         }
 
-    def check(self, pure: Model) -> None:
+    def check(self, state: caches.Tensors, pure: Callable[..., Any]) -> None:
         """Raises unless a text that is cut into calls of the export has the logits that the module gives it whole."""
         calls = [(length, min(capacity, self.limit)) for length, capacity in _CALLS]
         text = self._text(min(sum(length for length, _ in calls), self.limit))
         wanted = self.module(**self.fixed, **{self.tokens: text}, use_cache=False, return_dict=True)["logits"]
-        ports = {port.name.removeprefix(_PAST): port for port in pure.inputs if port.name.startswith(_PAST)}
-        state = {
-            name: torch.zeros(
-                [size if isinstance(size, int) else 0 for size in port.shape], dtype=getattr(torch, port.dtype.name)
-            )
-            for name, port in ports.items()
-        }
         start = 0
         for length, capacity in calls:
             if start + length > text.shape[1]:
                 break
-            past = {_PAST + name: it for name, it in caches.grown(state, capacity).items()}
+            past = {_PAST + name: it for name, it in caches.resized(state, capacity).items()}
             result = pure(**self.fixed, **{self.tokens: text[:, start : start + length]}, **past)
             state = {name: result[_PRESENT + name] for name in state}
             ours, theirs = result["logits"], wanted[:, start : start + length]

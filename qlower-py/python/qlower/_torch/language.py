@@ -37,7 +37,11 @@ _NO_LIMIT = 1 << 20
 _NO_LABEL = -100
 
 
-class UnsuitedError(_native.Error):
+class NoCacheError(_native.Error):
+    """Why a model cannot be captured with its cache."""
+
+
+class UnsuitedError(NoCacheError):
     """The model is called in a way that generation does not call it."""
 
 
@@ -70,17 +74,23 @@ def to_native(module: Any, hints: Hints, load: Callable[[ExportedProgram, Settin
     failures = []
     for with_positions in (False, True):
         try:
-            program, state = decoder.export(with_positions=with_positions)
+            program, empty = decoder.export(with_positions=with_positions)
+            # A session would pack a copy of the weights.
+            in_torch = modules.is_large(program)
             pure = load(program, hints.settings)
-            decoder.check(Model(pure, hints.settings))
-            return _described(pure.with_state(json.dumps(state)), decoder, ignored)
+            decoder.check(empty, program.module(check_guards=False) if in_torch else Model(pure, hints.settings))
+            stateful = pure.with_state(json.dumps(decoder.declared(empty)))
+        except (OSError, MemoryError):
+            raise
         except Exception as failure:
             failures.append(failure)
+        else:
+            return _described(stateful, decoder, ignored)
     first = failures[0]
     cause = str(first).strip().partition("\n\n")[0]
     if "Constraints violated" in cause:
-        raise _native.Error("torch.export cannot leave the length of a call and the size of its cache free") from first
-    raise _native.Error(cause if isinstance(first, _native.Error) else f"{type(first).__name__}: {cause}") from first
+        raise NoCacheError("torch.export cannot leave the length of a call and the size of its cache free") from first
+    raise NoCacheError(cause if isinstance(first, _native.Error) else f"{type(first).__name__}: {cause}") from first
 
 
 def _example_calls(module: Any, hints: Hints) -> list[Inputs]:
@@ -220,6 +230,8 @@ def _options(decoder: Decoder, defaults: str) -> str:
             options["start_tokens"] = _transcript(decoder.module, dict(decoder.fixed), new_tokens=1).start
     if config.min_new_tokens is None and config.min_length and decoder.fixed:
         options["min_new_tokens"] = max(config.min_length - len(options["start_tokens"]), 0)
+    # Some say -1 for no limit.
+    options["top_k"] = options["top_k"] and max(options["top_k"], 0)
     if isinstance(options["forced_eos_token_id"], list):
         options["forced_eos_token_id"] = min(options["forced_eos_token_id"])
     return _generation.changed(defaults, options)

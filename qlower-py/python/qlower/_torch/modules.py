@@ -19,6 +19,8 @@ from . import converted
 
 #: Arguments of operators in a captured graph that differ in eval mode.
 _EVAL_ARGUMENTS = {"train": False, "training": False, "dropout_p": 0.0}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_LARGE_BYTES = 256 << 20
 
 
 @contextmanager
@@ -79,6 +81,11 @@ def _computed_tensors(module: torch.nn.Module) -> dict[int, Any]:
     """Stand-ins, by id, for the tensors that torch refuses to copy, such as a weight after pruning or weight norm."""
     attributes = (value for part in module.modules() for value in vars(part).values())
     return {id(value): value.detach() for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf}
+
+
+def is_large(program: torch.export.ExportedProgram) -> bool:
+    """Whether a further copy of its weights in memory is worth avoiding."""
+    return sum(it.nbytes for it in program.state_dict.values() if type(it) in _PLAIN) > _LARGE_BYTES
 
 
 def _shared_weights(module: torch.nn.Module) -> dict[int, Any]:

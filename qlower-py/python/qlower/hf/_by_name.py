@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import transformers
 
 from .. import _native
@@ -18,7 +19,7 @@ def load(name: str) -> tuple[_native.Model, Callable[[str], dict[str, list[int]]
     kind: Any = getattr(transformers, architecture, None)
     if not (architecture == "AutoModel" or hasattr(kind, "main_input_name")):
         raise _native.Error(f"transformers has no {architecture}; load it yourself, for `qlower.hf.quantize`")
-    model = kind.from_pretrained(name, config=config, trust_remote_code=False)
+    model = kind.from_pretrained(name, config=config, dtype=torch.float32, trust_remote_code=False)
     try:
         processor = _models.published_processor(model)
     except _native.Error:

@@ -134,7 +134,7 @@ def capture(model: Any, calls: list[Call], use: Use, settings: Settings, dynamic
             if refusal:
                 raise _native.Error(f"a model that generates cannot be quantized with {next(iter(flags))}")
             native = _with_tokenizer(to_native(model, hints(cache=True)), use.processor)
-        except _native.Error as error:
+        except language.NoCacheError as error:
             if use.cache:
                 raise
             refusal = str(error.__cause__)
