@@ -35,10 +35,9 @@ impl State {
 impl State {
     #[new]
     fn new(py: Python<'_>, session: Py<Session>, fixed: Vec<Array<'_>>) -> PyResult<Self> {
-        let (fixed, runtime) = (arrays::inputs(&fixed)?, session.get().0.runtime());
-        let state = progress::until_signal(py, |cancelled, _| {
-            Ok(runtime.new_state_unless(&fixed, cancelled)?)
-        })?;
+        let (fixed, own) = (arrays::inputs(&fixed)?, &session.get().0);
+        let state =
+            progress::until_signal(py, |cancelled, _| own.new_state_unless(&fixed, cancelled))?;
         Ok(Self {
             session,
             state: state.into(),

@@ -52,7 +52,7 @@ def test_torch_runs_the_same_bits_and_gives_the_model_back(case):
 
 
 def test_a_weight_is_edited_by_its_real_values(case):
-    model, ids, quantized = case
+    model, _, quantized = case
     weight = next(node for node in quantized.graph.nodes if node.module == "mlp.2").inputs[1]
     assert_close(weight.real(), model.mlp[2].weight.detach(), decibels=18)
     edited = quantized.edit(weights={weight.name: weight.real() * 4})

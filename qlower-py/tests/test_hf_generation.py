@@ -53,6 +53,8 @@ def test_an_encoder_decoder_searches_with_beams(tmp_path):
     ours, theirs = (it.generate(**batch, **options) for it in (fast, original))
     assert torch.equal(ours.sequences, theirs.sequences)
     assert torch.allclose(ours.sequences_scores, theirs.sequences_scores, atol=0.01)
+    with pytest.raises(qlower.Error, match="40 tokens, but the context of this model's encoder holds 32"):
+        fast.generate(torch.full((1, 40), 7))
 
 
 def test_whisper_keeps_its_own_way_of_generating(tmp_path):

@@ -13,6 +13,8 @@ use crate::{Error, Model, Result, Session, SessionState, record};
 const OPTIONS: &str = "qlower.generation";
 /// Why a language model was captured without its cache.
 const NO_CACHE: &str = "qlower.generation.refusal";
+/// The most tokens that an encoder takes.
+const ENCODER_CONTEXT: &str = "qlower.generation.encoder_context";
 /// The new tokens that a cache makes room for at the start.
 const MOST_RESERVED: usize = 512;
 
@@ -48,6 +50,7 @@ pub(crate) struct Decoder {
     /// The number of fixed inputs, and whether that is one of tokens.
     encoder_inputs: usize,
     encodes_tokens: bool,
+    encoder_context: Option<usize>,
 }
 
 impl Decoder {
@@ -79,6 +82,7 @@ impl Decoder {
                 context: context.limit,
                 vocabulary,
                 encoder_inputs: fixed.len(),
+encoder_context: record::read(graph, ENCODER_CONTEXT),
                 encodes_tokens: matches!(&fixed[..], [one] if is_tokens(one)),
             }),
             _ => Err("to generate, a model must take only int64 tokens of shape [1, any length] at each step, \
@@ -104,6 +108,28 @@ impl Decoder {
 impl Session {
     fn decoder(&self) -> Result<&Decoder> {
         self.decoder.as_ref().map_err(refusal)
+    }
+
+    /// As [`Session::new_state`], which asks between layers whether it is `cancelled`.
+    #[doc(hidden)]
+    pub fn new_state_unless(
+        &self,
+        fixed: &[Input<'_>],
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<SessionState> {
+        // The model's guard would refuse it too, but in the terms of its export.
+        if let Ok(Decoder {
+            encoder_context: Some(context),
+            ..
+        }) = &self.decoder
+            && let Some([_, length]) = fixed.first().map(Input::shape)
+            && length > context
+        {
+            return Err(refusal(format!(
+                "the prompt has {length} tokens, but the context of this model's encoder holds {context}; shorten the prompt"
+            )));
+        }
+        Ok(self.runtime().new_state_unless(fixed, cancelled)?)
     }
 
     /// Gives the prompt and the tokens that follow it. An encoder-decoder encodes `input_ids`, and gives its decoder's

@@ -103,7 +103,7 @@ impl Session {
 
     /// The state at the start of a sequence. `fixed` are the model's [fixed](qgraph::State::fixed) inputs, in its order.
     pub fn new_state(&self, fixed: &[Input<'_>]) -> Result<SessionState> {
-        Ok(self.runtime.new_state(fixed)?)
+        self.new_state_unless(fixed, &|| false)
     }
 
     /// Takes the next part of a sequence: the inputs that are not fixed. The [outputs](SessionState::output) are left in

@@ -155,7 +155,8 @@ def quantize(
             native.check_quantizable()
             native = described(native.with_preprocessing(pixels, native), classes, multi_label, metadata)
             if samples is None:
-                return interruptibly(lambda _: native.quantize_dynamic(options))
+                without_data = native.quantize_dynamic
+                return interruptibly(lambda _: without_data(options))
             held = _native.Handover(samples.with_its_inputs(native, settings))
             del native
             return samples.quantize(held, options, settings, report)

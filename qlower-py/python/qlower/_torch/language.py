@@ -24,8 +24,8 @@ from .transcripts import TOKENS
 #: The keywords of a call.
 Inputs = dict[str, Any]
 
-#: Why a model has no cache, as qlower/src/generation.rs reads it.
-_REFUSAL = "qlower.generation.refusal"
+#: Why a model has no cache, and the most tokens that its encoder takes, as qlower/src/generation.rs reads them.
+_REFUSAL, _ENCODER_CONTEXT = "qlower.generation.refusal", "qlower.generation.encoder_context"
 _MASK, _DECODER_MASK = "attention_mask", "decoder_attention_mask"
 #: Those that a call may give, since they change nothing.
 _FLAGS = {"use_cache": True, "return_dict": True}
@@ -207,6 +207,8 @@ def _described(model: _native.Model, decoder: Decoder, ignored: list[str]) -> _n
         masks[_DECODER_MASK] = TOKENS
         order += [TOKENS, _DECODER_MASK]
     model = called_as(model, order, [name for name in (*ignored, *_FLAGS) if name not in order], masks)
+    if most := decoder.free.get("input_ids", {}).get(1):
+        model = model.with_note(_ENCODER_CONTEXT, str(most))
     model = model.with_generation_options(_options(decoder, model.generation_options()))
     # Without its files, a tokenizer is made up that knows no word.
     with suppress(Exception):
