@@ -71,7 +71,7 @@ impl Model {
     ///
     /// Each layer takes a scale at run time from each pixel, channel, row or sample of its input,
     /// so a result never depends on the rest of its batch. Of the options,
-    /// [`QuantizeOptions::per_channel`] and [`QuantizeOptions::keep_float`] apply, and asking for
+    /// [`QuantizeOptions::per_channel`], [`QuantizeOptions::weights`] and [`QuantizeOptions::keep_float`] apply, and asking for
     /// one that needs data is an error. With data, set [`QuantizeOptions::dynamic`] for [`Model::quantize`].
     pub fn quantize_dynamic(&self, options: &QuantizeOptions) -> Result<Self> {
         self.check_quantizable()?;
