@@ -130,7 +130,7 @@ fn the_search_spends_a_bounded_number_of_bits_where_they_help() {
         "{loud}, {quiet:?}"
     );
     let [before, after] = [&plain, &searched].map(|model| model.summary().weight_bytes as f64);
-    assert!(after <= 1.17 * before, "{after} bytes, from {before}");
+    assert!(after <= 1.16 * before, "{after} bytes, from {before}");
     let raised = searched.summary().accuracy.unwrap().raised.unwrap();
     assert_eq!(raised.layers[&format!("{loud}-bit weights")], ["loud"]);
     assert_eq!(searched.summary().warning(), None);

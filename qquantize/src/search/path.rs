@@ -7,7 +7,7 @@ use super::ladder::{self, Ladder};
 const CHEAP_GROWTH: f64 = 0.05;
 const CHEAP_BYTES: f64 = 65_536.0;
 /// The same share for weights in blocks, which always have more to gain.
-const GROWTH_OF_BLOCKS: f64 = 0.17;
+const GROWTH_OF_BLOCKS: f64 = 0.16;
 /// The most stops that a bisection chooses from.
 const MOST_STOPS: usize = 64;
 /// A stop is only worth a try if it is expected to leave at most this share of the last one's loss.
