@@ -257,6 +257,12 @@ impl Tensor {
     pub fn into_data(self) -> Data {
         Arc::unwrap_or_clone(self.data)
     }
+
+    /// Whether another tensor has the same elements, so that [`Tensor::into_data`] would copy them.
+    #[doc(hidden)]
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.data) > 1
+    }
 }
 
 impl fmt::Debug for Tensor {

@@ -1,5 +1,6 @@
 //! The operators that a backend supplies.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::{
@@ -30,10 +31,10 @@ pub trait Backend: Send + Sync {
     /// Packs the weights of a float convolution.
     fn float_conv(&self, conv: &FloatConv<'_>) -> Result<Box<dyn FloatConvKernel>, Error>;
 
-    /// Packs a matrix that is `stored` in blocks.
-    fn blocks(&self, blocks: Blocks, stored: &[u8]) -> Result<Box<dyn BlockKernel>, Error> {
-        blocks.rows(stored)?;
-        let bytes = stored.to_vec();
+    /// Packs a matrix that is `stored` in blocks. Given the bytes themselves, it frees them as it goes.
+    fn blocks(&self, blocks: Blocks, stored: Cow<'_, [u8]>) -> Result<Box<dyn BlockKernel>, Error> {
+        blocks.rows(&stored)?;
+        let bytes = stored.into_owned();
         Ok(Box::new(crate::reference::Stored { blocks, bytes }))
     }
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import qlower
+import tiny
 from checks.onnx_agreement import run_onnxruntime, run_openvino
 from support import assert_close
 
@@ -54,7 +55,7 @@ def test_torch_runs_the_same_bits_and_gives_the_model_back(case):
 def test_a_weight_is_edited_by_its_real_values(case):
     model, _, quantized = case
     weight = next(node for node in quantized.graph.nodes if node.module == "mlp.2").inputs[1]
-    assert_close(weight.real(), model.mlp[2].weight.detach(), decibels=18)
+    assert_close(weight.real(), model.mlp[2].weight.detach().numpy(), decibels=18)
     edited = quantized.edit(weights={weight.name: weight.real() * 4})
     assert_close(edited.graph.values[weight.name].real(), weight.real() * 4, decibels=22)
 
@@ -66,6 +67,16 @@ def test_other_runtimes_run_the_export(case, tmp_path, run):
     qlower.export(quantized, path)
     onnx.checker.check_model(path, full_check=True)
     assert onnx.TensorProto.UINT4 in {tensor.data_type for tensor in onnx.load(path).graph.initializer}
-    ((result,),), _ = run(path, [{"ids": ids.numpy()}])
+    ((result,),), _ = run(path, [[ids.numpy()]])
     assert_close(result, quantized(ids.numpy()), decibels=30)
     assert np.array_equal(qlower.lower(path)(ids.numpy()), quantized(ids.numpy()))
+
+
+@pytest.mark.filterwarnings("ignore::qlower.AccuracyWarning")
+def test_a_model_with_a_cache_generates_what_its_whole_text_predicts():
+    torch.manual_seed(0)
+    module, ids = tiny.causal(hidden_size=64, intermediate_size=96), torch.randint(4, 20, (4, 10))
+    quantized = qlower.quantize(module, [{"input_ids": ids}], weights=4, progress=False)
+    assert "a8w4 by block" in precisions(quantized)
+    text = quantized.generate(ids[:1], max_new_tokens=6, eos_token_id=[])
+    assert torch.equal(quantized(input_ids=text[:, :-1]).logits[:, 9:].argmax(-1), text[:, 10:])

@@ -65,7 +65,7 @@ def test_weights_in_groups_keep_their_values_in_an_integer_layer(recipe):
     ours = qlower.lower(theirs, example=x)
     assert_close(ours(x), theirs(x), decibels=40)
     assert ours.summary().layers[-1].precision == IN_GROUPS[recipe]
-    assert_close(ours.graph.nodes[-1].inputs[1].real(), theirs[0].weight.dequantize(), decibels=140)
+    assert_close(ours.graph.nodes[-1].inputs[1].real(), theirs[0].weight.dequantize().numpy(), decibels=140)
 
 
 @pytest.mark.parametrize("recipe", ["torchao dynamic", "torchao asymmetric"])

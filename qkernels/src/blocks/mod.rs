@@ -295,7 +295,10 @@ fn layout(bits: usize) -> &'static Layout {
 
 /// `range` in parts of `len`, of which the last may be short.
 #[inline(always)]
-pub(crate) fn cut(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn cut(
+    range: Range<usize>,
+    len: usize,
+) -> impl DoubleEndedIterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(len).map(move |at| at..end.min(at + len))
 }

@@ -52,11 +52,21 @@ pub(super) fn products() -> Cases {
             outputs = 0..70usize,
             rows = rows,
             has_bias = any::<bool>(),
+            is_owned = any::<bool>(),
         ],
         move |trial| {
             let stored = matrix(blocks, outputs, &mut trial.random);
             let stored = trial.place(stored);
-            let kernels = trial.pack(|backend| backend.blocks(blocks, &stored))?;
+            let kernels = trial.pack(|backend| {
+                backend.blocks(
+                    blocks,
+                    if is_owned {
+                        stored.to_vec().into()
+                    } else {
+                        stored[..].into()
+                    },
+                )
+            })?;
             let kernels = kernels.ok_or("the blocks were refused")?;
             trial.kernel = Some(kernels[1].name());
             let kernels = [&*kernels[0], &*kernels[1]];

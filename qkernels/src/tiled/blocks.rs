@@ -4,6 +4,7 @@
 //! multiplies the codes as it takes them out of those words. More rows share the codes of each run.
 
 use std::array::{from_mut, from_ref};
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast};
@@ -23,6 +24,8 @@ const BAND_ROWS: usize = 128;
 /// side by side, and asked for so many bytes ahead.
 const STRETCHES: usize = 4;
 const LEAD: usize = 1024;
+/// A vocabulary can be a quarter of a model, so its stored bytes go while it is packed, so many at a time.
+const FREED_AT_ONCE: usize = 8 << 20;
 /// A step is four inputs, and four codes of each channel.
 const STEPS: usize = RUN / 4;
 
@@ -79,14 +82,34 @@ struct Packed<S: Simd> {
     panel_len: usize,
 }
 
-pub(super) fn pack<S: CodeDot>(simd: S, blocks: Blocks, stored: &[u8]) -> Box<dyn BlockKernel> {
+pub(super) fn pack<S: CodeDot>(
+    simd: S,
+    blocks: Blocks,
+    mut stored: Cow<'_, [u8]>,
+) -> Box<dyn BlockKernel> {
     let outputs = stored.len() / blocks.row_bytes();
     let panel_len = blocks.count() * header_len(blocks) + blocks.runs() * 2 * blocks.bits;
-    let mut panels = vec![S::Ints::zeroed(); outputs.div_ceil(2 * S::LANES) * panel_len];
-    let rows = stored.chunks(2 * S::LANES * blocks.row_bytes());
-    for (panel, rows) in panels.chunks_mut(panel_len).zip(rows) {
-        interleave(blocks, rows, S::LANES, bytemuck::cast_slice_mut(panel));
+    let mut panels = Vec::with_capacity(outputs.div_ceil(2 * S::LANES) * panel_len);
+    // Only the end of a buffer can be freed, so the panels are made backwards and then turned round.
+    for rows in cut(0..stored.len(), 2 * S::LANES * blocks.row_bytes()).rev() {
+        let start = panels.len();
+        panels.resize(start + panel_len, S::Ints::zeroed());
+        let panel = &mut panels[start..];
+        interleave(
+            blocks,
+            &stored[rows.clone()],
+            S::LANES,
+            bytemuck::cast_slice_mut(panel),
+        );
+        panel.reverse();
+        if let Cow::Owned(bytes) = &mut stored
+            && bytes.len() - rows.start >= FREED_AT_ONCE
+        {
+            bytes.truncate(rows.start);
+            bytes.shrink_to_fit();
+        }
     }
+    panels.reverse();
     Box::new(Packed {
         simd,
         blocks,

@@ -60,6 +60,7 @@ pub use words::WordProduct;
 
 pub use crate::contract::ROUNDER;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -169,8 +170,8 @@ impl<S: InstructionSet> Backend for Tiled<S> {
         Ok(float_conv::pack(self.0.base(), conv))
     }
 
-    fn blocks(&self, blocks: Blocks, stored: &[u8]) -> Result<Box<dyn BlockKernel>, Error> {
-        blocks.rows(stored)?;
+    fn blocks(&self, blocks: Blocks, stored: Cow<'_, [u8]>) -> Result<Box<dyn BlockKernel>, Error> {
+        blocks.rows(&stored)?;
         Ok(blocks::pack(self.0, blocks, stored))
     }
 

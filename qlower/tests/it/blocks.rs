@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use qlower::data::Dataset;
-use qlower::qgraph::{Dim, Edit, Op, Unary};
+use qlower::qgraph::{BlockHeader, Blocks, Dim, Edit, Op, Unary};
 use qlower::qruntime::backends;
 use qlower::{CompareOptions, DType, Model, QuantizeOptions, SessionOptions, Tensor};
 
@@ -236,6 +236,35 @@ fn a_token_outside_the_table_is_refused() {
     let ids = Tensor::new([1, 1], vec![VOCABULARY as i64]).unwrap();
     let refusal = session.run(&[ids]).unwrap_err().to_string();
     assert!(refusal.contains("outside its table"), "{refusal}");
+}
+
+#[test]
+fn a_table_that_is_freed_while_it_is_packed_keeps_its_rows() {
+    let (bits, depth, block, header) = (8, 4096, 4096, BlockHeader::Short);
+    let (blocks, rows) = (
+        Blocks {
+            bits,
+            depth,
+            block,
+            header,
+        },
+        2500,
+    );
+    let bytes = (0..rows * blocks.row_bytes()).map(|at| (at % 113) as u8);
+    let mut net = Net::default();
+    let ids = net
+        .0
+        .add_input("ids", DType::I64, [Dim::symbol("batch")])
+        .unwrap();
+    let table = net.constant(Tensor::new([rows, blocks.row_bytes()], bytes.collect()).unwrap());
+    let y = net.op("embed", Op::BlockGather(blocks), &[table, ids]);
+    let (model, ids) = (
+        net.finish(&[y]),
+        [Tensor::new([4], vec![0i64, 400, 1234, -1]).unwrap()],
+    );
+    let expected = model.graph().evaluate(&ids).unwrap();
+    let session = model.into_session(&SessionOptions::default()).unwrap();
+    assert!(session.run(&ids).unwrap() == expected);
 }
 
 #[test]

@@ -19,6 +19,7 @@ use crate::padding::windows;
 use crate::progress::Report;
 use crate::recipe::Recipe;
 use crate::roles::feeds_layer;
+use crate::weights::blocks;
 use crate::{Error, QuantizeOptions, Result, Statistics, named_outputs};
 use ladder::Ladder;
 pub use outcome::{Accuracy, Raised};
@@ -31,8 +32,8 @@ use trial::{Judge, Trial};
 /// of a whole model. To stop at the target itself would leave no margin for other data.
 const BARGAIN: f64 = 0.5;
 
-/// Without data, the last layers are taken to cause this share of the loss that the others do together.
-const SHARE_OF_HEADS: f64 = 1.0 / 3.0;
+/// Without data, the last layers get these bits, since all their errors reach the result.
+const BITS_OF_HEADS: usize = 6;
 
 /// The model that a search settles on.
 pub(crate) struct Found {
@@ -106,8 +107,8 @@ pub(crate) fn apply(
     })
 }
 
-/// Spends the bits that a search could, on a guess: that all layers in blocks but the last cause the same loss. So
-/// the smallest get the most.
+/// Spends the bits that a search could on a guess: first on the last layers, unless they are most of the model, and then as
+/// if all others caused the same loss, which favours the smallest.
 pub(crate) fn apply_without_data(recipe: &mut Recipe, options: &QuantizeOptions) -> Result<()> {
     if !(options.search && options.has_blocks()) {
         return Ok(());
@@ -118,18 +119,18 @@ pub(crate) fn apply_without_data(recipe: &mut Recipe, options: &QuantizeOptions)
     ladders.retain(Ladder::has_blocks);
     let feeds_layer = feeds_layer(graph);
     let is_head = |ladder: &Ladder| !feeds_layer[graph.nodes()[ladder.node].output().index()];
-    let heads = ladders.iter().filter(|it| is_head(it)).count();
-    let of_head = SHARE_OF_HEADS * (ladders.len() - heads) as f64 / heads.max(1) as f64;
-    for ladder in &mut ladders {
-        ladder.lose_in_blocks(if is_head(ladder) {
-            of_head.max(1.0)
-        } else {
-            1.0
-        });
+    let lead = |ladder: &Ladder| ladder.work.weights * if is_head(ladder) { 1.0 } else { -1.0 };
+    let raises_heads = ladders.iter().map(lead).sum::<f64>() <= 0.0;
+    let is_raised = Vec::from_iter(ladders.iter().map(|it| raises_heads && is_head(it)));
+    for (ladder, &is_raised) in ladders.iter_mut().zip(&is_raised) {
+        ladder.lose_in_blocks(if is_raised { f32::MAX.into() } else { 1.0 });
         ladder.rungs.truncate(ladder.clean() + 1);
     }
     let path = Path::new(&ladders, Reach::Cheap);
-    let rungs = path.rungs(path.bargains(0.0));
+    let mut rungs = path.rungs(path.bargains(0.0));
+    for (rung, _) in rungs.iter_mut().zip(is_raised).filter(|it| it.1) {
+        *rung = BITS_OF_HEADS - blocks::FEWEST_BITS;
+    }
     recipe.precisions = ladder::on_rungs(&ladders, precisions, |at| rungs[at]);
     Ok(())
 }

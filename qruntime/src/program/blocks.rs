@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use qgraph::{Blocks, Op, Tensor};
+use qgraph::{Blocks, Data, Op, Tensor};
 use qkernels::BlockKernel;
 
 use super::{Kind, Program};
@@ -25,10 +25,17 @@ impl BlockWeight {
     /// Packs it unless that is done, and lets go of the graph's copy.
     pub fn kernel(&self, target: &Target) -> Result<Arc<dyn BlockKernel>, qkernels::Error> {
         let mut form = lock(&self.form);
-        let kernel = match &*form {
+        let bytes = match &mut *form {
             Form::Packed(kernel) => return Ok(Arc::clone(kernel)),
-            Form::Stored(stored) => Arc::from(target.backend.blocks(self.blocks, stored.bytes())?),
+            Form::Stored(stored) if stored.is_shared() => stored.bytes().into(),
+            Form::Stored(stored) => {
+                match std::mem::replace(stored, Tensor::scalar(0u8)).into_data() {
+                    Data::U8(bytes) => bytes.into(),
+                    _ => return Err(qkernels::Error::Invalid("blocks must be bytes")),
+                }
+            }
         };
+        let kernel = Arc::from(target.backend.blocks(self.blocks, bytes)?);
         *form = Form::Packed(Arc::clone(&kernel));
         Ok(kernel)
     }

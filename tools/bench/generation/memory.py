@@ -50,8 +50,8 @@ def main() -> None:
         source = cached(args.folder / f"llama-{args.layers}.pt2", lambda path: pool.apply(export, (path, args.layers)))
     data, result, logits = (args.folder / name for name in ("tokens.npy", "llama.qmodel", "logits.npy"))
     np.save(data, np.random.default_rng(0).integers(VOCABULARY, size=(4, TOKENS)))
-    for flags in (["--dynamic"], ["--calib", str(data)]):
-        measure(f"quantize {flags[0]}", [args.binary, "quantize", source, *flags, "-o", result], source)
+    for flags in (["--dynamic"], ["--calib", str(data)], ["--weights=4"], ["--weights=4", "--calib", str(data)]):
+        measure(f"quantize {' '.join(flags[:2])}", [args.binary, "quantize", source, *flags, "-o", result], source)
         measure("run", [args.binary, "run", result, "--input", data, "-o", logits], result)
 
 

@@ -43,8 +43,11 @@ impl Writer<'_> {
         is_transposed: bool,
     ) -> Result<String> {
         let (mut codes, mut scales, mut zeros) = (Vec::new(), Vec::new(), Vec::new());
+        // OpenVINO takes only whole blocks.
+        let padded = blocks.count() * blocks.block;
         for row in stored.bytes().chunks(blocks.row_bytes()) {
             blocks.for_each_run(row, |_, _, run| codes.extend(run));
+            codes.resize(codes.len().next_multiple_of(padded), 0);
             for grid in blocks.grids(row) {
                 scales.push(grid.scale);
                 zeros.push(grid.zero_point);
@@ -52,7 +55,7 @@ impl Writer<'_> {
         }
         let fits_four_bits = codes.iter().chain(&zeros).all(|&code| code < 16);
         let parts = [
-            ("", blocks.depth, Data::U8(codes)),
+            ("", padded, Data::U8(codes)),
             (".scale", blocks.count(), Data::F32(scales)),
             (".zero_point", blocks.count(), Data::U8(zeros)),
         ];
@@ -72,11 +75,14 @@ impl Writer<'_> {
                 written.data_type = UINT4;
             }
         }
-        let attributes = vec![
-            int("axis", usize::from(!is_transposed)),
-            int("block_size", blocks.block),
-        ];
+        let axis = usize::from(!is_transposed);
+        let attributes = vec![int("axis", axis), int("block_size", blocks.block)];
         let names = Vec::from_iter(names.iter().map(String::as_str));
-        Ok(self.node("DequantizeLinear", &names, attributes))
+        let real = self.node("DequantizeLinear", &names, attributes);
+        if padded == blocks.depth {
+            return Ok(real);
+        }
+        let [start, end, axis] = [0, blocks.depth, axis].map(|number| self.axes(&[number]));
+        Ok(self.plain("Slice", &[&real, &start, &end, &axis]))
     }
 }
