@@ -75,7 +75,7 @@ def test_other_runtimes_run_the_export(case, tmp_path, run):
 @pytest.mark.filterwarnings("ignore::qlower.AccuracyWarning")
 def test_a_model_with_a_cache_generates_what_its_whole_text_predicts():
     torch.manual_seed(0)
-    module, ids = tiny.causal(hidden_size=64, intermediate_size=96), torch.randint(4, 20, (4, 10))
+    module, ids = tiny.causal(hidden_size=64, intermediate_size=96, vocab_size=70), torch.randint(4, 20, (4, 10))
     quantized = qlower.quantize(module, [{"input_ids": ids}], weights=4, progress=False)
     assert "a8w4 by block" in precisions(quantized)
     text = quantized.generate(ids[:1], max_new_tokens=6, eos_token_id=[])
