@@ -68,6 +68,11 @@ pub fn all() -> Result<Vec<Case>> {
             ..Case::from_paths(&paths)?
         });
     }
+    let decoder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/qmodel/state");
+    cases.push(Case {
+        name: "decoder".into(),
+        ..Case::from_paths(&["model.qmodel", "input.npz"].map(|file| decoder.join(file)))?
+    });
     // Their files would replace each other.
     let names = std::collections::BTreeSet::from_iter(cases.iter().map(|case| &case.name));
     anyhow::ensure!(names.len() == cases.len(), "two cases have one name");

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use qlower::qformats::array::save_npz;
 use qlower::qruntime::{self, Input};
-use qlower::{Model, SessionOptions, Tensor};
+use qlower::{GenerationOptions, Model, SessionOptions, Tensor};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
 
 use crate::corpus::{Case, read_inputs};
@@ -119,6 +119,9 @@ impl Prepared {
         let mut hashes = vec![("model.qmodel".to_owned(), *file)];
         hashes.extend(layers(model, inputs, options)?);
         hashes.extend(outputs(model, inputs, options)?);
+        if model.check_generates().is_ok() {
+            hashes.push(("tokens".into(), tokens(model, inputs, options)?));
+        }
         Ok(hashes)
     }
 }
@@ -131,6 +134,7 @@ fn layers(
 ) -> Result<Vec<(String, u64)>> {
     let graph = model.graph();
     let watched = Vec::from_iter(graph.nodes().iter().flat_map(|node| node.outputs.clone()));
+    let inputs = graph.first_call(inputs)?;
     let inputs = Vec::from_iter(inputs.iter().map(Input::from));
     let mut slices = Vec::new();
     qruntime::Session::observing(graph, options, &watched)?.run_observed(&inputs, &mut |seen| {
@@ -160,4 +164,18 @@ fn outputs(
     Ok(named
         .map(|(port, result)| (format!("output {}", port.name), xxh64(result.bytes(), 0)))
         .collect())
+}
+
+/// Drawn one at a time, until attention leaves blocks of keys out.
+fn tokens(model: &Model, inputs: &[Tensor], options: &SessionOptions) -> Result<u64> {
+    let (session, mut settings) = (model.session(options)?, GenerationOptions::default());
+    (settings.do_sample, settings.max_new_tokens) = (true, Some(150));
+    let inputs = Vec::from_iter(inputs.iter().map(Input::from));
+    let [prompt, fixed] = session.runtime().varying_and_fixed(&inputs)?;
+    let prompt = prompt[0].as_slice().context("the prompt is no tokens")?;
+    let (mut state, mut hasher) = (session.new_state(&fixed)?, Xxh64::new(0));
+    for token in session.stream(&mut state, prompt, &settings)? {
+        hasher.update(&token?.to_le_bytes());
+    }
+    Ok(hasher.digest())
 }

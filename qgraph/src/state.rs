@@ -272,6 +272,9 @@ impl Graph {
     /// All inputs of the first call of a sequence, from those that a caller gives.
     #[doc(hidden)]
     pub fn first_call(&self, given: &[Tensor]) -> Result<Vec<Tensor>> {
+        if given.len() == self.inputs().len() {
+            return Ok(given.to_vec());
+        }
         let bindings = self.bindings(&Vec::from_iter(given.iter().map(Tensor::shape)))?;
         let zeros = self.inputs()[given.len()..].iter().map(|&id| {
             let Value { dtype, shape, .. } = self.value(id);

@@ -24,7 +24,7 @@ const HEADER: usize = 128;
 /// The part of a row that is rounded at a time.
 const STRETCH: usize = 64;
 /// Up to so many queries read a cache faster than memory brings it.
-const FEW_QUERIES: usize = 16;
+const FEW_QUERIES: usize = 8;
 
 /// Where the parts of a cache lie.
 #[derive(Clone, Copy)]
@@ -77,6 +77,17 @@ impl<S: InstructionSet> Blocks<S> {
         HEADER + (block * self.cache.heads() + head) * self.block_bytes()
     }
 
+    /// Where a step, which is [`Simd::twins`](crate::tiled::Simd::twins), has the first or the second word of a lane.
+    #[inline(always)]
+    fn place(lane: usize, second: usize) -> usize {
+        const { assert!(S::TWINS_SPAN_A_PAIR == S::WordProduct::MOVES_WEIGHTS) };
+        if S::TWINS_SPAN_A_PAIR {
+            second * Self::WIDTH + lane
+        } else {
+            2 * lane + second
+        }
+    }
+
     pub fn write(
         &self,
         simd: S,
@@ -118,7 +129,8 @@ impl<S: InstructionSet> Blocks<S> {
                     ),
                     Side::Values => (0..self.panels, CACHE_BLOCK.min(capacity - first)),
                 };
-                for panel in changed {
+                // A product that moves words wants the twins that they are already.
+                for panel in changed.filter(|_| !S::WordProduct::MOVES_WEIGHTS) {
                     simd.word_product().complete_panel(
                         &mut steps[panel * self.steps..][..S::WordProduct::steps(depth)],
                     );
@@ -160,18 +172,20 @@ impl<S: InstructionSet> Blocks<S> {
                 Side::Keys => {
                     let steps =
                         &mut steps[at / Self::WIDTH * self.steps + first / 2..][..len.div_ceil(2)];
-                    for (step, both) in steps.iter_mut().zip(words.as_chunks().0) {
-                        cast_slice_mut::<_, [u16; 2]>(step)[at % Self::WIDTH] = *both;
+                    for (step, both) in steps.iter_mut().zip(words.as_chunks::<2>().0) {
+                        for (second, &word) in both.iter().enumerate() {
+                            cast_slice_mut(step)[Self::place(at % Self::WIDTH, second)] = word;
+                        }
                     }
                 }
                 Side::Values => {
                     for (panel, words) in
                         (first / Self::WIDTH..).zip(words[..len].chunks(Self::WIDTH))
                     {
-                        let lanes =
-                            cast_slice_mut::<_, [u16; 2]>(&mut steps[panel * self.steps + at / 2]);
-                        for (lane, &word) in lanes.iter_mut().zip(words) {
-                            lane[at % 2] = word;
+                        let step =
+                            cast_slice_mut::<_, u16>(&mut steps[panel * self.steps + at / 2]);
+                        for (lane, &word) in words.iter().enumerate() {
+                            step[Self::place(lane, at % 2)] = word;
                         }
                     }
                 }
@@ -198,10 +212,13 @@ impl<S: InstructionSet> Cached<'_, S> {
     ) -> Panel<'_, S> {
         let (blocks, memory) = self.caches[side as usize];
         let rest = &memory[blocks.start(block, self.head)..];
+        let pitch = blocks.cache.heads() * blocks.block_bytes() / Blocks::<S>::STEP;
+        // Keys are read a block at a time, and values a panel of each block.
+        let ahead = if side == Side::Keys { pitch } else { 2 * pitch };
         Panel {
             steps: &cast_slice(rest)[panel * blocks.steps..],
-            pitch: blocks.cache.heads() * blocks.block_bytes() / Blocks::<S>::STEP,
-            is_streamed: self.is_streamed,
+            pitch,
+            ahead: self.is_streamed.then_some(ahead),
             scales: Some(scales),
         }
     }
@@ -222,8 +239,20 @@ impl<S: InstructionSet> Head<S> for Cached<'_, S> {
     fn keys(&self, panel: usize) -> Panel<'_, S> {
         let panels = CACHE_BLOCK / Blocks::<S>::WIDTH;
         let [block, panel] = [panel / panels, panel % panels];
-        let scales = load(&self.floats(Side::Keys, block)[panel * Blocks::<S>::WIDTH..]);
-        self.panel(Side::Keys, [block, panel], scales)
+        let scales = &self.floats(Side::Keys, block)[panel * Blocks::<S>::WIDTH..];
+        let keys = self.panel(Side::Keys, [block, panel], load(scales));
+        if self.is_streamed {
+            let peaks = &self.floats(Side::Values, block)[panel * Blocks::<S>::WIDTH..];
+            self.simd.prefetch(
+                scales
+                    .as_ptr()
+                    .cast::<Pair<S>>()
+                    .wrapping_add(keys.pitch)
+                    .cast(),
+            );
+            self.simd.prefetch(peaks.as_ptr().cast());
+        }
+        keys
     }
 
     fn values(&self, panel: usize) -> Panel<'_, S> {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
 
 use super::pack::{self, GROUP, PackedRows};
 use crate::tiled::simd::{each, inlined, prefetch_ahead};
-use crate::tiled::{Band, InstructionSet, Pair, Simd, WordProduct, float_conv, vectorized};
+use crate::tiled::{Band, Cursor, InstructionSet, Pair, Simd, WordProduct, float_conv, vectorized};
 use crate::{MatMul, Operands, Strides};
 
 pub(super) struct Product<'a, S> {
@@ -41,8 +41,8 @@ pub(super) struct Panel<'a, S: Simd> {
     pub steps: &'a [Pair<S>],
     /// The steps from one block of the depth to the next.
     pub pitch: usize,
-    /// Whether the steps a pitch further on come next, and from memory.
-    pub is_streamed: bool,
+    /// For twins that come from memory for a few rows: how many steps further on to ask for more.
+    pub ahead: Option<usize>,
     /// Of each column, unless they are floats.
     pub scales: Option<[S::Floats; 2]>,
 }
@@ -197,7 +197,7 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         Panel {
             steps: &right.panels[place * self.panel_steps()..],
             pitch: S::WordProduct::steps(self.block),
-            is_streamed: false,
+            ahead: None,
             scales: (!self.is_float()).then(|| right.scales[place]),
         }
     }
@@ -332,27 +332,41 @@ impl<'a, S: InstructionSet> Product<'a, S> {
                 left.packed.band(index),
                 &words[..S::WordProduct::steps(block.len())],
             );
-            if panel.is_streamed {
-                prefetch_ahead(simd, words, panel.pitch, words.len());
-            }
             let done = block.start - depth.start;
             let starts = done.is_multiple_of(exact);
-            simd.word_product().multiply_words(
-                band,
-                words,
-                if starts { left.sums } else { left.block_sums },
+            match panel.ahead {
+                Some(ahead) => {
+                    if starts {
+                        left.sums.fill(Zeroable::zeroed());
+                    }
+                    add_streamed(
+                        simd,
+                        band,
+                        &words[..block.len().div_ceil(2)],
+                        ahead,
+                        left.sums,
+                    );
+                }
+                None => simd.word_product().multiply_words(
+                    band,
+                    words,
+                    if starts { left.sums } else { left.block_sums },
+                ),
+            }
+            let (must_add, ends) = (
+                !starts && panel.ahead.is_none(),
+                block.end == depth.end || (done + block.len()).is_multiple_of(exact),
             );
-            if starts && !is_deep {
+            if !(must_add || (is_deep && ends)) {
                 continue;
             }
             vectorized!(simd, || {
-                if !starts {
+                if must_add {
                     for (sums, more) in left.sums.iter_mut().zip(&*left.block_sums) {
                         *sums = each!(2, |half| simd.add(sums[half], more[half]));
                     }
                 }
-                if is_deep && (block.end == depth.end || (done + block.len()).is_multiple_of(exact))
-                {
+                if is_deep && ends {
                     for (total, sum) in left
                         .totals
                         .iter_mut()
@@ -366,6 +380,47 @@ impl<'a, S: InstructionSet> Product<'a, S> {
         }
         is_deep
     }
+}
+
+/// Adds the rows of `band` times `twins` to `sums`, and asks evenly for the memory `ahead` of those.
+fn add_streamed<S: Simd>(
+    simd: S,
+    band: Band<'_>,
+    twins: &[Pair<S>],
+    ahead: usize,
+    sums: &mut [Pair<S>],
+) {
+    #[inline(always)]
+    fn tile<S: Simd, const ROWS: usize>(
+        simd: S,
+        mut rows: Cursor<'_>,
+        twins: &[Pair<S>],
+        ahead: usize,
+        sums: &mut [Pair<S>],
+    ) {
+        let mut tile: [Pair<S>; ROWS] = sums.try_into().expect("a sum for each row");
+        for step in twins {
+            prefetch_ahead(simd, std::slice::from_ref(step), ahead, 1);
+            for (row, sums) in tile.iter_mut().enumerate() {
+                // SAFETY: the cursor has these rows, and a step for each of the twins.
+                *sums =
+                    simd.dot_twins(*sums, simd.splat_twins(unsafe { rows.read(row, 0) }), *step);
+            }
+            rows.advance(1);
+        }
+        sums.copy_from_slice(&tile);
+    }
+    vectorized!(simd, || {
+        for (first, sums) in (0..).step_by(4).zip(sums.chunks_mut(4)) {
+            let rows = band.cursor(first..first + sums.len(), twins.len());
+            match sums.len() {
+                1 => tile::<S, 1>(simd, rows, twins, ahead, sums),
+                2 => tile::<S, 2>(simd, rows, twins, ahead, sums),
+                3 => tile::<S, 3>(simd, rows, twins, ahead, sums),
+                _ => tile::<S, 4>(simd, rows, twins, ahead, sums),
+            }
+        }
+    });
 }
 
 impl PackedRows<'_> {
