@@ -20,10 +20,6 @@ use crate::{BlockHeader, BlockKernel, Blocks, Scratch, Workers};
 /// The rows of a register tile, and of a band, whose inputs stay in cache for all panels.
 const TILE_ROWS: usize = 4;
 const BAND_ROWS: usize = 128;
-/// A core reads memory fastest from several places at once, so the panels are cut into stretches that are read
-/// side by side, and asked for so many bytes ahead.
-const STRETCHES: usize = 4;
-const LEAD: usize = 1024;
 /// A vocabulary can be a quarter of a model, so its stored bytes go while it is packed, so many at a time.
 const FREED_AT_ONCE: usize = 8 << 20;
 /// A step is four inputs, and four codes of each channel.
@@ -220,6 +216,12 @@ struct Task<'a> {
 }
 
 impl<S: CodeDot> Packed<S> {
+    /// A core reads memory fastest from several places at once, so the panels are cut into stretches that are read
+    /// side by side, and asked for so many bytes ahead. With the widest vectors a run is nine cache lines, and turns
+    /// of that length are slower than one stream.
+    const STRETCHES: usize = if S::LANES < 16 { 4 } else { 1 };
+    const LEAD: usize = if S::LANES < 16 { 1024 } else { 8192 };
+
     fn multiply_band<const BITS: usize>(
         &self,
         task: &Task<'_>,
@@ -230,7 +232,7 @@ impl<S: CodeDot> Packed<S> {
         let (simd, depth) = (self.simd, self.blocks.depth);
         let [inputs, sums] = scratch.take([
             self.blocks.runs() * rows.len() * size_of::<Inputs>(),
-            STRETCHES * rows.len() * size_of::<Reals<S>>(),
+            Self::STRETCHES * rows.len() * size_of::<Reals<S>>(),
         ]);
         let inputs: &mut [Inputs] = bytemuck::cast_slice_mut(inputs);
         let sums: &mut [Reals<S>] = bytemuck::cast_slice_mut(sums);
@@ -300,7 +302,7 @@ impl<S: CodeDot> Packed<S> {
         mut add: impl FnMut(Run<S, BITS>, &[Inputs], &mut [Reals<S>]),
     ) {
         let (stretch, runs) = (
-            panels.len().div_ceil(STRETCHES),
+            panels.len().div_ceil(Self::STRETCHES),
             self.blocks.block.div_ceil(RUN),
         );
         let all = &self.panels[..panels.end * self.panel_len];
@@ -315,7 +317,7 @@ impl<S: CodeDot> Packed<S> {
                 for (index, sums) in sums.chunks_exact_mut(rows).enumerate() {
                     let offset = index * stretch * self.panel_len;
                     let words = &all[offset + at..][..2 * BITS];
-                    prefetch_ahead(self.simd, words, LEAD / (4 * S::LANES), 2 * BITS + 1);
+                    prefetch_ahead(self.simd, words, Self::LEAD / (4 * S::LANES), 2 * BITS + 1);
                     let run = Run {
                         grids: self.grids::<BITS>(&all[offset + header..]),
                         words: (words.as_chunks().0.as_array()).expect("it has so many pairs"),

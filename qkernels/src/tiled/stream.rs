@@ -3,7 +3,9 @@
 //! A core reads fastest from several places at once, and each new place costs it a slow start. So the
 //! panels are cut into a few long stretches, which are read side by side.
 
-use super::simd::each;
+use bytemuck::Zeroable;
+
+use super::simd::{each, inlined};
 use super::{Pair, Simd, vectorized};
 
 /// The stretches. Their sums take half of 16 registers.
@@ -12,7 +14,7 @@ const STRETCHES: usize = 4;
 const MOST_ROWS: usize = 3;
 /// The sums that wait to be handed over in order.
 const WAITING_SUMS: usize = 256;
-/// How far a single row asks ahead in each stretch, in bytes.
+/// How far a single pass asks ahead in each stretch, in bytes.
 const LEAD: usize = 320;
 
 /// Panels of weights, and a few rows to multiply them by.
@@ -77,46 +79,86 @@ impl<'a, S: Simd> Stream<'a, S> {
                 // A stretch that ends early repeats the last panel, which is in cache.
                 let own = each!(4, |index| (first + index * stretch).min(count - 1));
                 let panels = each!(4, |index| &weights[own[index] * steps..][..steps]);
+                let turn = Turn {
+                    panels,
+                    own,
+                    start: inlined!(move |panel, row| start(part * most + panel, row)),
+                    inputs,
+                    dot,
+                };
+                // The halves of one row of words are two rows, and 32 registers hold the sums of both.
+                if S::TILE_ROWS >= 8 && rows == 2 {
+                    vectorized!(simd, || self.multiply_rows::<2, _>(0, turn, sums));
+                    continue;
+                }
                 for row in 0..rows {
-                    let sums = &mut *sums;
-                    vectorized!(simd, move || {
-                        let starts = each!(4, |index| start(part * most + own[index], row));
-                        let totals = self.multiply_row(panels, row, starts, inputs, dot);
-                        each!(4, |index| sums[own[index] * rows + row] = totals[index]);
-                    });
+                    vectorized!(simd, || self.multiply_rows::<1, _>(row, turn, sums));
                 }
             }
             sums.chunks(rows).for_each(&mut *emit);
         }
     }
 
+    /// Writes the sums of `ROWS` rows from `first` on.
     #[inline(always)]
-    fn multiply_row<I: Copy>(
+    fn multiply_rows<const ROWS: usize, I: Copy>(
         self,
-        panels: [&[Pair<S>]; STRETCHES],
-        row: usize,
-        mut totals: [Pair<S>; STRETCHES],
-        inputs: impl Fn(usize, usize) -> I,
-        dot: impl Fn(Pair<S>, I, Pair<S>) -> Pair<S>,
-    ) -> [Pair<S>; STRETCHES] {
-        let (bytes, advance) = (size_of_val(panels[0]), size_of::<Pair<S>>() / self.rows);
-        // Several rows find the panels in cache, and each asks for its share of the next ones.
+        first: usize,
+        Turn {
+            panels,
+            own,
+            start,
+            inputs,
+            dot,
+        }: Turn<
+            '_,
+            S,
+            impl Fn(usize, usize) -> Pair<S>,
+            impl Fn(usize, usize) -> I,
+            impl Fn(Pair<S>, I, Pair<S>) -> Pair<S>,
+        >,
+        sums: &mut [Pair<S>],
+    ) {
+        let (bytes, advance) = (
+            size_of_val(panels[0]),
+            size_of::<Pair<S>>() * ROWS / self.rows,
+        );
+        // Rows that take turns find the panels in cache, and each asks for its share of the next ones.
         let mut ahead = match self.rows {
-            1 => LEAD,
-            rows => bytes + row * bytes / rows,
+            rows if rows == ROWS => LEAD,
+            rows => bytes + first * bytes / rows,
         };
+        let mut totals = [[Pair::<S>::zeroed(); STRETCHES]; ROWS];
+        for (row, totals) in (first..).zip(&mut totals) {
+            *totals = each!(4, |index| start(own[index], row));
+        }
         let panels = each!(4, |index| &panels[index][..self.used]);
         for step in 0..self.used {
-            let inputs = inputs(row, step);
             each!(4, |index| {
                 let start = panels[index].as_ptr().cast::<u8>();
                 for line in 0..size_of::<Pair<S>>().div_ceil(64) {
                     self.simd.prefetch(start.wrapping_add(ahead + 64 * line));
                 }
-                totals[index] = dot(totals[index], inputs, panels[index][step]);
             });
+            for (row, totals) in (first..).zip(&mut totals) {
+                let inputs = inputs(row, step);
+                *totals = each!(4, |index| dot(totals[index], inputs, panels[index][step]));
+            }
             ahead += advance;
         }
-        totals
+        for (row, totals) in (first..).zip(totals) {
+            each!(4, |index| sums[own[index] * self.rows + row] =
+                totals[index]);
+        }
     }
+}
+
+/// One panel of each stretch, with their numbers and the functions of [`Stream::multiply`].
+#[derive(Clone, Copy)]
+struct Turn<'a, S: Simd, Start, Inputs, Dot> {
+    panels: [&'a [Pair<S>]; STRETCHES],
+    own: [usize; STRETCHES],
+    start: Start,
+    inputs: Inputs,
+    dot: Dot,
 }
