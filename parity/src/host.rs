@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 /// That setting must be in force both before and after it.
 pub fn with_flush_to_zero<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
     let host = || {
+        #[cfg(not(target_family = "wasm"))]
         // SAFETY: it changes only the arithmetic of this thread, which ends with `work`.
         unsafe {
             #[cfg(target_arch = "x86_64")]

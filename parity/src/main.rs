@@ -84,7 +84,8 @@ fn main() -> Result<()> {
             }
         }
     }
-    if arguments.extent == Extent::Best {
+    // WebAssembly has no other mode.
+    if arguments.extent == Extent::Best || cfg!(target_family = "wasm") {
         return Ok(());
     }
     let flushed = host::with_flush_to_zero(|| Pipeline::new(&cases, files).run(&best))?;

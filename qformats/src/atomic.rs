@@ -88,7 +88,8 @@ fn start(path: &Path) -> io::Result<(File, Ending)> {
         .make_in(folder, create)?;
     let (file, from) = temporary.into_parts();
     if let Ok(old) = fs::metadata(&destination) {
-        if old.permissions().readonly() {
+        // WASI has no permissions, and reports none.
+        if old.permissions().readonly() && !cfg!(target_os = "wasi") {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 "it is read-only; remove it or choose another name",

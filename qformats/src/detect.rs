@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use qgraph::Graph;
+
 use crate::archive::{Archive, is_zip};
 use crate::region::Region;
 use crate::torch::advice::{Advice, Pickler};
@@ -64,6 +66,23 @@ pub(crate) fn read_model(
         Error::wrong_format(format!("this is a NumPy array, not a model; {MODELS}"))
     } else {
         Error::wrong_format(format!("this is not a model file; {MODELS}"))
+    })
+}
+
+/// Calls no importer, so that a program which reads nothing else links none.
+pub(crate) fn read_qmodel(file: &Region<'_>, limits: &Limits) -> Result<Graph> {
+    let _environment = qkernels::FloatEnvironment::standard();
+    limits.check_file(file.len())?;
+    let head = file.head(HEAD_BYTES)?;
+    let graph = match qmodel::is_safetensors(&head) {
+        true => qmodel::read(file, limits)?,
+        false => refuse_placeholder(&head).map(|()| None)?,
+    };
+    graph.ok_or_else(|| {
+        Error::wrong_format(
+            "this is not a .qmodel, and only those are run here; make one of a .pt2 or an .onnx \
+             with `qlower quantize`, or with `qlower lower` if it is quantized already",
+        )
     })
 }
 

@@ -111,6 +111,18 @@ pub fn read_model(
         .map(|model| (model.graph, model.format))
 }
 
+/// As [`load_model`], for a `.qmodel` alone. A program that calls only this links no importer.
+pub fn load_qmodel(path: impl AsRef<Path>, limits: &Limits) -> Result<Graph> {
+    Region::open(path.as_ref(), limits)
+        .and_then(|file| detect::read_qmodel(&file, limits))
+        .map_err(|error| error.in_file(path.as_ref()))
+}
+
+/// As [`load_qmodel`], from the whole of a reader.
+pub fn read_qmodel(reader: impl Read + Seek + Send, limits: &Limits) -> Result<Graph> {
+    detect::read_qmodel(&Region::whole(reader)?, limits)
+}
+
 /// What is known of the inputs that an ONNX model will get.
 #[doc(hidden)]
 #[derive(Clone, Debug, Default)]

@@ -83,6 +83,7 @@ impl<'a> Region<'a> {
     }
 
     /// The last `count` bytes, or all of them if there are fewer.
+    #[cfg(not(target_os = "unknown"))]
     pub fn tail(&self, count: u64) -> Result<Vec<u8>> {
         let count = count.min(self.len);
         self.bytes(self.len - count, count)

@@ -12,6 +12,7 @@ thread_local! {
 
 /// Where a user's options come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Interface {
     /// The flags of the `qlower` command.
     Command,
@@ -19,6 +20,10 @@ pub enum Interface {
     Python,
     /// The fields of Rust's options. Every thread starts with this.
     Rust,
+    /// The fields of `qlower_options`. It only runs models, so all else is a flag of the command.
+    C,
+    /// The options of the npm package's `load`, and likewise the command's flags.
+    JavaScript,
 }
 
 impl Interface {
@@ -64,6 +69,8 @@ pub enum Hint {
     Calibrate,
     /// Run a fixed batch as often as the samples need.
     Loop,
+    /// Start a sequence.
+    NewState,
     /// Export with the bodies of users' operators in their place.
     ExportInlined,
     /// Time each layer.
@@ -116,7 +123,7 @@ impl fmt::Display for Setting {
         });
         let keyword = String::from_iter(words);
         match (CURRENT.get(), self) {
-            (Interface::Command, _) => {
+            (Interface::Command | Interface::C | Interface::JavaScript, _) => {
                 let negation = if self.is_on_by_default() { "no-" } else { "" };
                 write!(f, "--{negation}{}", keyword.replace('_', "-"))
             }
@@ -134,6 +141,8 @@ impl fmt::Display for Hint {
             Interface::Command => self.for_command(),
             Interface::Python => self.for_python(),
             Interface::Rust => self.for_rust(),
+            Interface::C => self.for_c(),
+            Interface::JavaScript => self.for_javascript(),
         })
     }
 }
@@ -155,7 +164,7 @@ impl Hint {
     pub fn join(hints: &[Self]) -> String {
         let mut hints = hints.to_vec();
         let separator = match CURRENT.get() {
-            Interface::Command => {
+            Interface::Command | Interface::C | Interface::JavaScript => {
                 // No flag may seem to fall under a `without`.
                 hints.sort_by_key(|hint| !hint.for_command().starts_with("--"));
                 " "
@@ -180,6 +189,7 @@ impl Hint {
             Self::Call(name) => format!("qlower {name}"),
             Self::Calibrate => "--calib DATA".into(),
             Self::Loop => "--loop".into(),
+            Self::NewState => "qlower run".into(),
             Self::ExportInlined => "export --inline".into(),
             Self::Profile => "qlower bench --profile".into(),
             Self::RaiseLimit(name) => format!("--limit {name}=N"),
@@ -207,11 +217,32 @@ impl Hint {
             Self::Call(name) => format!("qlower.{name}"),
             Self::Calibrate => "data=samples".into(),
             Self::Loop => "qlower.load(model, loop=True)".into(),
+            Self::NewState => "new_state".into(),
             Self::ExportInlined => "inline().export(path)".into(),
             // The package installs the command, and has no profile of its own.
             Self::Profile => self.for_command(),
             Self::RaiseLimit(name) => format!("limits={{{name:?}: N}}"),
             Self::RaiseArenaLimit => Self::RaiseLimit("max_arena_bytes").for_python(),
+        }
+    }
+
+    fn for_c(&self) -> String {
+        match self {
+            Self::Loop => "options.looping = true".into(),
+            Self::NewState => "qlower_state_new".into(),
+            Self::RaiseLimit(name) => format!("options.limits = &(qlower_limit){{{name:?}, N}}"),
+            Self::RaiseArenaLimit => Self::RaiseLimit("max_arena_bytes").for_c(),
+            _ => self.for_command(),
+        }
+    }
+
+    fn for_javascript(&self) -> String {
+        match self {
+            Self::Loop => "load(model, { loop: true })".into(),
+            Self::NewState => "newState".into(),
+            Self::RaiseLimit(name) => format!("load(model, {{ limits: {{ {name}: N }} }})"),
+            Self::RaiseArenaLimit => Self::RaiseLimit("max_arena_bytes").for_javascript(),
+            _ => self.for_command(),
         }
     }
 
@@ -229,6 +260,7 @@ impl Hint {
             Self::Call(name) => format!("Model::{name}"),
             Self::Calibrate => "float.quantize(&data, &options)".into(),
             Self::Loop => "Session::looping".into(),
+            Self::NewState => "Session::new_state".into(),
             Self::ExportInlined => "inline(None)?.export(path)".into(),
             Self::Profile => "session.runtime().profile".into(),
             Self::RaiseLimit(name) => format!("Limits::{name}"),

@@ -12,8 +12,6 @@ use crate::model::Model;
 use crate::progress;
 use crate::shelf::Shelf;
 
-const ARENA_LIMIT: &str = "max_arena_bytes";
-
 /// How a model is read and run.
 #[pyclass(frozen, module = "qlower._native")]
 pub struct Settings {
@@ -36,12 +34,7 @@ impl Settings {
         (session.threads, session.backend, session.compact) = (threads, backend, compact);
         let mut on_files = Limits::default();
         for (name, value) in limits {
-            match name.as_str() {
-                ARENA_LIMIT => session.max_arena_bytes = value.try_into().unwrap_or(usize::MAX),
-                _ => on_files.set(&name, value).map_err(|error| {
-                    refusal(format!("{error}, and that on runs is {ARENA_LIMIT}"))
-                })?,
-            }
+            qlower::set_limit(&mut on_files, &mut session, &name, value).map_err(refusal)?;
         }
         call(py, || Ok(session.check()?))?;
         Ok(Self {

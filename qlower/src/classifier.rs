@@ -119,35 +119,38 @@ impl Classifier {
     /// # Panics
     /// If `outputs` are those of another model.
     pub fn top(&self, outputs: &[Tensor], count: usize) -> Vec<Vec<Prediction<'_>>> {
-        let _environment = FloatEnvironment::standard();
         let scores = outputs[self.output]
             .as_slice::<f32>()
             .expect("the scores are floats");
-        let best = |row: &[f32]| {
-            let (probabilities, mut order) =
-                (self.probabilities(row), Vec::from_iter(0..row.len()));
-            if row.iter().any(|score| score.is_nan()) {
-                return Vec::new();
-            }
-            // Adding zero makes the two zeros equal.
-            let rank =
-                |&a: &usize, &b: &usize| (row[b] + 0.0).total_cmp(&(row[a] + 0.0)).then(a.cmp(&b));
-            if count < order.len() {
-                order.select_nth_unstable_by(count, rank);
-                order.truncate(count);
-            }
-            order.sort_unstable_by(rank);
-            let name = |class: usize| Some(self.classes.as_ref()?.names[class].as_str());
-            order
-                .into_iter()
-                .map(|class| Prediction {
-                    class,
-                    name: name(class),
-                    probability: probabilities[class],
-                })
-                .collect()
-        };
-        scores.chunks_exact(self.count).map(best).collect()
+        let rows = scores.chunks_exact(self.count);
+        rows.map(|row| self.top_of_row(row, count)).collect()
+    }
+
+    /// The same for one sample's scores, of which there is one for each class.
+    #[doc(hidden)]
+    pub fn top_of_row(&self, row: &[f32], count: usize) -> Vec<Prediction<'_>> {
+        let _environment = FloatEnvironment::standard();
+        let (probabilities, mut order) = (self.probabilities(row), Vec::from_iter(0..row.len()));
+        if row.iter().any(|score| score.is_nan()) {
+            return Vec::new();
+        }
+        // Adding zero makes the two zeros equal.
+        let rank =
+            |&a: &usize, &b: &usize| (row[b] + 0.0).total_cmp(&(row[a] + 0.0)).then(a.cmp(&b));
+        if count < order.len() {
+            order.select_nth_unstable_by(count, rank);
+            order.truncate(count);
+        }
+        order.sort_unstable_by(rank);
+        let name = |class: usize| Some(self.classes.as_ref()?.names[class].as_str());
+        order
+            .into_iter()
+            .map(|class| Prediction {
+                class,
+                name: name(class),
+                probability: probabilities[class],
+            })
+            .collect()
     }
 
     fn probabilities(&self, row: &[f32]) -> Vec<f32> {

@@ -40,6 +40,7 @@ use std::path::PathBuf;
 use qgraph::Tensor;
 
 use crate::text::count;
+pub(crate) use arrays::in_memory;
 #[cfg(feature = "quantize")]
 pub(crate) use batch::batches_of;
 pub(crate) use batch::cycled;
@@ -47,6 +48,8 @@ pub use batch::{Batch, batches, guards_admit};
 pub use dataset::Dataset;
 pub(crate) use dataset::array_shapes;
 pub use error::Error;
+#[cfg(feature = "images")]
+pub use images::ImageReader;
 pub use options::Options;
 pub use preprocessing::{Interpolation, Preprocessing, Size};
 pub(crate) use remainders::with_zero_remainders;

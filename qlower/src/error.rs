@@ -49,7 +49,8 @@ pub enum Error {
     AlreadyLowered,
     #[error(
         "this model keeps state from call to call, and a call without one would forget it; make one with \
-         `new_state`, and give it to each step"
+         `{}`, and give it to each step",
+        crate::Hint::NewState
     )]
     NeedsState,
     /// A value was given for an ONNX input that has a default, too late.

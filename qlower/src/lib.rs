@@ -50,6 +50,7 @@ mod description;
 mod editing;
 mod error;
 mod generation;
+mod limits;
 #[cfg(feature = "quantize")]
 mod mixing;
 mod model;
@@ -72,6 +73,8 @@ pub use classifier::{Classifier, Prediction};
 pub use compare::{CompareOptions, Comparison};
 pub use error::{Error, Result};
 pub use generation::{GenerationOptions, Stop, TokenStream};
+#[doc(hidden)]
+pub use limits::set_limit;
 #[doc(hidden)]
 pub use model::replaces;
 pub use model::{Model, State};

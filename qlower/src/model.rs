@@ -74,7 +74,28 @@ impl Model {
 
     pub(crate) fn load_for(path: &Path, limits: &Limits, given: &qformats::Given) -> Result<Self> {
         let _environment = FloatEnvironment::standard();
-        let loaded = Loaded::from_path(path, limits, given)?;
+        Self::from_loaded(path, Loaded::from_path(path, limits, given)?)
+    }
+
+    /// As [`Model::load_with_limits`], for a `.qmodel` alone. A program that loads in no other way links no importer.
+    pub fn load_qmodel(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        let loaded = Loaded {
+            graph: qformats::load_qmodel(&path, limits)?,
+            format: ModelFormat::QModel,
+            data_files: Vec::new(),
+        };
+        Self::from_loaded(path.as_ref(), loaded)
+    }
+
+    /// As [`Model::load_qmodel`], from the content of a file.
+    pub fn from_qmodel_bytes(bytes: &[u8], limits: &Limits) -> Result<Self> {
+        Ok(Self {
+            source_bytes: Some(bytes.len() as u64),
+            ..Self::from_graph(qformats::read_qmodel(std::io::Cursor::new(bytes), limits)?)?
+        })
+    }
+
+    fn from_loaded(path: &Path, loaded: Loaded) -> Result<Self> {
         let file = std::fs::metadata(path).ok().filter(|file| file.is_file());
         Ok(Self {
             path: Some(path.to_owned()),

@@ -3,7 +3,7 @@
 use qgraph::{Graph, Tensor};
 use qruntime::Input;
 
-use crate::data::{self, Batch, Dataset, Source};
+use crate::data::{self, Batch, Source};
 use crate::generation::Decoder;
 use crate::{Error, Model, Result, SessionOptions, SessionState};
 
@@ -91,6 +91,22 @@ impl Session {
             Err(qruntime::Error::Cancelled) => Err(Error::Cancelled),
             outcome => Ok(outcome?),
         }
+    }
+
+    /// As [`Session::run_borrowed`], into memory of the caller's.
+    #[doc(hidden)]
+    pub fn run_into(
+        &self,
+        inputs: &[Input<'_>],
+        places: &mut qruntime::Places<'_, '_>,
+    ) -> Result<()> {
+        self.refuse_stream()?;
+        Ok(
+            match self.batch_to_loop_over(inputs.iter().map(Input::shape)) {
+                Some(_) => qruntime::copy_into(&self.run_borrowed(inputs, &|| false)?, places),
+                None => self.runtime.run_into(inputs, places),
+            }?,
+        )
     }
 
     fn refuse_stream(&self) -> Result<()> {
@@ -192,7 +208,7 @@ impl Session {
         size: usize,
         cancelled: &dyn Fn() -> bool,
     ) -> Result<Vec<Tensor>> {
-        let samples = Dataset::from_tensors(inputs, &self.interface)?;
+        let samples = data::in_memory(inputs, &self.interface)?;
         self.check_samples(samples.len())?;
         let no_rows = |output: &String| Error::OutputWithoutBatch {
             output: output.clone(),

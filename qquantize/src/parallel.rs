@@ -16,6 +16,12 @@ pub(crate) fn map<T: Sync, R: Send>(
     stage: &'static str,
     report: &mut Report,
 ) -> Result<Vec<R>> {
+    // WebAssembly can start no thread.
+    if cfg!(target_family = "wasm") {
+        let mut reported =
+            |(done, item)| Progress::report(report, stage, done, items.len()).map(|()| job(item));
+        return items.iter().enumerate().map(&mut reported).collect();
+    }
     let mut results = Vec::from_iter(items.iter().map(|_| None));
     let (job, slots) = (&job, results.iter_mut());
     let start = |thread: ThreadBuilder| {

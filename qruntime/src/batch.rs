@@ -1,13 +1,18 @@
 //! Running a batch in slices small enough to stay in cache.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
+use qgraph::Tensor;
 use qkernels::Workers;
 
 use crate::arena::Arena;
 use crate::plan::Plan;
+use crate::pool::{Crew, lock, share};
+use crate::stoppable::Stoppable;
 use crate::tensors::Output;
-use crate::{Input, Observation, Result};
+use crate::{Error, Input, Observation, OutputType, Result};
 
 /// The working memory that a slice aims for: about one core's second-level cache.
 const SLICE_BYTES: usize = 512 << 10;
@@ -65,13 +70,16 @@ impl Schedule {
         }
     }
 
-    pub fn arena_bytes(&self) -> usize {
+    /// Makes room in the first `count` of `arenas`.
+    pub fn reserve(&self, arenas: &mut Vec<Mutex<Arena>>, count: usize) -> Result<()> {
         let rest = self.rest.as_ref().map_or(0, |plan| plan.arena_bytes);
-        self.plan.arena_bytes.max(rest)
+        arenas.resize_with(arenas.len().max(count), Mutex::default);
+        (arenas[..count].iter())
+            .try_for_each(|arena| lock(arena).reserve(self.plan.arena_bytes.max(rest)))
     }
 
-    /// Room for the results of the whole batch.
-    pub fn outputs(&self) -> Result<Vec<Output>> {
+    /// The type and the shape of each result, for the whole batch.
+    pub fn output_types(&self) -> Vec<OutputType> {
         let whole = |index: usize| {
             let export = &self.plan.exports[index];
             let mut shape = export.shape.clone();
@@ -82,18 +90,78 @@ impl Schedule {
                     .map_or(0, |plan| plan.exports[index].shape[0]);
                 *samples = samples.saturating_mul(self.count).saturating_add(rest);
             }
-            Output::new(export.dtype, shape)
+            (export.dtype, shape)
         };
         (0..self.plan.exports.len()).map(whole).collect()
+    }
+
+    /// The results, once `write` has filled their bytes.
+    pub fn outputs(&self, write: impl FnOnce(Vec<&mut [u8]>) -> Result<()>) -> Result<Vec<Tensor>> {
+        let room = |(dtype, shape)| Output::new(dtype, shape);
+        let mut outputs: Vec<_> = self
+            .output_types()
+            .into_iter()
+            .map(room)
+            .collect::<Result<_>>()?;
+        write(outputs.iter_mut().map(Output::bytes).collect())?;
+        outputs.into_iter().map(Output::finish).collect()
+    }
+
+    /// Runs every slice, unless `cancelled`, which is asked on this thread.
+    pub fn run(
+        &self,
+        inputs: &[Input<'_>],
+        outputs: Vec<&mut [u8]>,
+        (arenas, crew): (&mut Vec<Mutex<Arena>>, &mut Crew<'_>),
+        cancelled: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
+        let stop = AtomicBool::new(false);
+        let stopped = || stop.load(Relaxed);
+        let asked = || stop.fetch_or(!stopped() && cancelled(), Relaxed) || stopped();
+        // Whole rounds go one slice to a thread. What is left has all threads in each layer.
+        let threads = crew.threads();
+        let spread = if threads > 1 {
+            self.count / threads * threads
+        } else {
+            0
+        };
+        self.reserve(arenas, if spread > 0 { threads } else { 1 })?;
+        let (mut slices, failures) = (self.slices(inputs, outputs), Mutex::new(BTreeMap::new()));
+        if spread > 0 {
+            let tasks = slices.by_ref().take(spread).enumerate();
+            let tasks = tasks.take_while(|_| !stopped());
+            share(crew, tasks, |(index, slice), worker, scratch| {
+                let ends: &dyn Fn() -> bool = if worker == 0 { &asked } else { &stopped };
+                let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
+                if let Err(error) = slice.run(arena, &mut Stoppable::new(alone, ends), &mut |_| {})
+                {
+                    lock(&failures).insert(index, error);
+                }
+            });
+        }
+        let outcome = match lock(&failures).pop_first() {
+            Some((_, first)) => Err(first),
+            None => slices.try_for_each(|slice| {
+                slice.run(
+                    &mut lock(&arenas[0]),
+                    &mut Stoppable::new(crew, &asked),
+                    &mut |_| {},
+                )
+            }),
+        };
+        if stopped() {
+            Err(Error::Cancelled)
+        } else {
+            outcome
+        }
     }
 
     pub fn slices<'a>(
         &'a self,
         inputs: &[Input<'a>],
-        outputs: &'a mut [Output],
+        mut outputs: Vec<&'a mut [u8]>,
     ) -> impl Iterator<Item = Slice<'a>> + Send + use<'a> {
         let mut inputs: Vec<_> = inputs.iter().map(|input| input.bytes).collect();
-        let mut outputs: Vec<_> = outputs.iter_mut().map(Output::bytes).collect();
         let plans = std::iter::repeat_n(&*self.plan, self.count).chain(self.rest.as_deref());
         plans.map(move |plan| Slice {
             plan,

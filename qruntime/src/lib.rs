@@ -49,4 +49,4 @@ pub use profile::{Profile, StepProfile};
 #[doc(hidden)]
 pub use qkernels::FloatEnvironment;
 pub use session::{Session, State, is_large};
-pub use tensors::{Input, Observation};
+pub use tensors::{Input, Observation, OutputType, Places, copy_into};

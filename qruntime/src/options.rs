@@ -104,11 +104,18 @@ pub fn find_backend(name: Option<&str>) -> Result<Arc<dyn Backend>> {
 }
 
 fn available() -> impl Iterator<Item = Arc<dyn Backend>> {
-    let everywhere = [qkernels::portable(), Arc::new(Reference)];
+    let everywhere = [
+        // It would be the same instructions again, in a file that every visitor downloads.
+        #[cfg(not(target_feature = "simd128"))]
+        qkernels::portable(),
+        Arc::new(Reference) as Arc<dyn Backend>,
+    ];
     let tuned = [
         backend_x86::available(),
         #[cfg(target_arch = "aarch64")]
         backend_arm::available(),
+        #[cfg(target_arch = "wasm32")]
+        backend_wasm::available(),
     ];
     tuned.into_iter().flatten().chain(everywhere)
 }

@@ -5,7 +5,6 @@ mod steps;
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use qgraph::{Graph, Tensor, ValueId};
@@ -17,13 +16,13 @@ use crate::narrow::narrow;
 use crate::options::Target;
 use crate::padding::Padding;
 use crate::plan::Plan;
-use crate::pool::{Crew, PerProcess, Pool, lock, share};
+use crate::pool::{Crew, PerProcess, Pool, lock};
 use crate::program::{Control, Kind, Program};
 use crate::sizes::Sizes;
 use crate::stages::{self, Links, Relay};
-use crate::stoppable::Stoppable;
-use crate::tensors::Output;
-use crate::{Error, FloatEnvironment, Input, Observation, Options, Profile, Result};
+use crate::{
+    Error, FloatEnvironment, Input, Observation, Options, Places, Profile, Result, copy_into,
+};
 pub use state::State;
 use steps::Stepping;
 
@@ -209,10 +208,11 @@ impl Session {
         cancelled: &(dyn Fn() -> bool + Sync),
     ) -> Result<Vec<Tensor>> {
         self.stages[0].sizes.check(inputs)?;
-        let stop = AtomicBool::new(false);
-        let run = |inputs: &[Input<'_>]| match self.run_checked(inputs, cancelled, &stop) {
-            _ if stop.load(Relaxed) => Err(Error::Cancelled),
-            outcome => outcome,
+        let run = |inputs: &[Input<'_>]| {
+            self.in_stages(inputs, |stage, inputs, arenas, crew| {
+                let schedule = self.schedule(stage, inputs, crew.threads())?;
+                schedule.outputs(|outputs| schedule.run(inputs, outputs, (arenas, crew), cancelled))
+            })
         };
         match &self.padding {
             Some(padding) => {
@@ -223,51 +223,18 @@ impl Session {
         }
     }
 
-    fn run_checked(
-        &self,
-        inputs: &[Input<'_>],
-        cancelled: &(dyn Fn() -> bool + Sync),
-        stop: &AtomicBool,
-    ) -> Result<Vec<Tensor>> {
-        let stopped = || stop.load(Relaxed);
-        let asked = || stop.fetch_or(!stopped() && cancelled(), Relaxed) || stopped();
-        self.in_stages(inputs, |stage, inputs, arenas, crew| {
+    /// As [`Session::run`], into memory of the caller's. The last layers write there themselves, unless the model
+    /// keeps state, leaves padding out, or has sizes that depend on the data.
+    #[doc(hidden)]
+    pub fn run_into(&self, inputs: &[Input<'_>], places: &mut Places<'_, '_>) -> Result<()> {
+        let ([stage], None, None) = (&self.stages[..], &self.stepping, &self.padding) else {
+            return copy_into(&self.run(inputs)?, places);
+        };
+        stage.sizes.check(inputs)?;
+        self.with_workspace(|arenas, crew| {
             let schedule = self.schedule(stage, inputs, crew.threads())?;
-            // Whole rounds go one slice to a thread. What is left has all threads in each layer.
-            let threads = crew.threads();
-            let spread = if threads > 1 {
-                schedule.count / threads * threads
-            } else {
-                0
-            };
-            reserve(arenas, if spread > 0 { threads } else { 1 }, &schedule)?;
-            let mut outputs = schedule.outputs()?;
-            let mut slices = schedule.slices(inputs, &mut outputs);
-            if spread > 0 {
-                let failures = Mutex::new(BTreeMap::new());
-                let tasks = slices.by_ref().take(spread).enumerate();
-                let tasks = tasks.take_while(|_| !stopped());
-                share(crew, tasks, |(index, slice), worker, scratch| {
-                    let ends: &dyn Fn() -> bool = if worker == 0 { &asked } else { &stopped };
-                    let (arena, alone) = (&mut lock(&arenas[worker]), &mut Crew::alone(scratch));
-                    if let Err(error) =
-                        slice.run(arena, &mut Stoppable::new(alone, ends), &mut |_| {})
-                    {
-                        lock(&failures).insert(index, error);
-                    }
-                });
-                if let Some((_, first)) = lock(&failures).pop_first() {
-                    return Err(first);
-                }
-            }
-            for slice in slices {
-                slice.run(
-                    &mut lock(&arenas[0]),
-                    &mut Stoppable::new(crew, &asked),
-                    &mut |_| {},
-                )?;
-            }
-            outputs.into_iter().map(Output::finish).collect()
+            let outputs = places(&schedule.output_types()).ok_or(Error::Cancelled)?;
+            schedule.run(inputs, outputs, (arenas, crew), &|| false)
         })
     }
 
@@ -287,12 +254,11 @@ impl Session {
                 observe(Observation { value, ..seen })
             };
             let schedule = self.schedule(stage, inputs, 1)?;
-            reserve(arenas, 1, &schedule)?;
-            let mut outputs = schedule.outputs()?;
-            for slice in schedule.slices(inputs, &mut outputs) {
-                slice.run(&mut lock(&arenas[0]), crew, observe)?;
-            }
-            outputs.into_iter().map(Output::finish).collect()
+            schedule.reserve(arenas, 1)?;
+            schedule.outputs(|outputs| {
+                let mut slices = schedule.slices(inputs, outputs);
+                slices.try_for_each(|slice| slice.run(&mut lock(&arenas[0]), crew, observe))
+            })
         })
     }
 
@@ -311,13 +277,17 @@ impl Session {
         let mut profile = Profile::new(&*self.target.backend, self.threads());
         self.in_stages(inputs, |stage, inputs, arenas, crew| {
             let schedule = self.schedule(stage, inputs, 1)?;
-            reserve(arenas, 1, &schedule)?;
-            let (mut outputs, arena) = (schedule.outputs()?, &mut lock(&arenas[0]));
-            for mut slice in schedule.slices(inputs, &mut outputs).take(1) {
-                profile.add(&mut slice, arena, crew, runs)?;
-                slice.run(arena, crew, &mut |_| {})?;
-            }
-            outputs.into_iter().map(Output::finish).collect()
+            schedule.reserve(arenas, 1)?;
+            let arena = &mut lock(&arenas[0]);
+            schedule.outputs(|outputs| {
+                schedule
+                    .slices(inputs, outputs)
+                    .take(1)
+                    .try_for_each(|mut slice| {
+                        profile.add(&mut slice, arena, crew, runs)?;
+                        slice.run(arena, crew, &mut |_| {})
+                    })
+            })
         })?;
         Ok(profile)
     }
@@ -431,13 +401,6 @@ pub fn is_large(graph: &Graph) -> bool {
     const LARGE_BYTES: usize = 256 << 20;
     let constants = graph.values().iter().flat_map(|value| &value.constant);
     constants.map(|tensor| tensor.bytes().len()).sum::<usize>() >= LARGE_BYTES
-}
-
-fn reserve(arenas: &mut Vec<Mutex<Arena>>, count: usize, schedule: &Schedule) -> Result<()> {
-    arenas.resize_with(arenas.len().max(count), Mutex::default);
-    arenas[..count]
-        .iter()
-        .try_for_each(|arena| lock(arena).reserve(schedule.arena_bytes()))
 }
 
 impl std::fmt::Debug for Session {

@@ -5,10 +5,10 @@ use qgraph::{DType, Data, Element, Tensor, ValueId};
 use qkernels::Code;
 use qkernels::float::{StridedCopy, unify_nans};
 
-use crate::Result;
 use crate::arena::zeroed;
 use crate::layout::{Layout, row_major};
 use crate::plan::{floats, floats_mut};
+use crate::{Error, Result};
 
 /// A borrowed row-major tensor. As an input, the first layer reads it where it lies.
 #[derive(Clone, Copy)]
@@ -26,6 +26,47 @@ impl<'a> Input<'a> {
             shape,
             bytes: bytemuck::cast_slice(values),
         }
+    }
+
+    /// As [`Input::new`], where the type is known only at run time. The bytes must be aligned for it, and those of
+    /// booleans 0 or 1.
+    #[doc(hidden)]
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self, String> {
+        let size = dtype.size();
+        if !bytes.len().is_multiple_of(size) {
+            Err(format!(
+                "{} bytes are no whole number of {dtype} elements",
+                bytes.len()
+            ))
+        } else if !bytes.is_empty() && !bytes.as_ptr().addr().is_multiple_of(size) {
+            Err(format!(
+                "the address of {dtype} elements must be a multiple of {size}"
+            ))
+        } else if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+            Err("each boolean must be 0 or 1".into())
+        } else if bytes.is_empty() {
+            Ok(Self {
+                dtype,
+                shape,
+                bytes: bytemuck::cast_slice::<i64, _>(&[]),
+            })
+        } else {
+            Ok(Self {
+                dtype,
+                shape,
+                bytes,
+            })
+        }
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Its elements, as they lie in memory.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
     }
 
     /// The length of each axis.
@@ -58,6 +99,28 @@ impl std::fmt::Debug for Input<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)
     }
+}
+
+/// The type of an output's elements, and its shape.
+#[doc(hidden)]
+pub type OutputType = (DType, Vec<usize>);
+
+/// Gives, for all the outputs of a run, aligned memory of just their sizes. `None` cancels the run.
+#[doc(hidden)]
+pub type Places<'f, 'a> = dyn FnMut(&[OutputType]) -> Option<Vec<&'a mut [u8]>> + 'f;
+
+/// Puts finished results into their places.
+#[doc(hidden)]
+pub fn copy_into(results: &[Tensor], places: &mut Places<'_, '_>) -> Result<()> {
+    let types = Vec::from_iter(results.iter().map(|it| (it.dtype(), it.shape().to_vec())));
+    for (place, result) in places(&types)
+        .ok_or(Error::Cancelled)?
+        .into_iter()
+        .zip(results)
+    {
+        place.copy_from_slice(result.bytes());
+    }
+    Ok(())
 }
 
 /// A watched value for one slice of the batch, as it lies in memory.

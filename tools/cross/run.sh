@@ -3,6 +3,8 @@
 #
 #   bash tools/cross/run.sh arm cargo test -p qkernels      # under QEMU; QEMU_CPU picks the CPU
 #   bash tools/cross/run.sh windows cargo run -p qlower-cli # under Wine
+#   bash tools/cross/run.sh wasm cargo test -p backend-wasm # WebAssembly with files, under Node
+#   bash tools/cross/run.sh web cargo clippy -p qlower-c    # WebAssembly as the npm package has it
 #   bash tools/cross/run.sh macos cargo check               # there is no SDK to link with
 #   bash tools/cross/run.sh arm start debug/parity          # a program that is already built
 #   bash tools/cross/run.sh x86 start /path/to/program      # a native program, under QEMU
@@ -68,6 +70,28 @@ setup_macos() {
     runner=(fail "macOS programs cannot run here:")
 }
 
+setup_web() {
+    local triple=wasm32-unknown-unknown
+    rust_has $triple || use_conda_rust $triple rust-std-$triple
+    use_target $triple
+    runner=(fail "only JavaScript can call this:")
+}
+
+setup_wasm() {
+    local triple=wasm32-wasip1 libc=/usr/lib/wasm32-wasi
+    need_packages node:nodejs
+    if ! rust_has $triple; then
+        # conda-forge has this standard library only as source.
+        need_packages $libc/libc.a:wasi-libc
+        use_conda_rust $triple rust-src
+        export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_BUILD_STD=std,panic_abort
+        export CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS="-Clink-self-contained=no -L$libc -Clink-arg=$libc/crt1-command.o"
+    fi
+    use_target $triple
+    runner=(node --no-warnings "$here/wasi.mjs")
+    export CARGO_TARGET_WASM32_WASIP1_RUNNER=${runner[*]}
+}
+
 setup_windows() {
     local triple=x86_64-pc-windows-gnu libraries=$cache/wine-libraries
     need_packages x86_64-w64-mingw32-gcc:gcc-mingw-w64-x86-64-win32 wine:wine
@@ -96,7 +120,7 @@ start() {
     "${runner[@]}" "$program" "$@"
 }
 
-[[ $# -ge 2 && $1 =~ ^(x86|arm|macos|windows)$ ]] || fail "usage: tools/cross/run.sh x86|arm|macos|windows COMMAND..."
+[[ $# -ge 2 && $1 =~ ^(x86|arm|macos|wasm|web|windows)$ ]] || fail "usage: tools/cross/run.sh x86|arm|macos|wasm|web|windows COMMAND..."
 [ "$(uname -sm)" = "Linux x86_64" ] || fail "other platforms are emulated on x86-64 Linux only"
 mkdir -p "$cache"
 cache=$(cd "$cache" && pwd)

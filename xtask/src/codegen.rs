@@ -1,5 +1,5 @@
-//! Writes the generated files that are committed: the manual's tables of figures, and the Rust declarations of the
-//! Arm micro-kernels, so that a build needs no libclang.
+//! Writes the generated files that are committed: the manual's tables of figures, the C header, and the Rust
+//! declarations of the Arm micro-kernels, so that a build needs no libclang.
 
 use anyhow::{Result, ensure};
 use fs_err as fs;
@@ -15,7 +15,14 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     update_tables(options.check)?;
-    update("backend-arm/src/bindings.rs", &bindings()?, options.check)
+    update(
+        "qlower-c/include/qlower.h",
+        &declarations("qlower-c")?,
+        options.check,
+    )?;
+    let note = "//! Written by `cargo xtask codegen` from `c/kernels.h`. Do not edit.";
+    let bindings = format!("{note}\n\n{}", declarations("backend-arm/c/kernels.h")?);
+    update("backend-arm/src/bindings.rs", &bindings, options.check)
 }
 
 pub fn update_tables(check: bool) -> Result<()> {
@@ -39,14 +46,16 @@ fn update(file: &str, fresh: &str, check: bool) -> Result<()> {
     Ok(())
 }
 
-fn bindings() -> Result<String> {
-    let declarations = process::output(
-        workspace::cargo()
-            .args(["run", "--quiet", "--package", "xtask-bindings", "--"])
-            .arg("backend-arm/c/kernels.h"),
-    )?;
-    let declarations = String::from_utf8(declarations)?;
-    Ok(format!(
-        "//! Written by `cargo xtask codegen` from `c/kernels.h`. Do not edit.\n\n{declarations}"
-    ))
+/// Those of a C header in Rust, or those of a crate in C.
+fn declarations(source: &str) -> Result<String> {
+    let mut generator = workspace::cargo();
+    generator.args([
+        "run",
+        "--quiet",
+        "--package",
+        "xtask-bindings",
+        "--",
+        source,
+    ]);
+    Ok(String::from_utf8(process::output(&mut generator)?)?)
 }

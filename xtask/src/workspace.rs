@@ -19,3 +19,12 @@ pub fn cargo() -> Command {
     cargo.current_dir(root());
     cargo
 }
+
+/// A command that runs `program` with Cargo set up for another platform, at the root.
+pub fn cross(platform: &str, program: &str) -> Command {
+    let mut command = Command::new("bash");
+    command
+        .args(["tools/cross/run.sh", platform, program])
+        .current_dir(root());
+    command
+}

@@ -18,6 +18,8 @@ mod header;
 mod samples;
 mod spread;
 mod write;
+#[cfg(not(target_os = "unknown"))]
+mod write_npz;
 
 use std::fmt;
 use std::io::{Read, Seek};
@@ -33,7 +35,9 @@ pub(crate) use header::MAGIC;
 use samples::SampleReader;
 #[doc(hidden)]
 pub use spread::check_spread;
-pub use write::{NpyWriter, NpzWriter, save_npy, save_npz, write_npy, write_npz};
+pub use write::{NpyWriter, save_npy, write_npy};
+#[cfg(not(target_os = "unknown"))]
+pub use write_npz::{NpzWriter, save_npz, write_npz};
 
 /// What an array's header says.
 #[derive(Clone, Debug, PartialEq, Eq)]

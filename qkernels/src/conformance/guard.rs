@@ -6,12 +6,7 @@ use std::ptr;
 use bytemuck::Pod;
 use region::{Allocation, Protection};
 
-/// The end of a slice that touches the guard page.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Side {
-    Start,
-    End,
-}
+use super::trial::Side;
 
 /// Values in open pages, between two closed ones.
 pub(super) struct Guarded<T> {

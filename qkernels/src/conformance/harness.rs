@@ -32,7 +32,7 @@ macro_rules! conformance_tests {
                 quantize_rows QuantizeRows, matmul MatMul, scaled_pixels ScaledPixels,
                 words_by_sample WordsBySample, words_by_pixel WordsByPixel, words_by_channel WordsByChannel,
                 quantize_min_max QuantizeMinMax, word_scales WordScales, mean Mean, attention Attention, copy Copy,
-                blocks Blocks
+                cached_attention CachedAttention, blocks Blocks
             );
 
             #[test]

@@ -18,6 +18,7 @@ mod dynamic;
 mod elementwise;
 mod epilogue;
 mod float_conv;
+#[cfg_attr(target_family = "wasm", path = "canary.rs")]
 mod guard;
 pub mod harness;
 mod int_conv;

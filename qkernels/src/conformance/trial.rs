@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use bytemuck::Pod;
 use proptest::prelude::*;
 
-use super::guard::{Guarded, Side};
+use super::guard::Guarded;
 use super::random::Random;
 use crate::{Backend, Error, Reference, Scratch, Serial, Workers};
 
@@ -61,6 +61,13 @@ impl Threads {
     }
 }
 
+/// The end of a slice that touches its guard.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Side {
+    Start,
+    End,
+}
+
 /// More than the kernels ask for on any case, so that all of what they get is dirty.
 const SCRATCH_BYTES: usize = 1 << 20;
 
@@ -82,6 +89,7 @@ impl Workers for Crew {
     fn broadcast(&mut self, job: &(dyn Fn(usize, &mut Scratch) + Sync)) {
         let running = match self.threads {
             Threads::OneClaimingThree => 1,
+            _ if cfg!(target_family = "wasm") => 1,
             _ => self.threads(),
         };
         let (start, dirt) = (Barrier::new(running), self.dirt);

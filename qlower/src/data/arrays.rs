@@ -1,17 +1,19 @@
 //! Samples from the arrays of one `.npy` or `.npz` file, or from tensors in memory.
 
+use std::fmt::Debug;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 
 use qformats::Limits;
 use qformats::array::{ArrayFile, ArrayInfo};
-use qgraph::{DType, Tensor};
+use qgraph::{DType, Graph, Tensor};
 
 use super::fit::Fit;
 use super::inputs::{self, Slot};
 use super::levels::Levels;
 use super::remainders::{self, Part};
-use super::{Error, Preprocessing, Sample, Samples, count, tensors};
+use super::{Error, Options, Preprocessing, Sample, Samples, Source, count, tensors};
 
 /// Elements read at once: few enough to keep memory flat, and enough to make small samples cheap.
 const CHUNK: usize = 1 << 18;
@@ -21,17 +23,22 @@ pub(super) const UNUSED_LABELS_NOTE: &str = "the labels are not used: they are n
 /// Arrays that hold the same number of samples, one for each of the model's inputs.
 #[derive(Debug)]
 pub(super) struct Arrays {
-    origin: Origin,
+    origin: Box<dyn Origin>,
     columns: Vec<Column>,
     labels: Labels,
     pub len: usize,
 }
 
-#[derive(Debug)]
-enum Origin {
-    File(PathBuf, Limits),
-    Memory(Vec<Tensor>),
+trait Origin: Debug + Send + Sync + RefUnwindSafe + UnwindSafe {
+    fn name(&self) -> String;
+
+    /// For one pass.
+    fn reader(&self) -> Reader<'_>;
 }
+
+/// Given a sample's number and its count of elements, gives some samples of the column, that one among them.
+type Reader<'a> =
+    Box<dyn FnMut(&Column, usize, usize) -> Result<(Range<usize>, Tensor), Error> + 'a>;
 
 /// The array, by its position in the origin, that feeds one input.
 #[derive(Debug)]
@@ -95,7 +102,7 @@ impl Arrays {
             columns.push(Column { array, fit, part });
         }
         let mut this = Self::new(
-            Origin::File(path.to_owned(), limits.clone()),
+            Box::new(File(path.to_owned(), limits.clone())),
             columns,
             slots,
         )?;
@@ -136,10 +143,10 @@ impl Arrays {
                 part: None,
             });
         }
-        Self::new(Origin::Memory(tensors), columns, slots)
+        Self::new(Box::new(tensors), columns, slots)
     }
 
-    fn new(origin: Origin, columns: Vec<Column>, slots: &[Slot]) -> Result<Self, Error> {
+    fn new(origin: Box<dyn Origin>, columns: Vec<Column>, slots: &[Slot]) -> Result<Self, Error> {
         let counted = slots.iter().zip(&columns);
         let mut counts = counted.filter_map(|(slot, c)| Some((&slot.name, c.fit.samples?)));
         let first = counts.next();
@@ -188,23 +195,75 @@ impl Arrays {
     pub(super) fn levels(&self) -> Option<&Levels> {
         self.columns.iter().find_map(|column| column.fit.levels())
     }
+}
 
-    pub(super) fn samples(&self) -> Samples<'_> {
+/// Samples in memory with none of a [`Dataset`](super::Dataset)'s readers, which a program that only runs models leaves out.
+pub(crate) fn in_memory(tensors: Vec<Tensor>, graph: &Graph) -> Result<impl Source + use<>, Error> {
+    let _environment = qkernels::FloatEnvironment::standard();
+    let named = Options::default().preprocessing(graph);
+    let tensors = remainders::with_zero_remainders(&tensors, graph).unwrap_or(tensors);
+    Arrays::in_memory(tensors, &Slot::all(graph), &named, &mut Vec::new())
+}
+
+impl Source for Arrays {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn samples(&self) -> Samples<'_> {
         let mut pass = Pass {
             arrays: self,
-            file: None,
+            read: self.origin.reader(),
             chunks: vec![None; self.columns.len()],
         };
-        Box::new((0..self.len).map(move |index| pass.sample(index)))
+        Box::new((0..self.len).map(move |index| {
+            let _environment = qkernels::FloatEnvironment::standard();
+            pass.sample(index)
+        }))
     }
 }
 
-impl Origin {
+impl Origin for Vec<Tensor> {
     fn name(&self) -> String {
-        match self {
-            Self::File(path, _) => path.display().to_string(),
-            Self::Memory(_) => "the data".into(),
-        }
+        "the data".into()
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Box::new(|column, _, _| {
+            Ok((
+                0..column.fit.samples.unwrap_or(1),
+                self[column.array].clone(),
+            ))
+        })
+    }
+}
+
+#[derive(Debug)]
+struct File(PathBuf, Limits);
+
+impl Origin for File {
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        let mut opened = None;
+        Box::new(move |column, index, size| {
+            let file = match &mut opened {
+                Some(file) => file,
+                none => none.insert(ArrayFile::open(&self.0, &self.1)?),
+            };
+            if column.part.is_some() {
+                file.keep_bits(column.array);
+            }
+            let Some(per_row) = column.fit.per_row else {
+                return Ok((0..1, file.read(column.array)?));
+            };
+            let (first, rows) = (index / per_row, column.fit.samples.unwrap_or(1) / per_row);
+            let end = (first + CHUNK.div_ceil(size * per_row)).min(rows);
+            let chunk = file.read_samples(column.array, first..end)?;
+            Ok((first * per_row..end * per_row, chunk))
+        })
     }
 }
 
@@ -267,10 +326,10 @@ fn choose(
     ))
 }
 
-/// The state of one pass: the open file, and for each column the samples last read from it.
+/// The state of one pass: its reader, and for each column the samples last read from it.
 struct Pass<'a> {
     arrays: &'a Arrays,
-    file: Option<ArrayFile>,
+    read: Reader<'a>,
     chunks: Vec<Option<(Range<usize>, Tensor)>>,
 }
 
@@ -286,7 +345,7 @@ impl Pass<'_> {
             let (held, chunk) = match self.chunks[position].take() {
                 Some(chunk) if chunk.0.contains(&index) => chunk,
                 _ => {
-                    let (held, mut chunk) = self.read(column, index, size)?;
+                    let (held, mut chunk) = (self.read)(column, index, size)?;
                     if let Some(part) = column.part {
                         chunk = part.of(&chunk);
                     }
@@ -311,30 +370,5 @@ impl Pass<'_> {
             inputs,
             label,
         })
-    }
-
-    /// Some samples of `size` elements each, among them number `index`.
-    fn read(
-        &mut self,
-        column: &Column,
-        index: usize,
-        size: usize,
-    ) -> Result<(Range<usize>, Tensor), Error> {
-        let samples = column.fit.samples.unwrap_or(1);
-        let file = match (&self.arrays.origin, &mut self.file) {
-            (Origin::Memory(tensors), _) => return Ok((0..samples, tensors[column.array].clone())),
-            (_, Some(file)) => file,
-            (Origin::File(path, limits), none) => none.insert(ArrayFile::open(path, limits)?),
-        };
-        if column.part.is_some() {
-            file.keep_bits(column.array);
-        }
-        let Some(per_row) = column.fit.per_row else {
-            return Ok((0..1, file.read(column.array)?));
-        };
-        let first = index / per_row;
-        let end = (first + CHUNK.div_ceil(size * per_row)).min(samples / per_row);
-        let chunk = file.read_samples(column.array, first..end)?;
-        Ok((first * per_row..end * per_row, chunk))
     }
 }

@@ -164,6 +164,7 @@ impl Pass {
         let threads = options.threads.unwrap_or_else(qruntime::default_threads);
         // Observing is not shared among a session's threads, so whole samples divide the work better.
         let by_sample = (2..=MOST_WORKERS).contains(&threads)
+            && !cfg!(target_family = "wasm")
             && samples >= 2 * threads
             && !self.blank.is_large();
         if by_sample {

@@ -15,6 +15,15 @@ pub(crate) struct PerProcess<T> {
     shared: PhantomData<std::sync::Arc<T>>,
 }
 
+/// WebAssembly has no processes, and panics when asked for one.
+fn process_id() -> u32 {
+    if cfg!(target_family = "wasm") {
+        0
+    } else {
+        std::process::id()
+    }
+}
+
 struct Owned<T> {
     process: u32,
     value: T,
@@ -32,7 +41,7 @@ impl<T: Default> Owned<T> {
 impl<T: Default> Default for PerProcess<T> {
     fn default() -> Self {
         Self {
-            current: AtomicPtr::new(Owned::leaked(std::process::id())),
+            current: AtomicPtr::new(Owned::leaked(process_id())),
             shared: PhantomData,
         }
     }
@@ -40,7 +49,7 @@ impl<T: Default> Default for PerProcess<T> {
 
 impl<T: Default> PerProcess<T> {
     pub fn get(&self) -> &T {
-        let process = std::process::id();
+        let process = process_id();
         loop {
             let current = self.current.load(Acquire);
             // SAFETY: a pointer that was ever stored stays valid for as long as `self` is borrowed.
@@ -72,7 +81,7 @@ impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a box, and `&mut self` excludes every other reference.
         let owned = unsafe { Box::from_raw(*self.current.get_mut()) };
-        if owned.process != std::process::id() {
+        if owned.process != process_id() {
             std::mem::forget(owned);
         }
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use self::Platform::{Arm, Native, Windows, X86};
+use self::Platform::{Arm, Native, Wasm, Windows, X86};
 use super::listing::Cell;
 use crate::{process, workspace};
 
@@ -19,12 +19,14 @@ pub enum Platform {
     X86,
     /// Three Arm CPUs, under QEMU.
     Arm,
+    /// WebAssembly, under Node.
+    Wasm,
     /// Windows, under Wine.
     Windows,
 }
 
 impl Platform {
-    pub const EMULATED: [Self; 3] = [Self::X86, Self::Arm, Self::Windows];
+    pub const EMULATED: [Self; 4] = [Self::X86, Self::Arm, Self::Wasm, Self::Windows];
 
     /// Its name on the command line, here and for `tools/cross/run.sh`.
     pub fn name(self) -> &'static str {
@@ -32,6 +34,7 @@ impl Platform {
             Self::Native => "native",
             Self::X86 => "x86",
             Self::Arm => "arm",
+            Self::Wasm => "wasm",
             Self::Windows => "windows",
         }
     }
@@ -45,20 +48,18 @@ impl Platform {
 
     /// A command that runs `program` with Cargo set up for this platform.
     fn cross(self, program: &str) -> Command {
-        let mut command = Command::new("bash");
-        command.args(["tools/cross/run.sh", self.name(), program]);
-        command
+        workspace::cross(self.name(), program)
     }
 }
 
 pub struct Target {
     pub name: &'static str,
     platform: Platform,
-    /// QEMU's name for the CPU, the backend that must be the best on it, and how many cells to fill there.
+    /// QEMU's name for the CPU if it has one, the backend that must be the best on it, and how many cells to fill there.
     emulated: Option<[&'static str; 3]>,
 }
 
-static TARGETS: [Target; 5] = [
+static TARGETS: [Target; 6] = [
     Target::on("x86 nehalem", X86, Some(["Nehalem", "portable", "brief"])),
     Target::on("arm cortex-a53", Arm, Some(["cortex-a53", "neon", "brief"])),
     Target::on(
@@ -68,6 +69,7 @@ static TARGETS: [Target; 5] = [
     ),
     // Pointer authentication is very slow to emulate, and no concern of the kernels.
     Target::on("arm max", Arm, Some(["max,pauth=off", "neon-i8mm", "best"])),
+    Target::on("wasm", Wasm, Some(["", "simd128", "brief"])),
     Target::on("windows", Windows, None),
 ];
 
@@ -88,7 +90,7 @@ impl Target {
 
     /// Whether it runs this machine's files, and the reverse. One Arm CPU stands for all.
     pub fn swaps_files(&self) -> bool {
-        ["windows", "arm cortex-a76"].contains(&self.name)
+        ["windows", "wasm", "arm cortex-a76"].contains(&self.name)
     }
 
     /// Where it leaves its models, under a name that is awkward on purpose.
@@ -111,7 +113,7 @@ impl Runner {
         let mut cargo = match platform {
             Native if self.builds => workspace::cargo(),
             Native => return Ok(()),
-            Arm | Windows if self.builds => platform.cross("cargo"),
+            Arm | Wasm | Windows if self.builds => platform.cross("cargo"),
             _ => return process::run(platform.cross("true").current_dir(workspace::root())),
         };
         cargo.args(["build", "--package", "parity"]);
@@ -160,6 +162,7 @@ impl Runner {
             Native => return Command::new(native),
             X86 => start.arg(native),
             Arm => start.arg(built),
+            Wasm => start.arg(built + ".wasm"),
             Windows => start.arg(built + ".exe"),
         };
         start

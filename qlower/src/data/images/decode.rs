@@ -2,17 +2,13 @@
 //!
 //! The decoders are called directly: the `image` crate around them takes 40 CPU seconds to build.
 
-use std::fs::File;
-use std::io::{BufReader, Cursor};
-use std::path::Path;
+use std::io::Cursor;
 
 use fast_image_resize::pixels::U16x3;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
-
-use crate::data::Error;
 
 /// More than the 200 million of the largest phone cameras, and little enough to hold in memory.
 pub(super) const MAX_PIXELS: usize = 1 << 28;
@@ -30,49 +26,80 @@ pub(super) struct Picture {
 impl Picture {
     pub(super) const WHITE: f32 = 65535.0;
 
+    pub(super) const SPARE_BITS: &str = "has 16 bits, of which it uses at most 12, and would be nearly black; \
+                               scale the images so that white is 65535, or give them as arrays";
+
     /// Whether a file of 16 bits uses only the lowest 12, so that its white is unknown.
-    pub(super) fn has_spare_bits(path: &Path) -> bool {
-        let is_deep = || {
-            let mut decoder = png::Decoder::new(BufReader::new(File::open(path).ok()?));
-            Some(decoder.read_header_info().ok()?.bit_depth == png::BitDepth::Sixteen)
-        };
+    pub(super) fn has_spare_bits(file: &[u8]) -> bool {
+        let mut decoder = png::Decoder::new(Cursor::new(file));
+        let is_deep = decoder
+            .read_header_info()
+            .is_ok_and(|it| it.bit_depth == png::BitDepth::Sixteen);
         let highest = |picture: Self| picture.pixels().flatten().max().unwrap_or(0);
-        is_deep() == Some(true)
-            && Self::open(path, 3).is_ok_and(|picture| (1..1 << 12).contains(&highest(picture)))
+        is_deep && Self::decode(file).is_ok_and(|picture| (1..1 << 12).contains(&highest(picture)))
     }
 
-    /// Reads a file, told by its content, as grey (one channel) or RGB (three). Alpha is dropped.
-    pub(super) fn open(path: &Path, channels: usize) -> Result<Self, Error> {
-        let bytes = std::fs::read(path).map_err(Error::io(path))?;
-        if bytes.starts_with(b"version https://git-lfs") {
-            let problem = "is a Git LFS pointer, not the image; fetch it with `git lfs pull`";
-            return Err(Error::unusable(path.display(), problem));
+    /// Reads a file, told by its content. Alpha is dropped.
+    pub(super) fn decode(file: &[u8]) -> Result<Self, String> {
+        let _environment = qruntime::FloatEnvironment::standard();
+        if file.starts_with(b"version https://git-lfs") {
+            return Err("is a Git LFS pointer, not the image; fetch it with `git lfs pull`".into());
         }
-        let decoded = match bytes[..] {
-            [0xff, 0xd8, ..] => jpeg(&bytes),
-            [0x89, b'P', b'N', b'G', ..] => png(&bytes),
-            [b'B', b'M', ..] => bmp(&bytes),
-            [b'R', b'I', b'F', b'F', ..] => webp(&bytes),
+        let decoded = match file {
+            [0xff, 0xd8, ..] => jpeg(file),
+            [0x89, b'P', b'N', b'G', ..] => png(file),
+            [b'B', b'M', ..] => bmp(file),
+            [b'R', b'I', b'F', b'F', ..] => webp(file),
             _ => Err("it starts like none of them".into()),
         };
-        let image = decoded.map_err(|cause| {
-            let problem = format!(
+        Self::visible(decoded.map_err(|cause| {
+            format!(
                 "cannot be read as a JPEG, PNG, BMP or WebP image ({}); convert or remove it",
                 cause.to_string().trim(),
-            );
-            Error::unusable(path.display(), problem)
-        })?;
+            )
+        })?)
+    }
 
-        let picture = Self::upright(image);
-        if picture.stored.alpha_varies() && !varies(picture.pixels()) {
-            let problem = "has one colour, and its picture is all in the transparency, which is \
-                           dropped; put it on the background that the model was trained with";
-            return Err(Error::unusable(path.display(), problem));
+    /// For this width and height, with 1, 3 or 4 bytes to a pixel.
+    pub(super) fn of_pixels(size: (usize, usize), pixels: &[u8]) -> Result<Self, String> {
+        check_size(size)?;
+        if ![1, 3, 4]
+            .map(|channels| channels * size.0 * size.1)
+            .contains(&pixels.len())
+        {
+            return Err(format!(
+                "has {} bytes for {}x{} pixels; give 1, 3 or 4 for each, with no gaps between rows",
+                pixels.len(),
+                size.1,
+                size.0
+            ));
         }
-        Ok(Self {
-            is_grey: channels == 1,
-            ..picture
+        Self::visible(Stored {
+            size,
+            depth: 1,
+            bytes: pixels.to_vec(),
+            exif: None,
         })
+    }
+
+    fn visible(stored: Stored) -> Result<Self, String> {
+        let picture = Self::upright(stored);
+        if picture.stored.alpha_varies() && !varies(picture.pixels()) {
+            return Err(
+                "has one colour, and its picture is all in the transparency, which is \
+                        dropped; put it on the background that the model was trained with"
+                    .into(),
+            );
+        }
+        Ok(picture)
+    }
+
+    /// The same picture, read as grey (one channel) or RGB (three).
+    pub(super) fn in_channels(self, channels: usize) -> Self {
+        Self {
+            is_grey: channels == 1,
+            ..self
+        }
     }
 
     /// As the Exif orientation says to show it.
