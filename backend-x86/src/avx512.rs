@@ -2,12 +2,14 @@
 
 use bytemuck::{cast, pod_read_unaligned as read};
 use qkernels::tiled::{
-    ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, Words,
+    ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, WordMultiplier,
+    WordPanels, Words,
 };
 use qkernels::{Grid, Table};
 
 use super::intrinsics::*;
 use crate::avx2::Avx2;
+use crate::crossed_words::CrossedWords;
 use crate::macros::instructions;
 use crate::saturating::{self, Saturating};
 
@@ -18,6 +20,9 @@ const EVEN_WORDS: [u16; 32] = [
     0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 42, 44, 46, 48,
     50, 52, 54, 56, 58, 60, 62,
 ];
+
+/// The inputs and outputs from which a layer outweighs the terms of crossed words.
+const LEAST_CROSSED: usize = 64;
 
 /// Proof that the CPU has AVX-512, and VNNI if that is asked for.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +73,13 @@ impl InstructionSet for Avx512<true> {
 
     fn word_product(self) -> Self::WordProduct {
         Words(self)
+    }
+
+    fn special_words(self, weights: &Matrix<'_>) -> Option<Box<dyn WordMultiplier<Self>>> {
+        let gains =
+            self.1.has_spare_adders() && weights.depth.min(weights.outputs) >= LEAST_CROSSED;
+        let product = CrossedWords::<_, true>(self, self.0);
+        gains.then(|| Box::new(WordPanels::new(self, product, weights)) as _)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 pub(crate) use std::arch::x86_64::*;
+use std::sync::LazyLock;
 
 /// Proof that the CPU has AVX-VNNI.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,13 @@ impl<const VNNI: bool> HasAvx512<VNNI> {
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni")))
         .then_some(Self(()))
+    }
+
+    /// AMD's cores add on two more ports than they multiply on. Intel's do both on the same two.
+    pub(crate) fn has_spare_adders(self) -> bool {
+        // A virtual machine takes microseconds to answer.
+        static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ecx.to_le_bytes() == *b"cAMD");
+        *IS_AMD
     }
 
     pub(crate) fn without_vnni(self) -> HasAvx512<false> {

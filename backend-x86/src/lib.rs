@@ -17,6 +17,8 @@ mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod avx_vnni;
 #[cfg(target_arch = "x86_64")]
+mod crossed_words;
+#[cfg(target_arch = "x86_64")]
 mod intrinsics;
 #[cfg(target_arch = "x86_64")]
 mod macros;

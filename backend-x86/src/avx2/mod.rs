@@ -1,12 +1,11 @@
 //! AVX2.
 
-mod crossed_words;
 mod vector;
 
 use qkernels::tiled::{Candidate, CodeDot, InstructionSet, Matrix, Words};
 
+use crate::crossed_words::CrossedWords;
 use crate::saturating::Saturating;
-use crossed_words::CrossedWords;
 
 /// Proof that the CPU has AVX2.
 #[derive(Clone, Copy, Debug)]
@@ -22,14 +21,14 @@ impl InstructionSet for Avx2 {
     const NAME: &'static str = "avx2";
     type Base = Self;
     type Dot = Words<Self>;
-    type WordProduct = CrossedWords;
+    type WordProduct = CrossedWords<Self, false>;
 
     fn base(self) -> Self {
         self
     }
 
-    fn word_product(self) -> CrossedWords {
-        CrossedWords(self)
+    fn word_product(self) -> Self::WordProduct {
+        CrossedWords(self, self)
     }
 
     fn dot(self) -> Self::Dot {

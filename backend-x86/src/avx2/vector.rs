@@ -15,7 +15,7 @@ use crate::saturating::Saturating;
 /// and reorders additions into trees that need more registers than there are.
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn pinned(mut vector: __m256i) -> __m256i {
+fn pinned(mut vector: __m256i) -> __m256i {
     // SAFETY: there is no instruction.
     unsafe { asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
     vector

@@ -26,6 +26,10 @@ pub(super) const _CMP_UNORD_Q: i32 = 3;
 pub(super) struct HasAvx512<const VNNI: bool>;
 
 impl<const VNNI: bool> HasAvx512<VNNI> {
+    pub(super) fn has_spare_adders(self) -> bool {
+        true
+    }
+
     pub(super) fn without_vnni(self) -> HasAvx512<false> {
         HasAvx512
     }

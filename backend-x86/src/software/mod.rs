@@ -22,6 +22,13 @@ qkernels::conformance_tests!(
     .map(|backend| backend.expect("these backends need AVX2, even in software")),
     |name| match name {
         "avx512" => &["split inputs", "split signed inputs", "split weights"],
+        "avx512-vnni" => &[
+            "bytes",
+            "depthwise bytes",
+            "int16 crossed",
+            "int16 in halves",
+            "sliding bytes"
+        ],
         _ => &[
             "bytes",
             "depthwise bytes",

@@ -5,6 +5,7 @@
 qkernels::conformance_tests!(this_cpu, backend_x86::available(), |name| match name {
     "avx2" => &[
         "crossed words",
+        "int16 crossed",
         "split inputs",
         "split signed inputs",
         "split weights"

@@ -51,11 +51,12 @@ pub(crate) use elementwise::{dequantize_slice, quantize_slice};
 pub use epilogue::Target;
 pub use multiplier::{Candidate, Matrix, Multiplier, read_lane};
 pub(crate) use row_ranges::range;
-pub use simd::{Pair, Simd, Square, vectorized};
+pub use simd::{Pair, Simd, Square, each, vectorized};
 pub use stream::Stream;
 use tile::multiply_tiles;
 pub use tile::{Lookahead, for_each_tile};
 use vector::Vectors;
+pub use word_panels::{WordMultiplier, WordPanels};
 pub use words::WordProduct;
 
 pub use crate::contract::ROUNDER;
@@ -97,6 +98,11 @@ pub trait InstructionSet: CodeDot {
     /// Further ways to multiply by `weights`, for the plan to weigh against the dot products.
     fn candidates<'a>(self, _weights: &'a Matrix<'a>) -> Vec<Candidate<'a, Self>> {
         Vec::new()
+    }
+
+    /// A faster way than those above to multiply 16-bit inputs by `weights`, if this very core has one.
+    fn special_words(self, _weights: &Matrix<'_>) -> Option<Box<dyn WordMultiplier<Self>>> {
+        None
     }
 }
 

@@ -181,7 +181,7 @@ pub fn read_lane<S: Simd>(
 }
 
 /// What takes the sums of one panel after the other.
-pub(super) type Emit<'a, S> = &'a mut dyn FnMut(&[Pair<S>]);
+pub type Emit<'a, S> = &'a mut dyn FnMut(&[Pair<S>]);
 
 /// Packed weights, and the way to multiply by them.
 pub trait Multiplier<S: Simd>: Send + Sync {

@@ -250,13 +250,15 @@ pub(super) fn prefetch_after<S: Simd, T>(simd: S, values: &[T]) {
 }
 
 /// `[f(0), f(1), ...]`. Unlike `array::from_fn`, it is certain to inline into the caller's instruction set.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! each {
-    (2, |$index:ident| $body:expr) => { each!([0, 1], |$index| $body) };
-    (4, |$index:ident| $body:expr) => { each!([0, 1, 2, 3], |$index| $body) };
-    (6, |$index:ident| $body:expr) => { each!([0, 1, 2, 3, 4, 5], |$index| $body) };
+    (2, |$index:ident| $body:expr) => { $crate::each!([0, 1], |$index| $body) };
+    (4, |$index:ident| $body:expr) => { $crate::each!([0, 1, 2, 3], |$index| $body) };
+    (6, |$index:ident| $body:expr) => { $crate::each!([0, 1, 2, 3, 4, 5], |$index| $body) };
     ([$($value:literal),*], |$index:ident| $body:expr) => { [$({ let $index: usize = $value; $body }),*] };
 }
-pub(super) use each;
+pub use crate::each;
 
 /// Runs a closure with the instruction set of `$simd`, which reaches only what is inlined.
 #[doc(hidden)]

@@ -33,6 +33,9 @@ pub(super) fn pack<S: InstructionSet>(simd: S, conv: &WordConv<'_>) -> Box<dyn W
 }
 
 fn cheapest<S: InstructionSet>(simd: S, matrix: &Matrix<'_>) -> Box<dyn WordMultiplier<S>> {
+    if let Some(special) = simd.special_words(matrix) {
+        return special;
+    }
     let macs = (matrix.depth * matrix.outputs) as f64;
     let own = S::WordProduct::ROW_CYCLES + macs / S::WordProduct::MACS_PER_CYCLE;
     let plain = macs / S::WORD_MACS_PER_CYCLE;

@@ -10,7 +10,7 @@ use super::simd::{each, inlined};
 use super::{Band, Matrix, Pair, Simd, Stream, WordProduct, vectorized};
 
 /// Packed weights, and the way to multiply rows of words by them.
-pub(super) trait WordMultiplier<S: Simd>: Send + Sync {
+pub trait WordMultiplier<S: Simd>: Send + Sync {
     /// The name in profiles of a layer with 16-bit inputs.
     fn name(&self) -> &'static str;
 
@@ -34,7 +34,8 @@ pub(super) trait WordMultiplier<S: Simd>: Send + Sync {
     fn read_filter(&self, output: usize, weights: &mut [f32]) -> bool;
 }
 
-pub(super) struct WordPanels<S: Simd, P> {
+/// The weights of a [`WordProduct`].
+pub struct WordPanels<S: Simd, P> {
     simd: S,
     product: P,
     depth: usize,
@@ -61,7 +62,7 @@ fn widened<S: Simd>(simd: S, bytes: S::Ints) -> [S::Ints; 2] {
 
 impl<S: Simd, P: WordProduct<S>> WordPanels<S, P> {
     /// Keeps the weights as bytes if they fit and the matrix is to be compact.
-    pub(super) fn new(simd: S, product: P, matrix: &Matrix<'_>) -> Self {
+    pub fn new(simd: S, product: P, matrix: &Matrix<'_>) -> Self {
         let (depth, in_bytes) = (matrix.depth, matrix.compact && matrix.fits_bytes);
         let mut weights;
         if in_bytes {
@@ -174,6 +175,7 @@ impl<S: Simd, P: WordProduct<S>> WordPanels<S, P> {
 impl<S: Simd, P: WordProduct<S>> WordMultiplier<S> for WordPanels<S, P> {
     fn name(&self) -> &'static str {
         match self.in_bytes {
+            _ if P::ADDS_OPERANDS => "int16 crossed",
             true => "int16 by bytes",
             false => "int16",
         }
