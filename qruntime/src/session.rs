@@ -1,5 +1,7 @@
 mod phases;
 mod state;
+mod step_plan;
+mod stepping;
 mod steps;
 
 use std::borrow::Borrow;
@@ -24,7 +26,7 @@ use crate::{
     Error, FloatEnvironment, Input, Observation, Options, Places, Profile, Result, copy_into,
 };
 pub use state::State;
-use steps::Stepping;
+use stepping::Stepping;
 
 /// For each stage. Sequences without their padding have many lengths.
 const KEPT_PLANS: usize = 64;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use qgraph::{DType, Tensor};
 
 use super::Signature;
-use super::steps::Stepping;
+use super::stepping::Stepping;
 use crate::arena::Arena;
 use crate::plan::Plan;
 use crate::{Input, Result};
