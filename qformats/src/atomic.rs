@@ -87,9 +87,11 @@ fn start(path: &Path) -> io::Result<(File, Ending)> {
         .suffix(".tmp")
         .make_in(folder, create)?;
     let (file, from) = temporary.into_parts();
-    if let Ok(old) = fs::metadata(&destination) {
-        // WASI has no permissions, and reports none.
-        if old.permissions().readonly() && !cfg!(target_os = "wasi") {
+    // WASI has no permissions.
+    if let Ok(old) = fs::metadata(&destination)
+        && !cfg!(target_os = "wasi")
+    {
+        if old.permissions().readonly() {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 "it is read-only; remove it or choose another name",
