@@ -1,6 +1,6 @@
 //! Leaves out the rows that a later slice drops.
 //!
-//! A classifier reads one token of its last block. Linear layers, layer norms and elementwise
+//! A classifier reads one token of its last block. Linear layers, norms and elementwise
 //! operators treat each row alone, so the slice can move ahead of them without changing a bit.
 
 use std::borrow::Cow;
@@ -111,11 +111,13 @@ fn treats_rows_alone(graph: &Graph, node: &Node, slice: &Op) -> bool {
         }
     };
     // Other operators may state their result's shape.
-    (node.op.inner().is_elementwise()
-        || matches!(
-            node.op.in_float(),
-            Op::Linear | Op::LayerNorm { .. } | Op::Quantize(_) | Op::Dequantize(_)
-        ))
+    let can_move = match node.op.in_float() {
+        Op::Linear | Op::LayerNorm { .. } | Op::Quantize(_) | Op::Dequantize(_) => true,
+        // As in an RMS norm.
+        Op::Mean { axes, .. } => *axes == [graph.value(node.inputs[0]).shape.len() - 1],
+        _ => node.op.inner().is_elementwise(),
+    };
+    can_move
         && node
             .inputs
             .iter()

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use qgraph::{Dim, Value};
 
-use super::state::{Buffer, Fixed, Lists, State, recycled};
 use super::Session;
+use super::state::{Buffer, Fixed, Lists, State, recycled};
 use crate::arena::Arena;
 use crate::batch::Slice;
 use crate::pool::{Crew, lock};

@@ -33,7 +33,10 @@ fn block(scope: Scope, shift: &[usize], also_whole: bool) -> (Graph, Tensor) {
     let first = add(linear.clone(), &[x, weight]);
     let shifted = add(Op::Binary(Binary::Add), &[shift, first]);
     let normed = add(Op::LayerNorm { epsilon: 1e-5 }, &[shifted]);
-    let gelu = add(Op::Unary(Unary::Gelu), &[normed]);
+    let (axes, keep_dims) = (vec![2], true);
+    let mean = add(Op::Mean { axes, keep_dims }, &[shifted]);
+    let scaled = add(Op::Binary(Binary::Mul), &[normed, mean]);
+    let gelu = add(Op::Unary(Unary::Gelu), &[scaled]);
     let second = add(linear, &[gelu, weight]);
     let sum = add(Op::Binary(Binary::Add), &[second, shifted]);
     let kept = add(

@@ -67,6 +67,8 @@ impl<'a, S: InstructionSet> Job<'a, S> {
         let parts = match items % threads {
             0 => 1,
             _ if items > 8 * threads => 1,
+            // A cache is packed already.
+            _ if in_blocks => threads.min(first.rows.div_ceil(height)),
             _ => threads.min(first.rows.div_ceil(4 * height)),
         };
         Self {
