@@ -1,5 +1,7 @@
 //! AVX-512, with and without VNNI. It needs no VBMI, which the first such CPUs lack.
 
+use std::arch::asm;
+
 use bytemuck::{cast, pod_read_unaligned as read};
 use qkernels::tiled::{
     ByteDot, Bytes, Candidate, CodeDot, InstructionSet, Matrix, Pair, Simd, WordMultiplier,
@@ -165,6 +167,14 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn interleave_words(self, low: &[u8], high: &[u8]) -> Pair<Self> {
         self.interleave([low, &[0; 32], high, &[0; 32]])
+    }
+
+    #[inline(always)]
+    fn prefetch_to_write(self, address: *const u8) {
+        // SAFETY: every CPU with AVX2 takes the instruction, which never faults.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+        }
     }
 
     #[inline(always)]

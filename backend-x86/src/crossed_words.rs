@@ -18,8 +18,6 @@ use crate::macros::instructions;
 pub(crate) struct CrossedWords<S, const SOME_PLAIN: bool>(pub(crate) S, pub(crate) Avx2);
 
 impl<S: Simd, const SOME_PLAIN: bool> CrossedWords<S, SOME_PLAIN> {
-    const TILE_ROWS: usize = if S::TILE_ROWS > 6 { 8 } else { 4 };
-
     /// How many of a row's or a panel's `steps`, from the first on, are crossed two by two.
     #[inline(always)]
     fn crossed(steps: usize) -> usize {
@@ -64,6 +62,7 @@ impl<S: Simd, const SOME_PLAIN: bool> WordProduct<S> for CrossedWords<S, SOME_PL
     const MACS_PER_CYCLE: f64 = 3.25 * S::LANES as f64;
     const ROW_CYCLES: f64 = 10.0;
     const ADDS_OPERANDS: bool = true;
+    const TILE_ROWS: usize = if S::TILE_ROWS > 6 { 8 } else { 4 };
 
     fn steps(depth: usize) -> usize {
         2 * depth.div_ceil(4) + 1

@@ -19,7 +19,7 @@ pub(super) fn band_rows(row_bytes: usize, weight_bytes: usize) -> usize {
 }
 
 /// The rows that bands are multiples of. Integer tiles on 16 registers have four rows or six.
-pub(super) fn integer_tile<S: Simd>() -> usize {
+pub(super) const fn integer_tile<S: Simd>() -> usize {
     if S::TILE_ROWS == 6 { 12 } else { S::TILE_ROWS }
 }
 

@@ -36,6 +36,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
+    /// The same for one that will be written, so that other cores give it up.
+    #[inline(always)]
+    fn prefetch_to_write(self, address: *const u8) {
+        self.prefetch(address);
+    }
+
     /// `value` in every lane.
     fn splat(self, value: i32) -> Self::Ints;
     /// `a + b`.

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast, cast_slice_mut};
 
-use super::direct::{band_rows, integer_tile};
+use super::direct::band_rows;
 use super::epilogue::Finisher;
 use super::gather::Patches;
 use super::simd::{each, inlined, load, store};
@@ -127,7 +127,7 @@ impl<S: Simd> WordConvKernel for Dense<S> {
                 2 * self.groups[0].row_words(),
                 2 * depth * shape.group_outputs(),
             ),
-            integer_tile::<S>(),
+            self.groups[0].tile_rows(),
             panels,
             workers.threads().div_ceil(shape.groups),
         );

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::direct::integer_tile;
 use super::multiplier::{Emit, read_lane};
 use super::simd::{each, inlined};
 use super::{Band, Matrix, Pair, Simd, Stream, WordProduct, vectorized};
@@ -16,6 +17,11 @@ pub trait WordMultiplier<S: Simd>: Send + Sync {
 
     /// The least distance between rows, in words: the depth, padded. Padding may hold any words.
     fn row_words(&self) -> usize;
+
+    /// The rows that its bands should be multiples of.
+    fn tile_rows(&self) -> usize {
+        integer_tile::<S>()
+    }
 
     /// The bytes of working memory that `rows` rows need.
     fn workspace(&self, rows: usize) -> usize;
@@ -189,6 +195,10 @@ impl<S: Simd, P: WordProduct<S>> WordMultiplier<S> for WordPanels<S, P> {
             true => self.depth.next_multiple_of(4),
             false => 2 * steps,
         }
+    }
+
+    fn tile_rows(&self) -> usize {
+        P::TILE_ROWS
     }
 
     fn workspace(&self, rows: usize) -> usize {

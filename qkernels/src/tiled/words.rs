@@ -1,5 +1,6 @@
 //! Matrix products of 16-bit operands, for Winograd and for weights beyond 8 bits.
 
+use super::direct::integer_tile;
 use super::simd::inlined;
 use super::{Band, Dot, Pair, Simd, Words, multiply_tiles};
 
@@ -15,7 +16,8 @@ pub trait WordProduct<S: Simd>: Copy + Send + Sync + 'static {
     const ROW_CYCLES: f64 = 0.0;
     /// Whether the magnitudes of an input and a weight must together fit a word.
     const ADDS_OPERANDS: bool = false;
-
+    /// The rows that its bands should be multiples of.
+    const TILE_ROWS: usize = integer_tile::<S>();
     /// Whether [`WordProduct::complete_panel`] moves the weights.
     const MOVES_WEIGHTS: bool = false;
 

@@ -162,7 +162,7 @@ impl<S: Simd> Block<'_, S> {
                 } else {
                     S::LANES
                 };
-                simd.prefetch(output.wrapping_add(places[part] + ahead).cast());
+                simd.prefetch_to_write(output.wrapping_add(places[part] + ahead).cast());
                 // SAFETY: these are the panel's channels of one of the block's pixels.
                 simd.store_floats(values[part], unsafe {
                     std::slice::from_raw_parts_mut(output.add(places[part]), width)
