@@ -25,7 +25,7 @@ pub struct Generate {
         required_unless_present = "prompt_file"
     )]
     pub prompt: Option<String>,
-    /// Read the prompt from a file
+    /// Read the prompt from a file, without any blank space at its end
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompt_file: Option<PathBuf>,
     /// A system message, for the chat template

@@ -1,5 +1,7 @@
 //! `generate`: a language model's text, as it comes.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow, ensure};
 use qlower::qformats::text_file;
 use qlower::{Message, Stop, Tokenizer, text};
@@ -36,10 +38,21 @@ pub fn generate(args: &Generate, bounds: &Bounds) -> Result<String> {
     Ok(String::new())
 }
 
+/// Editors end a file with a line break, which would change the answer.
+fn read_prompt(file: &Path) -> Result<String> {
+    let text = text_file::read(file, MOST_PROMPT_BYTES).map_err(|problem| anyhow!("{problem}"))?;
+    ensure!(
+        !text.trim_end().is_empty(),
+        "it has no text; write the prompt into it"
+    );
+    Ok(text.trim_end().into())
+}
+
 fn encode(args: &Generate, tokenizer: &Tokenizer) -> Result<Vec<i64>> {
     let prompt = match &args.prompt_file {
-        Some(file) => text_file::read(file, MOST_PROMPT_BYTES)
-            .map_err(|problem| anyhow!("{}: {problem}", file.display()))?,
+        Some(file) => {
+            read_prompt(file).map_err(|problem| anyhow!("{}: {problem}", file.display()))?
+        }
         None => args.prompt.clone().unwrap_or_default(),
     };
     if args.raw || !tokenizer.has_chat_template() {

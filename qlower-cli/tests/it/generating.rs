@@ -112,6 +112,23 @@ fn a_full_context_is_a_note_and_a_prompt_beyond_it_an_error() {
 }
 
 #[test]
+fn the_end_of_a_prompt_file_does_not_count() {
+    let desk = desk_with(None);
+    for text in ["one", "one\n", "one \r\n\r\n"] {
+        std::fs::write(desk.path("p.txt"), text).unwrap();
+        assert_eq!(
+            desk.run("generate m.qmodel --prompt-file p.txt -n 1").out,
+            " two\n"
+        );
+    }
+    std::fs::write(desk.path("p.txt"), "\n").unwrap();
+    desk.refuses(
+        "generate m.qmodel --prompt-file p.txt",
+        &["p.txt", "no text"],
+    );
+}
+
+#[test]
 fn a_chat_template_is_followed_unless_it_fails() {
     let template = "{% if messages[0].role.startswith('sys') %}{{ raise_exception('no system role') }}{% endif %}\n\
                     {{ messages[0].content }} {%- generation %} {{ bos_token }}{% endgeneration %}\

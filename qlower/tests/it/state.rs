@@ -372,6 +372,11 @@ fn callers_see_no_state_and_each_sample_is_a_sequence() {
         Vec::from_iter(quantized.inputs().into_iter().map(|port| port.name)),
         ["memory", "ids"]
     );
+    let notices = quantized.summary().notices;
+    assert!(
+        !notices.join(" ").contains("for every sample"),
+        "{notices:?}"
+    );
     let session = session(&quantized);
     let tokens = Tensor::new(
         [1, 20],

@@ -56,8 +56,11 @@ impl Doubts {
                 && (findings.unvaried_inputs.contains(&position) || only_value(id).is_some())
         });
         let constant = Vec::from_iter(constant.map(|(_, &id)| id));
-        for (count, &id) in constant.iter().enumerate().take(MOST_NAMED) {
-            let others = match constant.len().saturating_sub(MOST_NAMED) {
+        // State starts at zero, whatever the data.
+        let given = BTreeSet::from_iter(graph.given_inputs());
+        let named = Vec::from_iter(constant.iter().copied().filter(|id| given.contains(id)));
+        for (count, &id) in named.iter().enumerate().take(MOST_NAMED) {
+            let others = match named.len().saturating_sub(MOST_NAMED) {
                 more @ 1.. if count + 1 == MOST_NAMED => format!(", like {more} more,"),
                 _ => String::new(),
             };
