@@ -11,6 +11,13 @@ qkernels::conformance_tests!(this_cpu, backend_x86::available(), |name| match na
         "split weights"
     ],
     "avx512" => &["split inputs", "split signed inputs", "split weights"],
+    "avx512-vnni" if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" => &[
+        "bytes",
+        "depthwise bytes",
+        "int16 crossed",
+        "int16 in halves",
+        "sliding bytes"
+    ],
     _ => &[
         "bytes",
         "depthwise bytes",
