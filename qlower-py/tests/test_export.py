@@ -150,6 +150,13 @@ def test_resize(shape, symbolic, quantized, tmp_path):
     net.check(tmp_path, quantized)
 
 
+def test_positions_beyond_what_bfloat16_can_count(tmp_path):
+    net = Net((1, 4, 6, 700), IMAGE)
+    for mode in ("nearest", "cubic"):
+        net.between_layers("Resize", "", "", np.int64([901]), axes=[3], mode=mode)
+    net.check(tmp_path, quantized=False)
+
+
 @pytest.mark.parametrize("symbolic", [BATCH, IMAGE])
 def test_operators_between_integer_layers(symbolic, tmp_path):
     net = Net((2, 4, 6, 10), symbolic)

@@ -83,3 +83,13 @@ def test_an_export_has_the_state_as_inputs_and_outputs(tmp_path):
     for piece in (x, x.flip(1)):
         y, *carried = peer.run(None, dict(zip(names, [piece.numpy(), *carried], strict=True)))
         assert torch.allclose(torch.from_numpy(y), model.step(state, piece), atol=0.05)
+
+
+def test_in_torch_the_state_is_the_last_of_the_arguments_and_results():
+    x = torch.randn(1, 5, 16)
+    model = qlower.quantize(Cached("index_copy"), example=x, dynamic=True)
+    module, state = model.to_torch(), model.new_state()
+    carried = [torch.zeros(1, 2, 40, 8)] * 2 + [torch.tensor(0)]
+    for piece in (x, x.flip(1)):
+        y, *carried = module(piece, *carried)
+        assert torch.equal(y, model.step(state, piece))

@@ -14,6 +14,8 @@ from support import ROOT, content, images
 GOLDEN = sorted(path.parent for path in (ROOT / "testdata/qmodel").glob("*/model.qmodel"))
 MEASURES_DATA = ROOT / "testdata/qmodel/size"
 GOLDEN.remove(MEASURES_DATA)
+# The tests of state take it to torch.
+GOLDEN.remove(ROOT / "testdata/qmodel/state")
 
 
 def bits(result):

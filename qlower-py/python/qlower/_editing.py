@@ -179,6 +179,7 @@ class Editing:
 
         qlower's operators are under `torch.ops.qlower`, and users' under `torch.ops.qlower_user`. They outlast
         `torch.export.save` and `torch.export.load` wherever qlower is imported, and `lower` reads them again.
+        Any state is the last of the arguments, and follows the result in a tuple.
         """
         from ._torch import graph_module
 

@@ -6,6 +6,7 @@ mod custom;
 mod dynamic;
 pub(super) mod grids;
 mod layers;
+mod positions;
 mod sizes;
 mod weight;
 pub(super) mod writer;
@@ -82,6 +83,7 @@ fn write_with(
     let inputs = inputs
         .map(|&id| port(writer.operand(id), graph.value(id)))
         .collect();
+    writer.keep_positions_exact();
     let outputs = graph.outputs().iter();
     let outputs = outputs
         .map(|output| Ok(port(writer.output(output)?, graph.value(output.value))))

@@ -52,7 +52,9 @@ def build(graph: Graph, signature: Signature) -> fx.GraphModule:
             arguments = (operands, [sizes[symbol] for symbol in symbols], description)
             name = _identifier(value.name, parameters.__contains__)
             nodes[value.name] = code.create_node("call_function", operators.for_node(node), arguments, name=name)
-    code.output(_plain(signature.result([nodes[value.name] for value in graph.outputs])))
+    outputs = [nodes[value.name] for value in graph.outputs]
+    result, carried = _plain(signature.result(outputs)), outputs[len(signature.outputs) :]
+    code.output((result, *carried) if carried else result)
 
     module = fx.GraphModule(root, code, "QlowerModule")
     lengths = graph._native.example_sizes()
