@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{Backend, MatMul, Workers};
 
-/// Scores up to this, of queries and keys up to [`MODERATE`], cannot outweigh a mask.
+/// Scores up to this, of queries and keys up to `MODERATE`, cannot outweigh a mask.
 pub const LARGEST_SCORE: f32 = 1e26;
 pub(crate) const MODERATE: f32 = 1e9;
 

@@ -1,4 +1,4 @@
-//! The operators. Each family's file declares its variants of [`Op`], and says all about each in an [`Operator`].
+//! The operators. Each family's file declares its variants of [`Op`], and says all about each in an `Operator`.
 
 mod arithmetic;
 mod blocks;
