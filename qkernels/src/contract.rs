@@ -1,6 +1,5 @@
 //! The numeric contract in plain scalar Rust. Every backend gives these bits.
 
-use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
 /// 1.5 * 2^23, whose last bit is worth 1. Adding it rounds a small float to an integer, ties to even,
@@ -40,8 +39,9 @@ impl Code for i8 {
 }
 
 /// How a real value is divided by its scale. The two rules differ next to ties.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "lowercase"))]
 pub enum Rounding {
     /// Multiply by `1 / scale`, taken in `f64` and rounded to `f32`.
     PyTorch,
@@ -222,14 +222,15 @@ impl Dequantizer {
 }
 
 /// Bounds on a real value, as in ReLU and hardtanh.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
 pub struct Clamp {
     /// The lower bound, or minus infinity.
-    #[serde(with = "crate::float::stored")]
+    #[cfg_attr(feature = "serde", serde(with = "crate::float::stored"))]
     pub min: f32,
     /// The upper bound, or infinity. It wins where the bounds cross.
-    #[serde(with = "crate::float::stored")]
+    #[cfg_attr(feature = "serde", serde(with = "crate::float::stored"))]
     pub max: f32,
 }
 

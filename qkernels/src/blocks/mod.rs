@@ -6,8 +6,6 @@ use std::array::from_fn;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Workers;
 use crate::error::{Error, require};
 pub use rounding::{Feedback, ROWS_AT_ONCE};
@@ -24,8 +22,9 @@ const LARGEST_DEPTH: usize = 1 << 26;
 /// A row is cut into blocks, and a block into runs of 32 weights. The last of either may be short. A block is
 /// stored as its scale and zero point, and then the codes of each run in `4 * bits` bytes. A weight is
 /// `(code - zero_point) * scale`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
 pub struct Blocks {
     /// The bits of a code: 4, 5, 6 or 8.
     pub bits: usize,
@@ -38,8 +37,9 @@ pub struct Blocks {
 }
 
 /// How a block's scale and zero point are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 pub enum BlockHeader {
     /// 16 bits: the exponent and the first four bits of the mantissa of a positive f32, and then the highest four
     /// bits of the zero point.

@@ -1,13 +1,12 @@
 //! Arithmetic on two tensors that broadcast.
 
-use serde::{Deserialize, Serialize};
-
 use super::math::maximum;
 use super::walk::{self, Axis};
 
 /// A function of two operands of one type: f32, i32 or i64 unless it says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Binary {
     /// `a + b`.

@@ -25,6 +25,7 @@ mod reduce;
 mod rotary;
 pub(crate) mod rows;
 #[doc(hidden)]
+#[cfg(feature = "serde")]
 pub mod stored;
 mod unary;
 mod walk;

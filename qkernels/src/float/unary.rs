@@ -2,8 +2,6 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use serde::{Deserialize, Serialize};
-
 use super::math::{erf, exp, limit, tanh};
 use super::real::gelu;
 use crate::Clamp;
@@ -14,13 +12,14 @@ const SQRT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 macro_rules! functions {
     (|$x:ident| $($(#[$doc:meta])* $variant:ident $(($parameter:ident = $example:literal))? $name:literal => $y:expr,)*) => {
         /// A function of one f32, with PyTorch's meaning.
-        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[non_exhaustive]
         pub enum Unary {
-            $($(#[$doc])* #[serde(rename = $name)] $variant $((#[doc = stringify!($parameter)] f32))?,)*
+            $($(#[$doc])* #[cfg_attr(feature = "serde", serde(rename = $name))] $variant $((#[doc = stringify!($parameter)] f32))?,)*
             /// For kernels alone. In a graph it is an operator of its own.
             #[doc(hidden)]
-            #[serde(skip)]
+            #[cfg_attr(feature = "serde", serde(skip))]
             Clamp(Clamp),
         }
 
