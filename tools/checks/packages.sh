@@ -68,7 +68,7 @@ END
     project qquantize 'qlower|image|prost|clap|proptest' <<'END'
 fn main() -> Result<(), qquantize::Error> {
     let options = qquantize::QuantizeOptions::from_toml("dynamic = true")?;
-    let quantized = qquantize::quantize(&Default::default(), &[], &options)?;
+    let quantized = qquantize::quantize_dynamic(&Default::default(), &options)?;
     assert!(quantized.notices[0].starts_with("nothing was quantized"));
     Ok(())
 }
