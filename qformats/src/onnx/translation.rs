@@ -38,8 +38,9 @@ macro_rules! families {
 }
 
 families! {
-    arithmetic attention conversion convolution dynamic fourier fused indexing joins logic losses normalization order
-    pooling products quantized ranges recurrent reduce resize scatter sequences sizes slices tabular unary views vision windows
+    activations arithmetic attention conversion convolution dynamic fourier fused indexing joins logic losses
+    normalization norms order pooling products quantized ranges recurrent reduce resize scatter sequences sizes
+    slices tabular unary views vision windows
 }
 
 /// Writes an operator and gives its result's name, if it is of the family.

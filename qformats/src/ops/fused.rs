@@ -11,7 +11,7 @@ pub(crate) mod onnx {
             biased(c, Unary::GeluTanh)
         }),
         ("com.microsoft.QuickGelu", "sigmoid silu", |c| {
-            unary::swish(c, 1.702)
+            activations::swish(c, 1.702)
         }),
         ("com.microsoft.BiasAdd", "add", |c| {
             c.formula(&|[x, bias, skip]| Ok(x + bias + skip))

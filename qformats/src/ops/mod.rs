@@ -1,6 +1,7 @@
 //! The spellings of each family of operators, in one file: what PyTorch's and ONNX's operators become, and how
 //! ours are written in ONNX. To read an operator, add a row to its family's table; to write one, an arm to its `export`.
 
+pub(crate) mod activations;
 pub(crate) mod arithmetic;
 pub(crate) mod attention;
 #[cfg(feature = "onnx")]
@@ -18,6 +19,7 @@ pub(crate) mod logic;
 #[cfg(feature = "onnx")]
 pub(crate) mod losses;
 pub(crate) mod normalization;
+pub(crate) mod norms;
 pub(crate) mod order;
 #[cfg(feature = "onnx")]
 pub(crate) mod packed;

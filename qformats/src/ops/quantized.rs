@@ -226,7 +226,7 @@ pub(crate) mod onnx {
             unary(c, |c| apply(c, Op::Unary(Unary::Sigmoid)))
         }),
         ("com.microsoft.QLinearLeakyRelu", "leaky_relu", |c| {
-            unary(c, unary::leaky_relu)
+            unary(c, activations::leaky_relu)
         }),
         ("com.microsoft.QLinearSoftmax", "softmax", |c| {
             unary(c, softmax)

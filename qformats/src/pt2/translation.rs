@@ -66,8 +66,8 @@ macro_rules! families {
 }
 
 families! {
-    arithmetic attention complex conversion convolution fourier indexing joins logic normalization order
-    pooling products ranges recurrent reduce resize scatter sizes slices unary views vision windows
+    activations arithmetic attention complex conversion convolution fourier indexing joins logic normalization
+    norms order pooling products ranges recurrent reduce resize scatter sizes slices unary views vision windows
 }
 
 fn rows() -> impl Iterator<Item = (String, &'static str, Translate)> {
