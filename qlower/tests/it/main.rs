@@ -9,6 +9,7 @@ mod data_arrays;
 #[cfg(feature = "images")]
 mod data_images;
 mod data_labels;
+mod decoder;
 mod dynamic;
 mod editing;
 mod golden;
@@ -30,6 +31,7 @@ mod search;
 mod shards;
 mod spool;
 mod state;
+mod streams;
 mod support;
 mod trained;
 mod user_kernels;

@@ -102,7 +102,7 @@ fn a_model_that_becomes_a_session_is_not_held_twice() {
 
 #[test]
 fn a_step_allocates_nothing() {
-    let model = crate::state::quantized_decoder(true);
+    let model = crate::decoder::quantized_decoder(true);
     for backend in qlower::qruntime::backends()
         .into_iter()
         .filter(|&name| name != "reference")
@@ -110,7 +110,7 @@ fn a_step_allocates_nothing() {
         let options = SessionOptions::default()
             .with_backend(backend)
             .with_threads(1);
-        let (session, memory) = (model.session(&options).unwrap(), crate::state::memory(0));
+        let (session, memory) = (model.session(&options).unwrap(), crate::decoder::memory(0));
         let mut state = session.new_state(&[(&memory).into()]).unwrap();
         state.reserve(200);
         for token in 0..200i64 {
@@ -126,8 +126,8 @@ fn a_step_allocates_nothing() {
 #[test]
 fn a_generated_token_allocates_nothing() {
     let (model, memory) = (
-        crate::state::quantized_decoder(true),
-        crate::state::memory(0),
+        crate::decoder::quantized_decoder(true),
+        crate::decoder::memory(0),
     );
     let session = model
         .session(&SessionOptions::default().with_threads(1))

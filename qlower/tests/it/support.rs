@@ -1,8 +1,8 @@
 //! Small seeded models, and measures of how well their quantized forms follow them.
 
 use qlower::data::Dataset;
-use qlower::qgraph::{Binary, Clamp, Conv, Dim, Graph, Op, Pool, Unary, ValueId};
-use qlower::{DType, Model, QuantizeOptions, SessionOptions, Tensor};
+use qlower::qgraph::{Binary, Carried, Clamp, Conv, Dim, Graph, Op, Pool, Unary, ValueId};
+use qlower::{DType, Model, QuantizeOptions, Session, SessionOptions, Tensor};
 
 /// A tensor of values spread evenly over `low..high`.
 pub fn uniform(seed: u64, shape: &[usize], low: f32, high: f32) -> Tensor {
@@ -23,6 +23,10 @@ pub fn floats(tensor: &Tensor) -> &[f32] {
     tensor.as_slice().unwrap()
 }
 
+pub fn same_bits(a: &[f32], b: &[f32]) -> bool {
+    bytemuck::cast_slice::<_, u32>(a) == bytemuck::cast_slice::<_, u32>(b)
+}
+
 /// The samples at `indices`.
 pub fn rows(samples: &Tensor, indices: impl IntoIterator<Item = usize>) -> Tensor {
     let length = samples.len() / samples.shape()[0];
@@ -39,6 +43,15 @@ pub fn joined(parts: &[Tensor]) -> Tensor {
     let mut shape = parts[0].shape().to_vec();
     shape[0] = parts.iter().map(|part| part.shape()[0]).sum();
     Tensor::new(shape, parts.iter().flat_map(floats).copied().collect()).unwrap()
+}
+
+/// Feeds the outputs from the second on back into the inputs `names`.
+pub fn carried(names: &[&str]) -> Vec<Carried> {
+    let pair = |(at, name): (usize, &&str)| Carried {
+        input: (*name).into(),
+        output: format!("y{}", at + 1),
+    };
+    names.iter().enumerate().map(pair).collect()
 }
 
 /// A graph under construction, whose nodes are named like modules.
@@ -194,10 +207,16 @@ pub fn quantize(model: &Model, x: &Tensor) -> Model {
     try_quantize(model, std::slice::from_ref(x), &QuantizeOptions::default()).unwrap()
 }
 
+pub fn session(model: &Model) -> Session {
+    model.session(&SessionOptions::default()).unwrap()
+}
+
 /// The first output for one input.
 pub fn run(model: &Model, x: &Tensor) -> Tensor {
-    let session = model.session(&SessionOptions::default()).unwrap();
-    session.run(std::slice::from_ref(x)).unwrap().remove(0)
+    session(model)
+        .run(std::slice::from_ref(x))
+        .unwrap()
+        .remove(0)
 }
 
 pub fn file(model: &Model) -> Vec<u8> {
